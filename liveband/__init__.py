@@ -1,0 +1,1 @@
+"""Durable online A/B decisions that follow drifting arms."""

@@ -1,0 +1,71 @@
+"""Checks on values that users pass in. Each names the value, the rule and the remedy."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection, Iterable
+
+from liveband.errors import InvalidInput
+
+
+def number(
+    name: str, value: object, low: float = -math.inf, high: float = math.inf, *, above: bool = False
+) -> float:
+    """A finite number from `low` (left out if `above`) to `high`."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        result = float(value) if abs(value) < 1e308 else math.nan
+        if low <= result <= high and not (above and result == low):
+            return result
+    bounds = [f"{'above' if above else 'at least'} {low:g}"] if low > -math.inf else []
+    bounds += [f"at most {high:g}"] if high < math.inf else []
+    rule = f"a finite number {' and '.join(bounds)}".strip()
+    raise InvalidInput(f"{name} must be {rule}, got {brief(value)}")
+
+
+def whole(name: str, value: object, low: int = 0, high: int = 2**62) -> int:
+    """An integer from `low` to `high`."""
+    integral = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if integral and low <= (result := int(value)) <= high:  # type: ignore[call-overload]
+        return int(result)
+    raise InvalidInput(f"{name} must be a whole number from {low} to {high:,}, got {brief(value)}")
+
+
+def one_of(name: str, value: object, valid: Collection[str]) -> str:
+    if isinstance(value, str) and value in valid:
+        return value
+    raise InvalidInput(f"{name} cannot be {brief(value)}. {suggest(value, valid)}")
+
+
+def text(name: str, value: object, longest: int) -> str:
+    """Non-empty text that both databases can store."""
+    if not isinstance(value, str) or not value.strip():
+        raise InvalidInput(f"{name} must be text that is not blank, got {brief(value)}")
+    if len(value) > longest:
+        raise InvalidInput(f"{name} has {len(value):,} characters; the limit is {longest:,}")
+    if not value.isprintable() and any(c == "\0" or "\ud800" <= c <= "\udfff" for c in value):
+        raise InvalidInput(f"{name} {brief(value)} holds a NUL or a lone surrogate; remove it")
+    return str(value)
+
+
+def known_keys(keys: Iterable[object], valid: Collection[str], place: str) -> None:
+    for key in keys:
+        if key not in valid:
+            raise InvalidInput(f"Unknown key {brief(key)} in {place}. {suggest(key, valid)}")
+
+
+def suggest(wrong: object, valid: Collection[str]) -> str:
+    """A sentence with the nearest valid name, or else the choices."""
+    if near := difflib.get_close_matches(str(wrong)[:200].lower(), list(valid), n=1):
+        return f"Did you mean {near[0]!r}?"
+    if not valid:
+        return "There are none."
+    shown = ", ".join(map(repr, list(valid)[:20]))
+    return f"Choose from: {shown}{', ...' if len(valid) > 20 else '.'}"
+
+
+def brief(value: object) -> str:
+    """The repr of a value, short enough for a message."""
+    if isinstance(value, int) and value.bit_length() > 256:
+        return "a huge integer"
+    shown = repr(value)
+    return shown if len(shown) <= 80 else shown[:77] + "..."

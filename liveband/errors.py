@@ -1,0 +1,52 @@
+"""Every error that liveband raises on purpose."""
+
+
+class LivebandError(Exception):
+    """The base of all liveband errors. The message names the cause and the remedy."""
+
+
+class InvalidInput(LivebandError, ValueError):
+    """A setting, spec, file or argument breaks a rule or passes a limit. Nothing was written."""
+
+
+class InvalidReward(InvalidInput):
+    """The reward is not a value that this experiment accepts."""
+
+
+class ConfigConflict(LivebandError):
+    """A declaration or a change disagrees with the stored experiment."""
+
+
+class RewardConflict(LivebandError):
+    """The decision already has a different reward."""
+
+
+class UnknownExperiment(LivebandError):
+    """The database holds no experiment of this name."""
+
+
+class UnknownDecision(LivebandError):
+    """This experiment did not issue the decision."""
+
+
+class ExperimentClosed(LivebandError):
+    """The experiment enrols nobody new, and the caller cannot be served unlogged."""
+
+
+class StoreUnavailable(LivebandError):
+    """The database is down, full, read-only or locked. The call is safe to retry."""
+
+
+class IncompatibleDatabase(LivebandError):
+    """The file is not a database, or a newer liveband wrote it. It was left untouched."""
+
+
+class MissingExtra(LivebandError, ImportError):
+    """A feature needs an optional dependency."""
+
+    @classmethod
+    def naming(cls, extra: str, feature: str) -> "MissingExtra":
+        return cls(
+            f"{feature} needs the extra liveband[{extra}]. "
+            f'In the liveband checkout, run: pip install ".[{extra}]"'
+        )

@@ -1,0 +1,55 @@
+"""The arrays that flow from rewards, through an estimator, to a policy.
+
+Every array has a leading runs axis. Serving is the case of one run.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Arm = str | int
+
+
+class Sums(NamedTuple):
+    """Sums over the decisions of each cell, shape (runs, buckets, arms).
+
+    Rewards are measured from `History.origin`. A waiting decision has a weight below 1 while
+    its reward may already count in full, so in a young cell `total` can exceed `weight`.
+    """
+
+    weight: Floats
+    total: Floats
+    squares: Floats
+
+
+@dataclass(slots=True)
+class History:
+    """What an estimator reads: rewards by arm, in buckets of consecutive decisions.
+
+    Buckets run from oldest to newest (see `estimators.buckets`). Any may be empty.
+    """
+
+    sums: Sums
+    decisions: Floats  # (runs, buckets, arms), waiting ones included
+    binary: bool
+    origin: float = 0.0  # non-zero only for numeric rewards, to keep their squares precise
+    # For estimators that fade: sums weighted by `Estimator.fade`, up to each bucket's end.
+    faded: Sums | None = None
+    age: Floats | None = None  # (runs, buckets), seconds since each bucket's latest decision
+
+
+@dataclass(slots=True)
+class Evidence:
+    """What an estimator believes, in the rewards' own units."""
+
+    mean: Floats  # (runs, arms); `initial`, or else 0, for an arm without rewards
+    weight: Floats  # (runs, arms), how many rewards the mean is worth
+    variance: Floats  # (runs, arms), of one reward, divided by n and not n - 1
+    memory: Floats  # (runs,), how many rewards are remembered: the base of the 2% caching rule
+    initial: float | None = None
+    change: Floats | None = None  # (runs,), decisions made before the latest change, or NaN
