@@ -30,6 +30,8 @@ class Situation:
     offered: Ints  # (arms,), the place in `arms` of each column
     state: Floats | None = None  # (runs, state_size, arms), for a policy that learns
     implicit: Bools | None = None  # (runs,), whether only non-default rewards get reported
+    restarts: bool = False  # whether the estimator drops old rewards when it sees a change
+    silence: float = 0.0  # the default reward, signed like the totals of `Feedback`
 
 
 @dataclass(slots=True)

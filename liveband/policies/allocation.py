@@ -1,0 +1,108 @@
+"""From evidence to a drawn arm: the one path that serving and simulation share."""
+
+import numpy as np
+
+from liveband import checks
+from liveband.errors import InvalidInput
+from liveband.evidence import Arm, Bools, Evidence, Floats, Ints
+from liveband.policies.base import Policy, Situation
+
+# An allocation may miss this share of the evidence that it rests on.
+STALENESS = 0.02
+_FOREVER = 2.0**40
+
+
+def situation(
+    evidence: Evidence,
+    *,
+    decisions: Floats,
+    waiting: Floats,
+    arms: tuple[Arm, ...],
+    offered: Ints,
+    binary: bool,
+    goal: str,
+    state: Floats | None = None,
+    implicit: Bools | None = None,
+    default_reward: float | None = 0.0,
+) -> Situation:
+    """What a policy reads. The inputs cover all arms; `offered` holds ascending places in them."""
+    mean, weight, variance = evidence.mean, evidence.weight, evidence.variance
+    step = np.add.reduce(decisions, axis=1)
+    silence = default_reward or 0.0
+    if len(offered) < len(arms):
+        mean, weight, variance, decisions, waiting = (
+            values[:, offered] for values in (mean, weight, variance, decisions, waiting)
+        )
+        state = None if state is None else state[:, :, offered]
+    if goal == "min":
+        mean, silence = (1 - mean if binary else -mean), -silence
+    return Situation(
+        mean=mean,
+        weight=weight,
+        variance=variance,
+        decisions=decisions,
+        waiting=waiting,
+        step=step,
+        memory=evidence.memory,
+        binary=binary,
+        has_initial=evidence.initial is not None,
+        arms=arms,
+        offered=offered,
+        state=state,
+        implicit=implicit,
+        restarts=evidence.change is not None,
+        silence=silence,
+    )
+
+
+def allocate(policy: Policy, situation: Situation, *, floor: float, warmup: int) -> Floats:
+    """The chance of each arm on offer, shape (runs, arms): warm-up, then policy and floor."""
+    shape = situation.mean.shape
+    equal = 1 / shape[1]
+    if shape[1] == 1 or (warmup and situation.step.max() < warmup):
+        return np.full(shape, equal)
+    chances = policy.probabilities(situation)
+    if not type(policy).__module__.startswith(__package__):
+        chances = _checked(policy, chances, shape)
+    if floor:
+        chances = chances * (1 - floor) + floor * equal
+    if warmup and situation.step.min() < warmup:
+        chances = np.where(situation.step[:, None] < warmup, equal, chances)
+    return chances
+
+
+def lifetime(policy: Policy, situation: Situation, *, warmup: int) -> Ints:
+    """For how many decisions the allocation may stand, shape (runs,); at least 1."""
+    decisions = np.minimum(np.maximum(policy.memory(situation) * STALENESS, 1.0), _FOREVER)
+    if warmup:
+        left = warmup - situation.step
+        decisions = np.where(left > 0, np.minimum(left, _FOREVER), decisions)
+    return decisions.astype(np.int64)
+
+
+def draw(chances: Floats, uniforms: Floats | float) -> Ints:
+    """The column that each uniform in [0, 1) selects. One with no chance is never selected.
+
+    Chances of shape (arms,) take uniforms of any shape. Chances of shape (runs, arms) take
+    (runs,) or (runs, draws). The result has the shape of the uniforms.
+    """
+    # Scaling by the last edge keeps rounding from reaching past the last arm with a chance.
+    edges = chances.cumsum(axis=-1)
+    if edges.ndim == 1 or len(edges) == 1:
+        return edges.ravel().searchsorted(uniforms * edges.item(-1), side="right")
+    edges = edges.T if np.ndim(uniforms) == 1 else edges.T[:, :, None]
+    drawn: Ints = (edges[:-1] <= uniforms * edges[-1]).sum(axis=0)
+    return drawn
+
+
+def _checked(policy: Policy, result: object, shape: tuple[int, ...]) -> Floats:
+    """A user's policy must not put wrong probabilities in the ledger."""
+    chances = np.asarray(result, dtype=np.float64)
+    if chances.shape == shape and chances.min() >= 0:
+        sums = chances.sum(axis=1, keepdims=True)
+        if np.abs(sums - 1).max() < 1e-6:
+            return chances / sums
+    raise InvalidInput(
+        f"The policy {policy} must return chances of shape (runs, arms) = {shape}, "
+        f"none negative and each row summing to 1; got {checks.brief(result)}"
+    )

@@ -1,0 +1,112 @@
+"""The chance that each of several independent variables is the largest.
+
+It is ∫ fᵢ·∏ⱼ≠ᵢ Fⱼ, taken on one grid for all arms, so the cost is linear in their number.
+The grid starts at the highest of the arms' lower ends, since the maximum cannot lie below that.
+Every arm that matters straddles that point, so a grid whose spacing grows in step with the
+distance from it resolves narrow and wide posteriors alike. Inputs have the shape (runs, arms).
+"""
+
+import functools
+import math
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy.special import betaln
+
+from liveband.evidence import Floats
+
+_REACH = 5.0  # deviations from an arm's centre to its ends
+# Posteriors of so few rewards and arms are resolved, without underflow, by one fixed grid.
+_FEW_REWARDS, _FEW_ARMS, _FIXED_NODES = 50, 12, 40
+_CELLS = 1 << 15  # of (runs, arms, nodes) at a time, to stay in the processor's cache
+
+
+def largest_beta(successes: Floats, trials: Floats) -> Floats:
+    """For Beta(1 + successes, 1 + trials − successes).
+
+    The variable is θ = arcsin √x, whose deviation is about 1/(2√trials) at any rate.
+    """
+    if trials.shape[1] <= _FEW_ARMS and trials.max() <= _FEW_REWARDS:
+        log_odds, log_failure, below, weights = _fixed_grid()
+        density = np.exp(successes[:, :, None] * log_odds + trials[:, :, None] * log_failure)
+        return _normalised(_integrate(density, density @ below, weights))
+    a, b = successes + 1, trials - successes + 1
+    centre, error = np.arctan(np.sqrt(a / b)), 0.5 / np.sqrt(trials + 1.5)
+    low = np.maximum((centre - _REACH * error).max(axis=1, keepdims=True), 0.0)
+    high = np.minimum((centre + _REACH * error).max(axis=1, keepdims=True), math.pi / 2)
+    angle, log_spacing = _grid(low, high, error)
+    tangent = np.tan(angle)
+    terms = (np.log(tangent), np.log1p(tangent * tangent), log_spacing)
+    return _from_log_density((2 * a - 1, -1 - trials, math.log(2) - betaln(a, b)), terms)
+
+
+def largest_normal(mean: Floats, error: Floats) -> Floats:
+    """For normal variables with the deviations `error`, all above 0."""
+    low = (mean - _REACH * error).max(axis=1, keepdims=True)
+    unit = error.max(axis=1, keepdims=True)
+    error = np.maximum(error / unit, 1e-8)
+    # An arm far below the start has no chance; moving it closer keeps the squares finite.
+    mean = np.clip((mean - low) / unit, -40 * error, _REACH * error)
+    place, log_spacing = _grid(0.0, (mean + _REACH * error).max(axis=1, keepdims=True), error)
+    slope = mean / (error * error)
+    constant = -0.5 * mean * slope - np.log(error * math.sqrt(2 * math.pi))
+    return _from_log_density(
+        (slope, -0.5 / (error * error), constant), (place, place * place, log_spacing)
+    )
+
+
+def _grid(low: Floats | float, high: Floats, error: Floats) -> tuple[Floats, Floats]:
+    """The nodes and the logarithm of their spacing, each of shape (runs, nodes)."""
+    near = 2 * _REACH * error.min(axis=1, keepdims=True)
+    span = np.log1p((high - low) / near)
+    # The maximum of many arms is narrower than any one of them.
+    wanted = (20 + 10 * span.max()) * max(1.0, math.log(error.shape[1], 8))
+    exponent = span * _rule(8 * math.ceil(wanted / 8))[0]
+    return low + near * np.expm1(exponent), exponent + np.log(near * span)
+
+
+def _from_log_density(
+    factors: tuple[Floats, Floats, Floats], terms: tuple[Floats, Floats, Floats]
+) -> Floats:
+    """The log density is f₀·t₀ + f₁·t₁ + f₂ + t₂: factors vary by arm, and terms by node."""
+    (runs, arms), nodes = factors[0].shape, terms[0].shape[1]
+    by_arm, by_node = np.ones((runs, arms, 4)), np.ones((runs, 4, nodes))
+    by_arm[:, :, 0], by_arm[:, :, 1], by_arm[:, :, 2] = factors
+    by_node[:, 0], by_node[:, 1], by_node[:, 3] = terms
+    _, weights, above = _rule(nodes)
+    chances = np.empty((runs, arms))
+    step = max(_CELLS // (arms * nodes), 1)
+    for start in range(0, runs, step):
+        part = slice(start, start + step)
+        # exp is slow where it underflows.
+        density = np.exp(np.maximum(by_arm[part] @ by_node[part], -200.0))
+        below = 1 - (density.reshape(-1, nodes) @ above).reshape(density.shape)
+        chances[part] = _integrate(density, np.maximum(below, 1e-12), weights)
+    return _normalised(chances)
+
+
+def _integrate(density: Floats, below: Floats, weights: Floats) -> Floats:
+    all_below = np.multiply.reduce(below, axis=1) * weights
+    chances: Floats = ((density / below) @ all_below[:, :, None])[:, :, 0]
+    return chances
+
+
+def _normalised(chances: Floats) -> Floats:
+    chances = np.abs(chances)  # rounding can leave a hopeless arm just below 0
+    chances /= np.add.reduce(chances, axis=1, keepdims=True)
+    return chances
+
+
+@functools.cache
+def _rule(count: int) -> tuple[Floats, Floats, Floats]:
+    """Gauss-Legendre nodes on [0, 1], their weights, and the matrix that integrates up to 1."""
+    nodes, weights = legendre.leggauss(count)
+    series = (legendre.legvander(nodes, count - 1) * weights[:, None] * (np.arange(count) + 0.5)).T
+    above = -legendre.legval(nodes, legendre.legint(series, lbnd=1))
+    return (nodes + 1) / 2, weights / 2, np.ascontiguousarray(above / 2)
+
+
+@functools.cache
+def _fixed_grid() -> tuple[Floats, Floats, Floats, Floats]:
+    nodes, weights, above = _rule(_FIXED_NODES)
+    return np.log(nodes / (1 - nodes)), np.log1p(-nodes), weights[:, None] - above, weights

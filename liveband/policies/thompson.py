@@ -1,0 +1,24 @@
+"""Probability matching."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from liveband.evidence import Floats
+from liveband.policies.base import Policy, Situation, register
+from liveband.policies.posterior import chance_of_best
+
+
+@register
+@dataclass(frozen=True)
+class Thompson(Policy):
+    """Each arm is chosen with its posterior chance of being the best.
+
+    That is what sampling from the posteriors does, but integrating gives the exact chance to log.
+    It earns well and starves the runner-up: to reach a verdict soon, use TopTwo.
+    """
+
+    name: ClassVar[str] = "thompson"
+    default_floor: ClassVar[float] = 0.01
+
+    def probabilities(self, situation: Situation) -> Floats:
+        return chance_of_best(situation)

@@ -1,0 +1,41 @@
+"""Spend traffic on telling the leader from its closest rival."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from liveband.evidence import Floats
+from liveband.policies.base import Policy, Situation, register
+from liveband.policies.posterior import chance_of_best, mean_and_error
+from liveband.policies.scores import row_sums, softmax
+
+
+@register
+@dataclass(frozen=True)
+class TopTwo(Policy):
+    """Half the time Thompson's choice, and otherwise a second draw that differs from it.
+
+    Russo (2016), Simple Bayesian Algorithms for Best Arm Identification.
+    """
+
+    name: ClassVar[str] = "top-two"
+    default_floor: ClassVar[float] = 0.01
+
+    def probabilities(self, situation: Situation) -> Floats:
+        best = chance_of_best(situation)
+        if best.shape[1] == 1:
+            return best
+        leader = np.arange(best.shape[1]) == best.argmax(axis=1, keepdims=True)
+        rest = np.where(leader, 0.0, best)
+        doubt = row_sums(rest)
+        # Tiny chances are below the quadrature's precision; a duel with the leader ranks them.
+        mean, error = mean_and_error(situation)
+        lead = (mean[leader][:, None] - mean) / np.hypot(error[leader][:, None], error)
+        duels = softmax(np.where(leader, -np.inf, log_ndtr(-lead)))
+        rival = np.where(doubt > 1e-3, rest / np.maximum(doubt, 1e-3), duels)
+        odds = rest / (1 - rest)
+        challenger = (1 - doubt) * rival + best * (row_sums(odds) - odds)
+        chances: Floats = (best + challenger) / 2
+        return chances
