@@ -1,0 +1,1 @@
+"""Run the statistics of `liveband.inference` on the ledger of a live experiment."""

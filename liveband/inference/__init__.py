@@ -1,0 +1,1 @@
+"""Statistics on plain arrays: verdicts, health tests and off-policy estimates."""
