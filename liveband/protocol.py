@@ -149,13 +149,19 @@ class Trial:
         return fixed
 
     def _check_allocation(self, policy: policies.Policy, floor: float | None) -> None:
-        if policy.name == "fixed":
+        if isinstance(policy, policies.Fixed):
+            given = policy.weights or [1.0]
+            weights = list(given.values() if isinstance(given, Mapping) else given)
+            if not all(weights):
+                raise InvalidInput("Every arm of a trial needs a weight above 0")
+            if self.block_repeats:
+                whole_ratio(weight / sum(weights) for weight in weights)
             if floor or self.min_share or self.soften != 1 or self.control_share is not None:
                 raise InvalidInput(
                     "floor, min_share, soften and control_share shape an adaptive allocation; "
                     "remove them, and give the shares as in fixed:weights=2/1/1"
                 )
-        elif str(policy) != "thompson":
+        elif policy != policies.Thompson():
             raise InvalidInput(
                 f'A trial cannot use the policy {policy}: it randomises by "fixed" or by '
                 '"thompson", which min_share and soften shape'
