@@ -1,0 +1,1 @@
+"""Campaigns, trials and old logs as files."""

@@ -1,0 +1,72 @@
+"""What a user can say about a file, where the file alone does not tell."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from liveband import checks
+from liveband.errors import InvalidInput
+
+# Called with a stage, the work done and the work in all.
+Progress = Callable[[str, int, int], None]
+
+# Each column that can be mapped, and the other headers under which it is found unasked.
+COLUMNS: dict[str, tuple[str, ...]] = {
+    "unit": (),
+    "decision": ("decision_id",),
+    "arm": (),
+    "probability": ("propensity", "propensity_score"),
+    "reward": (),
+    "key": (),
+    "time": ("timestamp", "datetime", "date"),
+    "stratum": (),
+    "count": ("decisions", "impressions", "visitors", "trials", "patients", "n"),
+    "total": ("successes", "conversions", "clicks", "events"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How to read a table. Each field is a keyword of the functions that take a file."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)  # our name -> the file's header
+    where: Mapping[str, object] = field(default_factory=dict)  # header -> the value to keep
+    sheet: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None  # "point" or "comma"
+    date_order: str | None = None  # "dmy", "mdy" or "ymd"
+    timezone: str = "UTC"  # of times that name none
+    ids_as_written: bool = False  # accept ids such as 1.2E+11
+
+    def __post_init__(self) -> None:
+        checks.known_keys(self.columns, COLUMNS, "columns")
+        if self.decimal is not None:
+            checks.one_of("decimal", self.decimal, ("point", "comma"))
+        if self.date_order is not None:
+            checks.one_of("date_order", self.date_order, ("dmy", "mdy", "ymd"))
+        _ = self.zone
+
+    @classmethod
+    def of(cls, given: Mapping[str, object]) -> "Reading":
+        """From keywords, among which `unit_column="email"` and the like map the columns."""
+        mapped = {f"{name}_column": name for name in COLUMNS}
+        checks.known_keys(given, [*cls.__dataclass_fields__, *mapped], "the file options")
+        values: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
+        columns = {name: values.pop(key) for key, name in mapped.items() if key in values}
+        return cls(columns={**values.pop("columns", {}), **columns}, **values)
+
+    @property
+    def zone(self) -> tzinfo:
+        try:
+            return UTC if self.timezone.upper() == "UTC" else ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError) as error:
+            raise InvalidInput(
+                f"The time zone {checks.brief(self.timezone)} is unknown; "
+                "name one such as UTC or Europe/Berlin"
+            ) from error
+
+
+def no_progress(stage: str, done: int, total: int) -> None:
+    """The default `Progress`."""

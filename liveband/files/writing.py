@@ -1,0 +1,57 @@
+"""Write a file whole or not at all."""
+
+import csv
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO
+
+from liveband.errors import InvalidInput
+
+Target = str | os.PathLike[str] | TextIO
+
+# A spreadsheet that splits at semicolons or tabs would start a new cell there.
+_NEEDS_QUOTES = re.compile("[;\t\r]")
+
+
+@contextmanager
+def replacing(target: Target, *, bom: bool = False) -> Iterator[TextIO]:
+    """A stream that takes the target's place once the block has ended well."""
+    if not isinstance(target, str | os.PathLike):
+        yield target
+        return
+    path = Path(target)
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InvalidInput(f"Cannot write the workbook {path}; name a .csv file, which Excel opens")
+    if path.exists() and not path.is_file():
+        raise InvalidInput(f"{path} is a folder or a device; name a file, or - for standard output")
+    path = path.resolve()
+    draft = path.with_name(f".liveband-{secrets.token_hex(4)}.part")
+    try:
+        if path.exists():
+            with path.open("rb") as old:
+                if old.read(16) == b"SQLite format 3\0":
+                    raise InvalidInput(f"{target} is a database; name another file")
+        with draft.open("x", encoding="utf-8-sig" if bom else "utf-8", newline="") as stream:
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise InvalidInput(f"Cannot write {target}: {error.strerror}") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_columns(stream: TextIO, columns: Sequence[Sequence[str]]) -> None:
+    """Append CSV rows, given as columns whose text is escaped already."""
+    risky = any(_NEEDS_QUOTES.search("".join(column)) for column in columns)
+    quoting = csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL
+    csv.writer(stream, lineterminator="\n", quoting=quoting).writerows(zip(*columns, strict=True))
