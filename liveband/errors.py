@@ -4,6 +4,8 @@
 class LivebandError(Exception):
     """The base of all liveband errors. The message names the cause and the remedy."""
 
+    index: int | None = None  # the item of a batch that caused it, where one did
+
 
 class InvalidInput(LivebandError, ValueError):
     """A setting, spec, file or argument breaks a rule or passes a limit. Nothing was written."""

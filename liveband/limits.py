@@ -4,6 +4,7 @@ ARMS = 2_000
 NAME_LENGTH = 200
 # Units and keys are indexed, and PostgreSQL refuses index entries above about 2,700 bytes.
 UNIT_LENGTH = 512
+REASON_LENGTH = 2_000
 BATCH = 1_000_000
 SPEC_BYTES = 1_000_000
 # Sums of squared rewards must stay finite.

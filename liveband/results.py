@@ -1,6 +1,7 @@
 """What inspecting an experiment returns."""
 
 import dataclasses
+import importlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
@@ -58,6 +59,9 @@ class Stats(Sequence[ArmStats]):
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
+
+    def _repr_html_(self) -> str:
+        return importlib.import_module("liveband.report").table_for(self)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, slots=True)

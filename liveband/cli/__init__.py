@@ -1,0 +1,88 @@
+"""The `liveband` command. A command's module is imported only when it runs."""
+
+import importlib
+from typing import Any
+
+import click
+
+from liveband import __version__
+from liveband.errors import LivebandError
+
+# Job -> command -> its module, and what it does. The module defines a command of that name.
+JOBS = {
+    "Serve": {
+        "create": ("serve", "Create an experiment from options or a spec"),
+        "choose": ("serve", "Draw an arm and log the decision"),
+        "record": ("serve", "Record a reward"),
+    },
+    "Inspect": {
+        "list": ("inspect", "List the experiments"),
+        "stats": ("inspect", "Show each arm's counts, estimate and traffic"),
+        "history": ("inspect", "Show the log of changes and the latest decisions"),
+        "verdict": ("verdict", "Say whether an arm has won"),
+        "check": ("verdict", "List health problems"),
+        "report": ("report", "Write a self-contained HTML page"),
+        "dashboard": ("report", "Serve live, read-only pages"),
+    },
+    "Change": {
+        "arm": ("change", "Add, pause, resume or retire an arm"),
+        "configure": ("change", "Change the settings for every process"),
+        "close": ("change", "Stop enrolling"),
+        "rollout": ("change", "Serve one arm to everyone"),
+        "reopen": ("change", "Undo close and rollout"),
+        "unblind": ("design", "Show a trial's results by arm"),
+        "forget": ("operate", "Remove a person's identifier for good"),
+        "delete": ("operate", "Delete an experiment"),
+    },
+    "Files": {
+        "assign": ("files", "Assign arms to a list of units"),
+        "outcomes": ("files", "Record results from a file"),
+        "import": ("files", "Start from the history of a past test"),
+        "export": ("files", "Write the whole ledger to a file"),
+        "evaluate": ("evaluate", "Estimate what another policy would have earned"),
+    },
+    "Plan": {
+        "simulate": ("simulate", "Simulate a spec or a built-in world"),
+        "design": ("design", "Work out a trial's error rates and size"),
+        "demo": ("demo", "Watch several processes run an experiment"),
+    },
+    "Operate": {"db": ("operate", "Upgrade, back up, verify or copy the database")},
+}
+_MODULES = {name: module for job in JOBS.values() for name, (module, _) in job.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            if ctx.resilient_parsing:
+                return None
+            from liveband.checks import suggest
+
+            ctx.fail(f"No such command {cmd_name!r}. {suggest(cmd_name, _MODULES)}")
+        defined = vars(importlib.import_module(f"liveband.cli.{_MODULES[cmd_name]}")).values()
+        return next(c for c in defined if isinstance(c, click.Command) and c.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for job, commands in JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(9), text) for name, (_, text) in commands.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects
+        except (LivebandError, OSError) as error:
+            from liveband.cli.common import printable
+
+            lines = map(printable, str(error).split("\n"))
+            raise click.ClickException("\n".join(lines)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="liveband")
+def main() -> None:
+    """Durable online A/B decisions that follow drifting arms. Try: liveband demo"""

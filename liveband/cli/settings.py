@@ -1,0 +1,49 @@
+"""The options that give an experiment's settings, for `create` and `configure`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _default_reward(text: str) -> float | str:
+    return text if text.lower() == "none" else float(text)
+
+
+_OPTIONS = [
+    click.option("--arm", "arms", multiple=True, help="Repeat for each arm, the control first."),
+    click.option("--policy", help="Such as thompson, top-two, fixed or ucb:c=2."),
+    click.option("--estimator", help="Such as auto or constant-alpha:alpha=0.1."),
+    click.option("--rewards", type=click.Choice(["binary", "number"])),
+    click.option("--goal", type=click.Choice(["max", "min"])),
+    click.option("--window", metavar="DURATION", help="Time to earn a reward, such as 7d."),
+    click.option(
+        "--default-reward",
+        type=_default_reward,
+        metavar="NUMBER|none",
+        help="What silence counts as; none leaves it out.",
+    ),
+    click.option("--cap", type=float, help="The bound on numeric rewards in a verdict."),
+    click.option("--floor", type=float, help="The share of traffic that is split equally."),
+    click.option("--warmup", type=int, help="Decisions split equally before the policy starts."),
+    click.option("--file", metavar="SPEC.toml", help="Take the settings from a spec."),
+]
+
+
+def settings_options(command: F) -> F:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def declared(file: str | None, **options: Any) -> tuple[str | None, dict[str, Any]]:
+    """The spec's name, and its settings with the options on top."""
+    from liveband.spec import read_spec
+
+    given = {key: value for key, value in options.items() if value not in (None, ())}
+    if file is None:
+        return None, given
+    spec = read_spec(file)
+    return spec.name, spec.declared | given

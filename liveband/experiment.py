@@ -1,0 +1,388 @@
+"""The public face of a live experiment."""
+
+import dataclasses
+import enum
+import functools
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
+
+from liveband import checks, durations, limits, settings
+from liveband.decision import Decision, Receipt
+from liveband.durations import Duration, Moment
+from liveband.errors import InvalidInput, StoreUnavailable, UnknownExperiment
+from liveband.estimators import Estimator
+from liveband.evidence import Arm
+from liveband.lineup import Config
+from liveband.opening import Declaration
+from liveband.policies import Policy
+from liveband.results import LogEntry, Stats
+from liveband.serving import changes, declaring, values
+from liveband.serving.handle import Clock
+from liveband.serving.outage import Outage
+from liveband.serving.recording import Rewards, Status
+from liveband.serving.service import Service
+from liveband.serving.values import Unit
+from liveband.store import connect, urls
+
+if TYPE_CHECKING:
+    from liveband.analysis.health import Problem
+    from liveband.analysis.verdict import Verdict
+    from liveband.protocol import Trial
+
+T = TypeVar("T")
+
+
+class _Omitted(enum.Enum):
+    """For arguments where None has a meaning of its own."""
+
+    OMITTED = enum.auto()
+
+
+_OMITTED = _Omitted.OMITTED
+_RECEIPTS = {status: Receipt(status) for status in get_args(Status)}
+_FALLBACK_TIMEOUT = 2.0
+
+
+def experiments(db: urls.Source = None) -> list[str]:
+    """The names of the experiments in a database. It creates nothing."""
+    return declaring.names(connect.open_database(db))
+
+
+class Experiment:
+    """Creates or opens an experiment. A setting that is left out keeps its stored value.
+
+    One object is safe across threads and fork, and can be pickled. docs/reference.md describes
+    each argument.
+
+    >>> checkout = Experiment("checkout", arms=["blue", "green"], db=":memory:")
+    >>> checkout.choose().record(1).status
+    'recorded'
+    """
+
+    def __init__(
+        self,
+        name: str,
+        arms: Iterable[Arm] | None = None,
+        *,
+        db: urls.Source = None,
+        policy: Policy | str | None = None,
+        estimator: Estimator | str | None = None,
+        rewards: Literal["binary", "number"] | None = None,
+        goal: Literal["max", "min"] | None = None,
+        window: Duration | None = None,
+        default_reward: float | _Omitted | None = _OMITTED,
+        cap: float | None = None,
+        trial: "Trial | None" = None,
+        floor: float | None = None,
+        warmup: int | None = None,
+        fallback: Arm | None = None,
+        clock: Clock = time.time,
+        seed: int | None = None,
+        create: bool = True,
+        timeout: float | None = None,
+        sync: bool = False,
+    ) -> None:
+        arguments = locals()
+        given = {key: arguments[key] for key in settings.KEYS if arguments[key] is not None}
+        given["default_reward"] = default_reward
+        given = settings.normalise({k: v for k, v in given.items() if v is not _OMITTED})
+        if fallback is not None and "arms" in given:
+            checks.one_of("fallback", str(fallback), [str(arm) for arm in given["arms"]])
+        if not callable(clock):
+            raise InvalidInput("clock must be a function that returns Unix seconds, like time.time")
+        if clock is not time.time:
+            checks.number("What clock() returns", clock(), -limits.TIME, limits.TIME)
+        if timeout is None:
+            timeout = connect.TIMEOUT if fallback is None else _FALLBACK_TIMEOUT
+        declaration = Declaration(
+            name=checks.text("An experiment's name", name, limits.NAME_LENGTH),
+            given=given,
+            create=create,
+            default_file=db is None and not os.environ.get("LIVEBAND_DB"),
+            fallback=fallback,
+            clock=clock,
+            seed=None if seed is None else checks.whole("seed", seed, -(2**128), 2**128),
+        )
+        timeout = checks.number("timeout", timeout, 0, 86_400, above=True)
+        self.__setstate__((declaration, db, {"timeout": timeout, "sync": sync}))
+        # With a fallback, a service can start while its database is down.
+        self._unless_down(lambda service: None, 0, StoreUnavailable)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Self:
+        """The experiment of a TOML spec. `options` are those of `Experiment`, such as `db`."""
+        from liveband.spec import read_spec
+
+        spec = read_spec(path)
+        return cls(**{"name": spec.name} | spec.declared | options)
+
+    @property
+    def name(self) -> str:
+        return self._declaration.name
+
+    @property
+    def arms(self) -> tuple[Arm, ...]:
+        """Every arm that the experiment has had, the control first."""
+        return self.service.reload().names
+
+    @property
+    def settings(self) -> settings.Settings:
+        return self.service.reload().config.settings
+
+    @property
+    def service(self) -> Service:
+        """For liveband's own modules; it may change in any release."""
+        if self._service is None:
+            self._service = self._declaration.open(self._database)
+        return self._service
+
+    def choose(
+        self, unit: Unit | None = None, *, force: Arm | None = None, stratum: Unit | None = None
+    ) -> Decision:
+        """Draw an arm and commit the decision. A unit gets its earlier decision back.
+
+        `force` serves that arm unlogged, for QA. `stratum` is for a trial's permuted blocks.
+        """
+        if force is not None:
+            view = self.service.reload()
+            return Decision(view.names[view.config.place_of(force)], None, 1.0, self)
+        label = None if unit is None else values.label("unit", unit)
+        group = None if stratum is None else values.label("stratum", stratum)
+        if self._service and self._declaration.fallback is None:
+            return Decision(*self._service.choose(label, group), self)  # type: ignore[arg-type]
+        choice = self._unless_down(lambda service: service.choose(label, group), 1)
+        return Decision(*choice, self) if choice else self._fallback()  # type: ignore[arg-type]
+
+    def choose_many(
+        self,
+        n: int | None = None,
+        *,
+        units: Iterable[Unit] | None = None,
+        strata: Iterable[Unit] | None = None,
+    ) -> list[Decision]:
+        """`n` decisions, or one for each of `units`; all or nothing."""
+        if (n is None) == (units is None):
+            raise InvalidInput("Give choose_many either a count or units=[...]")
+        labels = None if units is None else values.labels("unit", values.batch("units", units))
+        count = checks.whole("n", n, 0, limits.BATCH) if labels is None else len(labels)
+        groups = None
+        if strata is not None:
+            groups = values.labels("stratum", values.batch("strata", strata, count))
+        made = self._unless_down(lambda s: s.choose_many(count, labels, strata=groups), count)
+        if made is None:
+            return [self._fallback() for _ in range(count)]
+        return list(map(Decision, *made[:3], [self] * count))
+
+    def record(
+        self,
+        reward: float,
+        *,
+        decision: Decision | str | _Omitted | None = _OMITTED,
+        unit: Unit | None = None,
+        at: Moment | None = None,
+        key: Unit | None = None,
+        replace: bool = False,
+    ) -> Receipt:
+        """Commit a reward for a decision, or for a unit's decision in force `at` the event.
+
+        It is safe to repeat. Each distinct `key` adds to the reward; `replace` corrects it.
+        """
+        if isinstance(decision, Decision):
+            decision = decision.id
+        if unit is None:
+            if decision is _OMITTED:
+                raise InvalidInput("Say what earned the reward: pass decision= or unit=")
+            if decision is None:
+                # The database may be down, which is why the decision has no id.
+                values.reward(reward, self._service is not None and self._service.settings.binary)
+                return _RECEIPTS["unlogged"]
+        elif decision is not _OMITTED and decision is not None:
+            raise InvalidInput("Pass decision= or unit=, not both")
+        status = self.service.record(
+            reward,
+            decision,
+            None if unit is None else values.label("unit", unit),
+            None if at is None else durations.timestamp("at", at),
+            None if key is None else values.label("key", key),
+            replace,
+        )
+        return _RECEIPTS[status]
+
+    def record_many(
+        self,
+        rewards: Iterable[float],
+        *,
+        decisions: Iterable[Decision | str | None] | None = None,
+        units: Iterable[Unit] | None = None,
+        at: Moment | Iterable[Moment | None] | None = None,
+        keys: Iterable[Unit | None] | None = None,
+        replace: bool = False,
+    ) -> list[Receipt]:
+        """`record` for a batch; all or nothing. `at` is one time, or one for each reward."""
+        if (decisions is None) == (units is None):
+            raise InvalidInput("Give record_many either decisions=[...] or units=[...]")
+        numbers = values.batch("rewards", rewards)
+        count = len(numbers)
+        columns: dict[str, Any] = {}
+        if units is not None:
+            columns["units"] = values.labels("unit", values.batch("units", units, count))
+        else:
+            given = values.batch("decisions", decisions, count)
+            columns["decisions"] = [one.id if isinstance(one, Decision) else one for one in given]
+        if isinstance(at, Iterable) and not isinstance(at, str):
+            times = values.batch("at", at, count)
+            columns["times"] = [None if t is None else durations.timestamp("at", t) for t in times]
+        elif at is not None:
+            columns["times"] = [durations.timestamp("at", at)] * count
+        if keys is not None:
+            given = values.batch("keys", keys, count)
+            columns["keys"] = [None if key is None else values.label("key", key) for key in given]
+        statuses = self.service.record_many(Rewards(numbers, **columns, replace=replace))
+        return list(map(_RECEIPTS.__getitem__, statuses))
+
+    async def achoose(self, unit: Unit | None = None, **options: Any) -> Decision:
+        """`choose` in a thread, so that the event loop never waits for the database."""
+        import asyncio
+
+        return await asyncio.to_thread(self.choose, unit, **options)
+
+    async def arecord(self, reward: float, **options: Any) -> Receipt:
+        """`record` in a thread."""
+        import asyncio
+
+        return await asyncio.to_thread(self.record, reward, **options)
+
+    def stats(self) -> Stats:
+        """A row for each arm, exact at the time of the call."""
+        return self.service.stats()
+
+    def history(self) -> list[LogEntry]:
+        """Every change to the experiment, and each change that its estimator saw in the arms."""
+        return self.service.history()
+
+    def verdict(self, alpha: float = 0.05, margin: float | None = None) -> "Verdict":
+        """A winner, equivalence within `margin`, or continue. Ask as often as you like."""
+        if self.service.settings.trial:
+            return self.service.verdict(alpha, margin)  # type: ignore[attr-defined,no-any-return]
+        from liveband.analysis.verdict import verdict
+
+        return verdict(self.service, alpha, margin)
+
+    def check(self) -> "list[Problem]":
+        """Health problems; empty if there are none."""
+        from liveband.analysis.health import check
+
+        return check(self.service)
+
+    def add_arm(self, arm: Arm, *, reason: str | None = None) -> None:
+        self._change(changes.add_arm, reason, arm=settings.check_arm(arm))
+        self._learn_arms([arm])
+
+    def pause_arm(self, arm: Arm, *, reason: str | None = None) -> None:
+        self._change(changes.pause_arm, reason, arm=settings.check_arm(arm))
+
+    def resume_arm(self, arm: Arm, *, reason: str | None = None) -> None:
+        self._change(changes.resume_arm, reason, arm=settings.check_arm(arm))
+
+    def retire_arm(self, arm: Arm, *, reason: str | None = None) -> None:
+        """Withdraw an arm for good. Its history stays, and its rewards still arrive."""
+        self._change(changes.retire_arm, reason, arm=settings.check_arm(arm))
+
+    def close(self, *, reason: str | None = None) -> None:
+        """Stop enrolling: newcomers get the control, unlogged. To disconnect, call `dispose`."""
+        self._change(changes.close, reason)
+
+    def rollout(self, arm: Arm, *, reason: str | None = None) -> None:
+        """Serve this arm to everyone."""
+        self._change(changes.rollout, reason, arm=settings.check_arm(arm))
+
+    def reopen(self, *, reason: str | None = None) -> None:
+        """Undo `close` and `rollout`."""
+        self._change(changes.reopen, reason)
+
+    def configure(self, *, reason: str | None = None, **new: Any) -> None:
+        """Change stored settings for every process. Estimates are rebuilt from the ledger."""
+        given = settings.normalise(new)
+        edit = functools.partial(changes.configure, changes=given)
+        self.service.change("configure", settings.plain(given), _checked_reason(reason), edit)
+        self._learn_arms(given.get("arms", ()))
+
+    def unblind(self, reason: str) -> None:
+        """Show a trial's results by arm from now on. It is logged."""
+        if not self.service.settings.trial:
+            raise InvalidInput(f"{self.name!r} is not a trial, so nothing is hidden")
+        self.service.unblind(checks.text("reason", reason, limits.REASON_LENGTH))  # type: ignore[attr-defined]
+
+    def dispose(self) -> None:
+        """Release this process's connections. The next call connects again."""
+        self._database.dispose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.dispose()
+
+    def __repr__(self) -> str:
+        return f"Experiment({self.name!r}, db={self._database.label!r})"
+
+    def __getstate__(self) -> tuple[Declaration, urls.Source, dict[str, Any]]:
+        if self._database.url.database is None and not self._database.postgres:
+            raise InvalidInput("An experiment in memory cannot be pickled; give db= a file")
+        declaration = self._declaration
+        if self._service:
+            # The copy opens what this one has open, and never creates it anew.
+            given = {"arms": self._service.declared} if self._service.declared else {}
+            declaration = dataclasses.replace(declaration, given=given, create=False)
+        return declaration, self._database.url, self._options
+
+    def __setstate__(self, state: tuple[Declaration, urls.Source, dict[str, Any]]) -> None:
+        self._declaration, source, self._options = state
+        self._database = connect.open_database(source, **self._options)
+        self._service: Service | None = None
+        self._outage = Outage(self._database.label, self.name)
+
+    def _change(self, edit: Callable[..., Config], reason: str | None, **detail: Arm) -> None:
+        bound = functools.partial(edit, **detail)
+        self.service.change(edit.__name__, detail, _checked_reason(reason), bound)
+
+    def _learn_arms(self, arms: Iterable[Arm]) -> None:
+        """A process can render the arms that it adds itself."""
+        if declared := self.service.declared:
+            new = [settings.check_arm(arm) for arm in arms if str(arm) not in map(str, declared)]
+            self.service.declared = (*declared, *new)
+            self.service.reload()
+
+    def _unless_down(
+        self,
+        work: Callable[[Service], T],
+        count: int,
+        down: type[StoreUnavailable] | tuple[type[Any], ...] = (
+            StoreUnavailable,
+            UnknownExperiment,
+        ),
+    ) -> T | None:
+        """None if the fallback must be served instead."""
+        if self._declaration.fallback is None:
+            return work(self.service)
+        if not self._outage.resting():
+            started = time.monotonic()
+            try:
+                result = work(self.service)
+            except down as error:
+                self._outage.failed(error, started)
+            else:
+                self._outage.worked()
+                return result
+        self._outage.served(count)
+        return None
+
+    def _fallback(self) -> Decision:
+        assert self._declaration.fallback is not None
+        return Decision(self._declaration.fallback, None, 1.0, self)
+
+
+def _checked_reason(reason: str | None) -> str | None:
+    return None if reason is None else checks.text("reason", reason, limits.REASON_LENGTH)

@@ -1,0 +1,81 @@
+"""What a decision has earned, given the rewards recorded for it, and what a new one does."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from liveband.errors import RewardConflict
+
+
+class Entry(NamedTuple):
+    """One reward in the ledger."""
+
+    value: float
+    at: float
+    key: str | None = None
+    corrects: bool = False
+
+
+class Score(NamedTuple):
+    value: float  # what the estimates use
+    timely: float | None  # the part that came within the window, which a verdict uses
+    at: float  # when it was first earned
+
+
+def score(entries: Sequence[Entry], deadline: float, *, binary: bool) -> Score:
+    """Every part within the window counts; if there is none, the first late one does.
+
+    >>> score([Entry(10, 1, "a"), Entry(5, 2, "b"), Entry(7, 99, "c")], 50, binary=False)
+    Score(value=15, timely=15, at=1)
+    """
+    parts = sorted(_standing(entries), key=lambda part: part.at)
+    timely = [part for part in parts if part.at <= deadline]
+    scored = timely or parts[:1]
+    if binary:
+        # A slow conversion is not a failure, even after a 0.
+        best = max(scored + [part for part in parts if part.key is None], key=lambda p: p.value)
+        return Score(best.value, max(p.value for p in timely) if timely else None, best.at)
+    total = sum(part.value for part in scored)
+    return Score(
+        total, total if timely else None, next((p for p in scored if p.value), parts[0]).at
+    )
+
+
+def admit(
+    entries: Sequence[Entry], new: Entry, deadline: float, *, binary: bool, dated: bool
+) -> Entry | None:
+    """The entry to append, or None for a duplicate. `dated`: the caller gave the event's time."""
+    standing = _standing(entries)
+    same_key = [entry for entry in entries if entry.key == new.key]
+    if not entries or (new.key is not None and not same_key):
+        return new._replace(corrects=False)
+    if new.key is None:
+        current, _, at = score(entries, deadline, binary=binary)
+    else:
+        stands = [entry for entry in standing if entry.key == new.key] or same_key
+        current, at = max(stands, key=lambda entry: entry.value)[:2]
+    if new.value == current:
+        return None
+    if new.corrects:
+        # A correction changes what happened, not when.
+        return new if dated else new._replace(at=at)
+    if binary:
+        # A 1 that was corrected to 0 stays 0 when it is sent again.
+        repeated = any(entry.value == new.value for entry in same_key)
+        return None if new.value < current or repeated else new
+    if new.key is None and any(e.key is None and e.value == new.value for e in standing):
+        return None
+    holder = "This decision" if new.key is None else f"The key {new.key!r}"
+    raise RewardConflict(
+        f"{holder} already has the reward {current:.15g}, not {new.value:.15g}. Pass a new key= "
+        "to add a further reward, or replace=True to correct this one"
+    )
+
+
+def _standing(entries: Sequence[Entry]) -> list[Entry]:
+    """What no correction has undone. One without a key replaces the whole reward."""
+    standing: list[Entry] = []
+    for entry in entries:
+        if entry.corrects:
+            standing = [] if entry.key is None else [e for e in standing if e.key != entry.key]
+        standing.append(entry)
+    return standing

@@ -1,0 +1,1 @@
+"""Joins the mathematics to the store, for one live experiment."""

@@ -1,0 +1,186 @@
+"""Draw arms and log the decisions."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from liveband.errors import ExperimentClosed
+from liveband.evidence import Arm, Floats, Ints
+from liveband.policies.allocation import draw
+from liveband.serving import ids, leases
+from liveband.serving.handle import Handle, View
+from liveband.store import append, lookup, schema
+from liveband.store.database import Session
+from liveband.store.lookup import Logged
+
+# The arm, the id (None if unlogged) and the probability (None if imported without one).
+Choice = tuple[Arm, str | None, float | None]
+
+
+class Choices(NamedTuple):
+    """Columns, in the order of the request."""
+
+    arms: list[Arm]
+    ids: list[str | None]
+    probabilities: list[float | None]
+    new: int  # how many decisions were logged
+
+
+def choose(handle: Handle, unit: str | None) -> Choice:
+    statement, row = append.decision, dict[str, Any]()
+    view = handle.view
+    while True:
+        if unit is not None:
+            with handle.database.read() as session:
+                held = lookup.of_units(session, view.id, [unit]).get(unit)
+                if held:
+                    view = handle.reload()
+                    if _keeps(view, held[-1]):
+                        return _repeat(session, view, held[-1:])[0]
+            statement, row = append.decision_for_unit, {"unit": unit, "turn": _next_turn(held)}
+        now = handle.clock()
+        if lease := leases.current(handle, view, now):
+            row |= lease.guard
+        else:
+            seen, (view, lease) = view, leases.renew(handle)
+            if unit is not None and view.stamp != seen.stamp:
+                continue
+            if lease is None:
+                return _unlogged(view)
+            # It was fresh during this call. Checking again could starve us under load.
+            row |= lease.guard | leases.UNLIMITED
+        arm = bisect_right(lease.cumulative, handle.uniform() * lease.cumulative[-1])
+        row["arm"], row["time"], row["token"] = arm, float(now), ids.new_token()
+        if logged := handle.database.commit(statement, row):
+            leases.note_row(handle, view, "decision_limit", logged[0][0])
+            return view.names[arm], ids.write(logged[0][0], row["token"]), lease.chances[arm]
+        lease.spent = True
+
+
+def choose_many(
+    handle: Handle,
+    count: int,
+    units: Sequence[str] | None,
+    *,
+    at: float | None,
+    round: str | None,
+    pinned: bool,
+) -> Choices:
+    shared = {"pinned": 1 if pinned else None, "round": round}
+
+    def work(session: Session) -> Choices:
+        view = handle.reload()
+        time = {"time": float(handle.clock() if at is None else at)}
+        if units is None:
+            return _enrol(handle, session, view, count, shared | time, {})
+        distinct = list(dict.fromkeys(units))
+        held = lookup.of_units(session, view.id, distinct)
+        kept = {}
+        for unit, rows in held.items():
+            if pinned:
+                # A list that is assigned again gets its own earlier rows, whatever came since.
+                same = [row for row in rows if row.round == round]
+                if same and (own := [row for row in same if row.pinned]):
+                    kept[unit] = own[0]
+                elif same and same[-1].arm in view.config.active:
+                    kept[unit] = same[-1]
+            elif round in (None, rows[-1].round) and _keeps(view, rows[-1]):
+                kept[unit] = rows[-1]
+        fresh = [unit for unit in distinct if unit not in kept] if kept else distinct
+        turns = [_next_turn(held.get(unit)) for unit in fresh] if held else [0] * len(fresh)
+        made = _enrol(
+            handle, session, view, len(fresh), shared | time, {"unit": fresh, "turn": turns}
+        )
+        if len(fresh) == len(units):
+            return made
+        repeated = _repeat(session, view, list(kept.values()), as_logged=pinned)
+        by_unit = dict(zip([*fresh, *kept], [*zip(*made[:3], strict=True), *repeated], strict=True))
+        arms, public, chances = map(list, zip(*map(by_unit.__getitem__, units), strict=True))
+        return Choices(arms, public, chances, made.new)
+
+    handle.summarise()  # before the lock, which others wait for
+    return handle.database.transact(work, handle.id)
+
+
+def _next_turn(held: list[Logged] | None) -> int:
+    return (held[-1].turn or 0) + 1 if held else 0
+
+
+def _keeps(view: View, held: Logged) -> bool:
+    return bool(held.pinned) or view.config.lineup.status_of(held.arm) == "active"
+
+
+def _unlogged(view: View) -> Choice:
+    return view.names[view.unlogged], None, 1.0
+
+
+def _repeat(
+    session: Session, view: View, held: list[Logged], *, as_logged: bool = False
+) -> list[Choice]:
+    """Earlier decisions, unless a rollout overrides them or this process cannot render them."""
+    rollout = view.config.lineup.rollout
+    return [
+        (view.names[row.arm], ids.write(row.id, row.token), chance)
+        if as_logged or (row.arm in view.known and rollout in (None, row.arm))
+        else _unlogged(view)
+        for row, chance in zip(held, lookup.probabilities(session, view.id, held), strict=True)
+    ]
+
+
+def _enrol(
+    handle: Handle,
+    session: Session,
+    view: View,
+    count: int,
+    shared: dict[str, Any],
+    columns: dict[str, Sequence[Any]],
+) -> Choices:
+    if not count or not view.enrols:
+        if count and shared["pinned"]:
+            raise ExperimentClosed(
+                f"The experiment {handle.name!r} is {view.config.lineup.status}, and cannot assign "
+                f"new units, such as {columns['unit'][0]!r}. Reopen it, or leave them out"
+            )
+        arm, _, chance = _unlogged(view)
+        return Choices([arm] * count, [None] * count, [chance] * count, 0)
+    arms: list[int] = []
+    chances: list[float | None] = []
+    allocations: list[int] = []
+    for allocation, table, drawn in _draws(handle, session, view, handle.uniforms(count)):
+        arms += drawn.tolist()
+        chances += table[drawn].tolist()
+        allocations += [allocation] * len(drawn)
+    tokens = ids.new_tokens(count)
+    own = {"token": tokens, "arm": arms, "allocation": allocations, **columns}
+    rows = append.many(session, schema.decisions, view.id, shared, own)
+    public: list[str | None] = list(map(ids.write, rows, tokens))
+    return Choices(list(map(view.names.__getitem__, arms)), public, chances, count)
+
+
+def _draws(
+    handle: Handle, session: Session, view: View, uniforms: Floats
+) -> Iterator[tuple[int, Floats, Ints]]:
+    """Stretches of a batch: the allocation's id, its chances, and the arms drawn from it.
+
+    No reward arrives within a batch, so there is one stretch unless decisions move the chances.
+    """
+    settings = view.config.settings
+    snapshot = handle.snapshot_at(session, view, handle.heads(session)[1].marks)
+    extra, done = np.zeros(len(view.names)), 0
+    while done < len(uniforms):
+        situation = snapshot.situation(view.offered, extra)
+        if snapshot.count + done < settings.warmup:
+            size = settings.warmup - snapshot.count - done
+        elif settings.policy.counts_decisions:
+            size = max(snapshot.lifetime(situation), done // 50)
+        else:
+            size = len(uniforms)
+        table = snapshot.allocate(situation)
+        stored = {"chances": [table.astype("<f8").tobytes()]}
+        (allocation,) = append.many(session, schema.allocations, view.id, {}, stored)
+        drawn = draw(table[None], uniforms[None, done : done + size])[0]
+        yield allocation, table, drawn
+        extra += np.bincount(drawn, minlength=len(extra))
+        done += size

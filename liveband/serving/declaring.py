@@ -1,0 +1,80 @@
+"""Create an experiment, or check a declaration against the stored one."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from liveband import checks, policies, settings
+from liveband.errors import ConfigConflict, UnknownExperiment
+from liveband.lineup import Config
+from liveband.results import LogEntry
+from liveband.settings import Settings
+from liveband.store import catalog
+from liveband.store.database import Database, Session
+
+
+def find(database: Database, name: str) -> catalog.Stored | None:
+    if not database.prepare(create=False):
+        return None
+    with database.read() as session:
+        return catalog.find(session, name)
+
+
+def create(
+    database: Database, name: str, declared: Settings, clock: Callable[[], float]
+) -> catalog.Stored:
+    """If another process gets there first, its experiment is returned."""
+
+    def work(session: Session) -> catalog.Stored | None:
+        if not catalog.find(session, name):
+            entry = LogEntry(float(clock()), "create", declared.to_dict())
+            catalog.create(session, name, Config(declared).to_json(), entry)
+        return catalog.find(session, name)
+
+    database.prepare(create=True)
+    stored = database.transact(work, lock=0)
+    assert stored is not None
+    return stored
+
+
+def names(database: Database) -> list[str]:
+    if not database.prepare(create=False):
+        return []
+    with database.read() as session:
+        return catalog.names(session)
+
+
+def unknown(database: Database, name: str) -> UnknownExperiment:
+    others = names(database)
+    hint = checks.suggest(name, others) if others else "It holds none; is it the right database?"
+    return UnknownExperiment(
+        f"There is no experiment {name!r} in {database.label}. {hint} To create one, name its "
+        "arms: Experiment(name, arms=[...]) or liveband create NAME --arm A --arm B"
+    )
+
+
+def check(database: Database, name: str, stored: catalog.Stored, given: Mapping[str, Any]) -> None:
+    """`given` is normalised. It may match any version, so old and new code can overlap."""
+    wanted = settings.plain({key: value for key, value in given.items() if key != "arms"})
+    if not wanted:
+        return
+    if not (
+        differences := _differences(wanted, Config.from_json(stored.config).settings.to_dict())
+    ):
+        return
+    with database.read() as session:
+        versions = catalog.versions(session, stored.id)
+    if any(not _differences(wanted, version["settings"]) for version in versions):
+        return
+    found = ", ".join(f"{key}={value!r}" for key, value in differences.items())
+    call = ", ".join(f"{key}={wanted[key]!r}" for key in differences)
+    raise ConfigConflict(
+        f"The experiment {name!r} is stored with {found}. Leave that out to use it as it is, or "
+        f"change it for every process with Experiment({name!r}).configure({call}) or with "
+        "liveband configure"
+    )
+
+
+def _differences(wanted: Mapping[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    if stored["floor"] is None and wanted.get("floor") is not None:
+        stored = stored | {"floor": policies.parse(stored["policy"]).default_floor}
+    return {key: stored[key] for key, value in wanted.items() if stored[key] != value}

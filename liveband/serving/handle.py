@@ -1,0 +1,165 @@
+"""One process's view of a stored experiment: its configuration and its evidence."""
+
+import functools
+import os
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from liveband.errors import UnknownExperiment
+from liveband.evidence import Arm, Floats
+from liveband.lineup import Config, Lineup
+from liveband.serving.follower import Follower, recipe_for
+from liveband.serving.snapshot import Snapshot
+from liveband.settings import Settings
+from liveband.store import catalog, tail
+from liveband.store.database import Database, Session
+
+Clock = Callable[[], float]
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """One version of the configuration, as a process that knows certain arms sees it."""
+
+    id: int
+    stamp: int
+    config: Config
+    names: tuple[Arm, ...]  # every arm, spelled as this process declared it
+    known: frozenset[int]  # the arms that it can render
+    offered: tuple[int, ...]  # those of them that are active
+    enrols: bool  # whether it draws for newcomers
+    unlogged: int  # what it serves when it cannot: the rolled-out arm, or the control
+    audience: int  # equal in processes that may share an allocation
+    recipe: str
+
+
+@functools.lru_cache(maxsize=2048)
+def _view(stored: catalog.Stored, declared: tuple[Arm, ...] | None) -> View:
+    config = Config.from_json(stored.config)
+    spelled = {str(arm): arm for arm in declared or ()}
+    names = tuple(spelled.get(str(arm), arm) for arm in config.settings.arms)
+    known = [config.places[arm] for arm in spelled if arm in config.places] or range(len(names))
+    offered = tuple(sorted(set(known).intersection(config.active)))
+    rollout = config.lineup.rollout
+    return View(
+        stored.id,
+        stored.stamp,
+        config,
+        names,
+        frozenset(known),
+        offered,
+        enrols=bool(offered) and config.lineup.status == "open",
+        unlogged=rollout if rollout is not None and rollout in known else (offered or known)[0],
+        audience=hash((stored.stamp, offered)),
+        recipe=recipe_for(config.settings),
+    )
+
+
+class Handle:
+    """It holds no lock or connection, so it is safe across threads and fork."""
+
+    def __init__(
+        self,
+        database: Database,
+        name: str,
+        stored: catalog.Stored,
+        *,
+        declared: tuple[Arm, ...] | None,
+        clock: Clock,
+        seed: int | None,
+    ) -> None:
+        self.database, self.name, self.clock, self.seed = database, name, clock, seed
+        self.declared = declared  # the arms that this process named, or None for all
+        self.view = _view(stored, declared)
+        self._stream: tuple[int, np.random.Generator] | None = None
+
+    @property
+    def id(self) -> int:
+        return self.view.id
+
+    @property
+    def settings(self) -> Settings:
+        """As last seen. `reload` and `snapshot` look again."""
+        return self.view.config.settings
+
+    @property
+    def lineup(self) -> Lineup:
+        return self.view.config.lineup
+
+    def reload(self) -> View:
+        with self.database.read() as session:
+            stored = catalog.find(session, self.name)
+        if stored is None:
+            raise UnknownExperiment(
+                f"The experiment {self.name!r} has been deleted from {self.database.label}"
+            )
+        view = self.view = _view(stored, self.declared)
+        return view
+
+    def heads(self, session: Session) -> tuple[View, tail.Heads]:
+        """The ledger's end, with the configuration that goes with it."""
+        view = self.view
+        while (heads := tail.heads(session, view.id)) is None or heads.stamp != view.stamp:
+            view = self.reload()
+        return view, heads
+
+    def follower(self, view: View) -> Follower:
+        follower: Follower | None = self.database.cache.get((view.id, view.recipe))
+        if follower is None:
+            follower = Follower(view.id, view.config.settings)
+            self.database.cache[view.id, view.recipe] = follower
+        return follower
+
+    def snapshot(self) -> Snapshot:
+        """Exact at the time of the call. Its cost does not grow with the history."""
+        with self.database.read() as session:
+            view, heads = self.heads(session)
+            snapshot = self.snapshot_at(session, view, heads.marks)
+        self.follower(view).save(self.database)
+        return snapshot
+
+    def snapshot_at(self, session: Session, view: View, marks: tail.Marks) -> Snapshot:
+        follower = self.follower(view)
+        with follower.lock:
+            summary, reached = follower.advance(self.database, session, view.config.settings, marks)
+            if reached != marks:
+                # Another thread or process got further, perhaps with arms that are new to us.
+                latest, heads = self.heads(session)
+                if heads.marks.decision < reached.decision or heads.marks.reward < reached.reward:
+                    self.database.cache = {}  # the ledger is shorter: a backup was restored
+                    return self.snapshot_at(session, latest, heads.marks)
+                view = latest if latest.recipe == view.recipe else view
+                summary.widen(len(view.names))
+            return Snapshot(view.config, summary, reached, self.clock())
+
+    def summarise(self) -> None:
+        """Bring the stored summary up to date, so that no reader has to."""
+        with self.database.read() as session:
+            view, heads = self.heads(session)
+            follower = self.follower(view)
+            with follower.lock:
+                follower.advance(self.database, session, view.config.settings, heads.marks)
+        follower.save(self.database, wait=True)
+
+    def uniform(self) -> float:
+        return _system.random() if self.seed is None else self._generator().random()
+
+    def uniforms(self, count: int) -> Floats:
+        generator = np.random.default_rng() if self.seed is None else self._generator()
+        return generator.random(count)
+
+    def _generator(self) -> np.random.Generator:
+        """Each process, and each handle, draws its own stream from the seed."""
+        if self._stream is None or self._stream[0] != os.getpid():
+            with self.database.write() as session:
+                number = catalog.claim_stream(session, self.id)
+            entropy = random.Random(f"{self.seed}/{number}/{self.name}").getrandbits(128)
+            self._stream = (os.getpid(), np.random.default_rng(entropy))
+        return self._stream[1]
+
+
+# The operating system's randomness has no state for a forked worker to repeat.
+_system = random.SystemRandom()

@@ -1,0 +1,173 @@
+"""The caching rule: an allocation stands for a second, or until it misses 2% of the evidence.
+
+The statement that logs a decision also checks the lease's limits, so reusing an allocation costs
+nothing, and no other process's reward or change can go unnoticed.
+"""
+
+import struct
+import time
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from liveband.policies.base import Situation
+from liveband.results import LogEntry
+from liveband.serving.handle import Handle, View
+from liveband.serving.snapshot import Snapshot
+from liveband.store import append, catalog, tail
+from liveband.store.database import Session
+
+# Keeps each refresh short, and the stored summary close to the ledger's end.
+_MOST_ROWS = 1000
+_PACKED = struct.Struct("<qqqHHdf")
+UNLIMITED = {"decision_limit": 2**62, "reward_limit": 2**62}
+
+
+class Terms(NamedTuple):
+    audience: int
+    decision_mark: int  # the ledger that the allocation has seen
+    reward_mark: int
+    decisions: int  # it is stale once it has missed this many
+    rewards: int
+    time: float
+    seconds: float
+
+
+@dataclass(slots=True)
+class Lease:
+    terms: Terms
+    stored: bytes
+    chances: list[float]
+    cumulative: list[float]
+    guard: dict[str, int]  # parameters of `append.decision`
+    spent: bool = False
+
+
+def current(handle: Handle, view: View, now: float) -> Lease | None:
+    """This process's lease, unless it is known to be stale."""
+    lease: Lease | None = handle.database.cache.get(view.audience)
+    if lease and not lease.spent and 0 <= now - lease.terms.time < lease.terms.seconds:
+        return lease
+    return None
+
+
+def note_row(handle: Handle, view: View, limit: str, row: int) -> None:
+    """Spare the next call an insert that is bound to be refused."""
+    lease: Lease | None = handle.database.cache.get(view.audience)
+    if lease and row > lease.guard[limit]:
+        lease.spent = True
+
+
+def renew(handle: Handle) -> tuple[View, Lease | None]:
+    """A lease that stands now, or None if the process cannot enrol anyone."""
+    database = handle.database
+    with database.read() as session:
+        view, heads = handle.heads(session)
+        if not view.enrols:
+            return view, None
+        own: Lease | None = database.cache.get(view.audience)
+        lease = _adopt(session, view, heads, handle.clock())
+        if lease is None:
+            snapshot = handle.snapshot_at(session, view, heads.marks)
+            if snapshot.config is not view.config:
+                return renew(handle)
+            lease = _issue(handle, view, snapshot, own)
+            _log_change(handle, view, snapshot)
+            handle.follower(view).save(database)
+        database.cache[view.audience] = lease
+    return view, lease
+
+
+def change_entry(snapshot: Snapshot, log: list[LogEntry]) -> LogEntry | None:
+    """The change that the estimator sees, unless the log has it already."""
+    if (began := snapshot.changed_at) is None:
+        return None
+    assert snapshot.evidence.change is not None
+    before = int(snapshot.evidence.change[0])
+    if any(e.action == "change_detected" and before < e.detail["seen_after"] for e in log):
+        return None
+    detail = {"began": began, "began_after": before, "seen_after": snapshot.count}
+    return LogEntry(snapshot.now, "change_detected", detail)
+
+
+def _log_change(handle: Handle, view: View, snapshot: Snapshot) -> None:
+    change, key = snapshot.evidence.change, (view.id, "logged change")
+    if change is not None and change[0] >= handle.database.cache.get(key, 0):
+        with handle.database.write(view.id) as session:
+            log = catalog.read_log(session, view.id)
+            if entry := change_entry(snapshot, log):
+                catalog.append_log(session, view.id, entry)
+                log.append(entry)
+        handle.database.cache[key] = max(entry.detail.get("seen_after", 0) for entry in log)
+
+
+def _adopt(session: Session, view: View, heads: tail.Heads, now: float) -> Lease | None:
+    """The newest allocation of any process, if it still stands."""
+    if heads.lease is None or heads.allocation is None or heads.chances is None:
+        return None
+    terms = Terms(*_PACKED.unpack(heads.lease))
+    if terms.audience != view.audience or not 0 <= now - terms.time < terms.seconds:
+        return None
+    seen = tail.Marks(terms.decision_mark, terms.reward_mark)
+    decisions, rewards = tail.counts_since(session, view.id, seen, heads.marks)
+    if decisions >= terms.decisions or rewards >= terms.rewards:
+        return None
+    left = (terms.decisions - decisions, terms.rewards - rewards)
+    return _lease(view, heads.allocation, bytes(heads.chances), terms, heads.marks, left)
+
+
+def _issue(handle: Handle, view: View, snapshot: Snapshot, own: Lease | None) -> Lease:
+    situation = snapshot.situation(view.offered)
+    stored = snapshot.allocate(situation).astype("<f8", copy=False).tobytes()
+    budget = _budget(snapshot, situation)
+    terms = Terms(view.audience, *snapshot.marks, *budget, snapshot.now, _seconds(handle, snapshot))
+    if own and own.stored == stored:
+        allocation = own.guard["allocation"]
+    else:
+        shared = _PACKED.pack(*terms) if max(budget) > 1 else None
+        values = {"experiment": view.id, "chances": stored, "lease": shared}
+        allocation = handle.database.commit(append.allocation, values)[0][0]
+    return _lease(view, allocation, stored, terms, snapshot.marks, budget)
+
+
+def _budget(snapshot: Snapshot, situation: Situation) -> tuple[int, int]:
+    settings = snapshot.config.settings
+    decisions = rewards = snapshot.lifetime(situation)
+    if snapshot.implicit:
+        # Silent decisions are evidence, and each of the few rewards is a larger part of it.
+        rewards = max(int(rewards * snapshot.rewarded / snapshot.count), 1)
+    elif not settings.policy.counts_decisions and snapshot.count >= settings.warmup:
+        # Decisions add no evidence here; looking now and then shows whether that has changed.
+        decisions = max(decisions, snapshot.count // 50, 16)
+    return min(decisions, _MOST_ROWS), min(rewards, _MOST_ROWS)
+
+
+def _seconds(handle: Handle, snapshot: Snapshot) -> float:
+    """A replay on an injected clock skips through its seconds, so it gets the 2% rule for time."""
+    if handle.clock is time.time:
+        return 1.0
+    settings = snapshot.config.settings
+    seconds = 0.02 * min(settings.window, snapshot.now - snapshot.first_time) * bool(snapshot.count)
+    return seconds if seconds > 1 and settings.estimator.fade(0.0, seconds) > 0.98 else 1.0
+
+
+def _lease(
+    view: View,
+    allocation: int,
+    stored: bytes,
+    terms: Terms,
+    heads: tail.Marks,
+    left: tuple[int, int],
+) -> Lease:
+    chances = np.frombuffer(stored, "<f8").tolist()
+    guard = {
+        "experiment": view.id,
+        "stamp": view.stamp,
+        "allocation": allocation,
+        "decision_mark": heads.decision,
+        "decision_limit": heads.decision + left[0] - 1,
+        "reward_limit": heads.reward + left[1] - 1,
+    }
+    return Lease(terms, stored, chances, list(accumulate(chances)), guard)

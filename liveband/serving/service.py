@@ -1,0 +1,149 @@
+"""Everything that one live experiment can do. A trial overrides parts of it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
+from liveband.lineup import Config
+from liveband.results import LogEntry, Stats
+from liveband.serving import changes, choosing, leases, recording, stats
+from liveband.serving.choosing import Choice, Choices
+from liveband.serving.follower import Follower, recipe_for
+from liveband.serving.handle import Handle
+from liveband.serving.recording import Rewards, Status
+from liveband.store import catalog, tail
+from liveband.store.database import Session
+
+_REWARDS_PER_SUMMARY = 2000
+
+
+class Service(Handle):
+    """Units, keys and times arrive checked (see `values`); rewards and ids are checked here."""
+
+    _unsummarised = 0
+
+    @property
+    def blinded(self) -> bool:
+        """Whether results by arm must stay hidden."""
+        return False
+
+    def choose(self, unit: str | None, stratum: str | None = None) -> Choice:
+        if stratum is not None:
+            raise _no_strata()
+        return choosing.choose(self, unit)
+
+    def choose_many(
+        self,
+        count: int,
+        units: Sequence[str] | None = None,
+        *,
+        at: float | None = None,
+        round: str | None = None,
+        strata: Sequence[str] | None = None,
+        pinned: bool = False,
+    ) -> Choices:
+        """`count` is the number of `units`, if there are any. Units draw afresh in a new `round`.
+
+        `pinned` units keep their arm when it is withdrawn, and are never served unlogged.
+        """
+        if strata is not None:
+            raise _no_strata()
+        made = choosing.choose_many(self, count, units, at=at, round=round, pinned=pinned)
+        self._wrote(made.new)
+        return made
+
+    def record(
+        self,
+        value: object,
+        decision: object,
+        unit: str | None,
+        at: float | None,
+        key: str | None,
+        replace: bool,
+    ) -> Status:
+        if unit is None and key is None and recording.record_first(self, value, decision, at):
+            self._wrote(1)
+            return "recorded"
+        target: dict[str, Any] = {"decisions": [decision]} if unit is None else {"units": [unit]}
+        return self.record_many(
+            Rewards([value], **target, times=[at], keys=[key], replace=replace)
+        )[0]
+
+    def record_many(self, rewards: Rewards, *, dry_run: bool = False) -> list[Status]:
+        """All or nothing. An error's `index` is the item at fault."""
+        if dry_run:
+            with self.database.read() as session:
+                return self.plan(session, rewards).statuses
+
+        def work(session: Session) -> recording.Plan:
+            planned = self.plan(session, rewards)
+            recording.write(session, self.id, planned)
+            return planned
+
+        # Two batches could deadlock on each other's rows; a single reward cannot.
+        planned = self.database.transact(work, self.id if len(rewards.values) > 1 else None)
+        self._wrote(len(planned.rows))
+        return planned.statuses
+
+    def plan(self, session: Session, rewards: Rewards) -> recording.Plan:
+        return recording.plan(self, session, rewards)
+
+    def stats(self) -> Stats:
+        return stats.stats(self)
+
+    def history(self) -> list[LogEntry]:
+        snapshot = self.snapshot()
+        with self.database.read() as session:
+            log = catalog.read_log(session, self.id)
+        return [*log, entry] if (entry := leases.change_entry(snapshot, log)) else log
+
+    def change(
+        self,
+        action: str,
+        detail: dict[str, Any],
+        reason: str | None,
+        edit: Callable[[Config], Config],
+    ) -> None:
+        """Apply and log one of `changes`. One that changes nothing is not logged."""
+        view = self.reload()
+        planned = edit(view.config).settings
+        if recipe_for(planned) != view.recipe:
+            # Rebuild first, so that no serving process has to.
+            follower = Follower(view.id, planned)
+            with self.database.read() as session:
+                follower.advance(self.database, session, planned, self.heads(session)[1].marks)
+            follower.save(self.database, wait=True)
+
+        def work(session: Session) -> None:
+            view, heads = self.heads(session)
+            new = edit(view.config)
+            if new.settings.rewards != view.config.settings.rewards and heads.marks.reward:
+                raise ConfigConflict(
+                    f"{self.name!r} already has rewards, so their kind cannot change; "
+                    "create another experiment"
+                )
+            if new.to_json() != view.config.to_json():
+                entry = LogEntry(float(self.clock()), action, detail, reason)
+                catalog.update(session, view.id, new.to_json(), entry)
+                tail.drop_other_summaries(session, view.id, recipe_for(new.settings))
+
+        self.database.transact(work, view.id)
+        self.reload()
+
+    def set_through(self, through: float) -> None:
+        """Count silence only up to this time, or up to the latest reward if that is later."""
+        detail = {"through": through}
+        self.change("outcomes_loaded", detail, None, lambda c: changes.outcomes_loaded(c, through))
+
+    def _wrote(self, rows: int) -> None:
+        """Single decisions summarise as their leases end; batches and rewards do it here."""
+        self._unsummarised += rows
+        if self._unsummarised >= _REWARDS_PER_SUMMARY:
+            self._unsummarised = 0
+            with suppress(StoreUnavailable):  # the rows are committed, and the caller must hear so
+                self.summarise()
+
+
+def _no_strata() -> InvalidInput:
+    return InvalidInput("Only a trial has strata; declare it with trial=Trial(...)")

@@ -1,0 +1,82 @@
+"""What is known about an experiment at one moment."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from liveband.estimators import delay
+from liveband.evidence import Floats
+from liveband.lineup import Config
+from liveband.policies import allocation
+from liveband.policies.base import Situation
+from liveband.serving.summary import Summary
+from liveband.store.tail import Marks
+
+
+class Snapshot:
+    """Arrays have a runs axis of 1, and a column for every arm that the experiment has had."""
+
+    def __init__(self, config: Config, summary: Summary, marks: Marks, now: float) -> None:
+        settings = config.settings
+        self.config, self.marks, self.now = config, marks, now
+        self.count, self.rewarded = summary.count, summary.rewarded
+        self.first_time = summary.epoch
+        self.last_event = summary.last_event  # of the latest reward, or -inf
+        self.starts, self.first_ids = summary.starts, summary.first_ids
+        # Silence means something only up to the time that loaded outcomes cover.
+        through = config.lineup.through
+        self.known_through = now if through is None else min(now, max(through, self.last_event))
+        self.tallies = summary.tallies()
+        self.history, self._implicit = delay.weigh(
+            self.tallies,
+            np.array([self.known_through]),
+            binary=settings.binary,
+            window=settings.window,
+            default=settings.default_reward,
+        )
+        self.implicit = bool(self._implicit[0])  # whether the service reports only conversions
+        self.evidence = settings.estimator.evidence(self.history)
+        self.decisions: Floats = self.tallies.decisions.sum(axis=1)
+        self.state = summary.state[None] if settings.policy.state_size else None
+
+    @property
+    def changed_at(self) -> float | None:
+        """When the latest change that the estimator sees began."""
+        change = self.evidence.change
+        if change is None or np.isnan(change[0]):
+            return None
+        return float(self.tallies.earliest[0, self.starts[1:].searchsorted(change[0], "right")])
+
+    def delay_curve(self) -> tuple[Floats, Floats]:
+        """Delays in seconds, and the share of conversions that arrive within each."""
+        return delay.EDGES, delay.curve(self.tallies, np.array([self.known_through]))[0]
+
+    def situation(self, offered: Sequence[int], extra: Floats | None = None) -> Situation:
+        """`extra` counts each arm's decisions that are about to be added."""
+        settings = self.config.settings
+        decisions = self.decisions if extra is None else self.decisions + extra
+        return allocation.situation(
+            self.evidence,
+            decisions=decisions,
+            waiting=np.maximum(decisions - self.history.sums.weight.sum(axis=1), 0.0),
+            arms=settings.arms,
+            offered=np.array(offered),
+            binary=settings.binary,
+            goal=settings.goal,
+            state=self.state,
+            implicit=self._implicit,
+            default_reward=settings.default_reward,
+        )
+
+    def allocate(self, situation: Situation) -> Floats:
+        """The chance of every arm, shape (arms,); 0 for those not on offer."""
+        settings = self.config.settings
+        chances = np.zeros(len(settings.arms))
+        chances[situation.offered] = allocation.allocate(
+            settings.policy, situation, floor=settings.floor_in_force, warmup=settings.warmup
+        )[0]
+        return chances
+
+    def lifetime(self, situation: Situation) -> int:
+        settings = self.config.settings
+        return int(allocation.lifetime(settings.policy, situation, warmup=settings.warmup)[0])

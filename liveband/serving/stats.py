@@ -1,0 +1,90 @@
+"""Describe each arm."""
+
+import numpy as np
+
+from liveband.estimators import SampleAverage
+from liveband.evidence import Floats
+from liveband.policies import posterior
+from liveband.results import ArmStats, Stats
+from liveband.serving.handle import Handle, View
+from liveband.serving.snapshot import Snapshot
+from liveband.serving.summary import span
+from liveband.store import tail
+from liveband.store.database import Session
+
+
+def stats(handle: Handle) -> Stats:
+    snapshot, view = handle.snapshot(), handle.view
+    if view.config is not snapshot.config:  # another thread saw a change meanwhile
+        return stats(handle)
+    with handle.database.read() as session:
+        pending = _pending(session, view, snapshot)
+    config, evidence, reported = snapshot.config, snapshot.evidence, snapshot.tallies.reported
+    settings = config.settings
+    rewards = reported.weight[0].sum(axis=0)
+    totals = reported.total[0].sum(axis=0) + rewards * snapshot.tallies.origin
+    overall = SampleAverage().evidence(snapshot.history)
+    low, high = _intervals(snapshot)
+    best = np.zeros(len(settings.arms))
+    best[list(config.active)] = posterior.chance_of_best(snapshot.situation(config.active))[0]
+    chances = _next_chances(view, snapshot)
+    rows = []
+    for place, arm in enumerate(view.names):
+        seen = overall.weight[0, place] > 0
+        estimated = seen or evidence.initial is not None
+        bounded = seen and np.isfinite([low[place], high[place]]).all()
+        rows.append(
+            ArmStats(
+                arm=arm,
+                status=config.lineup.status_of(place),
+                decisions=round(snapshot.decisions[0, place]),
+                rewards=round(rewards[place]),
+                total=float(totals[place]),
+                pending=round(pending[place]),
+                mean=float(overall.mean[0, place]) if seen else None,
+                estimate=float(evidence.mean[0, place]) if estimated else None,
+                interval=(float(low[place]), float(high[place])) if bounded else None,
+                chance_of_best=float(best[place]),
+                probability=float(chances[place]),
+            )
+        )
+    return Stats(
+        name=handle.name,
+        arms=tuple(rows),
+        status=config.lineup.status,
+        policy=str(settings.policy),
+        estimator=str(settings.estimator),
+        reward_kind=settings.rewards,
+        goal=settings.goal,
+        time=snapshot.now,
+        memory=float(evidence.memory[0]),
+        changed_at=snapshot.changed_at,
+    )
+
+
+def _pending(session: Session, view: View, snapshot: Snapshot) -> Floats:
+    """Only a bucket that the window's edge cuts through needs the ledger."""
+    tallies = snapshot.tallies
+    since = snapshot.known_through - snapshot.config.settings.window
+    silent = (tallies.decisions - tallies.reported.weight)[0]
+    inside = tallies.earliest[0] > since
+    pending: Floats = silent[inside].sum(axis=0)
+    for bucket in (~inside & (tallies.latest[0] > since) & silent.any(axis=1)).nonzero()[0]:
+        after, upto = span(snapshot.first_ids, bucket, snapshot.marks.decision)
+        for arm, count in tail.silent(session, view.id, after, upto, since):
+            pending[arm] += count
+    return pending
+
+
+def _intervals(snapshot: Snapshot) -> tuple[Floats, Floats]:
+    settings = snapshot.config.settings
+    low, high = posterior.interval(snapshot.situation(range(len(settings.arms))))
+    if settings.goal == "min":
+        return settings.binary - high[0], settings.binary - low[0]
+    return low[0], high[0]
+
+
+def _next_chances(view: View, snapshot: Snapshot) -> Floats:
+    if view.enrols:
+        return snapshot.allocate(snapshot.situation(view.offered))
+    return np.eye(1, len(view.names), view.unlogged)[0]

@@ -1,0 +1,1 @@
+"""Schema, connections, ledger and summaries: the only SQL, and no statistics."""

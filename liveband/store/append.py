@@ -1,0 +1,115 @@
+"""Append to the ledger. Single rows take one statement, and so one round trip."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from liveband.store import locks, schema
+from liveband.store.database import Session
+from liveband.store.schema import allocations, decisions, experiments, rewards
+from liveband.store.statement import Statement, constant, head, integer, mine, next_id, real, string
+
+
+def _insert(
+    table: sa.Table, values: Mapping[str, Any], postgres: bool, *conditions: Any
+) -> sa.ClauseElement:
+    """Insert one row if the conditions hold and its keys are free, and return its id."""
+    row = sa.select(integer("experiment"), next_id(table, postgres), *values.values())
+    # SQLite needs a WHERE to tell ON CONFLICT from a join.
+    row = row.where(*conditions or [sa.true()])
+    if postgres:
+        from sqlalchemy.dialects.postgresql import insert
+
+        row = row.select_from(locks.announcement())
+    else:
+        from sqlalchemy.dialects.sqlite import insert  # type: ignore[assignment]
+    filled = insert(table).from_select(["experiment", "id", *values], row)
+    return filled.on_conflict_do_nothing().returning(table.c.id)
+
+
+def _unchanged() -> sa.ColumnElement[bool]:
+    this = experiments.c.id == integer("experiment")
+    return sa.select(experiments.c.stamp).where(this).scalar_subquery() == integer("stamp")
+
+
+def _decision(postgres: bool, **more: Any) -> sa.ClauseElement:
+    """Only while the configuration is the same, and the allocation has missed few enough rows."""
+    values = {name: integer(name) for name in ("token", "arm", "allocation")}
+    return _insert(
+        decisions,
+        {**values, "time": real("time"), **more},
+        postgres,
+        _unchanged(),
+        head(decisions).between(integer("decision_mark"), integer("decision_limit")),
+        head(rewards) <= integer("reward_limit"),
+    )
+
+
+@Statement
+def decision(postgres: bool) -> sa.ClauseElement:
+    return _decision(postgres)
+
+
+@Statement
+def decision_for_unit(postgres: bool) -> sa.ClauseElement:
+    return _decision(postgres, unit=string("unit"), turn=integer("turn"))
+
+
+@Statement
+def first_reward(postgres: bool) -> sa.ClauseElement:
+    """Only if the decision is genuine, has no reward yet, and was made within the given times."""
+    values = {
+        "decision": decisions.c.id,
+        "revision": constant(0),
+        "value": real("value"),
+        "at": real("at"),
+    }
+    return _insert(
+        rewards,
+        values,
+        postgres,
+        _unchanged(),
+        mine(decisions),
+        decisions.c.id == integer("decision"),
+        decisions.c.token == integer("token"),
+        decisions.c.time + real("window") >= real("at"),
+    )
+
+
+@Statement
+def allocation(postgres: bool) -> sa.ClauseElement:
+    blobs = {name: sa.bindparam(name, type_=sa.LargeBinary) for name in ("chances", "lease")}
+    return _insert(allocations, blobs, postgres)
+
+
+@Statement
+def _take_ids(postgres: bool) -> sa.ClauseElement:
+    series = sa.func.generate_series(constant(1), integer("count"))
+    return sa.select(schema.ids.next_value()).select_from(locks.announcement(), series)
+
+
+_HEADS = {
+    table: Statement(lambda _, table=table: sa.select(head(table)))  # type: ignore[misc]
+    for table in (allocations, decisions, rewards)
+}
+
+
+def many(
+    session: Session,
+    table: sa.Table,
+    experiment: int,
+    shared: Mapping[str, Any],
+    columns: Mapping[str, Sequence[Any]],
+) -> Sequence[int]:
+    """Append decisions, rewards or allocations inside a write, and return their ids, ascending."""
+    count = len(next(iter(columns.values())))
+    ids: Sequence[int]
+    if session.postgres:
+        ids = sorted(id for (id,) in session.rows(_take_ids, experiment=experiment, count=count))
+    else:
+        last = session.rows(_HEADS[table], experiment=experiment)[0][0]
+        ids = range(last + 1, last + 1 + count)
+    given = {name: value for name, value in shared.items() if value is not None}
+    session.insert(table, {"experiment": experiment, **given}, {"id": ids, **columns})
+    return ids

@@ -1,0 +1,114 @@
+"""Experiments, the versions of their configuration, and their logs."""
+
+import json
+import secrets
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from liveband.results import LogEntry
+from liveband.store.database import Session
+from liveband.store.schema import experiments, log
+from liveband.store.statement import Statement, constant, head, integer, mine, real, string
+
+
+class Stored(NamedTuple):
+    id: int
+    stamp: int
+    config: str
+
+
+@Statement
+def _find(postgres: bool) -> sa.ClauseElement:
+    columns = experiments.c
+    return sa.select(columns.id, columns.stamp, columns.config).where(
+        columns.name == string("name")
+    )
+
+
+def find(session: Session, name: str) -> Stored | None:
+    row = session.first(_find, name=name)
+    return Stored(*row) if row else None
+
+
+@Statement
+def _names(postgres: bool) -> sa.ClauseElement:
+    return sa.select(experiments.c.name)
+
+
+def names(session: Session) -> list[str]:
+    return sorted(name for (name,) in session.rows(_names))
+
+
+def create(session: Session, name: str, config: str, entry: LogEntry) -> None:
+    row = {"name": [name], "config": [config], "stamp": [secrets.randbits(63)], "streams": [0]}
+    session.insert(experiments, {}, row)
+    stored = find(session, name)
+    assert stored is not None
+    append_log(session, stored.id, entry, config)
+
+
+@Statement
+def _update(postgres: bool) -> sa.ClauseElement:
+    this = experiments.update().where(experiments.c.id == integer("experiment"))
+    return this.values(config=string("new_config"), stamp=integer("new_stamp"))
+
+
+def update(session: Session, experiment: int, config: str, entry: LogEntry) -> None:
+    """Needs the experiment's lock."""
+    session.run(_update, experiment=experiment, new_config=config, new_stamp=secrets.randbits(63))
+    append_log(session, experiment, entry, config)
+
+
+@Statement
+def _append_log(postgres: bool) -> sa.ClauseElement:
+    texts = map(string, ("action", "detail", "reason", "config"))
+    row = sa.select(integer("experiment"), head(log) + constant(1), real("time"), *texts)
+    return log.insert().from_select(log.c.keys(), row)
+
+
+def append_log(
+    session: Session, experiment: int, entry: LogEntry, config: str | None = None
+) -> None:
+    """Needs the experiment's lock."""
+    session.run(
+        _append_log,
+        experiment=experiment,
+        time=entry.time,
+        action=entry.action,
+        detail=json.dumps(entry.detail),
+        reason=entry.reason,
+        config=config,
+    )
+
+
+@Statement
+def _read_log(postgres: bool) -> sa.ClauseElement:
+    columns = sa.select(log.c.time, log.c.action, log.c.detail, log.c.reason)
+    return columns.where(mine(log)).order_by(log.c.id)
+
+
+def read_log(session: Session, experiment: int) -> list[LogEntry]:
+    rows = session.rows(_read_log, experiment=experiment)
+    return [LogEntry(time, action, json.loads(detail), why) for time, action, detail, why in rows]
+
+
+@Statement
+def _versions(postgres: bool) -> sa.ClauseElement:
+    return sa.select(log.c.config).where(mine(log), log.c.config.is_not(None)).order_by(log.c.id)
+
+
+def versions(session: Session, experiment: int) -> list[dict[str, Any]]:
+    """Every configuration that the experiment has had, as JSON values, oldest first."""
+    return [json.loads(config) for (config,) in session.rows(_versions, experiment=experiment)]
+
+
+@Statement
+def _claim_stream(postgres: bool) -> sa.ClauseElement:
+    this = experiments.update().where(experiments.c.id == integer("experiment"))
+    return this.values(streams=experiments.c.streams + constant(1)).returning(experiments.c.streams)
+
+
+def claim_stream(session: Session, experiment: int) -> int:
+    """A number that no other caller gets."""
+    return int((session.first(_claim_stream, experiment=experiment) or [0])[0])

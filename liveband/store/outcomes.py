@@ -1,0 +1,82 @@
+"""Stream an experiment's decisions with what each has earned."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import sqlalchemy as sa
+
+from liveband import scoring
+from liveband.evidence import Floats, Ints
+from liveband.settings import Settings
+from liveband.store import lookup
+from liveband.store.database import Database
+from liveband.store.schema import decisions, rewards
+from liveband.store.statement import Statement, constant, integer, mine, span
+from liveband.store.tail import Marks
+
+
+class Outcomes(NamedTuple):
+    """Columns for consecutive decisions. NaN stands for none."""
+
+    id: Ints
+    arm: Ints
+    allocation: Ints  # 0 for none; `lookup.chances` reads them
+    probability: Floats  # only for imported decisions without an allocation
+    time: Floats
+    reward: Floats  # see scoring.Score
+    timely: Floats
+    at: Floats
+
+
+@Statement
+def _joined(postgres: bool) -> sa.ClauseElement:
+    own = decisions.c
+    page = (
+        sa.select(own.id, own.arm, own.allocation, own.probability, own.time)
+        .where(mine(decisions), span(own.id))
+        .order_by(own.id)
+        .limit(integer("count"))
+        .subquery()
+    )
+    earned = (
+        mine(rewards)
+        & (rewards.c.decision == page.c.id)
+        & (rewards.c.revision <= constant(1))
+        # The addition keeps the planner on the index of decisions.
+        & (rewards.c.id + constant(0) <= integer("reward_mark"))
+    )
+    columns = sa.select(page, rewards.c.value, rewards.c.at, rewards.c.revision)
+    return columns.select_from(page.outerjoin(rewards, earned))
+
+
+def outcomes(
+    database: Database,
+    experiment: int,
+    settings: Settings,
+    upto: Marks,
+    *,
+    after: int = 0,
+    chunk: int = 20_000,
+) -> Iterator[Outcomes]:
+    """The decisions above `after`, in order, as of `upto`. No connection is held between chunks."""
+    while after < upto.decision:
+        with database.read() as session:
+            limits = {"after": after, "upto": upto.decision, "reward_mark": upto.reward}
+            rows = session.rows(_joined, experiment=experiment, count=chunk, **limits)
+            if not rows:
+                return
+            table = np.array(rows, dtype=float)
+            is_second = table[:, 7] == 1
+            revised = table[is_second, 0].astype(np.int64).tolist()
+            entries = lookup.entries(session, experiment, revised, upto.reward) if revised else {}
+        table = table[~is_second]
+        id, arm, allocation, probability, time, reward, at, _ = table[table[:, 0].argsort()].T
+        timely = np.where(at <= time + settings.window, reward, np.nan)
+        for decision, given in entries.items():
+            row = id.searchsorted(decision)
+            earned = scoring.score(given, time[row] + settings.window, binary=settings.binary)
+            reward[row], timely[row], at[row] = np.array(earned, dtype=float)
+        whole = (np.nan_to_num(column).astype(np.int64) for column in (id, arm, allocation))
+        yield Outcomes(*whole, probability, time, reward, timely, at)  # type: ignore[call-arg,arg-type]
+        after = int(id[-1])

@@ -1,0 +1,189 @@
+"""PostgreSQL: pooled connections that keep no session state, so poolers work."""
+
+import select
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import sqlalchemy as sa
+
+from liveband.errors import MissingExtra
+from liveband.store import locks, migrate, schema, urls
+from liveband.store.database import Database, Raced, Session
+from liveband.store.statement import Row, Statement
+
+_RACES = ("23505", "40P01", "40001")  # a unique key, a deadlock, a serialisation failure
+
+
+class PostgresSession(Session):
+    postgres = True
+    writing = False
+
+    def listed(self, values: Sequence[int] | Sequence[str]) -> object:
+        return list(values)
+
+    def insert(
+        self, table: sa.Table, shared: Mapping[str, Any], columns: Mapping[str, Sequence[Any]]
+    ) -> None:
+        def kind(name: str) -> str:
+            return table.c[name].type.compile(self.dialect)
+
+        names = ",".join(f'"{name}"' for name in (*shared, *columns))
+        constants = "".join(f"%s::{kind(name)}," for name in shared)
+        arrays = ",".join(f"%s::{kind(name)}[]" for name in columns)
+        sql = f"INSERT INTO {table.name} ({names}) SELECT {constants} * FROM unnest({arrays})"
+        for start in range(0, len(next(iter(columns.values()))), 10_000):
+            parts = (list(column[start : start + 10_000]) for column in columns.values())
+            self.cursor.execute(sql, [*shared.values(), *parts])
+
+
+class Postgres(Database):
+    postgres = True
+
+    def __init__(self, source: sa.URL | sa.Engine, timeout: float) -> None:
+        url = source if isinstance(source, sa.URL) else source.url
+        super().__init__(url, urls.redact(url), timeout)
+        self._owns_engine = isinstance(source, sa.URL)
+        self.engine = _create_engine(source, timeout) if isinstance(source, sa.URL) else source
+        self._current = threading.local()
+        self._errors = (self.engine.dialect.loaded_dbapi.Error, sa.exc.SQLAlchemyError)
+
+    def __del__(self) -> None:
+        if hasattr(self, "engine"):
+            self.dispose()
+
+    def commit(self, statement: Statement, values: dict[str, Any]) -> list[Row]:
+        with self.read() as session:
+            return session.rows(statement, **values)
+
+    @contextmanager
+    def read(self) -> Iterator[PostgresSession]:
+        if session := getattr(self._current, "session", None):
+            yield session
+            return
+        try:
+            pooled = self._check_out()
+            driver: Any = pooled.dbapi_connection
+            borrowed_mode, driver.autocommit = driver.autocommit, True
+            self._current.session = PostgresSession(driver.cursor(), self.engine.dialect)
+            try:
+                yield self._current.session
+            finally:
+                self._current.session = None
+                if driver.closed or driver.info.transaction_status != 0:
+                    self.cache = {}  # the server may come back with an older state
+                    pooled.invalidate()
+                else:
+                    driver.autocommit = borrowed_mode
+                    pooled.close()
+        except self._errors as error:
+            raise self._translate(error) from (None if urls.leaks(self.url, error) else error)
+
+    @contextmanager
+    def write(self, lock: int | None = None, *, wait: bool = True) -> Iterator[Session]:
+        with self.read() as session:
+            outermost, session.writing = not session.writing, True
+            try:
+                if outermost:
+                    session.cursor.execute(self._begin(wait))
+                if lock is not None:
+                    session.run(locks.exclusive, key=locks.key_of(lock))
+                yield session
+                if outermost:
+                    session.cursor.execute("COMMIT")
+            except BaseException:
+                if outermost:
+                    self.cache = {}  # it may have seen rows that are now undone
+                    with suppress(*self._errors):
+                        session.cursor.execute("ROLLBACK")
+                raise
+            finally:
+                session.writing = not outermost
+
+    def dispose(self) -> None:
+        if self._owns_engine:
+            self.engine.dispose()
+
+    def after_fork(self) -> None:
+        self._current = threading.local()
+        self.engine.dispose(close=False)
+
+    def revision(self, *, create: bool = False) -> str | None:
+        with self.read() as session:
+            session.cursor.execute("SELECT to_regclass(%s)", [schema.VERSION_TABLE])
+            if session.cursor.fetchone()[0] is None:
+                return None
+            session.cursor.execute(f"SELECT version_num FROM {schema.VERSION_TABLE}")
+            return next((str(row[0]) for row in session.cursor.fetchall()), None)
+
+    def _migrate(self) -> None:
+        try:
+            with self.engine.connect() as connection:
+                connection.execution_options(isolation_level="READ COMMITTED")
+                connection.exec_driver_sql(self._limits(wait=True))
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(locks.key_of(0))))
+                migrate.upgrade(connection)
+                connection.commit()
+        except self._errors as error:
+            raise self._translate(error) from error
+
+    def _begin(self, wait: bool) -> str:
+        return f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._limits(wait)}"
+
+    def _limits(self, wait: bool) -> str:
+        # The second frees the locks of a client that has frozen.
+        return (
+            f"SET LOCAL lock_timeout = {max(int(self.timeout * 1000) * wait, 1)}; "
+            "SET LOCAL idle_in_transaction_session_timeout = 60000"
+        )
+
+    def _check_out(self) -> sa.PoolProxiedConnection:
+        while True:
+            pooled = self.engine.raw_connection()
+            # An idle connection has something to read only if the server has hung up on it.
+            # Unlike a ping, looking costs no round trip.
+            if pooled.info.setdefault("liveband", pooled) is pooled or not _readable(pooled):
+                pooled.info["liveband"] = None
+                return pooled
+            self.cache = {}
+            pooled.invalidate()
+
+    def _translate(self, error: BaseException) -> Exception:
+        error = getattr(error, "orig", None) or error
+        if (getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)) in _RACES:
+            return Raced()
+        cause = urls.scrub(self.url, str(error)).strip().partition("\n")[0]
+        return self.unavailable(cause or type(error).__name__)
+
+
+def _readable(pooled: sa.PoolProxiedConnection) -> bool:
+    driver: Any = pooled.dbapi_connection
+    if driver.closed:
+        return True
+    if not hasattr(select, "poll"):
+        return bool(select.select([driver], [], [], 0)[0])
+    poller = select.poll()  # select.select fails on descriptors above 1023
+    poller.register(driver, select.POLLIN)
+    return bool(poller.poll(0))
+
+
+def _create_engine(url: sa.URL, timeout: float) -> sa.Engine:
+    try:
+        engine = sa.create_engine(
+            url,
+            isolation_level="AUTOCOMMIT",
+            pool_timeout=timeout,
+            pool_use_lifo=True,
+            pool_reset_on_return=None,
+        )
+    except ImportError as error:
+        raise MissingExtra.naming("postgres", "PostgreSQL") from error
+    if engine.driver == "psycopg":
+        from liveband.store.bounded import connect
+
+        @sa.event.listens_for(engine, "do_connect")
+        def connect_bounded(_dialect: Any, _record: Any, args: Any, options: Any) -> Any:
+            return connect(timeout, *args, **options)
+
+    return engine

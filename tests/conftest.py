@@ -1,0 +1,53 @@
+import pytest
+from hypothesis import HealthCheck, settings
+from support import ROOT, Clock, PostgresServer, need, postgres_binaries
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test can touch a developer's own liveband.db."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("LIVEBAND_DB", raising=False)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    need(folder.is_dir(), "The folder of real data sets")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with PostgresServer(need(postgres_binaries(), "PostgreSQL")) as server:
+        yield server
+
+
+@pytest.fixture
+def sqlite_db(tmp_path):
+    return str(tmp_path / "test.db")
+
+
+@pytest.fixture
+def postgres_db(postgres_server):
+    return postgres_server.new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request):
+    """An empty database of each kind."""
+    return request.getfixturevalue(f"{request.param}_db")
+
+
+@pytest.fixture
+def clock():
+    return Clock()

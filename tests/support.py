@@ -1,0 +1,98 @@
+"""Helpers that tests of every area share."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+class Clock:
+    """An injected clock that moves only when told to."""
+
+    def __init__(self, now=1_800_000_000.0):
+        self.now = now
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, seconds):
+        self.now += seconds
+
+
+def need(found, what):
+    """Skip a test without something from outside, except in CI, where that is a failure."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not available")
+    return found
+
+
+def liveband(*arguments, check=True, **options):
+    """Run the real command in a process of its own."""
+    command = [sys.executable, "-m", "liveband", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def postgres_binaries():
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    found = shutil.which("initdb") or (debian and debian[-1])
+    return Path(found).resolve().parent if found else None
+
+
+class PostgresServer:
+    """A throwaway server on a loopback port."""
+
+    def __init__(self, binaries, *, fsync=False):
+        self.binaries, self.port, self.databases = binaries, free_port(), 0
+        self.folder = Path(tempfile.mkdtemp(prefix="liveband-postgres-"))
+        # PostgreSQL refuses to run as root.
+        self.user = "postgres" if os.geteuid() == 0 else None
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        self._run("initdb", "-U", "liveband", "-A", "trust", "-E", "UTF8", "--no-sync")
+        self.options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -c fsync={fsync}"
+        self.start()
+
+    def _run(self, program, *arguments):
+        command = [self.binaries / program, "-D", self.folder / "data", *arguments]
+        subprocess.run(command, user=self.user, cwd=self.folder, check=True, capture_output=True)
+
+    def start(self):
+        self._run("pg_ctl", "start", "-w", "-l", self.folder / "log", "-o", self.options)
+
+    def stop(self, mode="fast"):
+        self._run("pg_ctl", "stop", "-w", "-m", mode)
+
+    def url(self, database):
+        return f"postgresql://liveband@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        import psycopg
+
+        self.databases += 1
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE test{self.databases}")
+        return self.url(f"test{self.databases}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        if (self.folder / "data" / "postmaster.pid").exists():
+            self.stop("immediate")
+        shutil.rmtree(self.folder)
