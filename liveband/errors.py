@@ -1,10 +1,18 @@
 """Every error that liveband raises on purpose."""
 
+from typing import Self
+
 
 class LivebandError(Exception):
     """The base of all liveband errors. The message names the cause and the remedy."""
 
     index: int | None = None  # the item of a batch that caused it, where one did
+
+    def at_item(self, index: int, count: int) -> Self:
+        self.index = index
+        if count > 1:
+            self.args = (f"{self} (item {index + 1:,} of the batch; nothing was recorded)",)
+        return self
 
 
 class InvalidInput(LivebandError, ValueError):

@@ -41,6 +41,9 @@ class History:
     # For estimators that fade: sums weighted by `Estimator.fade`, up to each bucket's end.
     faded: Sums | None = None
     age: Floats | None = None  # (runs, buckets), seconds since each bucket's latest decision
+    # (runs, buckets, arms), the variance that delay adds to a total, over (mean − default)²
+    unsettled: Floats | None = None
+    default: float = 0.0  # the default reward, from origin
 
 
 @dataclass(slots=True)
@@ -53,3 +56,4 @@ class Evidence:
     memory: Floats  # (runs,), how many rewards are remembered: the base of the 2% caching rule
     initial: float | None = None
     change: Floats | None = None  # (runs,), decisions made before the latest change, or NaN
+    doubt: Floats | None = None  # (runs, arms), the chance that an arm has overtaken unnoticed

@@ -61,6 +61,8 @@ class Experiment:
     'recorded'
     """
 
+    _service: Service | None  # None until the database has been reached
+
     def __init__(
         self,
         name: str,
@@ -116,7 +118,7 @@ class Experiment:
         from liveband.spec import read_spec
 
         spec = read_spec(path)
-        return cls(**{"name": spec.name} | spec.declared | options)
+        return cls(options.pop("name", spec.name), **spec.declared | options)
 
     @property
     def name(self) -> str:
@@ -147,6 +149,8 @@ class Experiment:
         """
         if force is not None:
             view = self.service.reload()
+            if view.config.settings.trial:
+                raise InvalidInput("A trial cannot treat a patient unlogged; leave out force")
             return Decision(view.names[view.config.place_of(force)], None, 1.0, self)
         label = None if unit is None else values.label("unit", unit)
         group = None if stratum is None else values.label("stratum", stratum)
@@ -173,7 +177,7 @@ class Experiment:
         made = self._unless_down(lambda s: s.choose_many(count, labels, strata=groups), count)
         if made is None:
             return [self._fallback() for _ in range(count)]
-        return list(map(Decision, *made[:3], [self] * count))
+        return list(map(Decision, *made[:3], [self] * count))  # type: ignore[arg-type]
 
     def record(
         self,
@@ -194,7 +198,7 @@ class Experiment:
         if unit is None:
             if decision is _OMITTED:
                 raise InvalidInput("Say what earned the reward: pass decision= or unit=")
-            if decision is None:
+            if decision is None and not (self._service and self._service.settings.trial):
                 # The database may be down, which is why the decision has no id.
                 values.reward(reward, self._service is not None and self._service.settings.binary)
                 return _RECEIPTS["unlogged"]
@@ -341,7 +345,7 @@ class Experiment:
     def __setstate__(self, state: tuple[Declaration, urls.Source, dict[str, Any]]) -> None:
         self._declaration, source, self._options = state
         self._database = connect.open_database(source, **self._options)
-        self._service: Service | None = None
+        self._service = None
         self._outage = Outage(self._database.label, self.name)
 
     def _change(self, edit: Callable[..., Config], reason: str | None, **detail: Arm) -> None:

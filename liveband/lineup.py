@@ -59,7 +59,6 @@ class Config:
     @functools.lru_cache(maxsize=1024)
     def from_json(text: str) -> "Config":
         stored = json.loads(text)
-        lineup = {
-            k: frozenset(v) if isinstance(v, list) else v for k, v in stored["lineup"].items()
-        }
+        lineup = stored["lineup"]
+        lineup |= {key: frozenset(lineup[key]) for key in ("paused", "retired")}
         return Config(Settings.declare(stored["settings"]), Lineup(**lineup))

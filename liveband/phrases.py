@@ -48,7 +48,8 @@ def reward_format(stats: Stats) -> Callable[[float | None], str]:
 def memory(stats: Stats) -> str:
     if not stats.memory:
         return ""
-    sentence = f"The estimates remember about {stats.memory:,.0f} outcome{'s' * (round(stats.memory) != 1)}."
+    count = round(stats.memory)
+    sentence = f"The estimates remember about {count:,} outcome{'s' * (count != 1)}."
     if stats.changed_at is not None:
         sentence += f" The arms changed at about {durations.iso(stats.changed_at)}."
     return sentence
@@ -70,7 +71,11 @@ def detail(entry: LogEntry) -> str:
             return durations.iso(value)
         if isinstance(value, int | float) and key == "window":
             return durations.spell(value)
-        return "/".join(map(str, value)) if isinstance(value, list) else str(value)
+        if isinstance(value, dict):
+            return f"({' '.join(f'{k}={write(k, v)}' for k, v in value.items() if v is not None)})"
+        if isinstance(value, list):
+            return "/".join(write(key, item) for item in value)
+        return f"{value:.6g}" if isinstance(value, float) else str(value)
 
     unset = ("cap", "trial", "floor") if entry.action == "create" else ()
     shown = {k: v for k, v in entry.detail.items() if v is not None or k not in unset}

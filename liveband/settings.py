@@ -43,7 +43,8 @@ class Settings:
     @classmethod
     def declare(cls, given: Mapping[str, Any]) -> "Settings":
         """Fill in the defaults for whatever `given` leaves out."""
-        values = {"policy": policies.Thompson(), "estimator": estimators.Auto()} | normalise(given)
+        values: dict[str, Any] = {"policy": policies.Thompson(), "estimator": estimators.Auto()}
+        values |= normalise(given)
         if "arms" not in values:
             raise InvalidInput('An experiment needs arms, such as arms = ["blue", "green"]')
         if trial := values.get("trial"):

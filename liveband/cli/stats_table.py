@@ -13,7 +13,7 @@ _BAR = 10
 def render(stats: Stats, screen: Console) -> Group:
     show = phrases.reward_format(stats)
     full, empty = ("#", ".") if screen.options.ascii_only else ("█", "░")
-    rows = []
+    rows: list[list[str]] = []
     for arm in stats:
         filled = round((arm.probability or 0) * _BAR)
         bar = full * filled + empty * (_BAR - filled)
@@ -26,13 +26,15 @@ def render(stats: Stats, screen: Console) -> Group:
         counts = [f"{count:,}" for count in (arm.decisions, arm.rewards, arm.pending)]
         best = phrases.percent(arm.chance_of_best, 0)
         traffic = share if arm.status == "active" else arm.status
-        rows.append([arm.arm, *counts, show(arm.mean), show(arm.estimate), interval, best, traffic])
+        rows.append(
+            [str(arm.arm), *counts, show(arm.mean), show(arm.estimate), interval, best, traffic]
+        )
     header = ["arm", "decisions", "rewards", "pending", "mean", "estimate", "95% interval"]
     header += ["chance of best", "traffic"]
     if screen.width < 100:
         # Leave out the columns that the others nearly repeat, before any figure is folded.
         header[7] = "P(best)"
-        header, *rows = ([*row[:2], row[3], *row[5:]] for row in [header, *rows])  # type: ignore[assignment]
+        header, *rows = ([*row[:2], row[3], *row[5:]] for row in [header, *rows])
     title = f"{stats.name} ({stats.status}): {stats.policy}, {stats.estimator}"
     title += ", lower is better" * (stats.goal == "min")
     notes = [phrases.memory(stats), phrases.caution(stats)]

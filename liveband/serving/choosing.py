@@ -155,7 +155,7 @@ def _enrol(
     tokens = ids.new_tokens(count)
     own = {"token": tokens, "arm": arms, "allocation": allocations, **columns}
     rows = append.many(session, schema.decisions, view.id, shared, own)
-    public: list[str | None] = list(map(ids.write, rows, tokens))
+    public: list[Any] = ids.write_many(rows, tokens)
     return Choices(list(map(view.names.__getitem__, arms)), public, chances, count)
 
 

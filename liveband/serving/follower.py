@@ -31,6 +31,10 @@ def recipe_for(settings: Settings) -> str:
 class Follower:
     """Take `lock` inside `Database.read`, never the other way round."""
 
+    summary: Summary
+    marks: Marks
+    _unsaved: int
+
     def __init__(self, experiment: int, settings: Settings) -> None:
         self.experiment = experiment
         self.recipe = recipe_for(settings)

@@ -5,12 +5,16 @@ The leading letter keeps a spreadsheet from reading one as a number.
 
 import os
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from liveband import checks
 from liveband.errors import UnknownDecision
 
+_BYTES = 14
 _FORM = re.compile(r"\s*d([0-7][0-9a-f]{15})([0-9a-f]{12})\s*", re.IGNORECASE | re.ASCII)
 
 
@@ -28,6 +32,33 @@ def write(row: int, token: int) -> str:
     (7, 12345)
     """
     return f"d{token:016x}{row ^ token >> 15:012x}"
+
+
+def write_many(rows: Sequence[int], tokens: Sequence[int]) -> list[str]:
+    """`write` for columns, four times as fast."""
+    token = np.array(tokens, np.int64)
+    words = np.stack([token, (np.array(rows, np.int64) ^ token >> 15) << 16], axis=1, dtype=">i8")
+    digits = words.view(np.uint8)[:, :_BYTES].tobytes().hex(" ", _BYTES)
+    return f"d{digits}".replace(" ", " d").split() if len(token) else []
+
+
+def read_many(given: Sequence[Any]) -> tuple[list[int], list[int]]:
+    """`read` for a column: the rows and the tokens, which are 0 for None."""
+    with suppress(TypeError, ValueError):
+        # Ids as we wrote them are read all at once; any other spelling is read one by one.
+        digits = bytes.fromhex(" ".join(["", *given]).replace(" d", ""))
+        words = np.zeros((len(given), 16), np.uint8)
+        words[:, :_BYTES] = np.frombuffer(digits, np.uint8).reshape(len(given), _BYTES)
+        token, masked = words.view(">u8").T
+        regular = set(map(len, given)) == {2 * _BYTES + 1} and token.max() < 2**63
+        if regular and "".join(given)[:: 2 * _BYTES + 1] == "d" * len(given):
+            return (masked >> 16 ^ token >> 15).tolist(), token.tolist()
+    parts: list[tuple[int, int]] = []
+    try:
+        parts.extend((0, 0) if id is None else read(id) for id in given)
+    except UnknownDecision as unreadable:
+        raise unreadable.at_item(len(parts), len(given)) from None
+    return [row for row, _ in parts], [token for _, token in parts]
 
 
 def read(id: object) -> tuple[int, int]:

@@ -6,12 +6,14 @@ nothing, and no other process's reward or change can go unnoticed.
 
 import struct
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
+from liveband.errors import StoreUnavailable
 from liveband.policies.base import Situation
 from liveband.results import LogEntry
 from liveband.serving.handle import Handle, View
@@ -67,16 +69,16 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
         view, heads = handle.heads(session)
         if not view.enrols:
             return view, None
-        own: Lease | None = database.cache.get(view.audience)
-        lease = _adopt(session, view, heads, handle.clock())
-        if lease is None:
-            snapshot = handle.snapshot_at(session, view, heads.marks)
-            if snapshot.config is not view.config:
-                return renew(handle)
-            lease = _issue(handle, view, snapshot, own)
-            _log_change(handle, view, snapshot)
-            handle.follower(view).save(database)
-        database.cache[view.audience] = lease
+        if lease := _adopt(session, view, heads, handle.clock()):
+            database.cache[view.audience] = lease
+            return view, lease
+        snapshot = handle.snapshot_at(session, view, heads.marks)
+    if snapshot.config is not view.config:
+        return renew(handle)
+    lease = _issue(handle, view, snapshot, database.cache.get(view.audience))
+    database.cache[view.audience] = lease
+    _log_change(handle, view, snapshot)
+    handle.follower(view).save(database)
     return view, lease
 
 
@@ -95,12 +97,13 @@ def change_entry(snapshot: Snapshot, log: list[LogEntry]) -> LogEntry | None:
 def _log_change(handle: Handle, view: View, snapshot: Snapshot) -> None:
     change, key = snapshot.evidence.change, (view.id, "logged change")
     if change is not None and change[0] >= handle.database.cache.get(key, 0):
-        with handle.database.write(view.id) as session:
+        # The next refresh tries again, so a busy lock need not hold up a visitor.
+        with suppress(StoreUnavailable), handle.database.write(view.id, wait=False) as session:
             log = catalog.read_log(session, view.id)
             if entry := change_entry(snapshot, log):
                 catalog.append_log(session, view.id, entry)
                 log.append(entry)
-        handle.database.cache[key] = max(entry.detail.get("seen_after", 0) for entry in log)
+            handle.database.cache[key] = max(entry.detail.get("seen_after", 0) for entry in log)
 
 
 def _adopt(session: Session, view: View, heads: tail.Heads, now: float) -> Lease | None:

@@ -2,22 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
+from operator import itemgetter
 from typing import Any, Literal
 
-from liveband import checks, scoring
-from liveband.errors import RewardConflict, UnknownDecision
+from liveband import scoring
+from liveband.errors import RewardConflict
 from liveband.scoring import Entry
-from liveband.serving import ids, leases, values
-from liveband.serving.handle import Handle, View
-from liveband.store import append, lookup, schema
+from liveband.serving import ids, leases, targets, values
+from liveband.serving.handle import Handle
+from liveband.store import append, schema
 from liveband.store.database import Session
 
 Status = Literal["recorded", "duplicate", "late", "unknown", "unlogged"]
-# A decision's row and time, or the status of a reward that has no decision.
-Target = tuple[int, float] | Status
-
-# Hosts' clocks differ, so an event may seem to come this much before its decision.
-_CLOCK_SKEW = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +34,7 @@ class Plan:
     """What recording a batch does."""
 
     statuses: list[Status]
+    # For each reward to append: its decision, revision, value, time, key, and 1 if it corrects.
     rows: list[tuple[int, int, float, float, str | None, int | None]]
 
 
@@ -64,95 +62,47 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> Plan:
     view = handle.reload()
     window, binary = view.config.settings.window, view.config.settings.binary
     numbers = values.rewards(rewards.values, binary)
-    nothing = [None] * len(numbers)
-    times, keys = rewards.times or nothing, rewards.keys or nothing
-    if rewards.units is not None:
-        targets, entries = _of_units(session, view, rewards.units, times, keys)
+    count, now = len(numbers), float(handle.clock())
+    times, keys = rewards.times or [None] * count, rewards.keys or [None] * count
+    missing: Status = "unlogged" if rewards.units is None else "unknown"
+    if rewards.units is None:
+        decisions, made, entries = targets.of_ids(handle, session, view, rewards.decisions or ())
     else:
-        targets = _of_ids(handle, session, view, rewards.decisions or ())
-        entries = lookup.entries(session, view.id, [t[0] for t in targets if isinstance(t, tuple)])
-    now = float(handle.clock())
-    result = Plan([], [])
-    for target, value, time, key in zip(targets, numbers, times, keys, strict=True):
-        if isinstance(target, str):
-            result.statuses.append(target)
-            continue
-        decision, deadline = target[0], target[1] + window
-        entry: Entry | None = Entry(value, now if time is None else time, key)
-        assert entry is not None
-        if earlier := entries.setdefault(decision, []):
+        decisions, made, entries = targets.of_units(session, view, rewards.units, times, keys)
+    ats = [now if time is None else time for time in times]
+    # First take each for its decision's first reward, which nearly all of a batch are.
+    statuses: list[Status] = [
+        "recorded" if at <= time + window else "late" for at, time in zip(ats, made, strict=True)
+    ]
+    rows: list[Any] = list(zip(decisions, repeat(0), numbers, ats, keys, repeat(None)))
+    distinct = set(decisions)
+    if not entries and len(distinct) == count and 0 not in distinct:
+        return Plan(statuses, rows)
+    firsts = dict(zip(reversed(decisions), range(count - 1, -1, -1), strict=True))
+    for index, decision in enumerate(decisions):
+        if not decision:
+            statuses[index], rows[index] = missing, None
+        elif decision in entries or firsts[decision] < index:
+            first = firsts[decision]
+            earlier = entries.setdefault(decision, [Entry(numbers[first], ats[first], keys[first])])
+            new = Entry(numbers[index], ats[index], keys[index], rewards.replace)
+            deadline, dated = made[index] + window, times[index] is not None
             try:
-                new = entry._replace(corrects=rewards.replace)
-                entry = scoring.admit(earlier, new, deadline, binary=binary, dated=time is not None)
+                entry = scoring.admit(earlier, new, deadline, binary=binary, dated=dated)
             except RewardConflict as conflict:
-                raise _placed(conflict, len(result.statuses), len(numbers)) from None
-        if entry is None:
-            result.statuses.append("duplicate")
-            continue
-        result.statuses.append("recorded" if entry.corrects or entry.at <= deadline else "late")
-        result.rows.append(
-            (decision, len(earlier), value, entry.at, key, 1 if entry.corrects else None)
-        )
-        earlier.append(entry)
-    return result
+                raise conflict.at_item(index, count) from None
+            if entry is None:
+                statuses[index], rows[index] = "duplicate", None
+                continue
+            if entry.corrects:
+                statuses[index] = "recorded"
+            rows[index] = (decision, len(earlier), *entry[:3], 1 if entry.corrects else None)
+            earlier.append(entry)
+    return Plan(statuses, list(filter(None, rows)))
 
 
 def write(session: Session, experiment: int, planned: Plan) -> None:
     if planned.rows:
         names = ("decision", "revision", "value", "at", "key", "corrects")
-        columns = zip(names, zip(*planned.rows, strict=True), strict=True)
-        # Binding None is slow, and most batches have neither keys nor corrections.
-        used = {name: column for name, column in columns if column.count(None) < len(column)}
-        append.many(session, schema.rewards, experiment, {}, used)
-
-
-def _placed(error: RewardConflict | UnknownDecision, index: int, count: int) -> Exception:
-    error.index = index
-    if count > 1:
-        error.args = (f"{error} (item {index + 1:,} of the batch; nothing was recorded)",)
-    return error
-
-
-def _of_ids(handle: Handle, session: Session, view: View, given: Sequence[object]) -> list[Target]:
-    read: list[tuple[int, int] | None] = []
-    try:
-        read.extend(None if id is None else ids.read(id) for id in given)
-    except UnknownDecision as unreadable:
-        raise _placed(unreadable, len(read), len(given)) from None
-    found = lookup.issued(session, view.id, [parts[0] for parts in read if parts])
-    known: dict[object, Target] = {(row, token): (row, time) for row, token, time in found}
-    known[None] = "unlogged"
-    try:
-        return list(map(known.__getitem__, read))
-    except KeyError as missing:
-        index = read.index(missing.args[0])
-        error = UnknownDecision(
-            f"The experiment {handle.name!r} in {handle.database.label} did not issue the decision "
-            f"{checks.brief(given[index])}. Check the experiment's name and database"
-        )
-        raise _placed(error, index, len(given)) from None
-
-
-def _of_units(
-    session: Session,
-    view: View,
-    units: Sequence[str],
-    times: Sequence[float | None],
-    keys: Sequence[str | None],
-) -> tuple[list[Target], dict[int, list[Entry]]]:
-    held = lookup.of_units(session, view.id, units)
-    entries = lookup.entries(session, view.id, [row.id for rows in held.values() for row in rows])
-    targets: list[Target] = []
-    for unit, time, key in zip(units, times, keys, strict=True):
-        rows = held.get(unit)
-        if not rows or (time is not None and time < min(r.time for r in rows) - _CLOCK_SKEW):
-            targets.append("unknown")  # never enrolled, or not yet when it happened
-            continue
-        row = rows[-1]
-        if len(rows) > 1:
-            # An order that is sent again after the unit's next decision is still one order.
-            keyed = [r for r in rows if key and any(e.key == key for e in entries.get(r.id, ()))]
-            in_force = rows if time is None else [r for r in rows if r.time <= time] or rows[:1]
-            row = keyed[0] if keyed else in_force[-1]
-        targets.append((row.id, row.time))
-    return targets, entries
+        columns = {name: list(map(itemgetter(i), planned.rows)) for i, name in enumerate(names)}
+        append.many(session, schema.rewards, experiment, {}, columns)

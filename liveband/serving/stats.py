@@ -87,4 +87,4 @@ def _intervals(snapshot: Snapshot) -> tuple[Floats, Floats]:
 def _next_chances(view: View, snapshot: Snapshot) -> Floats:
     if view.enrols:
         return snapshot.allocate(snapshot.situation(view.offered))
-    return np.eye(1, len(view.names), view.unlogged)[0]
+    return np.eye(1, len(view.names), view.unlogged).ravel()

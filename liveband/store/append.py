@@ -105,11 +105,16 @@ def many(
     """Append decisions, rewards or allocations inside a write, and return their ids, ascending."""
     count = len(next(iter(columns.values())))
     ids: Sequence[int]
+    if not count:
+        return []
     if session.postgres:
         ids = sorted(id for (id,) in session.rows(_take_ids, experiment=experiment, count=count))
     else:
         last = session.rows(_HEADS[table], experiment=experiment)[0][0]
         ids = range(last + 1, last + 1 + count)
-    given = {name: value for name, value in shared.items() if value is not None}
-    session.insert(table, {"experiment": experiment, **given}, {"id": ids, **columns})
+    # Binding values is most of an insert's cost, so bind a column of equal ones only once.
+    equal = {n: c[0] for n, c in columns.items() if c[0] == c[-1] and c.count(c[0]) == count}
+    given = {name: value for name, value in {**shared, **equal}.items() if value is not None}
+    varied = {name: column for name, column in columns.items() if name not in equal}
+    session.insert(table, {"experiment": experiment, **given}, {"id": ids, **varied})
     return ids

@@ -78,5 +78,5 @@ def outcomes(
             earned = scoring.score(given, time[row] + settings.window, binary=settings.binary)
             reward[row], timely[row], at[row] = np.array(earned, dtype=float)
         whole = (np.nan_to_num(column).astype(np.int64) for column in (id, arm, allocation))
-        yield Outcomes(*whole, probability, time, reward, timely, at)  # type: ignore[call-arg,arg-type]
+        yield Outcomes(*whole, probability, time, reward, timely, at)  # type: ignore[call-arg]
         after = int(id[-1])
