@@ -1,0 +1,18 @@
+"""Simulate experiments with the very policies and estimators that serve them."""
+
+from liveband.sim.api import compare, simulate, simulate_spec
+from liveband.sim.builtin import NAMES, named_world
+from liveband.sim.results import Comparison, Figure, Simulation
+from liveband.sim.world import World
+
+__all__ = [
+    "NAMES",
+    "Comparison",
+    "Figure",
+    "Simulation",
+    "World",
+    "compare",
+    "named_world",
+    "simulate",
+    "simulate_spec",
+]

@@ -1,0 +1,138 @@
+"""Rewards that are all reported at once, or at the end of their batch. Only sums are drawn."""
+
+import numpy as np
+
+from liveband.estimators import buckets
+from liveband.evidence import Bools, Floats, History, Ints, Sums
+from liveband.policies import Feedback
+from liveband.sim import rewards
+from liveband.sim.feed import Drawn, Known
+from liveband.sim.job import Job
+from liveband.sim.truth import Span
+
+# A draw's rewards fade alike, so it may span only this share of the estimator's reach.
+_SHARE_OF_REACH = 1 / 200
+_MOST_ORDERS = 1_000_000
+
+
+class PromptFeed:
+    """Tables are (fields, arms, runs): NumPy reduces over arms fastest with the runs innermost."""
+
+    def __init__(self, job: Job, runs: int, rng: np.random.Generator) -> None:
+        self._job, self._rng = job, rng
+        world, estimator = job.world, job.settings.estimator
+        self._fields = 2 if world.binary else 3  # a binary reward is its own square
+        self._sums = np.zeros((self._fields, world.arms, runs))
+        self._faded = np.zeros_like(self._sums)
+        self._state = np.zeros((job.settings.policy.state_size, world.arms, runs)).T.swapaxes(1, 2)
+        self._cuts = _Cuts(self._sums, world.horizon) if estimator.needs_buckets else None
+        self._known: Known | None = None
+        self._unreported = np.zeros((world.arms, runs)).T
+        self.lockstep = job.batch > 1
+        self.longest = world.horizon
+        if estimator.reach:
+            self.longest = max(int(estimator.reach * _SHARE_OF_REACH), 1)
+        if world.order is not None:
+            buying = 1.0 if world.walk or world.spread else (world.means / world.order).max()
+            self.longest = min(self.longest, 1 + int(_MOST_ORDERS / (runs * buying + 1e-9)))
+
+    def known(self, step: Ints) -> Known:
+        if self._known is None or step[0] % self._job.batch == 0:
+            evidence = self._job.settings.estimator.evidence(self._history(step))
+            self._unreported = np.zeros_like(self._unreported)
+            self._known = Known(evidence, self._unreported, self._state, None)
+        return self._known
+
+    def draw(self, chances: Floats, span: Span, step: Ints, size: Ints) -> Drawn:
+        job, settings = self._job, self._job.settings
+        drawn = rewards.draw_sums(job.world, self._rng, chances, span.mean, size, job.origin)
+        added = np.array([sums.T for sums in drawn[: self._fields]])
+        if self._cuts:
+            self._cuts.add(step, self._sums)
+        self._sums = self._sums + added
+        if settings.estimator.fades:
+            fade, count, pace = settings.estimator.fade, added[0], job.world.per_second
+            middle = fade(np.maximum(count - 1, 0) / 2, (size - 1) / 2 / pace)
+            self._faded = self._faded * fade(count, size / pace) + added * middle
+        if settings.policy.state_size:
+            total = job.sign * (drawn.total + job.origin * drawn.weight)
+            feedback = Feedback(drawn.weight[:, None], total[:, None], chances[:, None])
+            self._state = settings.policy.learn(self._state, feedback)
+        if self.lockstep:
+            self._unreported += drawn.weight
+        return Drawn(drawn, drawn)
+
+    def keep(self, rows: Bools) -> None:
+        self._sums, self._faded = (x.compress(rows, axis=2) for x in (self._sums, self._faded))
+        self._state, self._unreported = self._state[rows], self._unreported[rows]
+        self._known = None
+        if self._cuts:
+            self._cuts.keep(rows)
+
+    def _history(self, step: Ints) -> History:
+        job = self._job
+        table = self._cuts.buckets(self._sums) if self._cuts else self._sums[:, :, None]
+        sums = _sums(table)
+        history = History(sums, sums.weight, job.settings.binary, job.origin)
+        if job.settings.estimator.fades:
+            history.faded = _sums(self._faded[:, :, None])
+            history.age = np.full((len(step), 1), 1 / job.world.per_second)
+        return history
+
+
+def _sums(table: Floats) -> Sums:
+    """From (fields, arms, buckets, runs)."""
+    return Sums(table[0].T, table[1].T, table[-1].T)
+
+
+class _Cuts:
+    """Each run's running sums at the start of each of its buckets.
+
+    A draw is never split. Its start stands for the longest-lived of the ledger's cuts that fell
+    within the draw before it, and lasts as long as that cut would.
+    """
+
+    def __init__(self, sums: Floats, horizon: int) -> None:
+        fields, arms, runs = sums.shape
+        room = (horizon // buckets.SMALLEST).bit_length() * buckets.DETAIL + 2 * buckets.DETAIL
+        # A cut of 0 is a free slot. The first slot stays free: it is the start of all history.
+        self._cut = np.zeros((runs, room), dtype=np.int32)
+        self._sums = np.zeros((runs * room, fields, arms))
+        self._first_slot = np.arange(runs) * room
+        self._passed = np.zeros(runs, dtype=np.int64)
+        self._used = 1
+
+    def add(self, step: Ints, sums: Floats) -> None:
+        """Start a draw at `step`, when the running sums are `sums`."""
+        passed = step // buckets.SMALLEST
+        runs = np.flatnonzero(passed > self._passed)
+        if len(runs):
+            # The roundest number in (self._passed, passed] ends at their highest differing bit.
+            shift = np.frexp(passed[runs] ^ self._passed[runs])[1] - 1
+            self._expire(step)
+            slot = self._cut[runs, 1 : self._used + 1].argmin(axis=1) + 1
+            self._cut[runs, slot] = (passed[runs] >> shift << shift) * buckets.SMALLEST
+            self._sums[self._first_slot[runs] + slot] = sums[:, :, runs].transpose(2, 0, 1)
+            self._used = max(self._used, slot.max() + 1)
+        self._passed = passed
+
+    def buckets(self, sums: Floats) -> Floats:
+        """Shape (fields, arms, buckets, runs), with any empty buckets at the old end."""
+        cut = self._cut[:, : self._used]
+        width = np.count_nonzero(cut, axis=1).max() + 1
+        # Sorting the cuts with their slots in the low byte is faster than argsort.
+        tagged = np.where(cut > 0, cut // buckets.SMALLEST * 256 + np.arange(self._used), 0)
+        slots = np.sort(tagged, axis=1)[:, -width:].T % 256 + self._first_slot
+        starts = self._sums.take(slots, axis=0).transpose(2, 3, 0, 1)
+        table = np.empty(starts.shape)
+        np.subtract(starts[:, :, 1:], starts[:, :, :-1], out=table[:, :, :-1])
+        np.subtract(sums, starts[:, :, -1], out=table[:, :, -1])
+        return table
+
+    def keep(self, rows: Bools) -> None:
+        self._cut, self._passed = self._cut[rows], self._passed[rows]
+        self._first_slot = self._first_slot[rows]
+
+    def _expire(self, step: Ints) -> None:
+        cut = self._cut[:, : self._used]
+        cut *= buckets.kept(cut, step[:, None] + 1)
