@@ -6,6 +6,7 @@ from liveband import checks
 from liveband.errors import InvalidInput
 from liveband.evidence import Arm, Bools, Evidence, Floats, Ints
 from liveband.policies.base import Policy, Situation
+from liveband.policies.scores import row_sums, shares
 
 # An allocation may miss this share of the evidence that it rests on.
 STALENESS = 0.02
@@ -28,12 +29,13 @@ def situation(
     """What a policy reads. The inputs cover all arms; `offered` holds ascending places in them."""
     mean, weight, variance = evidence.mean, evidence.weight, evidence.variance
     step = np.add.reduce(decisions, axis=1)
-    silence = default_reward or 0.0
+    silence, doubt = default_reward or 0.0, evidence.doubt
     if len(offered) < len(arms):
         mean, weight, variance, decisions, waiting = (
             values[:, offered] for values in (mean, weight, variance, decisions, waiting)
         )
         state = None if state is None else state[:, :, offered]
+        doubt = None if doubt is None else doubt[:, offered]
     if goal == "min":
         mean, silence = (1 - mean if binary else -mean), -silence
     return Situation(
@@ -52,6 +54,7 @@ def situation(
         implicit=implicit,
         restarts=evidence.change is not None,
         silence=silence,
+        doubt=doubt,
     )
 
 
@@ -89,19 +92,18 @@ def draw(chances: Floats, uniforms: Floats | float) -> Ints:
     # Scaling by the last edge keeps rounding from reaching past the last arm with a chance.
     edges = chances.cumsum(axis=-1)
     if edges.ndim == 1 or len(edges) == 1:
-        return edges.ravel().searchsorted(uniforms * edges.item(-1), side="right")
+        drawn: Ints = edges.ravel().searchsorted(uniforms * edges.item(-1), side="right")
+        return drawn
     edges = edges.T if np.ndim(uniforms) == 1 else edges.T[:, :, None]
-    drawn: Ints = (edges[:-1] <= uniforms * edges[-1]).sum(axis=0)
+    drawn = (edges[:-1] <= uniforms * edges[-1]).sum(axis=0)
     return drawn
 
 
 def _checked(policy: Policy, result: object, shape: tuple[int, ...]) -> Floats:
     """A user's policy must not put wrong probabilities in the ledger."""
     chances = np.asarray(result, dtype=np.float64)
-    if chances.shape == shape and chances.min() >= 0:
-        sums = chances.sum(axis=1, keepdims=True)
-        if np.abs(sums - 1).max() < 1e-6:
-            return chances / sums
+    if chances.shape == shape and chances.min() >= 0 and abs(row_sums(chances) - 1).max() < 1e-6:
+        return shares(chances)
     raise InvalidInput(
         f"The policy {policy} must return chances of shape (runs, arms) = {shape}, "
         f"none negative and each row summing to 1; got {checks.brief(result)}"

@@ -32,6 +32,7 @@ class Situation:
     implicit: Bools | None = None  # (runs,), whether only non-default rewards get reported
     restarts: bool = False  # whether the estimator drops old rewards when it sees a change
     silence: float = 0.0  # the default reward, signed like the totals of `Feedback`
+    doubt: Floats | None = None  # (runs, arms), the chance that an arm has overtaken unnoticed
 
 
 @dataclass(slots=True)

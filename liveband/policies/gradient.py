@@ -59,8 +59,11 @@ class Gradient(Policy):
             return np.minimum(situation.memory, 1 / _DEFAULT_ALPHA)
         if situation.binary:
             return np.minimum(situation.memory, 1 / self.alpha)
-        size = np.sqrt(np.abs(situation.mean[:, 0]) ** 2 + situation.variance[:, 0])
-        return np.minimum(situation.memory, 1 / np.maximum(self.alpha * size, self.alpha))
+        size = (
+            deviation(situation) if self.baseline else np.abs(situation.mean) + deviation(situation)
+        )
+        turnover: Floats = 1 / (self.alpha * size.max(axis=1))
+        return np.minimum(situation.memory, turnover)
 
     def learn(self, state: Floats, feedback: Feedback) -> Floats:
         count, total = np.einsum("rea->re", feedback.count), np.einsum("rea->re", feedback.total)

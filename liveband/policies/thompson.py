@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from liveband.estimators.doubt import hedged
 from liveband.evidence import Floats
 from liveband.policies.base import Policy, Situation, register
 from liveband.policies.posterior import chance_of_best
@@ -14,6 +15,7 @@ class Thompson(Policy):
     """Each arm is chosen with its posterior chance of being the best.
 
     That is what sampling from the posteriors does, but integrating gives the exact chance to log.
+    With the Auto estimator the chances are hedged against change: see `estimators.doubt`.
     It earns well and starves the runner-up: to reach a verdict soon, use TopTwo.
     """
 
@@ -21,4 +23,5 @@ class Thompson(Policy):
     default_floor: ClassVar[float] = 0.01
 
     def probabilities(self, situation: Situation) -> Floats:
-        return chance_of_best(situation)
+        chances = chance_of_best(situation)
+        return chances if situation.doubt is None else hedged(chances, situation.doubt)

@@ -38,7 +38,8 @@ class UpperBound(Policy):
 
     def memory(self, situation: Situation) -> Floats:
         # All of a cached allocation goes to one arm, which may be the least played.
-        return np.minimum(situation.memory, _plays(situation).min(axis=1))
+        fewest: Floats = _plays(situation).min(axis=1)
+        return np.minimum(situation.memory, fewest)
 
 
 def reward_range(situation: Situation) -> Floats | float:

@@ -3,15 +3,16 @@
 import math
 
 import numpy as np
+from scipy.special import ndtri
 
 from liveband.evidence import Bools, Floats, Ints, Sums
+from liveband.inference.bounds import FIRST_REWARDS, from_first_rewards
 from liveband.inference.sequential import Tracker
 from liveband.policies.allocation import STALENESS
 from liveband.sim.job import Job
 
 _FEWEST_BETWEEN_LOOKS = 8
 _DEVIATIONS = 5
-_ORDER_DEVIATIONS = 2.33  # the 99th percentile
 
 
 def reward_bounds(job: Job) -> tuple[float, float]:
@@ -19,9 +20,10 @@ def reward_bounds(job: Job) -> tuple[float, float]:
     world, cap = job.world, job.settings.cap
     low, high = 0.0, 1.0
     if world.order is not None:
-        high = cap or world.order.max() * math.exp(
-            world.tail * (_ORDER_DEVIATIONS - world.tail / 2)
-        )
+        # Serving fixes the cap from the first orders. These are typical ones.
+        typical = ndtri((np.arange(FIRST_REWARDS) + 0.5) / FIRST_REWARDS) - world.tail / 2
+        orders = np.outer(world.order, np.exp(world.tail * typical)).ravel()
+        high = cap or from_first_rewards(orders, np.zeros(1), 0.0).high
     elif world.noise is not None:
         wander = math.hypot(world.spread, world.walk * math.sqrt(world.horizon))
         reach = _DEVIATIONS * math.hypot(world.noise.max(), wander)

@@ -1,0 +1,173 @@
+"""Draw a comparison. Matplotlib is an extra, so only plotting imports this module."""
+
+import math
+import os
+import textwrap
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from liveband.errors import InvalidInput, MissingExtra
+from liveband.evidence import Floats
+from liveband.sim import builtin
+from liveband.sim.results import Comparison, Simulation
+
+try:
+    import matplotlib
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
+    from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+except ImportError as error:
+    raise MissingExtra.naming("plot", "Plotting") from error
+
+# Okabe and Ito's colours, which stay distinct under colour blindness.
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
+_POINTS = 1_000
+_CURVES = {
+    "mean_reward": "Average reward",
+    "optimal_share": "Optimal choices",
+    "mean_regret": "Regret so far",
+}
+_BOOK_PANELS = (
+    ("2.2", "mean_reward", "ε-greedy"),
+    ("2.2", "optimal_share", "ε-greedy"),
+    ("2.3", "optimal_share", "An optimistic start"),
+    ("2.4", "mean_reward", "Upper confidence bounds"),
+    ("2.5", "optimal_share", "Gradient, with means around +4"),
+)
+
+
+def check_path(path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() not in (".png", ".svg"):
+        raise InvalidInput(f"A plot's file name must end in .png or .svg, got {str(path)!r}")
+
+
+def save(comparison: Comparison, path: str | os.PathLike[str]) -> None:
+    check_path(path)
+    style = {
+        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=_COLOURS),
+        "axes.spines.right": False,
+        "axes.spines.top": False,
+        "axes.titlelocation": "left",
+        "axes.xmargin": 0.01,
+        "font.size": 9,
+        "legend.frameon": False,
+        "lines.linewidth": 1.1,
+        "svg.fonttype": "none",
+        "text.parse_math": False,  # a price in an arm's name is not a formula
+        "text.usetex": False,
+    }
+    with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(layout="constrained")
+        figure.suptitle(_text(comparison.name), fontsize=13)
+        (_draw_book if comparison.book else _draw_comparison)(figure, comparison)
+        figure.savefig(path, dpi=120)
+
+
+def _draw_comparison(figure: Figure, comparison: Comparison) -> None:
+    # Past the palette, lines could not be told apart: show the best designs.
+    best = sorted(comparison, key=lambda result: result.regret.mean())[: len(_COLOURS)]
+    shown = [result for result in comparison if result in best]
+    heights = [3.8, 0.6 + 2.2 * math.ceil(len(shown) / 4)] + [3.0] * bool(comparison.swept)
+    figure.set_size_inches(13, sum(heights))
+    top, middle, *bottom = figure.subfigures(len(heights), height_ratios=heights)
+    for axes, curve in zip(top.subplots(1, 3), _CURVES, strict=True):
+        _draw_curve(axes, shown, curve)
+    title = f"The best {len(shown)} of {len(comparison)}" if len(comparison) > len(shown) else None
+    names = [_text(result.name) for result in shown]
+    top.legend(top.axes[0].lines, names, loc="outside lower center", ncols=4, title=title)
+    _draw_allocations(middle, shown)
+    if bottom:
+        _draw_sweep(bottom[0].subplots(), comparison)
+
+
+def _draw_curve(axes: Axes, results: list[Simulation], curve: str) -> None:
+    for result in results:
+        values = getattr(result, curve)
+        starts = np.arange(0, len(values), math.ceil(len(values) / _POINTS))
+        sizes = np.diff(starts, append=len(values))
+        axes.plot(starts + (sizes + 1) / 2, np.add.reduceat(values, starts) / sizes)
+    axes.set_ylabel(_CURVES[curve])
+    _label_steps(axes)
+    if curve == "optimal_share":
+        _percent(axes)
+
+
+def _draw_allocations(part: SubFigure, results: list[Simulation]) -> None:
+    columns = min(len(results), 4)
+    for place, result in enumerate(results, 1):
+        axes = part.add_subplot(math.ceil(len(results) / columns), columns, place)
+        names, shares = _busiest(results, result)
+        layers = axes.stackplot(result.allocation_steps + 1, shares, colors=_COLOURS, alpha=0.7)
+        axes.set_title(textwrap.fill(_text(result.name), 44), fontsize=9)
+        axes.set_ylabel("Share of traffic" if place % columns == 1 % columns else "")
+        _label_steps(axes)
+        _percent(axes)
+    part.legend(layers, names, loc="outside lower center", ncols=len(names), title="Arms")
+
+
+def _busiest(results: list[Simulation], result: Simulation) -> tuple[list[str], Floats]:
+    """The arms to name and their shares in `result`; any beyond the palette are pooled."""
+    names, shares = [_text(arm, 24) for arm in result.settings.arms], result.allocation.T
+    if len(names) <= len(_COLOURS):
+        return names, shares
+    order = np.argsort(-sum(other.pulls.sum(axis=0) for other in results))
+    named, rest = np.sort(order[: len(_COLOURS) - 1]), order[len(_COLOURS) - 1 :]
+    pooled = np.vstack([shares[named], shares[rest].sum(axis=0)])
+    return [*(names[arm] for arm in named), f"{len(rest)} others"], pooled
+
+
+def _draw_sweep(axes: Axes, comparison: Comparison) -> None:
+    """Regret against the last parameter, with a line for each value of the others."""
+    *others, (parameter, values) = comparison.swept.items()
+    ticks = list(dict.fromkeys(values))
+    lines: dict[str, list[tuple[int, float, float]]] = {}
+    for index, value in enumerate(values):
+        name = _text(", ".join(f"{key}={column[index]}" for key, column in others))
+        point = (ticks.index(value), *comparison[index].summary()["regret"])
+        lines.setdefault(name, []).append(point)
+    drawn = []
+    for points in lines.values():
+        place, regret, error = np.array(points).T
+        drawn.append(axes.errorbar(place, regret, 2 * np.nan_to_num(error), marker="o", capsize=3))
+    axes.set_xticks(range(len(ticks)), [_text(tick, 30) for tick in ticks])
+    axes.set(xlabel=_text(parameter), ylabel="Regret, ± 2 standard errors")
+    if others:
+        axes.legend(drawn, list(lines))
+
+
+def _draw_book(figure: Figure, comparison: Comparison) -> None:
+    figure.set_size_inches(13, 11)
+    *panels, study = figure.subplots(3, 2).flat
+    for axes, (number, curve, title) in zip(panels, _BOOK_PANELS, strict=True):
+        names = [design["name"] for design in builtin.BOOK_FIGURES[number]]
+        _draw_curve(axes, [comparison[name] for name in names], curve)
+        axes.legend([name.removesuffix(", means +4") for name in names], loc="lower right")
+        axes.set_title(f"Figure {number}: {title}")
+    for method, designs in builtin.BOOK_STUDY.items():
+        rewards = [comparison[design["name"]].mean_reward.mean() for design in designs.values()]
+        study.plot(np.log2(list(designs)), rewards, marker="o", markersize=3, label=method)
+    powers = range(-7, 3)
+    study.set_xticks(powers, [f"1/{2**-power}" if power < 0 else 2**power for power in powers])
+    study.set(title="Figure 2.6: A parameter study", xlabel="ε, α, c or Q₁")
+    study.set_ylabel("Average reward over all steps")
+    study.legend(loc="upper left")
+
+
+def _label_steps(axes: Axes) -> None:
+    axes.set_xlabel("Decisions")
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
+
+
+def _percent(axes: Axes) -> None:
+    axes.set_ylim(0, 1.01)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _text(value: object, longest: int = 70) -> str:
+    """A user's text, short and without the control characters that XML forbids."""
+    text = "".join(c if c.isprintable() else " " for c in str(value))
+    return text if len(text) <= longest else text[: longest - 1] + "…"
