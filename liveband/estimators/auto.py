@@ -3,17 +3,56 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from liveband.estimators.base import Estimator
+import numpy as np
+
+from liveband.estimators import buckets, change_points, doubt, giants, restart
+from liveband.estimators.base import Estimator, in_reward_units, moments
 from liveband.estimators.sample_average import SampleAverage
-from liveband.evidence import Evidence, History
+from liveband.estimators.tails import Tails
+from liveband.evidence import Evidence, History, Sums
+
+# So few decisions can prove no change.
+_TOO_FEW = 2 * buckets.SMALLEST
 
 
 @dataclass(frozen=True)
 class Auto(Estimator):
-    """Keeps all history. Change detection is not written yet."""
+    """The sample average while the world is steady; after a change, what has happened since.
+
+    It finds changes (`change_points`), keeps the gaps between arms where they have held through
+    such changes (`restart`), watches neglected arms (`doubt`) and discounts a lone giant reward
+    (`giants`). It has nothing to tune, and ignores the scale and origin of numeric rewards.
+    """
 
     name: ClassVar[str] = "auto"
     needs_buckets: ClassVar[bool] = True
 
     def evidence(self, history: History) -> Evidence:
-        return SampleAverage().evidence(history)
+        if history.decisions[0].sum() <= _TOO_FEW:
+            return SampleAverage().evidence(history)
+        sums = history.sums if history.binary else giants.tamed(history.sums)
+        tails = Tails.of(sums, history)
+        cuts = change_points.find(tails, history.default)
+        start = None if cuts is None else cuts.latest
+        recent = tails.at(start)
+        mean, variance = moments(*recent)
+        weight, change = recent.weight.copy(), None
+        if cuts is not None:
+            cut = np.flatnonzero(cuts.latest)
+            mean[:, cut], weight[:, cut], variance[:, cut] = restart.estimates(
+                Sums(*(cells.transpose(1, 2, 0).take(cut, axis=2) for cells in sums)),
+                Sums(*(values[:, cut] for values in recent)),
+                cuts.latest[cut],
+                cuts.step[cut],
+            )
+            earlier = np.arange(len(tails.weight)) < cuts.certain[:, None]
+            before = np.einsum("rba,rb->r", history.decisions, earlier.astype(float))
+            change = np.where(cuts.certain > 0, before, np.nan)
+        return Evidence(
+            mean=in_reward_units(mean.T, weight.T, history),
+            weight=weight.T,
+            variance=variance.T,
+            memory=np.add.reduce(recent.weight),
+            change=change,
+            doubt=doubt.overtaking(tails, start, mean, variance).T,
+        )

@@ -1,0 +1,60 @@
+"""The chance that a neglected arm has overtaken the leader without anyone noticing.
+
+A posterior that assumes a steady world never returns to a clear loser. Doubt brings traffic
+back after a few lucky rewards, long before a change could be proved, and leaves the estimates
+alone.
+"""
+
+import numpy as np
+
+from liveband.estimators.tails import Tails, row
+from liveband.evidence import Floats, Ints
+
+# The prior odds that some arm overtakes the leader during a steady stretch,
+_HAZARD = 0.04
+# once that stretch is much longer than this. In a shorter one Thompson still explores by itself.
+_SETTLING = 2000.0
+# Odds below this are damped, and those above it amplified.
+_PIVOT = 0.01
+# Doubts within this share of an equal split are left to the floor.
+_NEGLIGIBLE = 0.02
+_SHARPNESS = 1.7
+
+
+def overtaking(tails: Tails, start: Ints | None, mean: Floats, variance: Floats) -> Floats:
+    """Each arm's doubt, shape (arms, runs), over the stretch that begins at bucket `start`.
+
+    It is the Shiryaev-Roberts statistic for "this arm now lies as far beyond the leader as it
+    seemed to lie short of it": a sum of likelihood ratios over the moments when that could have
+    happened. The leader is the arm with most rewards, so the goal need not be known.
+    """
+    _, arms, runs = tails.weight.shape
+    leader = row(tails.weight, start).argmax(axis=0), np.arange(runs)
+    level = mean[leader]
+    gap = level - mean
+    ratios = tails.total - level * tails.weight
+    ratios *= 4 * gap / (variance + variance[leader] + gap * gap / 2 + 1e-300)
+    np.exp(ratios.clip(-30.0, 30.0, out=ratios), out=ratios)
+
+    ages = np.add.reduce(tails.weight, axis=1)
+    if start is not None:
+        ages = np.minimum(ages, ages[start, leader[1]])
+    widths = ages.copy()
+    widths[:-1] -= ages[1:]
+    odds = np.einsum("bar,br->ar", ratios, widths)
+    odds *= _HAZARD / max(arms - 1, 1) / (ages[0] + _SETTLING)
+    odds *= odds / _PIVOT
+    doubt: Floats = np.maximum(odds / (1 + odds) - _NEGLIGIBLE / arms, 0.0)
+    doubt[leader] = 0.0
+    return doubt
+
+
+def hedged(chances: Floats, doubt: Floats) -> Floats:
+    """Thompson's chances, made bolder and then raised to each arm's doubt. Rows sum to 1.
+
+    Thompson sampling explores more than it needs to. With doubt to catch a mistake, it need not.
+    """
+    bold = chances**_SHARPNESS
+    bold = np.maximum(bold, doubt * np.add.reduce(bold, axis=1, keepdims=True))
+    shares: Floats = bold / np.add.reduce(bold, axis=1, keepdims=True)
+    return shares

@@ -1,0 +1,63 @@
+"""A history laid out for asking what has happened since each bucket began.
+
+Arrays here are (buckets, arms, runs): with runs last, every operation is on contiguous memory.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from liveband.evidence import Floats, History, Ints, Sums
+
+
+class Tails(NamedTuple):
+    """Sums from the start of each bucket to the present."""
+
+    weight: Floats
+    total: Floats
+    squares: Floats | None  # None for binary rewards, whose squares are their totals
+    unsettled: Floats | None  # see `History.unsettled`
+
+    @classmethod
+    def of(cls, sums: Sums, history: History) -> "Tails":
+        return cls(
+            since(sums.weight),
+            since(sums.total),
+            None if history.binary else since(sums.squares),
+            None if history.unsettled is None else since(history.unsettled),
+        )
+
+    def at(self, bucket: Ints | None = None) -> Sums:
+        """The sums since each run's `bucket`, or else over all history; shape (arms, runs)."""
+        weight, total = row(self.weight, bucket), row(self.total, bucket)
+        return Sums(weight, total, total if self.squares is None else row(self.squares, bucket))
+
+    def part(self, first: int, runs: Ints) -> "Tails":
+        """The buckets from `first` on, of some runs."""
+        weight, total, squares, unsettled = (
+            None if values is None else values[first:].take(runs, axis=2) for values in self
+        )
+        assert weight is not None and total is not None
+        return Tails(weight, total, squares, unsettled)
+
+
+def since(cells: Floats) -> Floats:
+    """Sum cells of shape (runs, buckets, arms) from each bucket on, and put the runs last."""
+    runs, buckets, arms = cells.shape
+    # A matrix product is several times faster than cumsum.
+    columns = cells.transpose(1, 2, 0).reshape(buckets, -1)
+    return (_triangle(buckets) @ columns).reshape(buckets, arms, runs)
+
+
+def row(values: Floats, bucket: Ints | None) -> Floats:
+    """The values at each run's `bucket`, or else at the first; shape (arms, runs)."""
+    if bucket is None:
+        first: Floats = values[0]
+        return first
+    return values[bucket, :, np.arange(len(bucket))].T
+
+
+@lru_cache(maxsize=16)
+def _triangle(size: int) -> Floats:
+    return np.triu(np.ones((size, size)))
