@@ -12,7 +12,8 @@ import numpy as np
 import peers
 
 FORK = multiprocessing.get_context("fork")
-POLICIES = ["top-two", "greedy", "epsilon-greedy", "softmax", "ucb", "ucb1-normal", "ucb1-tuned", "gradient", "fixed"]
+POLICIES = ["top-two", "greedy", "epsilon-greedy", "softmax", "ucb", "ucb1-normal", "ucb1-tuned"]
+POLICIES += ["gradient", "fixed"]
 
 
 def measure(build, place, processes, seconds):

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from liveband import checks
 from liveband.errors import InvalidInput
 from liveband.settings import Settings
+from liveband.unregistered import stored_policy
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,9 @@ class Config:
         return json.dumps(stored, default=sorted)
 
     @staticmethod
-    @functools.lru_cache(maxsize=1024)
     def from_json(text: str) -> "Config":
         stored = json.loads(text)
         lineup = stored["lineup"]
         lineup |= {key: frozenset(lineup[key]) for key in ("paused", "retired")}
-        return Config(Settings.declare(stored["settings"]), Lineup(**lineup))
+        policy = stored_policy(stored["settings"]["policy"])
+        return Config(Settings.declare(stored["settings"] | {"policy": policy}), Lineup(**lineup))

@@ -8,7 +8,7 @@ from liveband.errors import InvalidInput
 from liveband.evidence import Arm
 from liveband.lineup import Config
 from liveband.serving import changes, declaring
-from liveband.serving.handle import Clock
+from liveband.serving.handle import Clock, view_of
 from liveband.serving.service import Service
 from liveband.settings import Settings
 from liveband.store import connect
@@ -36,8 +36,9 @@ class Declaration:
             if self.default_file:
                 connect.note_default_file(database)
             stored = declaring.create(database, self.name, settings, self.clock)
-        declaring.check(database, self.name, stored, self.given)
-        config = Config.from_json(stored.config)
+        view = view_of(stored, arms)
+        declaring.check(database, self.name, view, self.given)
+        config = view.config
         self._check_fallback(config)
         kind = Service
         if config.settings.trial:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from liveband import checks, durations, estimators, limits, policies
 from liveband.errors import InvalidInput
 from liveband.evidence import Arm
+from liveband.unregistered import Unregistered
 
 if TYPE_CHECKING:
     from liveband.protocol import Trial
@@ -120,7 +121,7 @@ def _normalise(key: str, value: Any) -> Any:
         case "arms":
             return _check_arms(value)
         case "policy":
-            return policies.parse(value)
+            return value if isinstance(value, Unregistered) else policies.parse(value)
         case "estimator":
             return estimators.parse(value)
         case "rewards":

@@ -47,6 +47,9 @@ class Registry(Generic[T]):
             raise InvalidInput(f"Another {self.kind} is named {name!r}; pick another name")
         self.classes[_canonical(name)] = cls
 
+    def __contains__(self, name: str) -> bool:
+        return _canonical(name) in self.classes
+
     def parse(self, form: object) -> T:
         """The object for a text form. An object of a registered class passes through."""
         if type(form) in self.classes.values():

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from liveband import checks, policies, settings
+from liveband import checks, settings
 from liveband.errors import ConfigConflict, UnknownExperiment
 from liveband.lineup import Config
 from liveband.results import LogEntry
+from liveband.serving.handle import View
 from liveband.settings import Settings
 from liveband.store import catalog
 from liveband.store.database import Database, Session
+from liveband.unregistered import stored_policy
 
 
 def find(database: Database, name: str) -> catalog.Stored | None:
@@ -52,17 +54,15 @@ def unknown(database: Database, name: str) -> UnknownExperiment:
     )
 
 
-def check(database: Database, name: str, stored: catalog.Stored, given: Mapping[str, Any]) -> None:
+def check(database: Database, name: str, view: View, given: Mapping[str, Any]) -> None:
     """`given` is normalised. It may match any version, so old and new code can overlap."""
     wanted = settings.plain({key: value for key, value in given.items() if key != "arms"})
     if not wanted:
         return
-    if not (
-        differences := _differences(wanted, Config.from_json(stored.config).settings.to_dict())
-    ):
+    if not (differences := _differences(wanted, view.config.settings.to_dict())):
         return
     with database.read() as session:
-        versions = catalog.versions(session, stored.id)
+        versions = catalog.versions(session, view.id)
     if any(not _differences(wanted, version["settings"]) for version in versions):
         return
     found = ", ".join(f"{key}={value!r}" for key, value in differences.items())
@@ -76,5 +76,5 @@ def check(database: Database, name: str, stored: catalog.Stored, given: Mapping[
 
 def _differences(wanted: Mapping[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
     if stored["floor"] is None and wanted.get("floor") is not None:
-        stored = stored | {"floor": policies.parse(stored["policy"]).default_floor}
+        stored = stored | {"floor": stored_policy(stored["policy"]).default_floor}
     return {key: stored[key] for key, value in wanted.items() if stored[key] != value}

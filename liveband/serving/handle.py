@@ -11,6 +11,7 @@ import numpy as np
 from liveband.errors import UnknownExperiment
 from liveband.evidence import Arm, Floats
 from liveband.lineup import Config, Lineup
+from liveband.policies.base import registry
 from liveband.serving.follower import Follower, recipe_for
 from liveband.serving.snapshot import Snapshot
 from liveband.settings import Settings
@@ -36,8 +37,13 @@ class View:
     recipe: str
 
 
-@functools.lru_cache(maxsize=2048)
-def _view(stored: catalog.Stored, declared: tuple[Arm, ...] | None) -> View:
+def view_of(stored: catalog.Stored, declared: tuple[Arm, ...] | None) -> View:
+    # A view made before a policy was registered must not outlive that.
+    return _view(stored, declared, len(registry.classes))
+
+
+@functools.lru_cache(maxsize=4096)
+def _view(stored: catalog.Stored, declared: tuple[Arm, ...] | None, _policies: int) -> View:
     config = Config.from_json(stored.config)
     spelled = {str(arm): arm for arm in declared or ()}
     names = tuple(spelled.get(str(arm), arm) for arm in config.settings.arms)
@@ -73,7 +79,7 @@ class Handle:
     ) -> None:
         self.database, self.name, self.clock, self.seed = database, name, clock, seed
         self.declared = declared  # the arms that this process named, or None for all
-        self.view = _view(stored, declared)
+        self.view = view_of(stored, declared)
         self._stream: tuple[int, np.random.Generator] | None = None
 
     @property
@@ -96,7 +102,7 @@ class Handle:
             raise UnknownExperiment(
                 f"The experiment {self.name!r} has been deleted from {self.database.label}"
             )
-        view = self.view = _view(stored, self.declared)
+        view = self.view = view_of(stored, self.declared)
         return view
 
     def heads(self, session: Session) -> tuple[View, tail.Heads]:

@@ -11,6 +11,7 @@ from liveband.serving.snapshot import Snapshot
 from liveband.serving.summary import span
 from liveband.store import tail
 from liveband.store.database import Session
+from liveband.unregistered import Unregistered
 
 
 def stats(handle: Handle) -> Stats:
@@ -45,7 +46,7 @@ def stats(handle: Handle) -> Stats:
                 estimate=float(evidence.mean[0, place]) if estimated else None,
                 interval=(float(low[place]), float(high[place])) if bounded else None,
                 chance_of_best=float(best[place]),
-                probability=float(chances[place]),
+                probability=None if chances is None else float(chances[place]),
             )
         )
     return Stats(
@@ -84,7 +85,9 @@ def _intervals(snapshot: Snapshot) -> tuple[Floats, Floats]:
     return low[0], high[0]
 
 
-def _next_chances(view: View, snapshot: Snapshot) -> Floats:
+def _next_chances(view: View, snapshot: Snapshot) -> Floats | None:
+    if view.enrols and isinstance(view.config.settings.policy, Unregistered):
+        return None
     if view.enrols:
         return snapshot.allocate(snapshot.situation(view.offered))
     return np.eye(1, len(view.names), view.unlogged).ravel()

@@ -10,7 +10,8 @@ from liveband import InvalidInput, UnknownDecision, durations, estimators, polic
 from liveband.serving import ids
 
 NAMES = [*policies.base.registry.classes, "auto", "sample-average", "constant-alpha", "half-life"]
-KEYS = ["epsilon", "decay", "minimum", "among", "temperature", "c", "alpha", "baseline", "weights", "initial", "duration"]
+KEYS = ["epsilon", "decay", "minimum", "among", "temperature", "c", "alpha", "baseline"]
+KEYS += ["weights", "initial", "duration"]
 VALUES = ["0", "1", "0.5", "-1", "nan", "inf", "1e400", "9" * 400, "none", "true", "7d", "all"]
 VALUES += ["1/2", "a:1/b:2", "/", ":", "", "%", "1/nan", "a:x", "1e-320"]
 values = st.sampled_from(VALUES) | st.text(max_size=6)
