@@ -85,13 +85,13 @@ def _canonical(name: str) -> str:
 def _read(value: str) -> object:
     if ":" in value:
         pairs = (item.partition(":") for item in value.split("/"))
-        return {unquote(key.strip()): _scalar(item) for key, _, item in pairs}
+        return {unquote(key.strip()): scalar(item) for key, _, item in pairs}
     if "/" in value:
-        return tuple(_scalar(item) for item in value.split("/") if item.strip())
-    return _scalar(value)
+        return tuple(scalar(item) for item in value.split("/") if item.strip())
+    return scalar(value)
 
 
-def _scalar(value: str) -> object:
+def scalar(value: str) -> object:
     for kind in (int, float):
         try:
             return kind(value)

@@ -38,21 +38,31 @@ class Plan:
     rows: list[tuple[int, int, float, float, str | None, int | None]]
 
 
-def record_first(handle: Handle, value: object, decision: object, at: float | None) -> bool:
+def record_first(
+    handle: Handle,
+    value: object,
+    decision: object,
+    unit: str | None,
+    at: float | None,
+    key: str | None,
+) -> bool:
     """The usual case in one statement: a timely first reward. False if it is any other."""
     view = handle.view
     settings = view.config.settings
-    row, token = ids.read(decision)
-    parameters = {
+    row: dict[str, Any] = {
         "experiment": view.id,
         "stamp": view.stamp,
-        "decision": row,
-        "token": token,
         "value": values.reward(value, settings.binary),
         "at": float(handle.clock()) if at is None else at,
+        "key": key,
         "window": settings.window,
     }
-    if logged := handle.database.commit(append.first_reward, parameters):
+    if unit is None:
+        statement = append.first_reward
+        row["decision"], row["token"] = ids.read(decision)
+    else:
+        statement, row["unit"] = append.first_reward_for_unit, unit
+    if logged := handle.database.commit(statement, row):
         leases.note_row(handle, view, "reward_limit", logged[0][0])
     return bool(logged)
 

@@ -62,7 +62,7 @@ class Service(Handle):
         key: str | None,
         replace: bool,
     ) -> Status:
-        if unit is None and key is None and recording.record_first(self, value, decision, at):
+        if recording.record_first(self, value, decision, unit, at, key):
             self._wrote(1)
             return "recorded"
         target: dict[str, Any] = {"decisions": [decision]} if unit is None else {"units": [unit]}

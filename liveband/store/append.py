@@ -56,25 +56,34 @@ def decision_for_unit(postgres: bool) -> sa.ClauseElement:
     return _decision(postgres, unit=string("unit"), turn=integer("turn"))
 
 
-@Statement
-def first_reward(postgres: bool) -> sa.ClauseElement:
-    """Only if the decision is genuine, has no reward yet, and was made within the given times."""
+def _first_reward(postgres: bool, *conditions: Any) -> sa.ClauseElement:
+    """Only if the decision has no reward yet, and this one is within its window."""
     values = {
         "decision": decisions.c.id,
         "revision": constant(0),
         "value": real("value"),
         "at": real("at"),
+        "key": string("key"),
     }
-    return _insert(
-        rewards,
-        values,
-        postgres,
-        _unchanged(),
-        mine(decisions),
-        decisions.c.id == integer("decision"),
-        decisions.c.token == integer("token"),
-        decisions.c.time + real("window") >= real("at"),
+    timely = decisions.c.time + real("window") >= real("at")
+    return _insert(rewards, values, postgres, _unchanged(), mine(decisions), timely, *conditions)
+
+
+@Statement
+def first_reward(postgres: bool) -> sa.ClauseElement:
+    genuine = decisions.c.id == integer("decision"), decisions.c.token == integer("token")
+    return _first_reward(postgres, *genuine)
+
+
+@Statement
+def first_reward_for_unit(postgres: bool) -> sa.ClauseElement:
+    """Only for a unit that has had one decision, before the event."""
+    later = decisions.alias()
+    moved = sa.exists().where(
+        mine(later), later.c.unit == string("unit"), later.c.turn > constant(0)
     )
+    first = decisions.c.unit == string("unit"), decisions.c.turn == constant(0)
+    return _first_reward(postgres, *first, decisions.c.time <= real("at"), ~moved)
 
 
 @Statement
