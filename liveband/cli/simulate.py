@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
 
 def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> object:
-    from liveband.textform import _scalar
+    from liveband.textform import scalar
 
     sweep = {}
     for axis in given:
         key, equals, values = axis.partition("=")
         if not equals:
             raise click.BadParameter("write it as KEY=VALUE,VALUE, such as alpha=0.01,0.1")
-        sweep[key.strip()] = [_scalar(value) for value in values.split(",") if value.strip()]
+        sweep[key.strip()] = [scalar(value) for value in values.split(",") if value.strip()]
     return sweep or None
 
 
@@ -72,9 +72,9 @@ def simulate(
     """
     from liveband.sim import NAMES, simulate_spec
     from liveband.spec import read_spec
-    from liveband.textform import _scalar
+    from liveband.textform import scalar
 
-    options |= {"rivals": policies or None, "horizon": horizon and _scalar(horizon)}
+    options |= {"rivals": policies or None, "horizon": horizon and scalar(horizon)}
     given = {key: value for key, value in options.items() if value is not None}
     plot = f"{Path(source).stem}.png" if plot == "" else plot
     if source not in NAMES and Path(source).is_file() and "trial" in read_spec(source).declared:
