@@ -42,6 +42,7 @@ class Contrasts(NamedTuple):
     low: Floats
     high: Floats
     overlap: Floats  # about how many decisions each of the two had while the other had as many
+    whole: Floats  # the difference if the excess counted too
 
 
 class Tracker:
@@ -72,35 +73,46 @@ class Tracker:
         self._level = alpha / max((2 if self._running.all() else arms) * (arms - 1), 1)
         self._sign = -1.0 if minimise else 1.0
         self._low, self._high = np.full(runs, low), np.full(runs, high)
-        self._baseline = np.clip(np.full(runs, start), self._low, self._high)
+        self.baseline = np.clip(np.full(runs, start), self._low, self._high)
         self._remembered = np.zeros(runs)
         self._reach = np.full(runs, np.finfo(float).tiny)
-        # For each pair: ΣX, ΣX², Σmin(πa, πb), the highest ΣX so far, and ΣX² at that time.
-        self._pairs = np.zeros((runs, 5, arms, arms))
+        # For each pair: ΣX, ΣX², Σmin(πa, πb), the highest ΣX so far, ΣX² at that time, and what
+        # the excess would add to ΣX.
+        self._pairs = np.zeros((runs, 6, arms, arms))
         self.decisions = np.zeros(runs)  # in the present period
         self.deposed = np.full(runs, -1)  # the leader whose fall ended the previous period
 
-    def add(self, chances: Floats, counts: Floats | Ints, totals: Floats, squares: Floats) -> None:
+    def add(
+        self,
+        chances: Floats,
+        counts: Floats | Ints,
+        totals: Floats,
+        squares: Floats,
+        excess: Floats | None = None,
+    ) -> None:
         """Take in the next decisions: their number, rewards and squared rewards, by arm.
 
+        `excess` is what the totals leave out, for being late or beyond the bounds.
         The baseline moves, and a change of places is noticed, only between calls.
         """
         runs, _, arms, _ = self._pairs.shape
-        # Allocations go last, where NumPy's inner loops are long.
-        chances, counts, totals, squares = (
-            np.ascontiguousarray(np.reshape(x, (runs, -1, arms)).swapaxes(1, 2), dtype=float)
-            for x in (chances, counts, totals, squares)
-        )
+
+        def turned(cells: Floats | Ints) -> Floats:
+            """Allocations go last, where NumPy's inner loops are long."""
+            return np.ascontiguousarray(cells.reshape(runs, -1, arms).swapaxes(1, 2), dtype=float)
+
+        chances, counts, totals, squares = map(turned, (chances, counts, totals, squares))
         # Steps are measured in the farthest that a reward can lie from the baseline.
-        farthest = np.maximum(self._high - self._baseline, self._baseline - self._low)
+        farthest = np.maximum(self._high - self.baseline, self.baseline - self._low)
         self._reach = np.maximum(self._reach, farthest)
-        baseline, reach = self._baseline[:, None, None], self._reach[:, None, None]
+        baseline, reach = self.baseline[:, None, None], self._reach[:, None, None]
         centred = totals - baseline * counts
         spread = np.maximum(squares - baseline * (totals + centred), 0.0) / reach / reach
         steps, sizes = centred * (self._sign / reach), counts.sum(axis=1)
         divisor = np.where(chances > 0, chances, 1.0)
+        extra = None if excess is None else turned(excess) * (self._sign / reach)
 
-        lead, variance, overlap, peak, variance_at_peak = self._pairs.swapaxes(0, 1)
+        lead, variance, overlap, peak, variance_at_peak, left_out = self._pairs.swapaxes(0, 1)
         stride = max(_STEP // (runs * arms * arms), 1)
         for first in range(0, chances.shape[2], stride):
             part = np.s_[..., first : first + stride]
@@ -109,6 +121,9 @@ class Tracker:
             shares /= divisor[part][:, :, None]
             gained = np.einsum("rabt,rat->rab", shares, steps[part])
             lead += gained - gained.swapaxes(1, 2)
+            if extra is not None:
+                gained = np.einsum("rabt,rat->rab", shares, extra[part])
+                left_out += gained - gained.swapaxes(1, 2)
             shares *= shares
             gained = np.einsum("rabt,rat->rab", shares, spread[part])
             variance += gained + gained.swapaxes(1, 2)
@@ -118,7 +133,7 @@ class Tracker:
         added = sizes.sum(axis=1)
         self.decisions += added
         self._remembered = np.minimum(self._remembered, _BASELINE_MEMORY) + added
-        self._baseline += centred.sum(axis=(1, 2)) / np.maximum(self._remembered, 1)
+        self.baseline += centred.sum(axis=(1, 2)) / np.maximum(self._remembered, 1)
         self._restart_where_overtaken()
 
     def keep(self, rows: Ints | Bools) -> None:
@@ -159,7 +174,7 @@ class Tracker:
 
     def against(self, arm: Ints | int) -> Contrasts:
         """Each arm's mean reward minus that of `arm`."""
-        lead, variance, overlap = self._row(arm)[:3]
+        lead, variance, overlap, _, _, left_out = self._row(arm)
         gain, radius = -self._sign * lead, boundary(variance, self._level)
         span = (self._high - self._low)[:, None]
         # Clipping before the division keeps a tiny overlap from overflowing.
@@ -169,7 +184,8 @@ class Tracker:
             np.where(met, np.clip(gain + side * radius, -limit, limit) / divisor, side * span)
             for side in (0, -1, 1)
         )
-        return Contrasts(difference, low, high, overlap * self._reach[:, None])
+        whole = difference - self._sign * left_out / np.maximum(divisor, 1e-100)
+        return Contrasts(difference, low, high, overlap * self._reach[:, None], whole)
 
     def growth_needed(self, arm: Ints | int, margin: float | None = None) -> Floats:
         """How many times the present evidence would settle each comparison with `arm`.
@@ -185,12 +201,12 @@ class Tracker:
         return np.asarray(np.where(enough, factors, np.inf).min(axis=0))
 
     def _row(self, arm: Ints | int) -> Floats:
-        """The sums of `arm` against each other, shape (5, runs, arms)."""
+        """The sums of `arm` against each other, shape (6, runs, arms)."""
         return self._pairs[np.arange(len(self._pairs)), :, arm].swapaxes(0, 1)
 
     def _restart_where_overtaken(self) -> None:
         leader = self.leader()
-        lead, variance, _, peak, variance_at_peak = self._row(leader)
+        lead, variance, _, peak, variance_at_peak, _ = self._row(leader)
         since = variance - variance_at_peak
         # Bernstein's bound, made stricter by the number of such stretches that the period holds.
         surprise = np.log((variance + 1) / (since + 1)) - np.log(self._level) + 1

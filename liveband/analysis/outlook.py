@@ -1,0 +1,78 @@
+"""While there is no verdict: where things stand, and roughly how much more traffic it needs."""
+
+import numpy as np
+
+from liveband import durations, policies
+from liveband.analysis import wording
+from liveband.analysis.measuring import Measurement
+from liveband.evidence import Floats
+from liveband.serving.snapshot import Snapshot
+
+
+def next_chances(snapshot: Snapshot) -> Floats:
+    return snapshot.allocate(snapshot.situation(snapshot.config.active))
+
+
+def outlook(
+    measured: Measurement, snapshot: Snapshot, margin: float | None
+) -> tuple[str, int | None]:
+    """The reason to continue, and a guess at the number of decisions still to settle."""
+    tracker, settings = measured.tracker, snapshot.config.settings
+    if not tracker.decisions[0]:
+        return "Continue: there are no settled outcomes to compare yet.", None
+    if measured.rewards_to_cap:
+        return (
+            f"Continue: the cap will be fixed after {measured.rewards_to_cap} more rewards other "
+            "than zero or the default. To go ahead sooner, set it with configure(cap=...)."
+        ), None
+    leader = int(tracker.leader()[0])
+    name = repr(settings.arms[leader])
+    contenders = measured.running & ~tracker.beaten_by(leader)[0]
+    rivals = np.setdiff1d(np.flatnonzero(contenders), leader)
+    overlap = tracker.against(leader).overlap[0]
+    if len(unmet := rivals[overlap[rivals] == 0]):
+        return (
+            f"Continue: {name} has no settled outcomes from a time when it shared traffic with "
+            f"{wording.listed(settings, unmet)}."
+        ), None
+    if margin is not None and tracker.equivalent(margin / measured.scale, contenders)[0]:
+        return (
+            f"{wording.listed(settings, np.flatnonzero(contenders))} differ by less than "
+            f"{margin:g}, but not every arm does. Retire the beaten "
+            f"{wording.listed(settings, np.flatnonzero(measured.running & ~contenders))} to "
+            "conclude that the rest are equivalent."
+        ), None
+
+    goals = [None] if margin is None else [None, margin / measured.scale]
+    shortfalls = [(tracker.growth_needed(leader, goal)[0, rivals] - 1) for goal in goals]
+    lacking = np.array(shortfalls) * overlap[rivals]
+    # Top-two gives the leader half the traffic, and deals the rest to the rivals as they need it.
+    focused = float(2 * lacking.sum(axis=1).min())
+    chances = next_chances(snapshot)
+    needed = float((lacking / np.minimum(chances[rivals], chances[leader])).max(axis=1).min())
+    if isinstance(settings.policy, policies.TopTwo):
+        needed = focused
+    sentences = [f"Continue: {name} is not proven better than {wording.listed(settings, rivals)}."]
+    more = None
+    if np.isfinite(needed):
+        more = max(int(float(f"{needed:.2g}")), 10)
+        sentences.append(f"At the present gap, it takes very roughly {_traffic(measured, more)}.")
+    if needed > 3 * focused:
+        sentences.append(
+            f"The policy {settings.policy} gives a contender little traffic; "
+            'configure(policy="top-two") would decide sooner.'
+        )
+    if margin is None and focused > 10 * tracker.decisions[0]:
+        sentences.append(
+            "The arms look alike so far: give a margin, the smallest difference that matters, "
+            "to learn whether they are equivalent."
+        )
+    return " ".join(sentences), more
+
+
+def _traffic(measured: Measurement, decisions: int) -> str:
+    start, end = measured.period or (0.0, 0.0)
+    if end - start < 3_600:
+        return f"{decisions:,} more decisions"
+    time = durations.roughly(decisions * (end - start) / measured.tracker.decisions[0])
+    return f"{decisions:,} more decisions ({time} at the rate so far)"

@@ -1,0 +1,147 @@
+"""Say whether an arm has won, and if not, why not."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from liveband import checks, durations, limits, policies
+from liveband.analysis import outlook, wording
+from liveband.analysis.measuring import Measurement, measure
+from liveband.analysis.recent import probable_gaps, since_change
+from liveband.analysis.results import Difference, Verdict
+from liveband.serving.service import Service
+from liveband.serving.snapshot import Snapshot
+
+__all__ = ["Difference", "Verdict", "verdict"]
+
+_DETERMINISTIC = (policies.Greedy, policies.UCB, policies.UCB1Normal, policies.UCB1Tuned)
+
+
+class _Finding(NamedTuple):
+    reason: str
+    status: str = "continue"
+    winner: int | None = None
+    more_decisions: int | None = None
+
+
+def verdict(service: Service, alpha: float = 0.05, margin: float | None = None) -> Verdict:
+    alpha = checks.number("alpha, the chance of a false winner,", alpha, 0, 0.5, above=True)
+    snapshot = service.snapshot()
+    settings, lineup = snapshot.config.settings, snapshot.config.lineup
+    if margin is not None:
+        widest = 1 if settings.binary else limits.REWARD
+        margin = checks.number("margin, in the rewards' units,", margin, 0, widest, above=True)
+    measured = measure(service, snapshot, alpha)
+    finding = _find(measured, snapshot, alpha, margin)
+
+    # An arm keeps the spelling under which this process declared it.
+    names = (*service.view.names, *settings.arms[len(service.view.names) :])
+    contrasts = measured.tracker.against(0)
+    differences = []
+    for arm in range(1, len(settings.arms)):
+        middle, low, high = (float(x[0, arm]) * measured.scale + 0.0 for x in contrasts[:3])
+        known = contrasts.overlap[0, arm] > 0 and measured.has_scale
+        figures = (middle, (low, high)) if known else (None, None)
+        differences.append(Difference(names[arm], *figures, lineup.status_of(arm)))
+    capped = not settings.binary and not measured.rewards_to_cap
+    return Verdict(
+        name=service.name,
+        status=finding.status,
+        winner=None if finding.winner is None else names[finding.winner],
+        reason=" ".join([finding.reason, *wording.what_was_measured(measured, settings)]),
+        control=names[0],
+        differences=tuple(differences),
+        alpha=alpha,
+        margin=margin,
+        reward_kind=settings.rewards,
+        goal=settings.goal,
+        window=settings.window,
+        cap=measured.bounds.high if capped else None,
+        lower_cap=measured.bounds.low if capped else None,
+        period=measured.period,
+        decisions=int(measured.tracker.decisions[0]),
+        waiting=measured.waiting,
+        more_decisions=finding.more_decisions,
+    )
+
+
+def _find(
+    measured: Measurement, snapshot: Snapshot, alpha: float, margin: float | None
+) -> _Finding:
+    if measured.running.sum() < 2:
+        return _Finding("There is nothing to compare with one active arm. Add or resume another.")
+    if measured.ratio.failed:
+        return _Finding(f"No verdict is possible. {wording.ratio(measured.ratio, snapshot)}")
+    finding = None if measured.rewards_to_cap else _proven(measured, snapshot, alpha, margin)
+    if finding:
+        return finding
+    if obstacle := _obstacle(measured, snapshot):
+        return _Finding(obstacle)
+    reason, more_decisions = outlook.outlook(measured, snapshot, margin)
+    return _Finding(reason, more_decisions=more_decisions)
+
+
+def _proven(
+    measured: Measurement, snapshot: Snapshot, alpha: float, margin: float | None
+) -> _Finding | None:
+    """A winner or equivalence, or the reason for holding it back."""
+    tracker, settings = measured.tracker, snapshot.config.settings
+    winner, leader = int(tracker.winner()[0]), int(tracker.leader()[0])
+    sign = -1 if settings.goal == "min" else 1
+    whole = sign * measured.scale * tracker.against(leader).whole[0, measured.running]
+    # A bandit that follows a change starves the former winner, so contrasts are slow to show its
+    # fall. The posterior is no valid test, but it only ever withholds a verdict.
+    recent = since_change(snapshot)
+    gaps = probable_gaps(recent)
+    risk = f"The risk of error is at most {alpha * 100:.3g}%, however often you have looked."
+    if winner >= 0:
+        name = repr(settings.arms[winner])
+        claim = f"{name} is ahead"
+        overturned = (whole >= 0).sum() > 1
+        outdated = gaps[:, snapshot.config.active.index(winner)].max() > 0
+        reason = f"{name} beats every other active arm: roll it out. {risk}"
+        finding = _Finding(reason, "winner", winner)
+    elif margin is not None and tracker.equivalent(margin / measured.scale)[0]:
+        claim = f"the arms differ by less than {margin:g}"
+        overturned, outdated = np.ptp(whole) >= margin, gaps.max() > margin
+        reason = f"The active arms differ by less than {margin:g}: keep whichever you like. {risk}"
+        finding = _Finding(reason, "equivalent")
+    else:
+        return None
+    if overturned:
+        left_out, remedy = wording.left_out(measured)
+        return _Finding(
+            f"The verdict is withheld: {claim} as measured, but not once the {left_out} "
+            f"count in full. To measure those too, {remedy}."
+        )
+    if outdated and recent.changed_at is not None:
+        return _Finding(
+            f"The verdict is withheld: {claim} over the whole period, but not since the change at "
+            f"about {durations.iso(recent.changed_at)}. Continue, to see whether that lasts."
+        )
+    return finding
+
+
+def _obstacle(measured: Measurement, snapshot: Snapshot) -> str | None:
+    """Why more traffic, as things stand, would bring no verdict."""
+    settings, lineup = snapshot.config.settings, snapshot.config.lineup
+    if snapshot.count and measured.unallocated == snapshot.count:
+        return (
+            "No verdict is possible from these imported decisions. Serve new ones, or, if they "
+            "came from a fixed split, import them into a new experiment and declare that split."
+        )
+    if lineup.status != "open" and not measured.waiting:
+        return f"There is no verdict, and the experiment is {lineup.status}. Reopen it to go on."
+    remedy = 'configure(floor=0.1), or configure(policy="top-two")'
+    if isinstance(settings.policy, _DETERMINISTIC) and not settings.floor_in_force:
+        return (
+            f"No verdict is possible: the policy {settings.policy} is deterministic, and arms can "
+            f"be compared only when chance decides between them. Use {remedy}."
+        )
+    starved = np.flatnonzero(measured.running & (outlook.next_chances(snapshot) < 1e-6))
+    if len(starved):
+        return (
+            f"No verdict is possible: the policy {settings.policy} gives no traffic to "
+            f"{wording.listed(settings, starved)}. Pause what you do not need, or use {remedy}."
+        )
+    return None

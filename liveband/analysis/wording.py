@@ -1,0 +1,69 @@
+"""Sentences about what a verdict rests on."""
+
+from collections.abc import Iterator
+
+from liveband import durations
+from liveband.analysis.measuring import Measurement
+from liveband.evidence import Ints
+from liveband.inference.ratio import RatioTest
+from liveband.serving.snapshot import Snapshot
+from liveband.settings import Settings
+
+_MOST_NAMES = 4
+
+
+def listed(settings: Settings, places: Ints) -> str:
+    names = [repr(settings.arms[place]) for place in places[:_MOST_NAMES]]
+    if len(places) > _MOST_NAMES:
+        names[-1] = f"{len(places) - _MOST_NAMES + 1:,} other arms"
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def ratio(test: RatioTest, snapshot: Snapshot, *, blinded: bool = False) -> str:
+    _, place, observed, expected = test.worst
+    arm = snapshot.config.settings.arms[place]
+    example = f": {arm!r} had {observed:,.0f} decisions when {expected:,.0f} were expected"
+    return (
+        "The arms' counts disagree with the logged chances (a sample ratio mismatch)"
+        f"{'' if blinded else example}. "
+        "Look for lost or repeated rows, a wrongly declared split, or an import that is not in "
+        "the order of assignment."
+    )
+
+
+def left_out(measured: Measurement) -> tuple[str, str]:
+    """The rewards that do not count in full, and how to make them."""
+    kinds = [
+        (measured.late, "late", "lengthen the window with configure(window=...)"),
+        (measured.capped, "capped", "raise the cap with configure(cap=...)"),
+    ]
+    present = [(f"{count:,} {kind}", remedy) for count, kind, remedy in kinds if count]
+    counts, remedies = (" and ".join(row[column] for row in present) for column in (0, 1))
+    return f"{counts} reward{'s' * (measured.late + measured.capped != 1)}", remedies
+
+
+def what_was_measured(measured: Measurement, settings: Settings) -> Iterator[str]:
+    count, window = int(measured.tracker.decisions[0]), durations.roughly(settings.window)
+    if (deposed := measured.tracker.deposed[0]) >= 0:
+        yield (
+            f"The arms changed places after {settings.arms[deposed]!r} had led, "
+            "so only later decisions count."
+        )
+    if measured.period and count:
+        start, end = map(durations.iso, measured.period)
+        low, high, _ = measured.bounds
+        cap = "" if settings.binary else f", capped to the range {low:.6g} to {high:.6g}"
+        yield (
+            f"Measured: the reward within a window of {window}{cap * measured.has_scale}, "
+            f"averaged over {count:,} decisions from {start} to {end}."
+        )
+    if measured.late + measured.capped > 0.05 * count:
+        rewards, remedy = left_out(measured)
+        yield f"To count the {rewards} in full, {remedy}."
+    omitted = {
+        f"not yet settled (the window is {window})": measured.waiting,
+        "without a reward in the window": measured.missing,
+        "imported without every arm's chance": measured.unallocated,
+    }
+    if parts := [f"{number:,} {why}" for why, number in omitted.items() if number]:
+        yield f"Decisions left out: {'; '.join(parts)}."
