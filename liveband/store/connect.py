@@ -1,10 +1,13 @@
 """Hand out one Database for each address in a process, and keep them safe across fork."""
 
+import atexit
 import collections
 import logging
 import os
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import sqlalchemy as sa
 
@@ -20,38 +23,68 @@ _lock = threading.RLock()
 _open: weakref.WeakValueDictionary[object, Database] = weakref.WeakValueDictionary()
 # An Experiment that is made for each request should not have to connect for each request.
 _recent: collections.OrderedDict[object, Database] = collections.OrderedDict()
+# A database in memory lasts as long as the Engine that stands for it.
+_in_memory: weakref.WeakKeyDictionary[sa.Engine, Database] = weakref.WeakKeyDictionary()
 _held_for_fork: list[Sqlite] = []
 
 
 def open_database(source: urls.Source, *, timeout: float = TIMEOUT, sync: bool = False) -> Database:
     """Nothing is connected to or created until it is used."""
-    url = urls.parse(source)
-    place: object
+    url, sync = urls.parse(source), sync or _sync_by_default()
+    place: str | sa.URL | sa.Engine
     if url.get_backend_name() != "sqlite":
         place = source if isinstance(source, sa.Engine) else url
     elif url.database in (None, "", ":memory:"):
-        place = source if isinstance(source, sa.Engine) else None
+        memory = Sqlite(None, timeout, sync=sync)
+        with _lock:
+            _open[object()] = memory
+            return (
+                _in_memory.setdefault(source, memory) if isinstance(source, sa.Engine) else memory
+            )
     elif url.query.get("uri"):
         raise InvalidInput("Give the SQLite file's plain path, not a file: URI")
     else:
         # Every spelling of a path must share one lock file.
         place = os.path.realpath(url.database or "")
-    key = (place, timeout, sync) if place is not None else None
+    key = (place, timeout, sync)
     with _lock:
         if (database := _open.get(key)) is None:
-            if url.get_backend_name() == "sqlite":
-                database = Sqlite(place if isinstance(place, str) else None, timeout, sync=sync)
-            else:
-                from liveband.store.postgres import Postgres
-
-                database = Postgres(source if isinstance(source, sa.Engine) else url, timeout)
-            _open[key] = database
-        if place is not None:
-            _recent[key] = database
-            _recent.move_to_end(key)
-            if len(_recent) > 8:
-                _recent.popitem(last=False)
+            database = _open[key] = _new(place, timeout, sync)
+        _recent[key] = database
+        _recent.move_to_end(key)
+        evicted = _recent.popitem(last=False) if len(_recent) > 8 else None
+    del evicted  # closing it may wait for the disk, so not under the lock
     return database
+
+
+@contextmanager
+def private(shared: Database) -> Iterator[Database]:
+    """The same database for a long job, which must not keep this process's threads waiting."""
+    if not isinstance(shared, Sqlite) or shared.path is None:
+        yield shared
+        return
+    database = _new(shared.path, shared.timeout, shared.sync)
+    with _lock:
+        _open[object()] = database
+    try:
+        yield database
+    finally:
+        database.dispose()
+
+
+def _new(place: str | sa.URL | sa.Engine, timeout: float, sync: bool) -> Database:
+    if isinstance(place, str):
+        return Sqlite(place, timeout, sync=sync)
+    from liveband.store.postgres import Postgres
+
+    return Postgres(place, timeout, sync=sync)
+
+
+def _sync_by_default() -> bool:
+    given = os.environ.get("LIVEBAND_SYNC", "").lower()
+    if given not in ("", "0", "false", "1", "true"):
+        raise InvalidInput(f"LIVEBAND_SYNC must be 1 or 0, got {given!r}")
+    return given in ("1", "true")
 
 
 def note_default_file(database: Database) -> None:
@@ -85,6 +118,15 @@ def _after_fork_in_child() -> None:
         if database.postgres:
             database.after_fork()  # type: ignore[attr-defined]
     _after_fork()
+
+
+@atexit.register
+def _close_files() -> None:
+    """While it is still safe to look at what has become of each file."""
+    for database in list(_open.values()):
+        if isinstance(database, Sqlite) and database.threads.acquire(timeout=1):
+            database.dispose()
+            database.threads.release()
 
 
 if hasattr(os, "register_at_fork"):

@@ -61,10 +61,11 @@ class Database(ABC):
 
     postgres: ClassVar[bool]
 
-    def __init__(self, url: sa.URL, label: str, timeout: float) -> None:
+    def __init__(self, url: sa.URL, label: str, timeout: float, *, sync: bool) -> None:
         self.url = url
         self.label = label  # safe to show: it has no password
         self.timeout = timeout
+        self.sync = sync  # whether each commit waits for the disk
         # Derived state that this process's handles share. It is replaced, not emptied, whenever
         # the database may have become another one, so holders can tell by its identity.
         self.cache: dict[Any, Any] = {}
@@ -72,6 +73,14 @@ class Database(ABC):
     @abstractmethod
     def read(self) -> AbstractContextManager[Session]:
         """Each statement sees what is committed when it starts. Keep it short: threads wait."""
+
+    def unhurried(self) -> AbstractContextManager[Session]:
+        """Like `read`, for statements that go through whole tables."""
+        return self.read()
+
+    @abstractmethod
+    def frozen(self) -> AbstractContextManager[Session]:
+        """Reads inside it all see one moment, and may take long. Use a `connect.private` one."""
 
     @abstractmethod
     def write(
@@ -98,7 +107,7 @@ class Database(ABC):
     def _migrate(self) -> None: ...
 
     def prepare(self, *, create: bool) -> bool:
-        """Whether liveband's tables are there, after making them (if `create`) or upgrading them."""
+        """Whether liveband's tables are there, after upgrading them or, if asked, making them."""
         revision = self.revision(create=create)
         migrate.refuse_newer(revision, self.label)
         if revision is None and not create:

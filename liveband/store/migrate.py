@@ -1,5 +1,6 @@
 """Bring a database up to today's schema."""
 
+import os
 import threading
 from pathlib import Path
 
@@ -10,6 +11,15 @@ from liveband.store import schema
 
 # Alembic keeps its context in module globals, even across databases.
 _alembic_lock = threading.Lock()
+
+
+def _reset_after_fork() -> None:
+    global _alembic_lock
+    _alembic_lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def folder() -> Path:
@@ -38,11 +48,15 @@ def load_alembic() -> None:
     import alembic.command  # noqa: F401
 
 
-def upgrade(connection: sa.Connection) -> None:
+def upgrade(connection: sa.Connection, label: str) -> None:
     """Alembic takes no lock: the caller holds one, and commits."""
     from alembic import command
     from alembic.config import Config
 
+    # Another version of liveband may have got the lock first.
+    if sa.inspect(connection).has_table(schema.VERSION_TABLE):
+        stored = connection.exec_driver_sql(f"SELECT version_num FROM {schema.VERSION_TABLE}")
+        refuse_newer(stored.scalar(), label)
     config = Config()
     config.set_main_option("script_location", str(folder()).replace("%", "%%"))
     config.attributes["connection"] = connection

@@ -8,12 +8,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from liveband.errors import MissingExtra
+from liveband.errors import InvalidInput, MissingExtra
 from liveband.store import locks, migrate, schema, urls
 from liveband.store.database import Database, Raced, Session
 from liveband.store.statement import Row, Statement
 
 _RACES = ("23505", "40P01", "40001")  # a unique key, a deadlock, a serialisation failure
+# Seconds for a statement that reads or rewrites a whole table.
+_LONG = 3600.0
+_MOST_POOLED = 50
 
 
 class PostgresSession(Session):
@@ -41,13 +44,18 @@ class PostgresSession(Session):
 class Postgres(Database):
     postgres = True
 
-    def __init__(self, source: sa.URL | sa.Engine, timeout: float) -> None:
+    def __init__(self, source: sa.URL | sa.Engine, timeout: float, *, sync: bool) -> None:
         url = source if isinstance(source, sa.URL) else source.url
-        super().__init__(url, urls.redact(url), timeout)
+        super().__init__(url, urls.redact(url), timeout, sync=sync)
         self._owns_engine = isinstance(source, sa.URL)
         self.engine = _create_engine(source, timeout) if isinstance(source, sa.URL) else source
         self._current = threading.local()
         self._errors = (self.engine.dialect.loaded_dbapi.Error, sa.exc.SQLAlchemyError)
+        self._bounded: Any = None
+        if self.engine.driver == "psycopg":
+            from liveband.store import bounded
+
+            self._bounded = bounded
 
     def __del__(self) -> None:
         if hasattr(self, "engine"):
@@ -55,7 +63,16 @@ class Postgres(Database):
 
     def commit(self, statement: Statement, values: dict[str, Any]) -> list[Row]:
         with self.read() as session:
-            return session.rows(statement, **values)
+            if session.writing:
+                return session.rows(statement, **values)
+            if not self.sync:
+                try:
+                    return session.rows(statement, **values)
+                except self._errors as error:
+                    # The server's default may be a stricter isolation than our transactions'.
+                    if not isinstance(self._translate(error), Raced):
+                        raise
+        return self.transact(lambda session: session.rows(statement, **values))
 
     @contextmanager
     def read(self) -> Iterator[PostgresSession]:
@@ -65,20 +82,40 @@ class Postgres(Database):
         try:
             pooled = self._check_out()
             driver: Any = pooled.dbapi_connection
-            borrowed_mode, driver.autocommit = driver.autocommit, True
-            self._current.session = PostgresSession(driver.cursor(), self.engine.dialect)
+            borrowed = False
             try:
+                self._bound(driver, self.timeout)
+                borrowed = not self._owns_engine and _borrow(driver)
+                self._current.session = PostgresSession(driver.cursor(), self.engine.dialect)
                 yield self._current.session
             finally:
                 self._current.session = None
+                self._bound(driver, None)
                 if driver.closed or driver.info.transaction_status != 0:
                     self.cache = {}  # the server may come back with an older state
                     pooled.invalidate()
                 else:
-                    driver.autocommit = borrowed_mode
+                    if borrowed:
+                        driver.autocommit = False
                     pooled.close()
         except self._errors as error:
-            raise self._translate(error) from (None if urls.leaks(self.url, error) else error)
+            raise self._translate(error) from self._cause(error)
+
+    @contextmanager
+    def unhurried(self) -> Iterator[Session]:
+        with self.read() as session:
+            self._bound(session.cursor.connection, _LONG)
+            yield session
+
+    @contextmanager
+    def frozen(self) -> Iterator[Session]:
+        with self.unhurried() as session:
+            session.cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            try:
+                yield session
+            finally:
+                with suppress(*self._errors):
+                    session.cursor.execute("ROLLBACK")
 
     @contextmanager
     def write(self, lock: int | None = None, *, wait: bool = True) -> Iterator[Session]:
@@ -92,11 +129,14 @@ class Postgres(Database):
                 yield session
                 if outermost:
                     session.cursor.execute("COMMIT")
-            except BaseException:
+            except BaseException as error:
                 if outermost:
                     self.cache = {}  # it may have seen rows that are now undone
                     with suppress(*self._errors):
                         session.cursor.execute("ROLLBACK")
+                    # An enclosing `read` would be too late for a caller that retries or goes on.
+                    if isinstance(error, self._errors):
+                        raise self._translate(error) from self._cause(error)
                 raise
             finally:
                 session.writing = not outermost
@@ -120,34 +160,57 @@ class Postgres(Database):
     def _migrate(self) -> None:
         try:
             with self.engine.connect() as connection:
+                driver = connection.connection.dbapi_connection
                 connection.execution_options(isolation_level="READ COMMITTED")
-                connection.exec_driver_sql(self._limits(wait=True))
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(locks.key_of(0))))
-                migrate.upgrade(connection)
-                connection.commit()
+                try:
+                    self._bound(driver, self.timeout)
+                    connection.exec_driver_sql(self._settings(wait=True))
+                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(locks.key_of(0))))
+                    self._bound(driver, _LONG)
+                    migrate.upgrade(connection, self.label)
+                    connection.commit()
+                finally:
+                    self._bound(driver, None)
         except self._errors as error:
-            raise self._translate(error) from error
+            raise self._translate(error) from self._cause(error)
 
     def _begin(self, wait: bool) -> str:
-        return f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._limits(wait)}"
+        return f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._settings(wait)}"
 
-    def _limits(self, wait: bool) -> str:
-        # The second frees the locks of a client that has frozen.
-        return (
-            f"SET LOCAL lock_timeout = {max(int(self.timeout * 1000) * wait, 1)}; "
-            "SET LOCAL idle_in_transaction_session_timeout = 60000"
-        )
+    def _settings(self, wait: bool) -> str:
+        settings = [
+            f"SET LOCAL lock_timeout = {max(int(self.timeout * 1000) * wait, 1)}",
+            # This frees the locks of a client that has frozen.
+            "SET LOCAL idle_in_transaction_session_timeout = 60000",
+        ]
+        if self.sync:
+            # Every other level waits for the disk already, and some for a standby too.
+            settings.append(
+                "SELECT set_config('synchronous_commit', 'on', true) "
+                "WHERE current_setting('synchronous_commit') = 'off'"
+            )
+        return "; ".join(settings)
+
+    def _bound(self, driver: Any, seconds: float | None) -> None:
+        if self._bounded and seconds is None:
+            self._bounded.unbound(driver)
+        elif self._bounded:
+            self._bounded.bound(driver, seconds)
 
     def _check_out(self) -> sa.PoolProxiedConnection:
-        while True:
-            pooled = self.engine.raw_connection()
-            # An idle connection has something to read only if the server has hung up on it.
-            # Unlike a ping, looking costs no round trip.
-            if pooled.info.setdefault("liveband", pooled) is pooled or not _readable(pooled):
-                pooled.info["liveband"] = None
-                return pooled
+        # An idle connection has something to read only if the server has hung up on it.
+        # Unlike a ping, looking costs no round trip.
+        pooled = self.engine.raw_connection()
+        for _ in range(_MOST_POOLED):
+            if not _readable(pooled):
+                break
             self.cache = {}
             pooled.invalidate()
+            pooled = self.engine.raw_connection()
+        return pooled
+
+    def _cause(self, error: BaseException) -> BaseException | None:
+        return None if urls.leaks(self.url, error) else error
 
     def _translate(self, error: BaseException) -> Exception:
         error = getattr(error, "orig", None) or error
@@ -155,6 +218,15 @@ class Postgres(Database):
             return Raced()
         cause = urls.scrub(self.url, str(error)).strip().partition("\n")[0]
         return self.unavailable(cause or type(error).__name__)
+
+
+def _borrow(driver: Any) -> bool:
+    """Switch a connection of the user's to autocommit, and say whether to switch it back."""
+    if driver.autocommit or driver.closed:
+        return False
+    driver.rollback()  # a pool may be set not to
+    driver.autocommit = True
+    return True
 
 
 def _readable(pooled: sa.PoolProxiedConnection) -> bool:
@@ -179,6 +251,8 @@ def _create_engine(url: sa.URL, timeout: float) -> sa.Engine:
         )
     except ImportError as error:
         raise MissingExtra.naming("postgres", "PostgreSQL") from error
+    except sa.exc.ArgumentError as error:
+        raise InvalidInput(f"The database URL is wrong: {urls.scrub(url, str(error))}") from None
     if engine.driver == "psycopg":
         from liveband.store.bounded import connect
 

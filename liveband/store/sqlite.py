@@ -10,7 +10,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from liveband.errors import IncompatibleDatabase, LivebandError
 from liveband.store import migrate, schema
 from liveband.store.database import Database, Raced, Session
 from liveband.store.filelock import FileLock
+from liveband.store.sidecars import Sidecars
 from liveband.store.statement import Row, Statement
 
 _DIALECT = sqlite.dialect(paramstyle="named")
@@ -59,22 +60,31 @@ def _insert_sql(table: str, names: tuple[str, ...], shared: int, rows: int) -> s
     return f"INSERT OR FAIL INTO {table} ({columns}) VALUES {values}"
 
 
+def _revision(cursor: sqlite3.Cursor) -> str | None:
+    listed = "SELECT 1 FROM sqlite_master WHERE name = ?"
+    if not cursor.execute(listed, [schema.VERSION_TABLE]).fetchall():
+        return None
+    found = cursor.execute(f"SELECT version_num FROM {schema.VERSION_TABLE}").fetchall()
+    return str(found[0][0]) if found else None
+
+
 class Sqlite(Database):
     postgres = False
 
     def __init__(self, path: str | None, timeout: float, *, sync: bool) -> None:
         """A `path` of None is a database in memory."""
-        super().__init__(sa.URL.create("sqlite", database=path), path or ":memory:", timeout)
+        url = sa.URL.create("sqlite", database=path)
+        super().__init__(url, path or ":memory:", timeout, sync=sync)
         self.path = path
-        self._sync = sync
         self.threads = threading.RLock()
         self._session: SqliteSession | None = None
         self._file_lock: FileLock | None = None
-        self._inode = self._pid = 0
-        self._writing = False
+        self._sidecars = Sidecars(path or os.devnull)
+        self._inode = self._modified = self._pid = 0
+        self._in_wal = self._claimed = self._writing = False
 
     def __del__(self) -> None:
-        if self._pid == os.getpid():
+        if self._session and self._pid == os.getpid():
             self._close()
 
     def commit(self, statement: Statement, values: dict[str, Any]) -> list[Row]:
@@ -82,9 +92,9 @@ class Sqlite(Database):
         if not self.threads.acquire(timeout=self.timeout):
             raise self._locked()
         try:
-            cursor = self._connected().cursor
             held = None if self._writing else self._lock_file(self.timeout)
             try:
+                cursor = self._session.cursor  # type: ignore[union-attr]
                 return cursor.execute(*statement.bind(_DIALECT, values)).fetchall()  # type: ignore[no-any-return]
             finally:
                 if held:
@@ -95,11 +105,28 @@ class Sqlite(Database):
             self.threads.release()
 
     @contextmanager
-    def read(self, *, create: bool = False) -> Iterator[Session]:
+    def read(self) -> Iterator[Session]:
+        with self._turn():
+            yield self._connected()
+
+    @contextmanager
+    def frozen(self) -> Iterator[Session]:
+        with self.read() as session:
+            session.cursor.execute("BEGIN")
+            self._writing = True  # keeps the connection, whatever happens to the file
+            try:
+                yield session
+            finally:
+                self._writing = False
+                session.cursor.connection.rollback()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """This thread's turn with the connection."""
         if not self.threads.acquire(timeout=self.timeout):
             raise self._locked()
         try:
-            yield self._connected(create)
+            yield
         except (sqlite3.Error, OSError) as error:
             raise self._translate(error) from error
         finally:
@@ -115,7 +142,7 @@ class Sqlite(Database):
                 yield session
             finally:
                 self._writing = False
-                if held is self._file_lock:
+                if held:
                     held.release()
 
     @contextmanager
@@ -138,21 +165,16 @@ class Sqlite(Database):
 
     def dispose(self) -> None:
         with self.threads:
-            if self.path and not self._writing:
+            if self.path and not self._writing and self._pid == os.getpid():
                 self._close()
 
     def revision(self, *, create: bool = False) -> str | None:
-        with self.threads:
-            if self._session and self._moved():
-                self._close()
+        with self._turn():
+            if self._session and not self._writing and self._moved():
+                self.dispose()
             if self.path and not create and not os.path.exists(self.path):
                 return None
-            with self.read(create=create) as session:
-                listed = "SELECT 1 FROM sqlite_master WHERE name = ?"
-                if not session.cursor.execute(listed, [schema.VERSION_TABLE]).fetchall():
-                    return None
-                found = session.cursor.execute(f"SELECT * FROM {schema.VERSION_TABLE}").fetchall()
-                return found[0][0] if found else None
+            return _revision(self._connected(create).cursor)
 
     def _migrate(self) -> None:
         with self.exclusive() as session:
@@ -162,8 +184,7 @@ class Sqlite(Database):
             try:
                 with engine.begin() as connection:
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
-                    migrate.refuse_newer(self.revision(), self.label)
-                    migrate.upgrade(connection)
+                    migrate.upgrade(connection, self.label)
             except sa.exc.DBAPIError as error:
                 raise self._translate(error.orig or error) from error
 
@@ -172,21 +193,24 @@ class Sqlite(Database):
             self._session = self._connect(create)
         elif self.path and not self._writing:
             if self._pid != os.getpid():
-                raise self.unavailable(
-                    "the server forked without running Python's fork hooks. Call dispose() "
-                    "before it forks, or load the application in each worker"
-                )
+                raise self._forked()
             if self._moved():
-                self._close()
-                raise self.unavailable("the file was deleted or replaced while in use")
+                raise self._replaced()
         return self._session
 
     def _moved(self) -> bool:
         """SQLite would go on committing to a deleted file."""
+        if self.path is None:
+            return False
         try:
-            return self.path is not None and os.stat(self.path).st_ino != self._inode
+            status = os.stat(self.path)
         except OSError:
             return True
+        if status.st_mtime_ns != self._modified:  # usually a checkpoint
+            if self._in_wal and self._sidecars.overwritten(self._inode):
+                return True
+            self._modified = status.st_mtime_ns
+        return status.st_ino != self._inode
 
     def _connect(self, create: bool) -> SqliteSession:
         if sqlite3.sqlite_version_info < (3, 35):
@@ -194,53 +218,82 @@ class Sqlite(Database):
                 f"liveband needs SQLite 3.35 or newer, and this Python has "
                 f"{sqlite3.sqlite_version}. Use a newer Python build, or PostgreSQL"
             )
-        mode = "rwc" if create else "rw"
-        target = f"{Path(self.path).as_uri()}?mode={mode}" if self.path else ":memory:"
-        connection = sqlite3.connect(
-            target,
+        inode = had_wal = None
+        if self.path:
+            with suppress(FileNotFoundError):
+                status = os.stat(self.path)
+                if status.st_size == 1:  # SQLite takes this for an empty file, and overwrites it
+                    raise self._not_a_database()
+            self._sidecars.settle(self.timeout)
+            had_wal = os.path.exists(self._sidecars.wal)
+        connection = self._open("rwc" if create else "rw")
+        try:
+            if self.path:
+                inode = os.stat(self.path).st_ino
+            connection.executescript(
+                # Each commit rewrites whole pages, so small ones are faster. New files only.
+                "PRAGMA page_size = 1024;"
+                f"PRAGMA synchronous = {'FULL' if self.sync else 'NORMAL'};"
+                f"PRAGMA fullfsync = {self.sync};"  # macOS needs this to reach the disk
+                "PRAGMA wal_autocheckpoint = 8000;"
+                "PRAGMA journal_size_limit = 33554432;"
+                "PRAGMA cache_size = -16000;"
+                "PRAGMA secure_delete = ON;"
+            )
+            migrate.refuse_newer(_revision(connection.cursor()), self.label)
+            self._in_wal = connection.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
+        except BaseException as error:
+            if had_wal and isinstance(error, IncompatibleDatabase):
+                # The last connection to close checkpoints, unless it is read-only.
+                with closing(self._open("ro")) as last:
+                    _revision(last.cursor())
+                    connection.close()
+            connection.close()
+            self._sidecars.tidy()
+            raise
+        self._inode, self._modified, self._pid = inode or 0, 0, os.getpid()
+        return SqliteSession(connection.cursor(), _DIALECT)
+
+    def _open(self, mode: str) -> sqlite3.Connection:
+        return sqlite3.connect(
+            f"{Path(self.path).as_uri()}?mode={mode}" if self.path else ":memory:",
             timeout=self.timeout,
             isolation_level=None,
             check_same_thread=False,
             cached_statements=256,
             uri=True,
         )
-        try:
-            if self.path:
-                status = os.stat(self.path)
-                if status.st_size == 1:  # SQLite takes this for an empty file, and overwrites it
-                    raise self._not_a_database()
-                self._inode = status.st_ino
-            connection.executescript(
-                # Each commit rewrites whole pages, so small ones are faster. New files only.
-                "PRAGMA page_size = 1024;"
-                f"PRAGMA synchronous = {'FULL' if self._sync else 'NORMAL'};"
-                "PRAGMA wal_autocheckpoint = 8000;"
-                "PRAGMA journal_size_limit = 33554432;"
-                "PRAGMA cache_size = -16000;"
-                "PRAGMA secure_delete = ON;"
-            )
-        except BaseException:
-            connection.close()
-            raise
-        self._pid = os.getpid()
-        return SqliteSession(connection.cursor(), _DIALECT)
 
-    def _lock_file(self, timeout: float) -> FileLock:
-        if self._file_lock is None:
-            # A file that was swapped in since the experiment was opened has not been checked.
-            migrate.refuse_newer(self.revision(), self.label)
+    def _lock_file(self, timeout: float) -> FileLock | None:
+        """Connect if need be, and take the lock. A database in memory has none."""
+        if (lock := self._file_lock) is None:
+            self._connected()
+            if self.path is None:
+                return None
             self._use_wal()
-            self._file_lock = FileLock(f"{self.path}-lock" if self.path else os.devnull)
-        if self.path and not self._file_lock.acquire(timeout):
+            lock = self._file_lock = FileLock(self._sidecars.lock)
+            self._claimed = False
+        elif self._pid != os.getpid():
+            raise self._forked()
+        if not lock.acquire(timeout):
             raise self._locked()
-        return self._file_lock
+        # Only now, since the file may have gone during the wait.
+        if self._moved():
+            lock.release()
+            raise self._replaced()
+        if not self._claimed:
+            self._sidecars.claim(self._inode)
+            self._claimed = True
+        return lock
 
     def _use_wal(self) -> None:
         cursor = self._connected().cursor
         deadline = time.monotonic() + self.timeout
-        while self.path:
+        while True:
             try:
                 if cursor.execute("PRAGMA journal_mode = WAL").fetchall() == [("wal",)]:
+                    _revision(cursor)  # the first read makes the -wal and -shm files
+                    self._in_wal = True
                     return
                 raise self.unavailable("its file system does not support WAL; use a local disk")
             except sqlite3.OperationalError as error:
@@ -252,12 +305,32 @@ class Sqlite(Database):
 
     def _close(self) -> None:
         session, file_lock = self._session, self._file_lock
+        try:
+            # Closing would write the old file's pages into the new one.
+            if session and self._in_wal and self._rewritten():
+                self._sidecars.settle(self.timeout)
+        except OSError:
+            return
         self._session = self._file_lock = None
         self.cache = {}
         if session:
             session.cursor.connection.close()
         if file_lock:
             file_lock.close()
+        self._sidecars.tidy()
+
+    def _rewritten(self) -> bool:
+        return self._moved() and self._sidecars.overwritten(self._inode)
+
+    def _replaced(self) -> LivebandError:
+        self._close()
+        return self.unavailable("the file was deleted or replaced while in use")
+
+    def _forked(self) -> LivebandError:
+        return self.unavailable(
+            "the server forked without running Python's fork hooks. Call dispose() "
+            "before it forks, or load the application in each worker"
+        )
 
     def _locked(self) -> LivebandError:
         return self.unavailable(f"another writer has held it for over {self.timeout:g} s")
@@ -274,8 +347,7 @@ class Sqlite(Database):
         if code == sqlite3.SQLITE_BUSY:
             return self._locked()
         # A new connection notices when the cause is gone, such as a file that is writable again.
-        if self._pid == os.getpid() and not self._writing:
-            self._close()
+        self.dispose()
         if code == sqlite3.SQLITE_NOTADB:
             return self._not_a_database()
         remedies = {

@@ -1,6 +1,7 @@
 """Read a database's address, and keep its password out of everything that we show."""
 
 import os
+import re
 
 import sqlalchemy as sa
 
@@ -10,17 +11,22 @@ DEFAULT = "liveband.db"
 Source = str | os.PathLike[str] | sa.URL | sa.Engine | None
 
 _FORMS = "Give a file path, sqlite:///path or postgresql://user:password@host/database"
+_HARMLESS = ("host", "port", "dbname", "user", "service")
+# A server's address without its scheme, or in libpq's other form. As a path it would be shown.
+_ADDRESS = re.compile(r"postgres(ql)?:|[^/\\:]{2,}:.*@|.*password\s*=", re.IGNORECASE | re.DOTALL)
+# An unescaped @ makes the parser take a part of the password for the host, which is shown.
+_STRAY_AT = re.compile(r"[^/]*//[^:/]*:([^@]*@.*@|[^@]*[?&]\w*password=.*@)", re.DOTALL)
 
 
 def parse(source: Source) -> sa.URL:
     if source is None:
         source = os.environ.get("LIVEBAND_DB") or DEFAULT
     if isinstance(source, sa.Engine):
-        return source.url
+        source = source.url
     if not isinstance(source, str | os.PathLike | sa.URL) or source == "" or "\0" in str(source):
         raise InvalidInput(f"db is not a path, a URL or an Engine. {_FORMS}")
     if not isinstance(source, sa.URL) and "://" not in (path := os.fspath(source)):
-        if "password=" in path or path.startswith(("postgres:", "postgresql:")):
+        if _ADDRESS.match(path):
             raise InvalidInput(f"db looks like a server's address but is not a URL. {_FORMS}")
         return sa.URL.create("sqlite", database=os.path.expanduser(path))
     try:
@@ -30,8 +36,8 @@ def parse(source: Source) -> sa.URL:
         raise InvalidInput(f"The database URL cannot be read. {_FORMS}") from None
     backend, _, driver = url.drivername.partition("+")
     if backend in ("postgres", "postgresql") and driver in ("", "psycopg", "psycopg2"):
-        if "@" in f"{url.host}{url.database}":
-            raise InvalidInput("The database URL has a second @. In a password, write it as %40")
+        if isinstance(source, str) and _STRAY_AT.match(source):
+            raise InvalidInput("The database URL has an @ out of place. Write it as %40")
         return url.set(drivername=f"postgresql+{driver or 'psycopg'}")
     if backend == "sqlite" and driver in ("", "pysqlite") and not url.host:
         return url
@@ -40,7 +46,8 @@ def parse(source: Source) -> sa.URL:
 
 def redact(url: sa.URL) -> str:
     """SQLAlchemy hides only the password before the host, not one in the query."""
-    return url.set(drivername=url.get_backend_name(), query={}).render_as_string()
+    query = {key: value for key, value in url.query.items() if key in _HARMLESS}
+    return url.set(drivername=url.get_backend_name(), query=query).render_as_string()
 
 
 def scrub(url: sa.URL, message: str) -> str:

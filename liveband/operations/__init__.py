@@ -1,0 +1,21 @@
+"""Look after a database: upgrade, back up, verify and copy it, and take things out of it."""
+
+from liveband.operations.copying import Copied, backup, copy
+from liveband.operations.erasing import Deleted, Forgotten, delete, forget
+from liveband.operations.upgrading import Upgraded, upgrade
+from liveband.operations.verifying import Fault, Verification, verify
+
+__all__ = [
+    "Copied",
+    "Deleted",
+    "Fault",
+    "Forgotten",
+    "Upgraded",
+    "Verification",
+    "backup",
+    "copy",
+    "delete",
+    "forget",
+    "upgrade",
+    "verify",
+]

@@ -1,0 +1,152 @@
+"""Back a database up, or move it to another."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from liveband.errors import ConfigConflict, InvalidInput
+from liveband.operations.upgrading import nothing_at
+from liveband.store import catalog, connect, transfer, urls
+from liveband.store.database import Database
+from liveband.store.statement import Row
+
+Progress = Callable[[float, float | None], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Copied:
+    source: str
+    target: str
+    experiments: tuple[str, ...]
+    decisions: int
+    rewards: int  # rows of the ledger, corrections and further keys included
+
+
+def backup(
+    path: str | os.PathLike[str],
+    *,
+    db: urls.Source = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Copied:
+    """Write one SQLite file that holds the database as of one moment, while services go on.
+
+    The file appears only when it is whole and on the disk. Of a SQLite database it holds the host
+    application's tables too; of PostgreSQL, only liveband's.
+    """
+    database = connect.open_database(db)
+    if database.revision() is None:
+        raise nothing_at(database)
+    target = _backup_path(path, database, overwrite)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".liveband-", dir=target.parent) as folder:
+            draft = Path(folder, "backup.db")
+            draft.touch(0o600)
+            made = _write_backup(database, draft, progress)
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            draft.replace(target)
+        _sync_folder(target.parent)
+    except OSError as error:
+        raise InvalidInput(f"Cannot write {target}: {error.strerror}") from error
+    return replace(made, target=str(target))
+
+
+def copy(
+    target: urls.Source,
+    *,
+    db: urls.Source = None,
+    live: bool = False,
+    progress: Progress | None = None,
+) -> Copied:
+    """Copy every experiment to another database, all or nothing. Decision ids stay valid.
+
+    The target may hold other experiments. If anything is written to the source meanwhile, nothing
+    is copied, since that would be left behind; with `live`, the copy is of the moment it began.
+    """
+    if target is None:
+        raise InvalidInput("Name the database to copy to")
+    source, destination = connect.open_database(db), connect.open_database(target)
+    if not source.prepare(create=False):
+        raise nothing_at(source)
+    if source.label == destination.label:
+        raise InvalidInput(f"{source.label} is both the source and the target; name another target")
+    with connect.private(destination) as writer:
+        return _copy(source, writer, live, progress)
+
+
+def _copy(source: Database, target: Database, live: bool, progress: Progress | None) -> Copied:
+    target.prepare(create=True)
+    with connect.private(source) as reader, target.write(0) as written:
+        with reader.frozen() as session:
+            extents = transfer.extents(session)
+            if taken := sorted(set(extents).intersection(catalog.names(written))):
+                raise ConfigConflict(
+                    f"{target.label} already has an experiment called {taken[0]!r}, so nothing was "
+                    "copied. Delete it there, or copy to another database"
+                )
+            made, done = _summed(source.label, target.label, extents), 0
+
+            def advance(rows: int) -> None:
+                nonlocal done
+                done += rows
+                if progress:
+                    progress(done, made.decisions + made.rewards)
+
+            transfer.reserve_ids(written, max((max(e[3:]) for e in extents.values()), default=0))
+            transfer.copy_rows(session, written, advance)
+        transfer.analyse(written)
+        with reader.unhurried() as session:
+            if not live and transfer.extents(session) != extents:
+                raise ConfigConflict(
+                    f"{source.label} was written to during the copy, so nothing was copied. Stop "
+                    "the services that use it, or pass --live to leave the new rows behind"
+                )
+    return made
+
+
+def _summed(source: str, target: str, extents: dict[str, Row]) -> Copied:
+    decisions, rewards = (sum(extent[i] for extent in extents.values()) for i in (0, 1))
+    return Copied(source, target, tuple(sorted(extents)), decisions, rewards)
+
+
+def _write_backup(database: Database, draft: Path, progress: Progress | None) -> Copied:
+    with connect.private(connect.open_database(draft)) as written:
+        if database.postgres:
+            database.prepare(create=False)
+            made = _copy(database, written, True, progress)
+            with written.read() as session:
+                transfer.leave_wal(session)
+            return made
+        with connect.private(database) as reader, reader.read() as session:
+            transfer.write_file(session, str(draft))
+        if database.url.database:
+            shutil.copymode(database.url.database, draft)
+            draft.chmod(draft.stat().st_mode | 0o200)
+        with written.read() as session:
+            return _summed(database.label, written.label, transfer.extents(session))
+
+
+def _backup_path(path: str | os.PathLike[str], database: Database, overwrite: bool) -> Path:
+    if not isinstance(path, str | os.PathLike) or "://" in str(path) or "\0" in str(path):
+        raise InvalidInput("A backup goes to a file. To copy to a URL, use: liveband db copy")
+    target = Path(os.path.realpath(os.path.expanduser(path)))
+    if str(target) in (database.label + end for end in ("", "-wal", "-shm", "-lock", "-pin")):
+        raise InvalidInput(f"{target} belongs to the database itself; name another file")
+    if target.exists() and not target.is_file():
+        raise InvalidInput(f"{target} is not a file; name a file to write")
+    if target.exists() and not overwrite:
+        raise InvalidInput(f"{target} exists. Name another file, or pass --overwrite")
+    return target
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,155 @@
+"""Delete an experiment, or forget a person."""
+
+import re
+import secrets
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from liveband import checks, limits
+from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
+from liveband.lineup import Config
+from liveband.results import LogEntry
+from liveband.serving import declaring, values
+from liveband.serving.values import Unit
+from liveband.store import catalog, connect, erasure, lookup, tail, urls
+from liveband.store.database import Database, Session
+
+_MOST_UNITS = 1_000
+_BLANK = "[forgotten]"
+
+
+@dataclass(frozen=True, slots=True)
+class Deleted:
+    name: str
+    database: str
+
+
+@dataclass(frozen=True, slots=True)
+class Forgotten:
+    """It names no unit, so it is safe to log."""
+
+    name: str
+    units: int  # how many of those given were enrolled
+    decisions: int  # these stay, without their unit
+    keys: int  # keys of rewards that held an identifier, and are now random
+    reasons: int  # reasons in the log that held one
+    also_in: tuple[str, ...]  # other experiments of this database that know one of the units
+
+
+def delete(name: str, *, db: urls.Source = None) -> Deleted:
+    """Remove an experiment and its whole ledger, without asking. Services that have it open raise
+    UnknownExperiment from their next call, or serve their fallback."""
+    database = connect.open_database(db)
+    stored = _find(database, name)
+    database.transact(lambda session: erasure.unlist(session, stored.id), stored.id)
+    try:
+        erasure.sweep(database)
+    except StoreUnavailable as error:
+        raise StoreUnavailable(
+            f"{name!r} is deleted, but some of its rows remain. To remove them, run: "
+            "liveband db verify --repair"
+        ) from error
+    return Deleted(name, database.label)
+
+
+def forget(
+    name: str,
+    unit: Unit | None = None,
+    *,
+    units: Iterable[Unit] | None = None,
+    db: urls.Source = None,
+    reason: str | None = None,
+) -> Forgotten:
+    """Remove a person's identifier for good. Their decisions and rewards still count.
+
+    It also goes from keys and from reasons in the log. A SQLite file is then rewritten, which
+    writers wait for, so forget many `units` in one call. It is safe to repeat.
+    """
+    labels = _labels(unit, units)
+    if reason is not None:
+        reason = checks.text("reason", reason, limits.REASON_LENGTH)
+    database = connect.open_database(db)
+    stored = _find(database, name)
+    if Config.from_json(stored.config).settings.trial and reason is None:
+        raise ConfigConflict(
+            f"{name!r} is a trial, which cannot tell if a forgotten patient is randomised again. "
+            'To go ahead, give a reason for the log: reason="..." or --reason'
+        )
+    mention = _pattern(labels)
+    strays = _stray_keys(database, stored.id, labels)
+
+    def work(session: Session) -> Forgotten:
+        held = lookup.of_units(session, stored.id, labels)
+        owners = {row.id: label for label, rows in held.items() for row in rows}
+        keys = strays | {
+            (decision, entry.key)
+            for decision, entries in lookup.entries(session, stored.id, list(owners)).items()
+            for entry in entries
+            if entry.key is not None and owners[decision].casefold() in entry.key.casefold()
+        }
+        erasure.clear_units(session, stored.id, list(owners))
+        for decision, key in keys:
+            erasure.rename_key(session, stored.id, decision, key, f"gone-{secrets.token_hex(8)}")
+        reworded = _reword_log(session, stored.id, mention)
+        if held or keys or reworded:
+            why = reason and mention.sub(_BLANK, reason)
+            entry = LogEntry(time.time(), "forget", {"units": len(held)}, why)
+            catalog.append_log(session, stored.id, entry)
+        others = _others_with(session, name, labels)
+        return Forgotten(name, len(held), len(owners), len(keys), reworded, others)
+
+    forgotten = database.transact(work, stored.id)
+    # Even if nobody was found: an earlier call may have been cut short here.
+    erasure.wipe(database)
+    return forgotten
+
+
+def _find(database: Database, name: str) -> catalog.Stored:
+    checks.text("An experiment's name", name, limits.NAME_LENGTH)
+    if (stored := declaring.find(database, name)) is None:
+        raise declaring.unknown(database, name)
+    return stored
+
+
+def _labels(unit: Unit | None, units: Iterable[Unit] | None) -> list[str]:
+    if (unit is None) == (units is None):
+        raise InvalidInput("Say whom to forget: pass either a unit or units=[...]")
+    given = [unit] if units is None else values.batch("units", units)
+    if not 0 < len(given) <= _MOST_UNITS:
+        raise InvalidInput(f"Forget from 1 to {_MOST_UNITS:,} units at a time, not {len(given):,}")
+    return list(dict.fromkeys(values.labels("unit", given)))
+
+
+def _pattern(labels: Iterable[str]) -> re.Pattern[str]:
+    """Any of them as a whole word: joann@x.com is not ann@x.com."""
+    spelled = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
+    return re.compile(rf"(?<![^\W_])(?:{spelled})(?![^\W_])", re.IGNORECASE)
+
+
+def _stray_keys(database: Database, experiment: int, labels: list[str]) -> set[tuple[int, str]]:
+    """Keys that name the person on any decision. A number or a short word could be anything
+    there, and changing another person's key would let their reward count twice."""
+    distinctive = [label for label in labels if len(label) >= 6 and not label.isdigit()]
+    with database.read() as session:
+        heads = tail.heads(session, experiment)
+    if not distinctive or heads is None:
+        return set()
+    search = _pattern(distinctive).search
+    return {row for row in erasure.keys(database, experiment, heads.marks.reward) if search(row[1])}
+
+
+def _reword_log(session: Session, experiment: int, mention: re.Pattern[str]) -> int:
+    found = [row for row in erasure.reasons(session, experiment) if mention.search(row[1])]
+    for entry, reason in found:
+        erasure.reword(session, experiment, entry, mention.sub(_BLANK, reason))
+    return len(found)
+
+
+def _others_with(session: Session, name: str, labels: list[str]) -> tuple[str, ...]:
+    others = ((other, catalog.find(session, other)) for other in catalog.names(session))
+    return tuple(
+        other
+        for other, stored in others
+        if other != name and stored and lookup.of_units(session, stored.id, labels)
+    )

@@ -1,0 +1,169 @@
+"""Check the ledger, and the summaries against it."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from liveband import limits
+from liveband.errors import LivebandError
+from liveband.lineup import Config
+from liveband.operations.comparing import difference
+from liveband.operations.upgrading import nothing_at
+from liveband.results import LogEntry
+from liveband.serving.folding import Folder
+from liveband.serving.follower import recipe_for
+from liveband.serving.summary import Summary
+from liveband.settings import Settings
+from liveband.store import catalog, connect, erasure, integrity, schema, tail, transfer, urls
+from liveband.store.database import Database, Session
+from liveband.store.tail import Marks
+
+Kind = Literal["summary", "sequence", "leftover", "ledger", "file"]
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    experiment: str | None
+    kind: Kind
+    message: str
+    repairable: bool = False  # only what is derived can be; the ledger itself needs a backup
+    repaired: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    database: str
+    ok: bool  # whether no fault remains
+    experiments: tuple[str, ...]
+    decisions: int
+    rewards: int  # rows of the ledger
+    summaries: int  # how many were compared; a small experiment has none stored
+    faults: tuple[Fault, ...]
+
+
+def verify(
+    db: urls.Source = None,
+    *,
+    repair: bool = False,
+    progress: Callable[[float, float | None], None] | None = None,
+) -> Verification:
+    """Check the database as of one moment, while services go on. Only `repair` writes."""
+    database = connect.open_database(db)
+    if not database.prepare(create=False):
+        raise nothing_at(database)
+    with connect.private(database) as reader, reader.frozen() as session:
+        if damage := integrity.damaged_pages(session):
+            faults = [Fault(None, "file", f"The file is damaged: {line}") for line in damage]
+            return Verification(database.label, False, (), 0, 0, 0, tuple(faults))
+        extents, faults, compared = transfer.extents(session), [], 0
+        for done, name in enumerate(extents):
+            if progress:
+                progress(done, len(extents))
+            audit = _Audit(reader, session, name)
+            faults += audit.faults()
+            compared += audit.compared
+        highest = max((max(extent[3:]) for extent in extents.values()), default=0)
+        if (last := transfer.next_ids_above(session)) is not None and last < highest:
+            faults.append(Fault(None, "sequence", "New rows would get ids that are in use", True))
+        if erasure.unlisted(session):
+            message = "A deletion has not finished: rows of a deleted experiment remain"
+            faults.append(Fault(None, "leftover", message, True))
+    if repair:
+        faults = [_repair(database, fault, highest) for fault in faults]
+    decisions, rewards = (sum(extent[i] for extent in extents.values()) for i in (0, 1))
+    ok, names = all(fault.repaired for fault in faults), tuple(sorted(extents))
+    return Verification(database.label, ok, names, decisions, rewards, compared, tuple(faults))
+
+
+class _Audit:
+    def __init__(self, database: Database, session: Session, name: str) -> None:
+        stored = catalog.find(session, name)
+        assert stored is not None
+        self.database, self.session, self.name, self.stored = database, session, name, stored
+        self.compared = False
+
+    def faults(self) -> list[Fault]:
+        try:
+            config = Config.from_json(self.stored.config)
+        except (LivebandError, ValueError, LookupError, TypeError) as error:
+            return [Fault(self.name, "ledger", f"Its settings cannot be read: {error}")]
+        if broken := list(self._broken(config.settings)):
+            return [Fault(self.name, "ledger", message) for message in broken]
+        found = self._summary_difference(config.settings)
+        message = f"Its stored summary disagrees with the ledger: {found}"
+        return [Fault(self.name, "summary", message, True)] if found else []
+
+    def _broken(self, settings: Settings) -> Iterator[str]:
+        session, id, arms = self.session, self.stored.id, len(settings.arms)
+        counts = integrity.broken_rows(
+            session, id, arms=arms, binary=settings.binary, largest=limits.REWARD
+        )
+        counts["allocations whose chances do not sum to 1"] = sum(
+            not _are_chances(bytes(row[2]), arms)
+            for rows in transfer.pages(session, schema.allocations, id)
+            for row in rows
+        )
+        yield from (f"The ledger has {kind}: {count:,}" for kind, count in counts.items() if count)
+        if integrity.logged_config(session, id) != self.stored.config:
+            yield "Its settings are not the last ones in its log"
+
+    def _summary_difference(self, settings: Settings) -> str | None:
+        session, id = self.session, self.stored.id
+        if (found := integrity.stored_summary(session, id, recipe_for(settings))) is None:
+            return None
+        self.compared = True
+        marks, heads = Marks(*found[:2]), tail.heads(session, id)
+        assert heads is not None
+        if not all(0 <= mark <= end for mark, end in zip(marks, heads.marks, strict=True)):
+            return "it covers rows that the ledger does not have"
+        size = settings.policy.state_size
+        try:
+            stored = Summary.from_bytes(bytes(found[2]), settings.estimator, size)
+        except (ValueError, TypeError, ArithmeticError, MemoryError):
+            return "it cannot be read"
+        return difference(stored, _from_ledger(self.database, session, id, settings, marks))
+
+
+def _are_chances(stored: bytes, arms: int) -> bool:
+    if len(stored) % 8 or len(stored) > 8 * arms:
+        return False
+    chances = np.frombuffer(stored, "<f8").tolist()
+    return bool(abs(sum(chances) - 1) < 1e-6 and min(chances) >= 0)
+
+
+def _repair(database: Database, fault: Fault, highest_id: int) -> Fault:
+    if fault.kind == "leftover":
+        erasure.sweep(database)
+    elif fault.kind == "sequence":
+        with database.write() as session:
+            transfer.reserve_ids(session, highest_id)
+    elif fault.kind == "summary" and fault.experiment:
+        _rebuild(database, fault.experiment)
+    return replace(fault, repaired=fault.repairable)
+
+
+def _rebuild(database: Database, name: str) -> None:
+    """The new summary is ready before the old one goes, so that no service has to build it."""
+    with connect.private(database) as reader, reader.unhurried() as session:
+        if (stored := catalog.find(session, name)) is None:
+            return
+        settings, heads = Config.from_json(stored.config).settings, tail.heads(session, stored.id)
+        marks = tail.final(session, stored.id, heads.marks if heads else Marks(0, 0))
+        state = _from_ledger(reader, session, stored.id, settings, marks).to_bytes()
+    with database.write(stored.id) as session:
+        if (now := catalog.find(session, name)) and now.id == stored.id:
+            integrity.drop_summaries(session, now.id)
+            tail.save_summary(session, now.id, recipe_for(settings), marks, state)
+            # The new stamp tells running services to read the summary again.
+            catalog.update(session, now.id, now.config, LogEntry(time.time(), "repair", {}))
+
+
+def _from_ledger(
+    database: Database, session: Session, experiment: int, settings: Settings, upto: Marks
+) -> Summary:
+    summary = Summary(settings.estimator, len(settings.arms), settings.policy.state_size)
+    Folder(database, session, experiment, settings, summary, upto).fold(Marks(0, 0))
+    return summary
