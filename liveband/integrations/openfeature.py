@@ -1,0 +1,198 @@
+"""An OpenFeature provider: evaluating a flag is `choose`, and tracking an event is `record`."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from liveband.errors import (
+    InvalidInput,
+    InvalidReward,
+    LivebandError,
+    MissingExtra,
+    StoreUnavailable,
+    UnknownExperiment,
+)
+from liveband.evidence import Arm
+from liveband.experiment import Experiment
+from liveband.store import urls
+
+try:
+    from openfeature import exception
+    from openfeature.evaluation_context import EvaluationContext
+    from openfeature.flag_evaluation import FlagResolutionDetails, Reason
+    from openfeature.provider import AbstractProvider, Metadata
+    from openfeature.track import TrackingEventDetails
+except ImportError as error:
+    raise MissingExtra.naming("openfeature", "The OpenFeature provider") from error
+
+_logger = logging.getLogger("liveband")
+_SWITCHES = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
+
+
+def _resolver(kind: type) -> Callable[..., Any]:
+    def resolve(
+        self: "LivebandProvider",
+        flag_key: str,
+        default_value: object,
+        evaluation_context: EvaluationContext | None = None,
+    ) -> FlagResolutionDetails[Any]:
+        return self._resolve(flag_key, kind, evaluation_context)
+
+    return resolve
+
+
+def _in_thread(resolve: Callable[..., Any]) -> Callable[..., Any]:
+    """The SDK's own async forms would wait for the database on the event loop."""
+
+    async def resolve_async(*arguments: Any, **options: Any) -> Any:
+        return await asyncio.to_thread(resolve, *arguments, **options)
+
+    return resolve_async
+
+
+class LivebandProvider(AbstractProvider):
+    """A flag is the experiment of the same name, and the targeting key is the unit.
+
+    It serves `experiments`, and the others in `db` if that is given or there are no `experiments`.
+    `events` maps an event to the flags that it rewards; by default, that is the flag of its name.
+    `values` maps a flag's arms to what they stand for, where their names are not the values.
+    """
+
+    def __init__(
+        self,
+        *experiments: Experiment,
+        db: urls.Source = None,
+        events: Mapping[str, str | Iterable[str]] | None = None,
+        values: Mapping[str, Mapping[Arm, Any]] | None = None,
+    ) -> None:
+        super().__init__()
+        if not all(isinstance(experiment, Experiment) for experiment in experiments):
+            raise InvalidInput("Give the provider Experiment objects, or a database as db=")
+        self._experiments = {experiment.name: experiment for experiment in experiments}
+        self._db = db
+        self._searches = db is not None or not experiments
+        self._events = {
+            event: [flags] if isinstance(flags, str) else list(flags)
+            for event, flags in (events or {}).items()
+        }
+        self._values = {
+            flag: {str(arm): value for arm, value in given.items()}
+            for flag, given in (values or {}).items()
+        }
+        self._vetted: set[tuple[str, type]] = set()
+
+    def get_metadata(self) -> Metadata:
+        return Metadata(name="liveband")
+
+    resolve_boolean_details = _resolver(bool)
+    resolve_string_details = _resolver(str)
+    resolve_integer_details = _resolver(int)
+    resolve_float_details = _resolver(float)
+    resolve_object_details = _resolver(dict)
+    resolve_boolean_details_async = _in_thread(resolve_boolean_details)
+    resolve_string_details_async = _in_thread(resolve_string_details)
+    resolve_integer_details_async = _in_thread(resolve_integer_details)
+    resolve_float_details_async = _in_thread(resolve_float_details)
+    resolve_object_details_async = _in_thread(resolve_object_details)
+
+    def track(
+        self,
+        tracking_event_name: str,
+        evaluation_context: EvaluationContext | None = None,
+        tracking_event_details: TrackingEventDetails | None = None,
+    ) -> None:
+        """A failure is logged, not raised, since the SDK would let it reach the caller."""
+        event, details = tracking_event_name, tracking_event_details or TrackingEventDetails()
+        unit = evaluation_context.targeting_key if evaluation_context else None
+        for flag in self._events.get(event, [event]):
+            try:
+                self._record(self._experiment(flag), unit, details)
+            except LivebandError as error:
+                unrelated = isinstance(error, UnknownExperiment) and event not in self._events
+                level = logging.DEBUG if unrelated else logging.ERROR
+                _logger.log(level, "The event %r was not recorded for %r. %s", event, flag, error)
+
+    def _experiment(self, flag: str) -> Experiment:
+        if flag not in self._experiments:
+            if not self._searches:
+                raise UnknownExperiment(f"The provider was given no experiment {flag!r}")
+            self._experiments[flag] = Experiment(flag, db=self._db, create=False)
+        return self._experiments[flag]
+
+    def _resolve(
+        self, flag: str, kind: type, context: EvaluationContext | None
+    ) -> FlagResolutionDetails[Any]:
+        try:
+            experiment = self._experiment(flag)
+            self._vet(experiment, kind)
+            if context is None or context.targeting_key in (None, ""):
+                raise exception.TargetingKeyMissingError(
+                    "Set a targeting key, such as a user or session id; rewards are matched by it"
+                )
+            decision = experiment.choose(context.targeting_key)
+        except UnknownExperiment as error:
+            raise exception.FlagNotFoundError(str(error)) from error
+        except InvalidInput as error:
+            raise exception.InvalidContextError(str(error)) from error
+        except LivebandError as error:
+            raise exception.GeneralError(str(error)) from error
+        value, variant = self._value(flag, decision.arm, kind), str(decision.arm)
+        if decision.id is None:
+            return FlagResolutionDetails(value, variant=variant, reason=Reason.STATIC)
+        metadata: dict[str, Any] = {"decision": decision.id}
+        if decision.probability is not None:  # an imported decision may have none
+            metadata["probability"] = decision.probability
+        return FlagResolutionDetails(
+            value, variant=variant, reason=Reason.SPLIT, flag_metadata=metadata
+        )
+
+    def _vet(self, experiment: Experiment, kind: type) -> None:
+        """Before choosing, so that no decision is logged for an arm that nobody will see."""
+        if (experiment.name, kind) in self._vetted:
+            return
+        with suppress(StoreUnavailable):  # `choose` may have a fallback
+            view = experiment.service.reload()
+            if view.config.settings.trial:
+                raise exception.GeneralError(
+                    f"{experiment.name!r} is a trial. After an error a flag gives its default, "
+                    "which would treat a patient unlogged; call choose() instead"
+                )
+            for place in view.offered:
+                self._value(experiment.name, view.names[place], kind)
+        self._vetted.add((experiment.name, kind))
+
+    def _value(self, flag: str, arm: Arm, kind: type) -> Any:
+        value: Any = str(arm)
+        if value in self._values.get(flag, ()):
+            value = self._values[flag][value]
+        elif kind is bool:
+            value = _SWITCHES.get(value.lower())
+        elif kind is not str:
+            with suppress(ValueError):
+                value = json.loads(value)
+        if kind is float and type(value) is int:
+            return float(value)
+        if type(value) is kind or (kind is dict and isinstance(value, dict | list)):
+            return value
+        raise exception.TypeMismatchError(
+            f"The arm {arm!r} of {flag!r} is not a {kind.__name__}. Evaluate the flag as a string, "
+            "or give the provider values={flag: {arm: value}}"
+        )
+
+    def _record(
+        self, experiment: Experiment, unit: str | None, details: TrackingEventDetails
+    ) -> None:
+        settings, reward = experiment.service.settings, details.value
+        if settings.trial or not unit:
+            raise InvalidInput("Tracking needs a targeting key, and cannot serve a trial")
+        if settings.binary:
+            # A purchase's value is its amount, and any amount is one conversion.
+            sale = isinstance(reward, int | float) and 0 < reward < float("inf")
+            reward = 1 if reward is None or sale else reward
+        elif reward is None:
+            raise InvalidReward("Its rewards are numbers; pass TrackingEventDetails(value=...)")
+        key: Any = details.attributes.get("key")
+        experiment.record(reward, unit=unit, key=key)

@@ -1,0 +1,77 @@
+import pytest
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+from support import free_port
+
+from liveband import Experiment, InvalidInput, Trial
+from liveband.integrations.prometheus import LivebandCollector
+
+
+def scrape(*experiments, **options):
+    registry = CollectorRegistry(auto_describe=True)
+    registry.register(LivebandCollector(*experiments, **options))
+    families = text_string_to_metric_families(generate_latest(registry).decode())
+    return {
+        (
+            sample.name.removeprefix("liveband_"),
+            *map(sample.labels.get, sorted(sample.labels)),
+        ): sample.value
+        for family in families
+        for sample in family.samples
+    }
+
+
+def test_metrics_agree_with_what_was_served(db):
+    odd = 'gr"een\\\n{x}'
+    shop = Experiment("shop", [10, odd], db=db, policy="fixed")
+    Experiment("idle", ["a"], db=db)
+    made = shop.choose_many(200)
+    shop.record_many([d.arm == odd for d in made], decisions=made)
+    count, found = sum(d.arm == odd for d in made), scrape(db=db)
+    for metric, of_ten, of_odd in [
+        ("decisions_total", 200 - count, count),
+        ("rewards_total", 200 - count, count),
+        ("reward_value", 0, count),
+        ("pending", 0, 0),
+        ("estimate", 0, 1),
+        ("allocation", 0.5, 0.5),
+    ]:
+        assert (found[metric, "10", "shop"], found[metric, odd, "shop"]) == (of_ten, of_odd)
+    assert (found["up",], found["fallbacks_total", "shop"]) == (1, 0)
+    assert found["decisions_total", "a", "idle"] == 0
+    assert ("estimate", "a", "idle") not in found
+
+
+def test_a_blinded_trial_gives_totals_only(sqlite_db, clock):
+    trial = Trial(follow_up="1d")
+    study = Experiment("study", ["placebo", "drug"], db=sqlite_db, trial=trial, clock=clock)
+    made = study.choose_many(units=range(10))
+    study.record_many([1] * 10, decisions=made)
+    clock.advance(90_000)
+    assert {key: value for key, value in scrape(study).items() if len(key) == 3} == {
+        ("decisions_total", "", "study"): 10,
+        ("rewards_total", "", "study"): 10,
+        ("pending", "", "study"): 0,
+    }
+    study.unblind("Final analysis")
+    assert scrape(study)["estimate", "drug", "study"] == 1
+
+
+def test_an_outage_still_reports_its_fallbacks(caplog):
+    url = f"postgresql://shop:hunter2@127.0.0.1:{free_port()}/shop"
+    outage = Experiment("outage", ["a", "b"], db=url, fallback="a", timeout=0.1)
+    outage.choose_many(3)
+    found = scrape(outage)
+    assert (found["up",], found["fallbacks_total", "outage"]) == (0, 3)
+    assert "No metrics" in caplog.text and "hunter2" not in caplog.text
+
+
+def test_it_creates_no_database(tmp_path):
+    assert scrape()["up",] == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_names_that_would_collide_are_refused(tmp_path):
+    twins = [Experiment("twin", ["a"], db=tmp_path / name) for name in ("1.db", "2.db")]
+    with pytest.raises(InvalidInput, match="one name"):
+        LivebandCollector(*twins)
