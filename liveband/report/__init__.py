@@ -1,0 +1,38 @@
+"""Self-contained HTML pages, and tables for notebooks. Only the dashboard needs an extra."""
+
+from typing import TYPE_CHECKING
+
+from liveband import checks
+from liveband.errors import InvalidInput
+from liveband.experiment import Experiment
+from liveband.report import experiment_page, notebook
+from liveband.results import Stats
+
+if TYPE_CHECKING:
+    from liveband.analysis.results import Verdict
+    from liveband.sim.design_results import Design
+    from liveband.sim.results import Comparison, Simulation
+
+__all__ = ["page_for", "report", "table_for"]
+
+
+def report(experiment: Experiment, *, alpha: float = 0.05, margin: float | None = None) -> str:
+    """A live experiment's page. `alpha` and `margin` are those of `Experiment.verdict`."""
+    if not isinstance(experiment, Experiment):
+        raise InvalidInput(
+            f"report takes an Experiment, got {checks.brief(experiment)}. "
+            "For a simulation or a design, call page_for"
+        )
+    return experiment_page.page(experiment, alpha=alpha, margin=margin)
+
+
+def page_for(result: "Simulation | Comparison | Design") -> str:
+    """The page of a simulation, a comparison, a sweep or a design."""
+    from liveband.report import plans
+
+    return plans.page(result)
+
+
+def table_for(result: "Stats | Verdict | Comparison | Design") -> str:
+    """The fragment that a notebook shows."""
+    return notebook.fragment(result)

@@ -1,0 +1,48 @@
+"""The table of arms, and which of them the charts draw."""
+
+from liveband import phrases
+from liveband.report import axes, charts, layout
+from liveband.report.markup import Html, join, tag
+from liveband.results import ArmStats, Stats
+
+_UNSORTED = 15
+
+
+def styles(stats: Stats) -> dict[int, str]:
+    """By place: the control, the arms with the most traffic now, and those that had the most."""
+    busiest, present = (
+        sorted(range(len(stats)), key=key)
+        for key in (lambda p: -stats[p].decisions, lambda p: -(stats[p].probability or 0))
+    )
+    chosen = list(dict.fromkeys([0, *present[:3], *busiest]))[: len(charts.STYLES)]
+    return dict(zip(sorted(chosen), charts.STYLES, strict=False))
+
+
+def arms_section(stats: Stats) -> Html:
+    show, drawn = phrases.reward_format(stats), styles(stats)
+    # An arm that has barely been tried would squeeze the others into a dot.
+    ends = [end for place in drawn for end in stats[place].interval or ()]
+    axis = axes.numbers(ends)
+    order = list(range(len(stats)))
+    if len(stats) > _UNSORTED:
+        order.sort(key=lambda p: (p not in drawn, -(stats[p].probability or 0)))
+
+    def row(place: int, arm: ArmStats) -> list[object]:
+        style = drawn.get(place, charts.REST)
+        notes = ["control"] * (place == 0) + [arm.status] * (arm.status != "active")
+        name = join(charts.named(arm.arm, style), " ", tag("small", ", ".join(notes)))
+        estimate, plot = join(tag("b", show(arm.estimate))), None
+        if arm.interval and arm.estimate is not None:
+            estimate = join(estimate, tag("small", " to ".join(map(show, arm.interval))))
+            plot = charts.interval(axis, arm.estimate, arm.interval, style)
+        shares = [phrases.percent(share, 0) for share in (arm.chance_of_best, arm.probability)]
+        counts = [f"{arm.decisions:,}", f"{arm.pending:,}"]
+        return [name, plot, estimate, *shares, show(arm.mean), *counts]
+
+    header = ["Arm", "", "Estimate", "Chance of best", "Traffic now", "Mean of all"]
+    header += ["Decisions", "Pending"]
+    note = "Intervals are 95% credible. They describe the arms; only the verdict tests them."
+    if stats.goal == "min":
+        note = f"Lower is better. {note}"
+    rows = [row(place, stats[place]) for place in order]
+    return layout.section("Arms", note, layout.cards(header, rows, left=(0, 1)))

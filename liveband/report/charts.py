@@ -1,0 +1,184 @@
+"""Charts as inline SVG. Shapes stretch with the page, while text keeps its size."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from liveband.evidence import Floats
+from liveband.report import axes
+from liveband.report.axes import Axis
+from liveband.report.markup import Html, join, tag
+
+STYLES = ("s0", "s1", "s2", "s3", "s4", "s5")
+REST = "rest"
+_MOST_POINTS = 300
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    style: str
+    x: Floats
+    y: Floats  # NaN leaves a gap
+    band: tuple[Floats, Floats] | None = None
+
+
+@dataclass(frozen=True)
+class Mark:
+    x: float
+    label: str
+    text: str
+    detected: bool = False
+
+
+def lines(
+    title: str, series: Sequence[Series], x: Axis, y: Axis, marks: Iterable[Mark] = ()
+) -> Html:
+    bands, strokes, dots = [], [], []
+    for one in series:
+        kept = np.unique(np.linspace(0, len(one.x) - 1, _MOST_POINTS).round().astype(int))
+        across, up = x.place(one.x[kept]), y.place(one.y[kept])
+        if one.band:
+            low, high = (y.place(edge[kept]) for edge in one.band)
+            bands.append(tag(f"path.band.{one.style}", d=_outline(across, low, high)))
+        hint = tag("title", one.label)
+        strokes.append(tag(f"path.line.{one.style}", hint, d=_path(across, up)))
+        if not np.isnan(up[-1]):
+            at = {"cx": _percent(across[-1]), "cy": _percent(1 - up[-1])}
+            dots.append(tag(f"circle.dot.{one.style}", r=3.5, **at))
+    legend = _legend(series, _line_key) if any(one.label for one in series) else None
+    return join(legend, _figure(title, x, y, [*bands, *strokes], dots, marks))
+
+
+def stack(title: str, series: Sequence[Series], x: Axis, marks: Iterable[Mark] = ()) -> Html:
+    """Shares that sum to 1, from the top down. Each is named where it is thickest."""
+    areas, names, top = [], [], np.ones(len(series[0].x))
+    for one in series:
+        across, bottom = x.place(one.x), np.maximum(top - one.y, 0)
+        hint = tag("title", one.label)
+        areas.append(tag(f"path.area.{one.style}", hint, d=_outline(across, bottom, top)))
+        # The room that a label has is what the band keeps over the label's whole width.
+        centres = np.linspace(0.15, 0.85, 29)
+        spans = centres[:, None] + np.linspace(-0.1, 0.1, 21)
+        floor = np.interp(spans, across, bottom).max(axis=1)
+        ceiling = np.interp(spans, across, top).min(axis=1)
+        best = int((ceiling - floor - 0.05 * np.abs(centres - 0.5)).argmax())
+        if ceiling[best] - floor[best] > 0.09:
+            at = {"x": _percent(centres[best]), "y": _percent(1 - (floor + ceiling)[best] / 2)}
+            names.append(tag("text.inside", short(one.label, 16), dy=4, text_anchor="middle", **at))
+        top = bottom
+    y = Axis(0, 1, [(share, f"{share:.0%}") for share in (0, 0.25, 0.5, 0.75, 1)])
+    return join(_legend(series, _dot_key), _figure(title, x, y, areas, names, marks))
+
+
+def shares(
+    names: Sequence[object], styles: Mapping[int, str], x: Floats, table: Floats
+) -> list[Series]:
+    """The columns of `table` (points, arms) that have a style, and one series for all others."""
+    series = [Series(str(names[arm]), style, x, table[:, arm]) for arm, style in styles.items()]
+    if others := len(names) - len(styles):
+        rest = np.delete(table, list(styles), axis=1).sum(axis=1)
+        series.append(Series(f"{others:,} other arm{'s' * (others > 1)}", REST, x, rest))
+    return series
+
+
+def interval(
+    axis: Axis, value: float, ends: tuple[float, float], style: str, *, zero: bool = False
+) -> Html:
+    """One row of a forest plot."""
+    low, high, centre, origin = map(_percent, axis.place([*ends, value, 0]))
+    return tag(
+        f"svg.range.{style}",
+        tag("line.grid", x1=0, x2="100%", y1=8, y2=8),
+        tag("line.zero", x1=origin, x2=origin, y1=-3, y2=19) if zero else None,
+        tag("line.span", x1=low, x2=high, y1=8, y2=8),
+        tag("circle.dot", cx=centre, cy=8, r=4.5),
+        height=16,
+        aria_hidden="true",
+    )
+
+
+def named(name: object, style: str) -> Html:
+    return join(_dot_key(style), tag("bdi", name))
+
+
+def _line_key(style: str) -> Html:
+    return _key(tag(f"path.line.{style}", d="M0 6H28"), 28)
+
+
+def _dot_key(style: str) -> Html:
+    return _key(tag(f"circle.dot.{style}", cx=5, cy=6, r=5), 10)
+
+
+def counts(values: Floats, title: str) -> Axis:
+    """From 0 to the largest of `values`."""
+    return axes.numbers([0, max(values.max(), 1)], whole=True, title=title)
+
+
+def short(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def _key(shape: Html, width: int) -> Html:
+    return tag("svg.key", shape, width=width, height=12, aria_hidden="true")
+
+
+def _legend(series: Sequence[Series], key: Callable[[str], Html]) -> Html:
+    items = (tag("li", key(one.style), tag("bdi", short(one.label, 80))) for one in series)
+    return tag("ul.legend", items)
+
+
+def _figure(
+    title: str, x: Axis, y: Axis, shapes: list[Html], labels: list[Html], marks: Iterable[Mark]
+) -> Html:
+    grid = []
+    for value, label in y.ticks:
+        up = _percent(1 - y.place(value))
+        kind = "zero" if value == 0 else "grid"
+        grid.append(tag(f"line.{kind}", x1=0, x2="100%", y1=up, y2=up))
+        grid.append(tag("text", label, x=-7, y=up, dy=4, text_anchor="end"))
+    for index, (value, label) in enumerate(x.ticks):
+        kind = "text.minor" if index % 2 and len(x.ticks) > 4 else "text"
+        across = _percent(x.place(value))
+        grid.append(tag(kind, label, x=across, y="100%", dy=18, text_anchor="middle"))
+    plot = tag("svg", shapes, viewBox="0 0 1000 1000", preserveAspectRatio="none")
+    flags = (_flag(mark, _percent(x.place(mark.x))) for mark in marks)
+    drawn = tag(
+        "svg", grid, plot, flags, labels, width="100%", height=190, role="img", aria_label=title
+    )
+    margin = max(len(label) for _, label in y.ticks) * 7 + 10
+    caption = tag("figcaption.note", x.title) if x.title else None
+    return tag("figure", drawn, caption, style=f"padding-left:{max(margin, 40)}px")
+
+
+def _flag(mark: Mark, across: str) -> Html:
+    return tag(
+        "g.mark" + ".detected" * mark.detected,
+        tag("title", mark.text),
+        tag("line", x1=across, x2=across, y1=-4, y2="100%"),
+        tag("circle", cx=across, cy=-12, r=8),
+        tag("text", mark.label, x=across, y=-8.3, text_anchor="middle"),
+    )
+
+
+def _path(across: Floats, up: Floats) -> str:
+    commands, pen = [], "M"
+    for x, y in zip((across * 1000).tolist(), (1000 - up * 1000).tolist(), strict=True):
+        if np.isnan(y):
+            pen = "M"
+        else:
+            commands.append(f"{pen}{x:.0f} {y:.0f}")
+            pen = "L"
+    return "".join(commands)
+
+
+def _outline(across: Floats, low: Floats, high: Floats) -> str:
+    known = ~np.isnan(low + high)
+    there_and_back = np.concatenate([across[known], across[known][::-1]])
+    edge = _path(there_and_back, np.concatenate([high[known], low[known][::-1]]))
+    return edge and edge + "Z"
+
+
+def _percent(share: Floats | float) -> str:
+    return f"{100 * float(share):.1f}%"

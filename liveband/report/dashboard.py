@@ -1,0 +1,143 @@
+"""Live, read-only pages for every experiment in a database."""
+
+import ipaddress
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from urllib.parse import urlencode, urlsplit
+
+from liveband.errors import InvalidInput, LivebandError, MissingExtra, UnknownExperiment
+from liveband.experiment import Experiment
+from liveband.overview import overview
+from liveband.report import layout
+from liveband.report.experiment_page import page
+from liveband.report.markup import tag
+from liveband.store import urls
+
+try:
+    import flask
+    import waitress
+except ImportError as error:
+    raise MissingExtra.naming("dashboard", "The dashboard") from error
+
+REFRESH = 15
+# A page that took over a second of work is reused, so that watching it takes a tenth of a core.
+_COSTLY, _REUSE = 1.0, 10
+
+
+def create_app(
+    db: urls.Source = None, *, allowed_hosts: Iterable[str] = (), refresh: int = REFRESH
+) -> flask.Flask:
+    """A WSGI application with no login. It answers to loopback names and `allowed_hosts`."""
+    app = flask.Flask(__name__, static_folder=None)
+    pages = _Pages(db, refresh)
+    names = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
+    allowed = {"localhost", *(_hostname(name) or name.lower() for name in names)}
+
+    @app.before_request
+    def refuse_foreign_hosts() -> flask.Response | None:
+        # Another site can point its own name at this machine. Flask's TRUSTED_HOSTS would stop
+        # that too, but cannot list an IPv6 address.
+        name = _hostname(flask.request.headers.get("Host", ""))
+        if name and (name in allowed or is_loopback(name)):
+            return None
+        refusal = "This host name is not allowed. Start the dashboard with --allow-host NAME.\n"
+        return flask.Response(refusal, 400, mimetype="text/plain")
+
+    @app.after_request
+    def protect(response: flask.Response) -> flask.Response:
+        response.headers.update(
+            {
+                "Content-Security-Policy": f"{layout.CONTENT_POLICY}; frame-ancestors 'none'",
+                "X-Content-Type-Options": "nosniff",
+                "Referrer-Policy": "no-referrer",
+                "Cache-Control": "no-store",
+            }
+        )
+        return response
+
+    @app.errorhandler(LivebandError)
+    def explain(error: LivebandError) -> tuple[str, int]:
+        missing = isinstance(error, UnknownExperiment | InvalidInput)
+        banner = layout.banner("warn", "Not found" if missing else "Unavailable", str(error))
+        body = layout.document("liveband", "", banner, home=True, refresh=refresh)
+        return body, 404 if missing else 503
+
+    app.add_url_rule("/", "listing", pages.listing)
+    # A name goes in the query, since a browser would resolve one such as ".." in a path.
+    app.add_url_rule(
+        "/experiment", "experiment", lambda: pages.experiment(flask.request.args.get("name", ""))
+    )
+    return app
+
+
+def serve(app: flask.Flask, host: str, port: int, ready: Callable[[str], None]) -> None:
+    """Until Ctrl-C. `ready` gets the address once it is open; port 0 takes any free one."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:  # TypeError: a name that cannot be encoded
+        raise InvalidInput(
+            f"Cannot listen on {host}, port {port}: {error}. Try another --host or --port"
+        ) from error
+    with listener:
+        server = waitress.create_server(app, sockets=[listener], ident="liveband")
+        bound, port = listener.getsockname()[:2]
+        shown = "localhost" if ipaddress.ip_address(bound).is_unspecified else host
+        ready(f"http://{f'[{shown}]' if ':' in shown else shown}:{port}/")
+        server.run()
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _hostname(header: str) -> str | None:
+    with suppress(ValueError):
+        parts = urlsplit(f"//{header}")
+        if parts.netloc == header and "@" not in header and parts.port != 0:
+            return parts.hostname
+    return None
+
+
+class _Pages:
+    def __init__(self, db: urls.Source, refresh: int) -> None:
+        self._db, self._refresh = db, refresh
+        self._lock = threading.Lock()
+        self._costly: dict[tuple[str, int], tuple[float, str]] = {}
+
+    def listing(self) -> str:
+        rows = [
+            [
+                tag("a", tag("bdi", row.name), href="experiment?" + urlencode({"name": row.name})),
+                row.status,
+                *(f"{count:,}" for count in (len(row.arms), row.decisions, row.rewards)),
+                row.policy,
+            ]
+            for row in overview(self._db)
+        ]
+        header = ["Experiment", "Status", "Arms", "Decisions", "Rewards", "Policy"]
+        hint = "Start one with: liveband create NAME --arm A --arm B"
+        body = (
+            tag("section", layout.cards(header, rows, shown=len(rows)))
+            if rows
+            else layout.banner("plain", "Empty", "There are no experiments here yet.", hint)
+        )
+        return layout.document("Experiments", "Live and read-only", body, refresh=self._refresh)
+
+    def experiment(self, name: str) -> str:
+        experiment = Experiment(name, db=self._db, create=False)
+        key = (name, experiment.service.id)  # a deleted experiment's name can be used again
+        with self._lock:
+            self._costly = {k: kept for k, kept in self._costly.items() if kept[0] > time.time()}
+            if key in self._costly:
+                return self._costly[key][1]
+            started = time.thread_time()
+            made = page(experiment, home=True, refresh=self._refresh)
+            if (cost := time.thread_time() - started) > _COSTLY:
+                self._costly[key] = (time.time() + _REUSE * cost, made)
+            return made

@@ -1,0 +1,114 @@
+"""An experiment's log, in words and as numbered marks on its charts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from liveband import phrases
+from liveband.report import axes, charts, layout
+from liveband.report.charts import Mark
+from liveband.report.markup import Html, join, tag
+from liveband.report.timeline import Timeline
+from liveband.results import LogEntry
+
+# Only what is named here is shown of an entry, since another's detail may identify a person.
+_MARKED = {
+    "change_detected": "A change in the arms was detected, so older rewards count for less",
+    "add_arm": "Added {arm}",
+    "pause_arm": "Paused {arm}",
+    "resume_arm": "Resumed {arm}",
+    "retire_arm": "Retired {arm}",
+    "rollout": "Rolled out {arm}",
+    "close": "Closed to newcomers",
+    "reopen": "Reopened",
+    "configure": "Configured {all}",
+    "look": "Planned look at {patients:,} patients: {status}",
+    "unblind": "Unblinded",
+}
+_UNMARKED = {"create": "Created", "outcomes_loaded": "Loaded outcomes from a file"}
+_MOST = 99
+# The width of a mark on a phone, as a share of the chart's.
+_CROWDED = 0.05
+
+
+@dataclass(frozen=True)
+class Event:
+    number: int | None
+    time: float
+    text: str
+    reason: str | None
+    after: int | None  # for a detected change, how many decisions came before it
+
+
+class Track:
+    """The horizontal axis that the charts share: time, or decisions if they came in bursts."""
+
+    def __init__(self, line: Timeline, events: Sequence[Event]) -> None:
+        times, counts = np.append(line.start, line.times), np.append(0, line.counts)
+        gaps, span = np.diff(times), times[-1] - times[0]
+        if span >= 10 and gaps.max() < span / 3 and np.median(gaps) > span / 50 / len(gaps):
+            self.edges, self.axis = times, axes.times(times[0], times[-1])
+        else:
+            self.edges, self.axis = counts, charts.counts(counts, "decisions")
+        self.x = self.edges[1:]
+        self.marks: list[Mark] = []
+        for event in events:
+            if event.number:
+                moment, scale = (
+                    (event.time, times) if event.after is None else (event.after, counts)
+                )
+                self._mark(event, float(np.interp(moment, scale, self.edges)))
+
+    def _mark(self, event: Event, x: float) -> None:
+        detected, text = event.after is not None, f"{event.number}. {event.text}"
+        if self.marks and abs(x - self.marks[-1].x) < _CROWDED * (self.edges[-1] - self.edges[0]):
+            last = self.marks.pop()
+            label, both = last.label.rstrip("+") + "+", charts.short(f"{last.text}; {text}", 300)
+            self.marks.append(Mark(last.x, label, both, last.detected or detected))
+        else:
+            self.marks.append(Mark(x, str(event.number), text, detected))
+
+
+def events(log: Sequence[LogEntry]) -> list[Event]:
+    """The latest, oldest first. A detected change is dated when it began."""
+
+    def began(entry: LogEntry) -> float:
+        return entry.detail["began"] if entry.action == "change_detected" else entry.time
+
+    found, number = [], 0
+    for entry in sorted(log, key=began)[-_MOST:]:
+        wording = (_MARKED | _UNMARKED).get(
+            entry.action, entry.action.replace("_", " ").capitalize()
+        )
+        text = wording.format_map({**entry.detail, "all": phrases.detail(entry)})
+        number += entry.action in _MARKED
+        mark = number if entry.action in _MARKED else None
+        after = entry.detail.get("began_after")
+        found.append(Event(mark, began(entry), charts.short(text, 400), entry.reason, after))
+    return found
+
+
+def history(shown: Sequence[Event], logged: int) -> Html:
+    rows = [
+        [
+            join(f"{e.number}. " if e.number else None, tag("bdi", e.text)),
+            when(e.time),
+            e.reason,
+        ]
+        for e in reversed(shown)
+    ]
+    note = "Newest first. The numbers are those on the charts."
+    if logged > len(shown):
+        note += f" These are the latest {len(shown)} of {logged:,}; for all, run: liveband history"
+    listing = layout.cards(["Event", "When", "Reason"], rows, left=(0, 1, 2), shown=8)
+    return layout.section("History", note, tag("div.log", listing))
+
+
+def when(seconds: float) -> str:
+    """
+    >>> when(86_400.5)
+    '2 Jan 1970, 00:00 UTC'
+    """
+    at = axes.moment(seconds)
+    return f"{at.day} {at:%b %Y, %H:%M} UTC"
