@@ -90,13 +90,17 @@ def draw(chances: Floats, uniforms: Floats | float) -> Ints:
     (runs,) or (runs, draws). The result has the shape of the uniforms.
     """
     # Scaling by the last edge keeps rounding from reaching past the last arm with a chance.
-    edges = chances.cumsum(axis=-1)
-    if edges.ndim == 1 or len(edges) == 1:
-        drawn: Ints = edges.ravel().searchsorted(uniforms * edges.item(-1), side="right")
+    if chances.ndim == 1 or len(chances) == 1:
+        edges = chances.cumsum()
+        drawn: Ints = edges.searchsorted(uniforms * edges.item(-1), side="right")
         return drawn
-    edges = edges.T if np.ndim(uniforms) == 1 else edges.T[:, :, None]
-    drawn = (edges[:-1] <= uniforms * edges[-1]).sum(axis=0)
-    return drawn
+    # With many runs, a loop over the arms is several times faster than cumsum.
+    edges = chances.T.copy()
+    for arm in range(1, len(edges)):
+        edges[arm] += edges[arm - 1]
+    by_draw = np.ascontiguousarray(np.transpose(uniforms)).reshape(-1, len(chances))
+    passed = np.add.reduce(edges[:-1, None] <= by_draw * edges[-1], axis=0, dtype=np.int16)
+    return passed.T.reshape(np.shape(uniforms)).astype(np.int64)
 
 
 def _checked(policy: Policy, result: object, shape: tuple[int, ...]) -> Floats:

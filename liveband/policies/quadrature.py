@@ -60,7 +60,7 @@ def _grid(low: Floats | float, high: Floats, error: Floats) -> tuple[Floats, Flo
     near = 2 * _REACH * error.min(axis=1, keepdims=True)
     span = np.log1p((high - low) / near)
     # The maximum of many arms is narrower than any one of them.
-    wanted = (20 + 10 * span.max()) * max(1.0, math.log(error.shape[1], 8))
+    wanted = (18 + 6 * span.max()) * max(1.0, math.log(error.shape[1], 12))
     exponent = span * _rule(8 * math.ceil(wanted / 8))[0]
     return low + near * np.expm1(exponent), exponent + np.log(near * span)
 
@@ -70,7 +70,8 @@ def _from_log_density(
 ) -> Floats:
     """The log density is f₀·t₀ + f₁·t₁ + f₂ + t₂: factors vary by arm, and terms by node."""
     (runs, arms), nodes = factors[0].shape, terms[0].shape[1]
-    by_arm, by_node = np.ones((runs, arms, 4)), np.ones((runs, 4, nodes))
+    by_arm, by_node = np.empty((runs, arms, 4)), np.empty((runs, 4, nodes))
+    by_arm[:, :, 3] = by_node[:, 2] = 1.0
     by_arm[:, :, 0], by_arm[:, :, 1], by_arm[:, :, 2] = factors
     by_node[:, 0], by_node[:, 1], by_node[:, 3] = terms
     _, weights, above = _rule(nodes)
@@ -79,9 +80,11 @@ def _from_log_density(
     for start in range(0, runs, step):
         part = slice(start, start + step)
         # exp is slow where it underflows.
-        density = np.exp(np.maximum(by_arm[part] @ by_node[part], -200.0))
-        below = 1 - (density.reshape(-1, nodes) @ above).reshape(density.shape)
-        chances[part] = _integrate(density, np.maximum(below, 1e-12), weights)
+        density = by_arm[part] @ by_node[part]
+        np.exp(np.maximum(density, -200.0, out=density), out=density)
+        below = (density.reshape(-1, nodes) @ above).reshape(density.shape)
+        np.subtract(1.0, np.minimum(below, 1 - 1e-12, out=below), out=below)
+        chances[part] = _integrate(density, below, weights)
     return _normalised(chances)
 
 

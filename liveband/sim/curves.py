@@ -21,10 +21,15 @@ class Curves:
 
     def add(self, step: Ints, size: Ints, sums: Floats, count: Floats) -> None:
         """`sums` (3, runs) has the reward, optimal choices and regret; `count` is (runs, arms)."""
-        rates = np.vstack([size, sums]) / size
-        _spread(self._changes, step, step + size, rates)
-        first, last = (-(-edge // self.stride) for edge in (step, step + size))
-        _spread(self._traffic, first, last, count.T / size)
+        end = step + size
+        if step.min() == step.max() and size.min() == size.max():
+            # Runs that are in step make one entry.
+            runs, sums, count = np.array([len(step)]), sums.sum(1)[:, None], count.sum(0)[None]
+            step, end, size = step[:1], end[:1], size[:1]
+        else:
+            runs = np.ones(len(step))
+        _spread(self._changes, step, end, np.concatenate([runs[None], sums / size]))
+        _spread(self._traffic, -(-step // self.stride), -(-end // self.stride), count.T / size)
 
     def merge(self, other: "Curves") -> None:
         self._changes += other._changes
@@ -44,10 +49,9 @@ class Curves:
 
 
 def _spread(changes: Floats, start: Ints, end: Ints, rates: Floats) -> None:
-    if (start == start[0]).all() and (end == end[0]).all():
-        total = rates.sum(axis=1)
-        changes[:, start[0]] += total
-        changes[:, end[0]] -= total
+    if len(start) == 1:
+        changes[:, start[0]] += rates[:, 0]
+        changes[:, end[0]] -= rates[:, 0]
         return
     rows = np.arange(len(changes))[:, None] * changes.shape[1]
     np.add.at(changes.reshape(-1), (rows + start).ravel(), rates.ravel())

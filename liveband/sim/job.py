@@ -20,7 +20,9 @@ from liveband.sim.world import World
 OPTIONS = ("runs", "seed", "batch", "stop", "alpha", "margin")
 _DEFAULT_RUNS = 1_000
 # A chunk is large enough to hide Python's overhead, and small enough for the processor's cache.
-_CHUNK_RUNS, _CHUNK_CELLS, _CHUNK_PENDING = 1_000, 40_000, 1_000_000
+_CHUNK_RUNS, _CHUNK_CELLS, _CHUNK_PENDING = 2_000, 100_000, 1_000_000
+# Long runs go in smaller chunks, so that every core gets some.
+_CHUNK_STEPS, _FEWEST_RUNS = 4_000_000, 250
 
 
 @dataclass(frozen=True)
@@ -97,10 +99,12 @@ class Job:
 
     def _chunk_size(self) -> int:
         world = self.world
-        width = 40 if self.one_by_one or self.settings.estimator.needs_buckets else 1
+        bucketed = self.one_by_one or self.settings.estimator.needs_buckets
+        width = 2 * world.horizon.bit_length() if bucketed else 1
         size = min(_CHUNK_RUNS, _CHUNK_CELLS // (world.arms * width))
+        size = min(size, max(_CHUNK_STEPS // world.horizon, _FEWEST_RUNS))
         if self.stop:
-            size = min(size, 10 * _CHUNK_CELLS // world.arms**2)
+            size = min(size, 4 * _CHUNK_CELLS // world.arms**2)
         if self.one_by_one:
             median = 0.0 if world.delay is None else world.delay.max() * world.per_second
             wait = median * math.exp(world.delay_spread**2 / 2) + self.batch

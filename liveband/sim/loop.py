@@ -37,6 +37,9 @@ class Ends:
 
 def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tuple[Ends, Curves]:
     """`tell` hears the share of the chunk that is done."""
+    # Once it has freed one large block, glibc reuses the memory of temporary arrays instead of
+    # handing it back and faulting it in again, which took up to half of the time.
+    np.empty(3_000_000)
     job, settings, world = chunk.job, chunk.job.settings, chunk.job.world
     runs, rng = len(chunk.offset), np.random.default_rng(chunk.seed)
     truth = Truth(world, chunk.offset, job.sign, rng)
@@ -72,7 +75,9 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
         pairs = (np.einsum("ra,ra->r", earned.weight, part) for part in (span.best, span.gap))
         gained = np.array([earned.total.sum(axis=1), *pairs])
         curves.add(step, size, gained, earned.weight)
-        step, sums, pulls = step + size, sums + gained, pulls + earned.weight.T
+        step = step + size
+        sums += gained
+        pulls += earned.weight.T
 
         if referee:
             decided, winner, known_at = referee.look(chances, judged, step)

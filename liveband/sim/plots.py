@@ -23,7 +23,8 @@ except ImportError as error:
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
-_POINTS = 1_000
+# A longer curve is averaged down to so many points.
+_EVERY_STEP, _POINTS = 1_000, 200
 _CURVES = {
     "mean_reward": "Average reward",
     "optimal_share": "Optimal choices",
@@ -86,7 +87,8 @@ def _draw_comparison(figure: Figure, comparison: Comparison) -> None:
 def _draw_curve(axes: Axes, results: list[Simulation], curve: str) -> None:
     for result in results:
         values = getattr(result, curve)
-        starts = np.arange(0, len(values), math.ceil(len(values) / _POINTS))
+        width = 1 if len(values) <= _EVERY_STEP else math.ceil(len(values) / _POINTS)
+        starts = np.arange(0, len(values), width)
         sizes = np.diff(starts, append=len(values))
         axes.plot(starts + (sizes + 1) / 2, np.add.reduceat(values, starts) / sizes)
     axes.set_ylabel(_CURVES[curve])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from liveband.estimators import buckets
-from liveband.evidence import Bools, Floats, History, Ints, Sums
+from liveband.evidence import Bools, Floats, History, Ints
 from liveband.policies import Feedback
 from liveband.sim import rewards
 from liveband.sim.feed import Drawn, Known
@@ -16,13 +16,10 @@ _MOST_ORDERS = 1_000_000
 
 
 class PromptFeed:
-    """Tables are (fields, arms, runs): NumPy reduces over arms fastest with the runs innermost."""
-
     def __init__(self, job: Job, runs: int, rng: np.random.Generator) -> None:
         self._job, self._rng = job, rng
         world, estimator = job.world, job.settings.estimator
-        self._fields = 2 if world.binary else 3  # a binary reward is its own square
-        self._sums = np.zeros((self._fields, world.arms, runs))
+        self._sums = rewards.empty_table(world, runs)
         self._faded = np.zeros_like(self._sums)
         self._state = np.zeros((job.settings.policy.state_size, world.arms, runs)).T.swapaxes(1, 2)
         self._cuts = _Cuts(self._sums, world.horizon) if estimator.needs_buckets else None
@@ -39,21 +36,24 @@ class PromptFeed:
     def known(self, step: Ints) -> Known:
         if self._known is None or step[0] % self._job.batch == 0:
             evidence = self._job.settings.estimator.evidence(self._history(step))
-            self._unreported = np.zeros_like(self._unreported)
+            if self.lockstep:
+                self._unreported[:] = 0.0
             self._known = Known(evidence, self._unreported, self._state, None)
         return self._known
 
     def draw(self, chances: Floats, span: Span, step: Ints, size: Ints) -> Drawn:
         job, settings = self._job, self._job.settings
-        drawn = rewards.draw_sums(job.world, self._rng, chances, span.mean, size, job.origin)
-        added = np.array([sums.T for sums in drawn[: self._fields]])
+        added = rewards.draw_sums(job.world, self._rng, chances, span.mean, size, job.origin)
+        drawn = rewards.as_sums(added)
         if self._cuts:
             self._cuts.add(step, self._sums)
         self._sums = self._sums + added
         if settings.estimator.fades:
             fade, count, pace = settings.estimator.fade, added[0], job.world.per_second
-            middle = fade(np.maximum(count - 1, 0) / 2, (size - 1) / 2 / pace)
-            self._faded = self._faded * fade(count, size / pace) + added * middle
+            if size.max() > 1:
+                added = added * fade(np.maximum(count - 1, 0) / 2, (size - 1) / 2 / pace)
+            self._faded *= fade(count, size / pace)
+            self._faded += added
         if settings.policy.state_size:
             total = job.sign * (drawn.total + job.origin * drawn.weight)
             feedback = Feedback(drawn.weight[:, None], total[:, None], chances[:, None])
@@ -72,17 +72,12 @@ class PromptFeed:
     def _history(self, step: Ints) -> History:
         job = self._job
         table = self._cuts.buckets(self._sums) if self._cuts else self._sums[:, :, None]
-        sums = _sums(table)
+        sums = rewards.as_sums(table)
         history = History(sums, sums.weight, job.settings.binary, job.origin)
         if job.settings.estimator.fades:
-            history.faded = _sums(self._faded[:, :, None])
+            history.faded = rewards.as_sums(self._faded[:, :, None])
             history.age = np.full((len(step), 1), 1 / job.world.per_second)
         return history
-
-
-def _sums(table: Floats) -> Sums:
-    """From (fields, arms, buckets, runs)."""
-    return Sums(table[0].T, table[1].T, table[-1].T)
 
 
 class _Cuts:
@@ -123,11 +118,13 @@ class _Cuts:
         # Sorting the cuts with their slots in the low byte is faster than argsort.
         tagged = np.where(cut > 0, cut // buckets.SMALLEST * 256 + np.arange(self._used), 0)
         slots = np.sort(tagged, axis=1)[:, -width:].T % 256 + self._first_slot
-        starts = self._sums.take(slots, axis=0).transpose(2, 3, 0, 1)
-        table = np.empty(starts.shape)
-        np.subtract(starts[:, :, 1:], starts[:, :, :-1], out=table[:, :, :-1])
-        np.subtract(sums, starts[:, :, -1], out=table[:, :, -1])
-        return table
+        # The estimator sums along buckets and then works on (arms, runs), so lay them out so.
+        table = np.empty((len(sums), width, *sums.shape[1:]))
+        table[:] = self._sums.take(slots, axis=0).transpose(2, 0, 3, 1)
+        for bucket in range(width):
+            end = table[:, bucket + 1] if bucket + 1 < width else sums
+            np.subtract(end, table[:, bucket], out=table[:, bucket])
+        return table.swapaxes(1, 2)
 
     def keep(self, rows: Bools) -> None:
         self._cut, self._passed = self._cut[rows], self._passed[rows]

@@ -1,4 +1,8 @@
-"""Draw decisions and their rewards, one by one or as sums."""
+"""Draw decisions and their rewards, one by one or as sums.
+
+Sums are kept in tables of shape (fields, arms, runs), since NumPy reduces over arms fastest with
+the runs innermost. The fields are the count, the total and, unless rewards are binary, the squares.
+"""
 
 import numpy as np
 
@@ -12,31 +16,30 @@ _FEW = 4
 
 def draw_sums(
     world: World, rng: np.random.Generator, chances: Floats, mean: Floats, size: Ints, origin: float
-) -> Sums:
-    """Sums (runs, arms) over `size` (runs,) decisions, with rewards measured from `origin`."""
+) -> Floats:
+    """The table of `size` (runs,) decisions, with rewards measured from `origin`."""
     most = int(size.max())
     if most <= _FEW * world.arms:
-        arm = allocation.draw(chances, rng.random((len(size), most)))
-        cell = cells(arm)
+        arm = allocation.draw(chances, rng.random((most, len(size))).T)
+        cell, arm = cells(arm).T.ravel(), arm.T.ravel()
         if size.min() < most:
-            wanted = np.arange(most) < size[:, None]
+            wanted = (np.arange(most)[:, None] < size).ravel()
             arm, cell = arm[wanted], cell[wanted]
         reward = draw_each(world, rng, arm, mean.T.take(cell))
-        return add_up(cell, reward - origin, chances.shape, binary=world.binary)
+        return add_up(world, len(size), cell, reward - origin)
     drawn = rng.multinomial(size, chances)
-    count = np.asfortranarray(drawn, dtype=np.float64)
     if world.noise is not None:
-        lift = world.noise * rng.standard_normal(count.shape) / np.sqrt(np.maximum(count, 1))
-        scatter = 2 * world.noise**2 * rng.standard_gamma(np.maximum(count - 1, 0) / 2)
+        lift = world.noise * rng.standard_normal(drawn.shape) / np.sqrt(np.maximum(drawn, 1))
+        scatter = 2 * world.noise**2 * rng.standard_gamma(np.maximum(drawn - 1, 0) / 2)
         average = mean - origin + lift
-        return Sums(count, count * average, count * average * average + scatter)
+        return np.array([drawn.T, (drawn * average).T, (drawn * average * average + scatter).T])
     if world.order is None:
-        total = np.asfortranarray(rng.binomial(drawn, mean), dtype=np.float64)
-        return Sums(count, total, total)
+        return np.array([drawn.T, rng.binomial(drawn, mean).T], dtype=np.float64)
     orders = rng.binomial(drawn, mean / world.order).T.ravel()
     cell = np.repeat(np.arange(orders.size), orders)
-    value = _orders(world, rng, world.order[cell // len(size)])
-    return add_up(cell, value, count.shape, binary=False)._replace(weight=count)
+    table = add_up(world, len(size), cell, _orders(world, rng, world.order[cell // len(size)]))
+    table[0] = drawn.T
+    return table
 
 
 def draw_each(world: World, rng: np.random.Generator, arm: Ints, mean: Floats) -> Floats:
@@ -56,16 +59,20 @@ def cells(arm: Ints) -> Ints:
     return arm * len(arm) + np.arange(len(arm))[:, None]
 
 
-def add_up(cell: Ints, reward: Floats, shape: tuple[int, ...], *, binary: bool) -> Sums:
-    """Sums of the shape (runs, arms)."""
-    runs, arms = shape
+def empty_table(world: World, runs: int) -> Floats:
+    return np.zeros((2 if world.binary else 3, world.arms, runs))
 
-    def summed(values: Floats) -> Floats:
-        flat = np.bincount(cell.ravel(), values.ravel(), runs * arms)
-        return flat.astype(np.float64, copy=False).reshape(arms, runs).T
 
-    total = summed(reward)
-    return Sums(summed(np.ones(cell.size)), total, total if binary else summed(reward * reward))
+def add_up(world: World, runs: int, cell: Ints, reward: Floats) -> Floats:
+    table, cell, reward = empty_table(world, runs), cell.ravel(), reward.ravel()
+    for field, values in zip(table, (1.0, reward, reward * reward), strict=False):
+        np.add.at(field.reshape(-1), cell, values)
+    return table
+
+
+def as_sums(table: Floats) -> Sums:
+    """Views with the runs axis first."""
+    return Sums(table[0].T, table[1].T, table[-1].T)
 
 
 def _orders(world: World, rng: np.random.Generator, mean: Floats) -> Floats:

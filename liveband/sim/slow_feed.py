@@ -83,7 +83,7 @@ class SlowFeed:
         self._post.send(np.array(fields))
 
         cell = rewards.cells(arm)
-        earned = rewards.add_up(cell, reward - job.origin, chances.shape, binary=world.binary)
+        earned = rewards.as_sums(rewards.add_up(world, len(size), cell, reward - job.origin))
         if not job.stop:
             return Drawn(earned, earned)
         reported[run, place] = wait <= job.settings.window
@@ -92,7 +92,7 @@ class SlowFeed:
         else:
             reward = np.where(reported, reward, job.settings.default_reward)
         capped = np.clip(reward - job.origin, *reward_bounds(job))
-        return Drawn(earned, rewards.add_up(cell, capped, chances.shape, binary=world.binary))
+        return Drawn(earned, rewards.as_sums(rewards.add_up(world, len(size), cell, capped)))
 
     def keep(self, rows: Bools) -> None:
         self._table = self._table.compress(rows, axis=4)
