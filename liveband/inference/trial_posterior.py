@@ -51,7 +51,8 @@ class Posterior:
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
         tail = (1 - level) / 2
         if self.beta:
-            return special.betaincinv(*self.beta, tail), special.betaincinv(*self.beta, 1 - tail)
+            low, high = (special.betaincinv(*self.beta, q).astype(float) for q in (tail, 1 - tail))
+            return low, high
         reach = -special.ndtri(tail) * self.deviation
         return self.mean - reach, self.mean + reach
 
@@ -149,7 +150,7 @@ class Posterior:
         result: Floats
         if self.beta:
             a, b = (shape[:, arm, None] for shape in self.beta)
-            result = special.betainc(a, b, np.clip(x, 0, 1))
+            result = np.asarray(special.betainc(a, b, np.clip(x, 0, 1)), dtype=float)
         else:
             result = special.ndtr((x - self.mean[:, arm, None]) / self.deviation[:, arm, None])
         return result

@@ -134,7 +134,9 @@ class Rules:
             )
             free[:, 0] = False
         while True:
-            result = pinned + _in_proportion(wish, free) * (1 - pinned.sum(axis=1, keepdims=True))
+            result: Floats = pinned + _in_proportion(wish, free) * (
+                1 - pinned.sum(axis=1, keepdims=True)
+            )
             low = free & (result < trial.min_share)
             if not low.any():
                 return result
@@ -147,7 +149,7 @@ class Rules:
         best = posterior.best(active)
         while (falling := active & (best < low)).any():
             active &= ~falling
-            again = falling.any(axis=1)
+            again = np.flatnonzero(falling.any(axis=1))
             best[again] = posterior.rows(again).best(active[again])
         won = (best.max(axis=1) > high) | (active.sum(axis=1) == 1)
         status = np.where(won, Status.WINNER, Status.CONTINUE)
@@ -198,8 +200,7 @@ class Rules:
 
 def informed(outcomes: Sums, active: Bools) -> Bools:
     """Whether every active arm has enough outcomes, shape (runs,)."""
-    result: Bools = ((outcomes.weight >= FEWEST_OUTCOMES) | ~active).all(axis=1)
-    return result
+    return np.asarray(((outcomes.weight >= FEWEST_OUTCOMES) | ~active).all(axis=1))
 
 
 def _normalised(amounts: Floats) -> Floats:

@@ -23,9 +23,9 @@ class Truth:
     """The world that a trial meets."""
 
     means: Floats  # (steps, arms), spread evenly from the first patient to the last possible one
-    noise: float | None = None  # the deviation of a numeric outcome
-    dropout: float = 0.0  # the share of patients who never have an outcome
-    per_day: float | None = None  # patients enrolled; None if nobody enrols during a follow-up
+    noise: Floats | None  # (arms,), the deviation of a numeric outcome
+    dropout: Floats  # (arms,), the share of patients who never have an outcome
+    per_day: float | None  # patients enrolled; None if nobody enrols during a follow-up
 
     def between(self, start: float, end: float) -> Floats:
         """Each arm's mean over a part of the trial, given as fractions of its size."""
@@ -54,9 +54,9 @@ def patients_ahead(rules: Rules, truth: Truth) -> int:
     if truth.per_day is None:
         return 0
     ahead = truth.per_day * rules.trial.follow_up_seconds / DAY
-    if truth.dropout:
+    if dropout := float(truth.dropout.mean()):
         # The look also waits out the grace of its last drop-out.
-        ahead += max(truth.per_day * rules.trial.grace_seconds / DAY - 1 / truth.dropout, 0)
+        ahead += max(truth.per_day * rules.trial.grace_seconds / DAY - 1 / dropout, 0)
     return round(min(ahead, rules.trial.sizes[-1]))
 
 
@@ -134,12 +134,13 @@ def _randomise(patients: int, shares: Floats, blocked: bool, random: np.random.G
         return random.multinomial(patients, shares)
     # Blocks keep each arm at its share, give or take the patients of one unfinished block.
     edges = np.floor(patients * shares.cumsum(axis=1) + random.random((len(shares), 1)))
-    return np.diff(np.minimum(edges, patients), axis=1, prepend=0).astype(np.int64)
+    counts: Ints = np.diff(np.minimum(edges, patients).astype(np.int64), axis=1, prepend=0)
+    return counts
 
 
 def _outcomes(patients: Ints, means: Floats, truth: Truth, random: np.random.Generator) -> Floats:
     """The count, sum and sum of squares of the outcomes, shape (3, runs, arms)."""
-    count = random.binomial(patients, 1 - truth.dropout) if truth.dropout else patients
+    count = random.binomial(patients, 1 - truth.dropout)
     if truth.noise is None:
         events = random.binomial(count, means)
         return np.stack([count, events, events]).astype(float)

@@ -1,0 +1,1 @@
+"""Serve a trial: enrolment, outcomes, looks and blinding under a locked protocol."""

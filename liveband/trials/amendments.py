@@ -1,0 +1,29 @@
+"""What may change in a running trial."""
+
+from liveband.errors import ConfigConflict
+from liveband.lineup import Config
+from liveband.trials.state import State
+
+
+def check(name: str, state: State, new: Config, reason: str | None) -> None:
+    old = state.view.config
+    if new.to_json() == old.to_json():
+        return
+    if new.lineup.rollout is not None:
+        raise ConfigConflict(
+            f"{name!r} is a trial, whose patients keep their arm; close it instead of a rollout"
+        )
+    if reason is None:
+        raise ConfigConflict(
+            f"The protocol of the trial {name!r} is locked. To amend it, make the change itself "
+            '(add_arm, configure, ...) with a reason for the log: reason="..." or --reason'
+        )
+    if state.status != "continue" and new.settings != old.settings:
+        raise ConfigConflict(f"The trial {name!r} has ended, and its protocol can no longer change")
+    assert new.settings.trial is not None
+    sizes = new.settings.trial.sizes
+    if state.status == "continue" and sizes and sizes[-1] <= state.analysed:
+        raise ConfigConflict(
+            f"The trial {name!r} has already analysed {state.analysed:,} patients; "
+            "its last look must come later"
+        )

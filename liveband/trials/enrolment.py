@@ -1,0 +1,140 @@
+"""Randomise patients, each once, by the protocol's shares or in permuted blocks."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from liveband import checks
+from liveband.errors import ConfigConflict, ExperimentClosed, InvalidInput
+from liveband.evidence import Floats
+from liveband.policies.allocation import draw
+from liveband.protocol import Trial, stratum_name, whole_ratio
+from liveband.serving import ids
+from liveband.serving.choosing import Choice, Choices
+from liveband.serving.handle import Handle
+from liveband.store import append, lookup, schema, trials
+from liveband.store.database import Session
+from liveband.trials.state import State
+
+
+def enrol(
+    handle: Handle,
+    session: Session,
+    state: State,
+    count: int,
+    units: Sequence[str] | None,
+    strata: Sequence[str] | None,
+    shared: dict[str, Any],
+) -> Choices:
+    """Needs the experiment's lock. A patient who is already in gets their decision back."""
+    view = state.view
+    given: Sequence[str | None] = (
+        [None] * count if strata is None else list(map(stratum_name, strata))
+    )
+    if units is None:
+        made = _randomise(handle, session, state, given, shared, {})
+        return _columns(made, count)
+    held = [rows[0] for rows in lookup.of_units(session, view.id, units).values()]
+    chances = lookup.probabilities(session, view.id, held) if held else []
+    choices: dict[str | None, Choice] = {
+        row.unit: (view.names[row.arm], ids.write(row.id, row.token), chance)
+        for row, chance in zip(held, chances, strict=True)
+    }
+    fresh: dict[str, str | None] = {}
+    for unit, stratum in zip(units, given, strict=True):
+        if unit not in choices and fresh.setdefault(unit, stratum) != stratum:
+            raise ConfigConflict(f"The patient {unit!r} is listed in two strata; keep one")
+    own = {"unit": list(fresh), "turn": [0] * len(fresh)}
+    made = _randomise(handle, session, state, list(fresh.values()), shared, own)
+    choices.update(zip(fresh, made, strict=True))
+    return _columns([choices[unit] for unit in units], len(fresh))
+
+
+def _columns(choices: list[Choice], new: int) -> Choices:
+    return Choices([c[0] for c in choices], [c[1] for c in choices], [c[2] for c in choices], new)
+
+
+def _randomise(
+    handle: Handle,
+    session: Session,
+    state: State,
+    strata: Sequence[str | None],
+    shared: dict[str, Any],
+    own: dict[str, Any],
+) -> list[Choice]:
+    if not strata:
+        return []
+    view, rules, enrolled = state.view, state.rules, len(state.roster)
+    _check_room(handle.name, state, len(strata))
+    _check_strata(rules.trial, strata)
+    arms: list[int] = []
+    chances: list[float] = []
+    allocations: list[int] = []
+    warming = min(max(rules.warmup - enrolled, 0), len(strata))
+    for stretch in filter(None, (strata[:warming], strata[warming:])):
+        shares = state.shares(enrolled + len(arms))
+        if rules.blocked:
+            drawn = _from_blocks(handle, session, rules.trial, shares, stretch)
+        else:
+            drawn = draw(shares, handle.uniforms(len(stretch))).tolist()
+        arms += drawn
+        chances += shares[drawn].tolist()
+        allocations += [_allocation(session, state, shares)] * len(drawn)
+    tokens = ids.new_tokens(len(arms))
+    own = own | {"token": tokens, "arm": arms, "allocation": allocations, "stratum": strata}
+    rows = append.many(session, schema.decisions, view.id, shared | {"pinned": 1}, own)
+    names = map(view.names.__getitem__, arms)
+    return list(zip(names, ids.write_many(rows, tokens), chances, strict=True))
+
+
+def _check_room(name: str, state: State, count: int) -> None:
+    if why := state.closed_because:
+        raise ExperimentClosed(f"The trial {name!r} enrols nobody new: {why}")
+    sizes = state.rules.trial.sizes
+    if sizes and (room := sizes[-1] - len(state.roster)) < count:
+        raise ExperimentClosed(
+            f"The trial {name!r} has room for {room:,} more patients, not {count:,}; "
+            "nobody was enrolled"
+        )
+
+
+def _check_strata(trial: Trial, strata: Sequence[str | None]) -> None:
+    for stratum in set(strata).difference(trial.strata) if trial.strata else ():
+        problem = "needs a stratum" if stratum is None else f"has no stratum {stratum!r}"
+        raise InvalidInput(f"This trial {problem}. {checks.suggest(stratum or '', trial.strata)}")
+
+
+def _allocation(session: Session, state: State, shares: Floats) -> int:
+    stored, heads = shares.astype("<f8").tobytes(), state.heads
+    if heads.allocation is not None and bytes(heads.chances or b"") == stored:
+        return heads.allocation
+    return append.many(session, schema.allocations, state.view.id, {}, {"chances": [stored]})[0]
+
+
+def _from_blocks(
+    handle: Handle, session: Session, trial: Trial, shares: Floats, strata: Sequence[str | None]
+) -> list[int]:
+    """Draw each patient from what is left of their stratum's block.
+
+    That is a random permutation, dealt one place at a time, so no list of future arms exists.
+    At every place an arm's chance is its share. The chance given the block's earlier places
+    is never logged or shown, since it would give away the block's size and its last arms.
+    """
+    ratio = list(whole_ratio(shares))
+    names = [stratum or "" for stratum in strata]
+    stored = trials.read_blocks(session, handle.id, list(set(names)))
+    # A change of shares, as when an arm is dropped, ends the unfinished blocks.
+    left = {name: block["left"] for name, block in stored.items() if block["ratio"] == ratio}
+    uniforms: Iterator[float] = iter(handle.uniforms(2 * len(names)).tolist())
+    arms = []
+    for name in names:
+        if not any(left.get(name, ())):
+            repeats = trial.block_repeats[int(next(uniforms) * len(trial.block_repeats))]
+            left[name] = [repeats * part for part in ratio]
+        arms.append(int(draw(np.array(left[name]), next(uniforms))))
+        left[name][arms[-1]] -= 1
+    trials.write_blocks(
+        session, handle.id, {k: {"ratio": ratio, "left": v} for k, v in left.items()}
+    )
+    return arms

@@ -1,0 +1,84 @@
+"""Describe a trial's arms, from the outcomes whose follow-up has ended."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from liveband.inference.trial_rules import FEWEST_OUTCOMES, informed
+from liveband.results import ArmStats, Stats
+from liveband.trials.state import State
+
+
+def stats(name: str, state: State, *, blinded: bool) -> Stats:
+    settings = state.view.config.settings
+    lineup = state.view.config.lineup
+    stopped = lineup.status == "open" and state.closed_because
+    return Stats(
+        name=name,
+        arms=tuple(_blinded_rows(state) if blinded else _open_rows(state)),
+        status="closed" if stopped else lineup.status,
+        policy=str(settings.policy),
+        estimator=str(settings.estimator),
+        reward_kind=settings.rewards,
+        goal=settings.goal,
+        time=state.now,
+        blinded=blinded,
+    )
+
+
+def _blinded_rows(state: State) -> list[ArmStats]:
+    """An outcome reported during follow-up is usually an event, so even its count stays hidden."""
+    arms, done = state.roster.arms, state.followed_up
+    reported = done & ~np.isnan(state.roster.outcomes)
+    enrolled, rewards, pending = (
+        np.bincount(chosen, minlength=state.arms).tolist()
+        for chosen in (arms, arms[reported], arms[~done])
+    )
+    return [
+        ArmStats(
+            arm=arm,
+            status=state.view.config.lineup.status_of(place),
+            decisions=enrolled[place],
+            rewards=rewards[place],
+            total=None,
+            pending=pending[place],
+            mean=None,
+            estimate=None,
+            interval=None,
+            chance_of_best=None,
+            probability=None,
+        )
+        for place, arm in enumerate(state.view.names)
+    ]
+
+
+def _open_rows(state: State) -> list[ArmStats]:
+    rules, roster = state.rules, state.roster
+    missing = np.isnan(roster.outcomes)
+    recorded = np.bincount(roster.arms[~missing], minlength=state.arms)
+    totals = np.bincount(roster.arms[~missing], roster.outcomes[~missing], state.arms)
+    pending = np.bincount(roster.arms[missing & ~state.followed_up], minlength=state.arms)
+    usable, origin = state.sums(state.followed_up)
+    low, high = replace(rules, goal="max").posterior(usable).interval()
+    best = rules.best(usable, state.active)[0] if informed(usable, state.active)[0] else None
+    shares = np.zeros(state.arms) if state.closed_because else state.shares(len(roster))
+    rows = []
+    for place, row in enumerate(_blinded_rows(state)):
+        count = usable.weight[0, place]
+        mean = float(origin + usable.total[0, place] / count) if count else None
+        interval = (float(origin + low[0, place]), float(origin + high[0, place]))
+        rows.append(
+            replace(
+                row,
+                status=row.status if state.active[0, place] else "retired",
+                rewards=int(recorded[place]),
+                total=float(totals[place]),
+                pending=int(pending[place]),
+                mean=mean,
+                estimate=mean,
+                interval=interval if count >= (1 if rules.binary else FEWEST_OUTCOMES) else None,
+                chance_of_best=None if best is None else float(best[place]),
+                probability=float(shares[place]),
+            )
+        )
+    return rows

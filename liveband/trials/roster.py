@@ -1,0 +1,75 @@
+"""Every patient in order of enrolment, with their outcome as it now stands."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from liveband.evidence import Bools, Floats, Ints, Sums
+from liveband.serving.handle import Handle, View
+from liveband.store import tail
+from liveband.store.database import Session
+from liveband.store.tail import Marks
+
+_CHUNK = 50_000
+
+
+@dataclass(frozen=True, slots=True)
+class Roster:
+    """Columns, which are never changed in place, so threads can share them."""
+
+    marks: Marks
+    ids: Ints
+    arms: Ints
+    times: Floats
+    outcomes: Floats  # NaN while missing
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def sums(self, patients: slice | Bools, arms: int, *, binary: bool) -> tuple[Sums, float]:
+        """Over the outcomes of some patients, shape (1, arms), and the origin of the numbers."""
+        outcomes = self.outcomes[patients]
+        known = ~np.isnan(outcomes)
+        outcomes, arm = outcomes[known], self.arms[patients][known]
+        origin = 0.0 if binary or not len(outcomes) else float(outcomes[0])
+        outcomes -= origin
+        powers = (None, outcomes, outcomes * outcomes)
+        return Sums(*(np.bincount(arm, p, arms)[None].astype(float) for p in powers)), origin
+
+
+_EMPTY = Roster(Marks(0, 0), np.zeros(0, int), np.zeros(0, int), np.zeros(0), np.zeros(0))
+
+
+def read(handle: Handle, session: Session) -> tuple[View, tail.Heads, Roster]:
+    """Read only the rows that are new to this process.
+
+    Every write of a trial holds its lock, so rows commit in the order of their ids.
+    """
+    cache, key = handle.database.cache, (handle.id, "roster")
+    stamp, roster = cache.get(key, (None, _EMPTY))
+    view, heads = handle.heads(session)
+    marks = heads.marks
+    if stamp != view.stamp or min(np.subtract(marks, roster.marks)) < 0:
+        roster = _EMPTY
+    if roster.marks != marks:
+        roster = _advance(roster, session, view.id, marks)
+        cache[key] = (view.stamp, roster)
+    return view, heads, roster
+
+
+def _advance(roster: Roster, session: Session, experiment: int, upto: Marks) -> Roster:
+    ids, arms, times, outcomes = roster.ids, roster.arms, roster.times, roster.outcomes
+    after = roster.marks.decision
+    while after < upto.decision:
+        new = tail.read_decisions(session, experiment, after, upto.decision, _CHUNK)
+        ids, arms = np.append(ids, new[0].astype(int)), np.append(arms, new[1].astype(int))
+        times, after = np.append(times, new[2]), int(ids[-1])
+    outcomes = np.append(outcomes, np.full(len(ids) - len(outcomes), np.nan))
+    after = roster.marks.reward
+    while after < upto.reward:
+        new = tail.read_rewards(session, experiment, after, upto.reward, _CHUNK)
+        # A patient's later row is a correction, and the last one stands.
+        patients, last = np.unique(new[4, ::-1].astype(int), return_index=True)
+        outcomes[ids.searchsorted(patients)] = new[2, ::-1][last]
+        after = int(new[0, -1])
+    return Roster(upto, ids, arms, times, outcomes)

@@ -1,0 +1,145 @@
+"""A live trial. Every write holds the experiment's lock."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from liveband.analysis.results import Verdict
+from liveband.lineup import Config
+from liveband.results import LogEntry, Stats
+from liveband.serving import recording
+from liveband.serving.choosing import Choice, Choices
+from liveband.serving.recording import Rewards, Status
+from liveband.serving.service import Service
+from liveband.store import catalog, trials
+from liveband.store.database import Session
+from liveband.trials import amendments, enrolment, looks, outcomes, readout
+from liveband.trials.state import State
+from liveband.trials.verdict import verdict
+
+_OPEN_FIELDS = {"look": looks.OPEN_FIELDS, "correction": ("decision",)}
+
+
+class TrialService(Service):
+    """A look that is due is held by the next call that depends on it: no job has to run.
+
+    Recording never holds one, so a backlog of outcomes is not cut in two by a look.
+    """
+
+    @property
+    def blinded(self) -> bool:
+        with self.database.read() as session:
+            return trials.latest(session, self.id, "unblind") is None
+
+    def unblind(self, reason: str) -> None:
+        """Show results by arm from now on, in every process. Each call is logged."""
+
+        def work(session: Session) -> None:
+            state = looks.hold_due(session, State.read(self, session))
+            entry = LogEntry(state.now, "unblind", {"enrolled": len(state.roster)}, reason)
+            catalog.append_log(session, self.id, entry)
+
+        self.database.transact(work, self.id)
+
+    def state(self) -> State:
+        """After the looks that are due. It writes only if there are any."""
+        with self.database.read() as session:
+            state = State.read(self, session)
+        if looks.due(state) is None:
+            return state
+        return self.database.transact(lambda s: looks.hold_due(s, State.read(self, s)), self.id)
+
+    def choose(self, unit: str | None, stratum: str | None = None) -> Choice:
+        units, strata = (None if item is None else [item] for item in (unit, stratum))
+        made = self.choose_many(1, units, strata=strata)
+        return made.arms[0], made.ids[0], made.probabilities[0]
+
+    def choose_many(
+        self,
+        count: int,
+        units: Sequence[str] | None = None,
+        *,
+        at: float | None = None,
+        round: str | None = None,
+        strata: Sequence[str] | None = None,
+        pinned: bool = False,
+    ) -> Choices:
+        """A patient keeps their arm for good, whatever the `round`."""
+
+        def work(session: Session) -> Choices | None:
+            state = State.read(self, session)
+            if looks.due(state) is not None:
+                # On its own, so that a look which ends the trial is not undone by the refusal.
+                looks.hold_due(session, state)
+                return None
+            shared = {"time": state.now if at is None else float(at), "round": round}
+            return enrolment.enrol(self, session, state, count, units, strata, shared)
+
+        while (made := self.database.transact(work, self.id)) is None:
+            pass
+        return made
+
+    def record(
+        self,
+        value: object,
+        decision: object,
+        unit: str | None,
+        at: float | None,
+        key: str | None,
+        replace: bool,
+    ) -> Status:
+        decisions, units = ([decision], None) if unit is None else (None, [unit])
+        return self.record_many(Rewards([value], decisions, units, [at], [key], replace))[0]
+
+    def record_many(self, rewards: Rewards, *, dry_run: bool = False) -> list[Status]:
+        if dry_run:
+            return super().record_many(rewards, dry_run=True)
+
+        def work(session: Session) -> list[Status]:
+            planned = self.plan(session, rewards)
+            recording.write(session, self.id, planned)
+            outcomes.log_corrections(self, session, planned)
+            return planned.statuses
+
+        return self.database.transact(work, self.id)
+
+    def plan(self, session: Session, rewards: Rewards) -> recording.Plan:
+        return outcomes.plan(self, session, rewards)
+
+    def stats(self) -> Stats:
+        return readout.stats(self.name, self.state(), blinded=self.blinded)
+
+    def verdict(self, alpha: float, margin: float | None) -> Verdict:
+        asked_more = (alpha, margin) != (0.05, None)
+        return verdict(self.name, self.state(), blinded=self.blinded, asked_more=asked_more)
+
+    def history(self) -> list[LogEntry]:
+        self.state()
+        with self.database.read() as session:
+            log = catalog.read_log(session, self.id)
+        return list(map(_blinded, log)) if self.blinded else log
+
+    def change(
+        self,
+        action: str,
+        detail: dict[str, Any],
+        reason: str | None,
+        edit: Callable[[Config], Config],
+    ) -> None:
+        def amend(config: Config) -> Config:
+            new = edit(config)
+            with self.database.read() as session:
+                amendments.check(self.name, State.read(self, session), new, reason)
+            return new
+
+        self.state()  # a look that is due belongs to the protocol as it was
+        super().change(action, detail, reason, amend)
+
+    def set_through(self, through: float) -> None:
+        """Silence is never an outcome in a trial, so there is nothing to mark."""
+
+
+def _blinded(entry: LogEntry) -> LogEntry:
+    if entry.action not in _OPEN_FIELDS:
+        return entry
+    return replace(entry, detail={key: entry.detail[key] for key in _OPEN_FIELDS[entry.action]})

@@ -1,0 +1,174 @@
+import json
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import ROOT, liveband
+
+from liveband import Experiment
+from liveband.errors import InvalidInput
+from liveband.sim.design import design
+from liveband.sim.design_plot import figure
+
+EXAMPLE = ROOT / "examples" / "trial.toml"
+
+
+@pytest.fixture
+def spec(tmp_path):
+    def write(trial, world, top='policy = "fixed"', plan="", arms='["a", "b"]'):
+        rules = "" if trial is None else f'[trial]\nfollow_up = "10d"\n{trial}'
+        path = tmp_path / "spec.toml"
+        path.write_text(f"arms = {arms}\n{top}\n{rules}\n[world]\n{world}\n[design]\n{plan}")
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="module")
+def adaptr():
+    return design(EXAMPLE, runs=4000)
+
+
+# From the README of adaptr 1.4.0, each on 1,000 trials.
+@pytest.mark.parametrize(
+    ("scenario", "superior", "equivalent", "size", "deviation", "events"),
+    [
+        ("null", 0.048, 0.381, 1749.6, 373.7, 438.7),
+        ("alternative", 0.731, 0.146, 1242.3, 531.2, 285),
+    ],
+)
+def test_the_published_example(adaptr, scenario, superior, equivalent, size, deviation, events):
+    row, errors = adaptr.under(scenario), 3 * math.sqrt(1 / 1000 + 1 / 4000)
+    for found, published in ((row.winner, superior), (row.equivalent, equivalent)):
+        assert found == pytest.approx(published, abs=errors * math.sqrt(found * (1 - found)))
+    assert row.sample_size.mean == pytest.approx(size, abs=errors * deviation)
+    assert row.sample_size.deviation == pytest.approx(deviation, rel=0.08)
+    assert row.failures == pytest.approx(events, abs=errors * deviation / 4)
+    assert row.stopped_by[0][0] == 400
+
+
+def test_a_trend_that_inflates_the_error_comes_first(adaptr):
+    assert adaptr.warnings[0].startswith("A time trend inflates")
+    assert adaptr.under("null with a trend").winner > 0.11
+    assert adaptr.under("null with a trend", "fixed equal").winner == pytest.approx(0.05, abs=0.013)
+
+
+def test_adaptation_biases_estimates_and_a_fixed_trial_does_not(adaptr):
+    assert all(bias.value > 5 * bias.error for bias in adaptr.under("null").bias[:3])
+    assert all(abs(b.value) < 4 * b.error for b in adaptr.under("null", "fixed equal").bias)
+
+
+def test_a_fixed_binary_trial_has_the_textbook_power_and_size(spec):
+    path = spec("looks = [600]\nsuperiority = 0.975", "means = [0.2, 0.3]")
+    pooled, apart = math.sqrt(2 * 0.25 * 0.75), math.sqrt(0.2 * 0.8 + 0.3 * 0.7)
+    result = design(path, runs=10_000)
+    assert result.type_i_error == pytest.approx(0.05, abs=0.007)
+    power = stats.norm.cdf((0.1 * math.sqrt(300) - 1.96 * pooled) / apart)
+    assert result.power == pytest.approx(power, abs=0.012)
+    assert result.warnings == ()
+    row = result.under("alternative")
+    assert (row.share_on_best, row.failures, row.given_up) == pytest.approx((0.5, 450, 30))
+    size = 2 * ((1.96 * pooled + stats.norm.ppf(0.9) * apart) / 0.1) ** 2
+    assert design(path, power=0.9, runs=5000).trial["looks"] == [pytest.approx(size, rel=0.03)]
+
+
+@pytest.mark.parametrize(("effect", "dropout"), [(0.5, 0), (0.02, 0.2)])
+def test_a_fixed_numeric_trial_has_the_textbook_size(spec, effect, dropout):
+    world = f"means = [1e9, {1e9 + 3 * effect}]\nnoise = 3\ndropout = {dropout}"
+    path = spec("superiority = 0.975", world, 'policy = "fixed"\nrewards = "number"')
+    size = (4 * (1.96 + stats.norm.ppf(0.8)) ** 2 / effect**2 + 2) / (1 - dropout)
+    assert design(path, power=0.8, runs=5000).trial["looks"] == [pytest.approx(size, rel=0.035)]
+
+
+def test_calibration_finds_pococks_boundary_and_confirms_it(spec):
+    path = spec(
+        "looks = { every = 1000, last = 5000 }",
+        "means = [0, 0.1]\nnoise = 1",
+        'policy = "fixed"\nrewards = "number"',
+    )
+    result = design(path, calibrate=True, runs=10_000)
+    # Pocock (1977): five looks at a two-sided 5% need z = 2.413.
+    assert stats.norm.ppf(result.trial["superiority"]) == pytest.approx(2.413, abs=0.03)
+    assert result.type_i_error == pytest.approx(0.05, abs=0.007)
+    assert result.changes == f"superiority = {result.trial['superiority']}"
+    assert "changed protocol" in result.warnings[0]
+
+
+def test_calibration_against_a_common_control_finds_dunnetts_boundary(spec):
+    path = spec(
+        "looks = [3000]\ncommon_control = true\ninferiority = 0",
+        "means = [0, 0, 0.1]\nnoise = 1",
+        'policy = "fixed"\nrewards = "number"',
+        arms='["control", "a", "b"]',
+    )
+    found = design(path, calibrate=True, runs=10_000).trial["superiority"]
+    # Dunnett (1955): two comparisons at a one-sided 5% need z = 1.916.
+    assert stats.norm.ppf(found) == pytest.approx(1.916, abs=0.03)
+
+
+def test_a_power_out_of_reach_is_reported(spec):
+    path = spec("looks = [500, 1000]", "means = [0.2, 0.3, 0.3]", arms='["a", "twin", "twin 2"]')
+    assert any("No size was found" in text for text in design(path, power=0.9, runs=200).warnings)
+
+
+def test_a_served_trial_stops_where_the_designer_says(spec, clock):
+    path = spec("looks = [100, 200, 400]", 'means = [0.05, 0.95]\narrivals = "3/d"')
+    planned = design(path, runs=50).under("alternative")
+    trial, start = Experiment.from_file(path, db=":memory:", clock=clock), clock.now
+    while trial.verdict().status == "continue":
+        patient = trial.choose()
+        patient.record(patient.arm == "b")
+        clock.advance(28_800)
+    assert sum(row.decisions for row in trial.stats()) == pytest.approx(
+        planned.sample_size.mean, abs=1
+    )
+    assert (clock.now - start) / 86_400 == pytest.approx(planned.days.mean, abs=0.5)
+
+
+def test_a_marketer_gets_days_and_conversions(spec):
+    world = 'means = [0.1, 0.2]\narrivals = "100/d"\nhorizon = "40d"'
+    result = design(spec(None, world, 'policy = "top-two"'), runs=60)
+    fixed = result.under("alternative", "fixed equal")
+    assert fixed.power > 0.9 and result.type_i_error <= 0.1
+    assert fixed.days.mean == pytest.approx(fixed.sample_size.mean / 100)
+    assert fixed.given_up == pytest.approx(0.05 * fixed.sample_size.mean, rel=0.03)
+    assert "days" in result.findings[1] and "conversions" in result.findings[1]
+
+
+@pytest.mark.parametrize(
+    ("trial", "world", "plan", "message"),
+    [
+        ("", "means = [0.2, 0.3]", "", "no size"),
+        ("looks = [99]", "", "", "needs means"),
+        ("looks = [99]", "means = [0.2, 0.3, 0.4]", "", "one mean for each arm"),
+        ("looks = [99]", 'means = [0.2, 0.3]\ndelay = "1d"', "", "Unknown key 'delay'"),
+        ("looks = [99]", "means = [0.2, 0.3]\ndropout = 0.6", "", "at most 0.45"),
+        ("looks = [99]", "means = [0.2, 0.2]", "power = 0.8", "arms that differ"),
+        ("looks = [99]", "means = [0.2, 0.3]", "pwer = 0.8", "Did you mean 'power'"),
+        ("looks = [99]", "means = [0.2, 0.3]", "trend = 0.5", "trend"),
+        ("looks = [99]", "means = [0.2, 0.3]", "runs = 10_000_000", "runs"),
+        ("looks = [99]", "means = [0.2, 0.3]", "alternatives = [[0.2, nan]]", "finite"),
+        ("looks = [99]", "means = [0.2, 0.3]", "calibrate = true\nruns = 50", "at least 400"),
+        (None, "means = [0.2, 0.3]\nhorizon = 99", "calibrate = true", "thresholds"),
+    ],
+)
+def test_a_bad_plan_is_refused(spec, trial, world, plan, message):
+    with pytest.raises(InvalidInput, match=message):
+        design(spec(trial, world, plan=plan))
+
+
+def test_names_stay_text_in_a_plot(spec, tmp_path):
+    path = spec("looks = [99]", "means = [0.2, 0.3]", plan="alternatives = { '$\\oops$' = [0, 1] }")
+    drawn = figure(design(path, runs=20))
+    drawn.savefig(tmp_path / "plot.png")
+    assert "$\\oops$, planned" in [label.get_text() for label in drawn.axes[0].get_yticklabels()]
+
+
+def test_the_command_gives_json_a_plot_and_a_page(tmp_path):
+    plot, page = tmp_path / "design.svg", tmp_path / "design.html"
+    done = liveband("design", EXAMPLE, "--runs", 500, "--json", "--plot", plot, "--report", page)
+    document = json.loads(done.stdout)
+    assert document == json.loads(json.dumps(design(EXAMPLE, runs=500).to_dict()))
+    assert np.sum(document["performance"][0]["wins"]) == pytest.approx(document["type_i_error"])
+    assert "<svg" in plot.read_text() and "A time trend inflates" in page.read_text()
