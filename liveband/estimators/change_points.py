@@ -90,7 +90,10 @@ def _scores(tails: Tails, whole: Sums, default: float, start: Ints | None = None
         np.maximum(spread, 2 / 3 * usual, out=spread)  # holds by itself for whole weights
         earlier = np.maximum(row(tails.unsettled, start) - tails.unsettled, 0.0)
         unsettled = before * before * tails.unsettled + (1 - before) ** 2 * earlier
-        spread += unsettled * (mean - default) ** 2
+        lift = np.abs(mean - default)
+        # The first conversions of a young cell are rare events, however high the final rate.
+        young = tails.unsettled / (tails.unsettled + tails.weight + _TINY)
+        spread += lift * (unsettled * lift + young * np.abs(excess))
     # Rewards that never vary differ by rounding alone.
     spread += 1e-13 * np.abs(whole.squares) + _TINY
     excess *= excess
