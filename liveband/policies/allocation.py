@@ -100,7 +100,7 @@ def draw(chances: Floats, uniforms: Floats | float) -> Ints:
         edges[arm] += edges[arm - 1]
     by_draw = np.ascontiguousarray(np.transpose(uniforms)).reshape(-1, len(chances))
     passed = np.add.reduce(edges[:-1, None] <= by_draw * edges[-1], axis=0, dtype=np.int16)
-    return passed.T.reshape(np.shape(uniforms)).astype(np.int64)
+    return np.asarray(passed.T.reshape(np.shape(uniforms)), dtype=np.int64)
 
 
 def _checked(policy: Policy, result: object, shape: tuple[int, ...]) -> Floats:

@@ -29,7 +29,8 @@ def largest_beta(successes: Floats, trials: Floats) -> Floats:
     if trials.shape[1] <= _FEW_ARMS and trials.max() <= _FEW_REWARDS:
         log_odds, log_failure, below, weights = _fixed_grid()
         density = np.exp(successes[:, :, None] * log_odds + trials[:, :, None] * log_failure)
-        return _normalised(_integrate(density, density @ below, weights))
+        # Far in a lower tail, the sum can cancel to exactly 0.
+        return _normalised(_integrate(density, density @ below + 1e-200, weights))
     a, b = successes + 1, trials - successes + 1
     centre, error = np.arctan(np.sqrt(a / b)), 0.5 / np.sqrt(trials + 1.5)
     low = np.maximum((centre - _REACH * error).max(axis=1, keepdims=True), 0.0)
@@ -81,9 +82,9 @@ def _from_log_density(
         part = slice(start, start + step)
         # exp is slow where it underflows.
         density = by_arm[part] @ by_node[part]
-        np.exp(np.maximum(density, -200.0, out=density), out=density)
+        np.exp(density.clip(-200.0, 200.0, out=density), out=density)
         below = (density.reshape(-1, nodes) @ above).reshape(density.shape)
-        np.subtract(1.0, np.minimum(below, 1 - 1e-12, out=below), out=below)
+        np.subtract(1.0, below.clip(0.0, 1 - 1e-12, out=below), out=below)
         chances[part] = _integrate(density, below, weights)
     return _normalised(chances)
 

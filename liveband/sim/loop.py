@@ -8,6 +8,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -149,5 +150,7 @@ def _alone_best(best: Floats, arm: Ints) -> Bools:
 
 def _of_runs(situation: Situation, rows: Bools) -> Situation:
     parts = {field.name: getattr(situation, field.name) for field in dataclasses.fields(situation)}
-    by_run = {k: v[rows] for k, v in parts.items() if isinstance(v, np.ndarray) and k != "offered"}
-    return Situation(**(parts | by_run))
+    by_run: dict[str, Any] = {
+        k: v[rows] for k, v in parts.items() if isinstance(v, np.ndarray) and k != "offered"
+    }
+    return dataclasses.replace(situation, **by_run)

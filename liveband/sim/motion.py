@@ -11,7 +11,6 @@ from liveband.evidence import Floats
 from liveband.sim import quantities
 
 Table = Mapping[str, Any]
-_MOST_SWITCHES = 1_000
 
 
 def move(
@@ -32,9 +31,9 @@ def move(
     def length(place: str, table: Table, key: str) -> float:
         return max(quantities.steps(f"{place}.{key}", table[key], per_second), 1e-9)
 
-    switches = [] if switch is None else switch if isinstance(switch, list | tuple) else [switch]
-    checks.whole("The number of switches", len(switches), 0, _MOST_SWITCHES)
-    starts = [round(length("switch", _keys("switch", s, "at", "means"), "at")) for s in switches]
+    listed = switch if isinstance(switch, list | tuple) else [] if switch is None else [switch]
+    switches = [_keys("switch", table, "at", "means") for table in listed]
+    starts = [round(min(length("switch", table, "at"), 1e18)) for table in switches]
     if starts != sorted(set(starts)):
         raise InvalidInput("List the switches in order of time, each at a step of its own")
     for start, end, table in zip(starts, [*starts[1:], horizon], switches, strict=False):

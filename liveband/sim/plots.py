@@ -17,6 +17,7 @@ try:
     import matplotlib
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure, SubFigure
+    from matplotlib.rcsetup import cycler
     from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 except ImportError as error:
     raise MissingExtra.naming("plot", "Plotting") from error
@@ -47,7 +48,7 @@ def check_path(path: str | os.PathLike[str]) -> None:
 def save(comparison: Comparison, path: str | os.PathLike[str]) -> None:
     check_path(path)
     style = {
-        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=_COLOURS),
+        "axes.prop_cycle": cycler(color=_COLOURS),
         "axes.spines.right": False,
         "axes.spines.top": False,
         "axes.titlelocation": "left",
@@ -73,7 +74,9 @@ def _draw_comparison(figure: Figure, comparison: Comparison) -> None:
     shown = [result for result in comparison if result in best]
     heights = [3.8, 0.6 + 2.2 * math.ceil(len(shown) / 4)] + [3.0] * bool(comparison.swept)
     figure.set_size_inches(13, sum(heights))
-    top, middle, *bottom = figure.subfigures(len(heights), height_ratios=heights)
+    top, middle, *bottom = figure.subfigures(
+        len(heights), squeeze=False, height_ratios=heights
+    ).flat
     for axes, curve in zip(top.subplots(1, 3), _CURVES, strict=True):
         _draw_curve(axes, shown, curve)
     title = f"The best {len(shown)} of {len(comparison)}" if len(comparison) > len(shown) else None
@@ -146,7 +149,8 @@ def _draw_book(figure: Figure, comparison: Comparison) -> None:
     for axes, (number, curve, title) in zip(panels, _BOOK_PANELS, strict=True):
         names = [design["name"] for design in builtin.BOOK_FIGURES[number]]
         _draw_curve(axes, [comparison[name] for name in names], curve)
-        axes.legend([name.removesuffix(", means +4") for name in names], loc="lower right")
+        labels = [name.removesuffix(", means +4").removeprefix("gradient, ") for name in names]
+        axes.legend(labels, loc="lower right", ncols=2)
         axes.set_title(f"Figure {number}: {title}")
     for method, designs in builtin.BOOK_STUDY.items():
         rewards = [comparison[design["name"]].mean_reward.mean() for design in designs.values()]
@@ -155,7 +159,7 @@ def _draw_book(figure: Figure, comparison: Comparison) -> None:
     study.set_xticks(powers, [f"1/{2**-power}" if power < 0 else 2**power for power in powers])
     study.set(title="Figure 2.6: A parameter study", xlabel="ε, α, c or Q₁")
     study.set_ylabel("Average reward over all steps")
-    study.legend(loc="upper left")
+    study.legend(loc="lower left")
 
 
 def _label_steps(axes: Axes) -> None:

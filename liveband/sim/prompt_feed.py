@@ -91,7 +91,7 @@ class _Cuts:
         fields, arms, runs = sums.shape
         room = (horizon // buckets.SMALLEST).bit_length() * buckets.DETAIL + 2 * buckets.DETAIL
         # A cut of 0 is a free slot. The first slot stays free: it is the start of all history.
-        self._cut = np.zeros((runs, room), dtype=np.int32)
+        self._cut = np.zeros((runs, room), dtype=np.int64)
         self._sums = np.zeros((runs * room, fields, arms))
         self._first_slot = np.arange(runs) * room
         self._passed = np.zeros(runs, dtype=np.int64)

@@ -65,8 +65,8 @@ def empty_table(world: World, runs: int) -> Floats:
 
 def add_up(world: World, runs: int, cell: Ints, reward: Floats) -> Floats:
     table, cell, reward = empty_table(world, runs), cell.ravel(), reward.ravel()
-    for field, values in zip(table, (1.0, reward, reward * reward), strict=False):
-        np.add.at(field.reshape(-1), cell, values)
+    for power, field in enumerate(table):
+        np.add.at(field.reshape(-1), cell, reward**power if power else 1.0)
     return table
 
 

@@ -101,7 +101,7 @@ class SlowFeed:
 
     def _latest(self) -> Ints:
         """The step of each bucket's last decision."""
-        return np.append(self._starts[1:], max(self._step, 1)) - 1
+        return np.append(self._starts[1:] - 1, max(self._step - 1, 0))
 
     def _enrol(self, arm: Ints) -> Floats:
         """Put decisions (runs, size) in buckets. Returns each one's number within its arm."""

@@ -19,20 +19,30 @@ def reward_bounds(job: Job) -> tuple[float, float]:
     """The range of the rewards that a verdict counts, measured from the job's origin."""
     world, cap = job.world, job.settings.cap
     low, high = 0.0, 1.0
-    if world.order is not None:
+    if cap:
+        low, high = -cap, cap
+    elif world.order is not None:
         # Serving fixes the cap from the first orders. These are typical ones.
         typical = ndtri((np.arange(FIRST_REWARDS) + 0.5) / FIRST_REWARDS) - world.tail / 2
         orders = np.outer(world.order, np.exp(world.tail * typical)).ravel()
-        high = cap or from_first_rewards(orders, np.zeros(1), 0.0).high
+        high = from_first_rewards(orders, {}).high
     elif world.noise is not None:
         wander = math.hypot(world.spread, world.walk * math.sqrt(world.horizon))
         reach = _DEVIATIONS * math.hypot(world.noise.max(), wander)
         low, high = world.means.min() - reach, world.means.max() + reach
-        if cap:
-            low, high = np.clip([low, high], -cap, cap)
-    if world.silent and (default := job.settings.default_reward) is not None:
+    if world.silent and not cap and (default := job.settings.default_reward) is not None:
         low, high = min(low, default), max(high, default)
     return low - job.origin, high - job.origin
+
+
+def _settling_time(job: Job) -> float:
+    """How many seconds the verdict trails the traffic: it waits for the oldest silent decision."""
+    world, window = job.world, job.settings.window
+    if world.dropout.any() or world.reports != "all":
+        return window
+    if world.delay is None:
+        return 0.0
+    return min(window, float(world.delay.max()) * math.exp(3 * world.delay_spread))
 
 
 class Referee:
@@ -51,8 +61,7 @@ class Referee:
             start=start,
             minimise=job.sign < 0,
         )
-        # A silent decision is settled only when its window ends, and traffic goes on meanwhile.
-        self._lag = math.ceil(job.settings.window * world.per_second) if world.silent else 0
+        self._lag = math.ceil(_settling_time(job) * world.per_second)
         self._open = np.ones(runs, dtype=bool)
 
     def longest(self, step: Ints) -> Ints:

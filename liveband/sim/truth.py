@@ -86,7 +86,7 @@ class Truth:
 
     def _judge(self, means: Floats) -> Span:
         merit = self._sign * means
-        return Span(means, merit.max(axis=1, keepdims=True) - merit, highest(merit) * 1.0)
+        return Span(means, merit.max(axis=1, keepdims=True) - merit, highest(merit).astype(float))
 
 
 def _running_sums(values: Floats) -> Floats:
