@@ -18,14 +18,18 @@ def styles(stats: Stats) -> dict[int, str]:
     return dict(zip(sorted(chosen), charts.STYLES, strict=False))
 
 
-def arms_section(stats: Stats) -> Html:
-    show, drawn = phrases.reward_format(stats), styles(stats)
-    # An arm that has barely been tried would squeeze the others into a dot.
-    ends = [end for place in drawn for end in stats[place].interval or ()]
-    axis = axes.numbers(ends)
-    order = list(range(len(stats)))
+def order(stats: Stats) -> list[int]:
+    """The places of the arms, as tables list them. Among many, the busiest come first."""
+    drawn, places = styles(stats), list(range(len(stats)))
     if len(stats) > _UNSORTED:
-        order.sort(key=lambda p: (p not in drawn, -(stats[p].probability or 0)))
+        places.sort(key=lambda p: (p > 0, p not in drawn, -(stats[p].probability or 0)))
+    return places
+
+
+def arms_section(stats: Stats) -> Html:
+    show, drawn, places = phrases.reward_format(stats), styles(stats), order(stats)
+    # Among many arms, one that has barely been tried would squeeze the others into dots.
+    axis = axes.numbers([end for p in places[:_UNSORTED] for end in stats[p].interval or ()])
 
     def row(place: int, arm: ArmStats) -> list[object]:
         style = drawn.get(place, charts.REST)
@@ -44,5 +48,5 @@ def arms_section(stats: Stats) -> Html:
     note = "Intervals are 95% credible. They describe the arms; only the verdict tests them."
     if stats.goal == "min":
         note = f"Lower is better. {note}"
-    rows = [row(place, stats[place]) for place in order]
+    rows = [row(place, stats[place]) for place in places]
     return layout.section("Arms", note, layout.cards(header, rows, left=(0, 1)))

@@ -15,7 +15,7 @@ _TIME_STEPS = [
     *(1, 2, 5, 10, 15, 30),
     *(_MINUTE * count for count in (1, 2, 5, 10, 15, 30)),
     *(_HOUR * count for count in (1, 2, 3, 6, 12)),
-    *(_DAY * count for count in (1, 2, 4, 7, 14, 28, 56, 91, 182)),
+    *(_DAY * count for count in (1, 2, 4, 7, 14, 28)),
 ]
 _DELAYS = {"1 ms": 0.001, "10 ms": 0.01, "0.1 s": 0.1, "1 s": 1, "10 s": 10, "1 min": _MINUTE}
 _DELAYS |= {"10 min": 10 * _MINUTE, "1 h": _HOUR, "6 h": 6 * _HOUR, "1 day": _DAY}
@@ -32,7 +32,8 @@ class Axis:
 
     def place(self, values: ArrayLike) -> Floats:
         """From 0 at `low` to 1 at `high`; values beyond them are put at the edge."""
-        return np.clip((np.asarray(values, dtype=float) - self.low) / (self.high - self.low), 0, 1)
+        shares: Floats = (np.asarray(values, dtype=float) - self.low) / (self.high - self.low)
+        return np.clip(shares, 0, 1)
 
 
 def numbers(
@@ -53,7 +54,8 @@ def numbers(
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough * 0.999)
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
     if not whole:
-        low, high = first * step, last * step
+        # A slight dip below zero is not worth a whole step.
+        low, high = low if -step / 3 < low < 0 < high else first * step, last * step
     write = _writer(step, max(-low, high), percent)
     ticks = [count * step for count in range(first, last + 1) if low <= count * step <= high]
     return Axis(low, high, [(tick, write(tick)) for tick in ticks], title)
@@ -62,13 +64,13 @@ def numbers(
 def times(low: float, high: float) -> Axis:
     """Unix seconds, labelled in UTC."""
     rough = (high - low) / _MOST_TICKS
-    step = next((s for s in _TIME_STEPS if s >= rough), math.ceil(rough / 365 / _DAY) * 365 * _DAY)
+    if rough > _TIME_STEPS[-1]:
+        return Axis(low, high, _months(low, high))
+    step = next(step for step in _TIME_STEPS if step >= rough)
     ticks = []
     for count in range(math.ceil(low / step), math.floor(high / step) + 1):
         at = moment(count * step)
-        if step >= 56 * _DAY:
-            label = f"{at:%b %Y}"
-        elif count * step % _DAY == 0:
+        if count * step % _DAY == 0:
             label = f"{at.day} {at:%b}"
         else:
             label = f"{at:%H:%M}" if step >= _MINUTE else f"{at:%H:%M:%S}"
@@ -82,18 +84,17 @@ def delays(low: float, high: float) -> Axis:
     return Axis(math.log(low), math.log(high), ticks[:: 1 + len(ticks) // 8], "since the decision")
 
 
-def signed(width: float, size: float) -> Callable[[float], str]:
-    """Writes figures of about `size` to two digits of their interval's `width`.
-
-    >>> signed(0.5, 1200)(1234.567)
-    '+1,234.57'
-    """
-    digits = max(1 - math.floor(math.log10(width or 1)), 0)
-    return f"{{:+,.{digits}f}}".format if digits <= 6 and size + width < 1e12 else "{:+.3g}".format
-
-
 def moment(seconds: float) -> datetime:
     return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
+
+
+def _months(low: float, high: float) -> list[tuple[float, str]]:
+    first, last = (12 * at.year + at.month for at in map(moment, (low, high)))
+    rough = math.ceil((last - first) / _MOST_TICKS)
+    step = next((step for step in (1, 2, 3, 6) if step >= rough), 12 * math.ceil(rough / 12))
+    months = range(first + -first % step, last, step)
+    starts = (datetime(month // 12, month % 12 + 1, 1, tzinfo=UTC) for month in months)
+    return [(start.timestamp(), f"{start:%b %Y}") for start in starts]
 
 
 def _writer(step: float, largest: float, percent: bool) -> Callable[[float], str]:

@@ -63,8 +63,9 @@ def stack(title: str, series: Sequence[Series], x: Axis, marks: Iterable[Mark] =
         spans = centres[:, None] + np.linspace(-0.1, 0.1, 21)
         floor = np.interp(spans, across, bottom).max(axis=1)
         ceiling = np.interp(spans, across, top).min(axis=1)
-        best = int((ceiling - floor - 0.05 * np.abs(centres - 0.5)).argmax())
-        if ceiling[best] - floor[best] > 0.09:
+        room = ceiling - floor
+        roomiest = np.flatnonzero(room >= room.max() - 0.03)
+        if room[best := roomiest[len(roomiest) // 2]] > 0.09:
             at = {"x": _percent(centres[best]), "y": _percent(1 - (floor + ceiling)[best] / 2)}
             names.append(tag("text.inside", short(one.label, 16), dy=4, text_anchor="middle", **at))
         top = bottom
@@ -144,9 +145,7 @@ def _figure(
         grid.append(tag(kind, label, x=across, y="100%", dy=18, text_anchor="middle"))
     plot = tag("svg", shapes, viewBox="0 0 1000 1000", preserveAspectRatio="none")
     flags = (_flag(mark, _percent(x.place(mark.x))) for mark in marks)
-    drawn = tag(
-        "svg", grid, plot, flags, labels, width="100%", height=190, role="img", aria_label=title
-    )
+    drawn = tag("svg", grid, plot, flags, labels, width="100%", role="img", aria_label=title)
     margin = max(len(label) for _, label in y.ticks) * 7 + 10
     caption = tag("figcaption.note", x.title) if x.title else None
     return tag("figure", drawn, caption, style=f"padding-left:{max(margin, 40)}px")

@@ -18,7 +18,7 @@ from liveband.store import urls
 
 try:
     import flask
-    import waitress
+    from waitress.server import create_server
 except ImportError as error:
     raise MissingExtra.naming("dashboard", "The dashboard") from error
 
@@ -83,7 +83,7 @@ def serve(app: flask.Flask, host: str, port: int, ready: Callable[[str], None]) 
             f"Cannot listen on {host}, port {port}: {error}. Try another --host or --port"
         ) from error
     with listener:
-        server = waitress.create_server(app, sockets=[listener], ident="liveband")
+        server = create_server(app, sockets=[listener], ident="liveband")
         bound, port = listener.getsockname()[:2]
         shown = "localhost" if ipaddress.ip_address(bound).is_unspecified else host
         ready(f"http://{f'[{shown}]' if ':' in shown else shown}:{port}/")
@@ -107,7 +107,7 @@ def _hostname(header: str) -> str | None:
 class _Pages:
     def __init__(self, db: urls.Source, refresh: int) -> None:
         self._db, self._refresh = db, refresh
-        self._lock = threading.Lock()
+        self._locks: dict[str, threading.Lock] = {}
         self._costly: dict[tuple[str, int], tuple[float, str]] = {}
 
     def listing(self) -> str:
@@ -132,12 +132,12 @@ class _Pages:
     def experiment(self, name: str) -> str:
         experiment = Experiment(name, db=self._db, create=False)
         key = (name, experiment.service.id)  # a deleted experiment's name can be used again
-        with self._lock:
-            self._costly = {k: kept for k, kept in self._costly.items() if kept[0] > time.time()}
-            if key in self._costly:
-                return self._costly[key][1]
+        with self._locks.setdefault(name, threading.Lock()):
+            until, kept = self._costly.get(key, (0.0, ""))
+            if time.monotonic() < until:
+                return kept
             started = time.thread_time()
             made = page(experiment, home=True, refresh=self._refresh)
             if (cost := time.thread_time() - started) > _COSTLY:
-                self._costly[key] = (time.time() + _REUSE * cost, made)
+                self._costly[key] = (time.monotonic() + _REUSE * cost, made)
             return made

@@ -14,7 +14,7 @@ from liveband.results import LogEntry
 
 # Only what is named here is shown of an entry, since another's detail may identify a person.
 _MARKED = {
-    "change_detected": "A change in the arms was detected, so older rewards count for less",
+    "change_detected": "Detected a change in the arms' rewards",
     "add_arm": "Added {arm}",
     "pause_arm": "Paused {arm}",
     "resume_arm": "Resumed {arm}",
@@ -47,7 +47,8 @@ class Track:
     def __init__(self, line: Timeline, events: Sequence[Event]) -> None:
         times, counts = np.append(line.start, line.times), np.append(0, line.counts)
         gaps, span = np.diff(times), times[-1] - times[0]
-        if span >= 10 and gaps.max() < span / 3 and np.median(gaps) > span / 50 / len(gaps):
+        spread = (gaps > span / 50 / len(gaps)).sum() >= min(len(gaps) / 2, 20)
+        if span >= 10 and spread and gaps.max() < span / 3:
             self.edges, self.axis = times, axes.times(times[0], times[-1])
         else:
             self.edges, self.axis = counts, charts.counts(counts, "decisions")
@@ -98,7 +99,7 @@ def history(shown: Sequence[Event], logged: int) -> Html:
         ]
         for e in reversed(shown)
     ]
-    note = "Newest first. The numbers are those on the charts."
+    note = "Newest first." + " Numbers mark the charts." * any(event.number for event in shown)
     if logged > len(shown):
         note += f" These are the latest {len(shown)} of {logged:,}; for all, run: liveband history"
     listing = layout.cards(["Event", "When", "Reason"], rows, left=(0, 1, 2), shown=8)

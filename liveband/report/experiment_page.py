@@ -37,19 +37,19 @@ def page(
         gained, gain = trends.gain(
             stats, line, track, sound=all(p.kind != "ratio" for p in problems)
         )
-        figures.append(("Gain over an equal split", gained))
-        figures.append(("Running for", durations.roughly(round(line.times[-1] - line.start))))
+        figures.append(("Gain over equal split", gained))
+        figures.append(("Time span", durations.roughly(round(line.times[-1] - line.start))))
         body += [
             arms.arms_section(stats),
             trends.estimates(stats, line, track),
             trends.traffic(stats, line, track),
-            conclusion.against_control(verdict, arms.styles(stats)),
+            conclusion.against_control(verdict, stats),
             tag("div.pair", gain, trends.delay(snapshot)),
         ]
     return layout.document(
         stats.name,
         " · ".join([stats.status.capitalize(), stats.policy, f"as of {events.when(stats.time)}"]),
-        conclusion.banner(verdict, problems),
+        conclusion.banner(verdict, stats, problems),
         layout.tiles(figures),
         body,
         conclusion.health(problems),
@@ -59,7 +59,7 @@ def page(
     )
 
 
-def _totals(stats: Stats, *, trial: bool) -> list[tuple[str, str]]:
+def _totals(stats: Stats, *, trial: bool) -> list[tuple[str, object]]:
     labels = ("Patients", "Outcomes") if trial else ("Decisions", "Rewards reported")
     counts = (sum(arm.decisions for arm in stats), sum(arm.rewards for arm in stats))
     return [(label, f"{count:,}") for label, count in zip(labels, counts, strict=True)]

@@ -45,7 +45,7 @@ def section(title: str, note: str, *body: object) -> Html:
     return tag("section", tag("h2", title), tag("p.note", note) if note else None, *body)
 
 
-def tiles(figures: Iterable[tuple[str, str]]) -> Html:
+def tiles(figures: Iterable[tuple[str, object]]) -> Html:
     pairs = (tag("div", tag("dt", label), tag("dd", value)) for label, value in figures)
     return tag("dl.tiles", pairs)
 

@@ -12,7 +12,7 @@ def fragment(result: Any) -> str:
     if isinstance(result, Stats):
         body = _stats(result)
     elif hasattr(result, "reason"):
-        header, rows = conclusion.differences(result)
+        header, rows = result.table()
         title = tag("p", tag("strong", conclusion.headline(result)))
         body = join(title, tag("p", result.reason), table(header, rows) if rows else None)
     else:

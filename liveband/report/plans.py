@@ -11,7 +11,7 @@ from liveband.report.markup import Html, join, table, tag
 from liveband.sim.design_results import Design
 from liveband.sim.results import Comparison, Figure, Simulation
 
-_POINTS = 200
+_POINTS = 100
 
 
 def page(result: object) -> str:
@@ -35,7 +35,7 @@ def _simulation(comparison: Comparison) -> str:
     best = comparison.best
     regret = Figure.of(best.regret).text()
     cost = f"{best.name} gave up {regret} in reward, against always serving the best arm."
-    headline, *details = [*findings[:1], cost, *findings[1:]]
+    findings.insert(1, cost)
     note = f"The {len(drawn)} designs with the least regret. " * (len(drawn) < len(comparison))
     curves = [
         ("Regret so far", "mean_regret", False),
@@ -46,7 +46,7 @@ def _simulation(comparison: Comparison) -> str:
     return layout.document(
         comparison.name,
         facts,
-        layout.banner("plain", "Simulation", headline, *details),
+        layout.banner("plain", "Simulation", *findings),
         _regrets(comparison, styles) if len(comparison) > 1 else None,
         tag("div.pair", plots, _allocation(best)),
         (
@@ -107,8 +107,7 @@ def _design(design: Design) -> str:
         layout.section(
             title,
             "",
-            tag("div.scroll", table(header, rows)),
-            _concluded(design, name),
+            tag("div.beside", tag("div.scroll", table(header, rows)), _concluded(design, name)),
         )
         for name, (title, header, rows) in zip(
             dict.fromkeys(row.scenario for row in design.performance), design.tables(), strict=True
@@ -121,7 +120,7 @@ def _design(design: Design) -> str:
         (layout.banner("warn", "Warning", warning) for warning in design.warnings),
         layout.banner("plain", "Design", headline, *details),
         layout.section("Put this in the spec", "", changes) if design.changes else None,
-        tag("div.pair", scenarios),
+        scenarios,
     )
 
 
@@ -132,8 +131,10 @@ def _concluded(design: Design, scenario: str) -> Html:
         sizes, shares = np.array([(0, 0.0), *row.stopped_by]).T
         series.append(Series(row.design, style, sizes.repeat(2)[1:], shares.repeat(2)[:-1]))
     people = "patients" if design.trial else "visitors"
-    x = charts.counts(np.concatenate([one.x for one in series]), f"share concluded, by {people}")
-    return charts.lines("Concluded so far", series, x, axes.numbers([0, 1], percent=True))
+    x = charts.counts(np.concatenate([one.x for one in series]), people)
+    title = "Share of runs concluded so far"
+    chart = charts.lines(title, series, x, axes.numbers([0, 1], percent=True))
+    return tag("div", tag("p.finding", title), chart)
 
 
 def _line(text: str) -> Html:

@@ -1,12 +1,15 @@
 """The charts of a live experiment."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from liveband import durations, phrases
 from liveband.report import arms, axes, charts, layout
 from liveband.report.charts import Series
 from liveband.report.events import Track
-from liveband.report.markup import Html, tag
+from liveband.report.markup import Html, join, tag
 from liveband.report.timeline import Timeline
 from liveband.results import Stats
 from liveband.serving.snapshot import Snapshot
@@ -17,13 +20,18 @@ def estimates(stats: Stats, line: Timeline, track: Track) -> Html:
     shown = line.estimates[:, list(drawn)]
     if np.isnan(shown).all():
         return layout.section(title, "No outcomes yet.")
-    series = [Series(str(stats[p].arm), s, track.x, line.estimates[:, p]) for p, s in drawn.items()]
     # An arm's first few rewards swing widely, and would flatten everything that follows.
     played = (line.traffic * np.diff(line.counts, prepend=0)[:, None]).cumsum(axis=0)[
         :, list(drawn)
     ]
     steady = np.where(played >= played[-1] / 10, shown, np.nan)
     y = axes.numbers(steady, percent=stats.reward_kind == "binary")
+    slack = (y.high - y.low) * 1e-6
+    visible = np.where((y.low - slack <= shown) & (shown <= y.high + slack), shown, np.nan)
+    series = [
+        Series(str(stats[place].arm), style, track.x, column)
+        for (place, style), column in zip(drawn.items(), visible.T, strict=True)
+    ]
     note = (
         f"What the estimator ({stats.estimator}) makes of the decisions up to each point, "
         "with every reward that they have earned since."
@@ -42,7 +50,7 @@ def traffic(stats: Stats, line: Timeline, track: Track) -> Html:
     return layout.section(title, note, charts.stack(title, series, track.axis, track.marks))
 
 
-def gain(stats: Stats, line: Timeline, track: Track, *, sound: bool) -> tuple[str, Html]:
+def gain(stats: Stats, line: Timeline, track: Track, *, sound: bool) -> tuple[str | Html, Html]:
     """A figure for the top of the page, and the section. `sound`: the ledger fits its chances."""
     title, found = "Gain over an equal split", line.gain
     if not sound:
@@ -53,7 +61,7 @@ def gain(stats: Stats, line: Timeline, track: Track, *, sound: bool) -> tuple[st
         return "0", layout.section(title, "None: traffic has been split equally so far.")
     sign, radius = -1 if stats.goal == "min" else 1, found.radius
     total, gains = sign * found.total, sign * line.gains
-    write = axes.signed(radius, abs(total))
+    write = _signed(radius, abs(total))
     more, less = ("more", "fewer") if stats.reward_kind == "binary" else ("more", "less")
     what = "events" if sign < 0 else "successes"
     what = what if stats.reward_kind == "binary" else "in total reward"
@@ -69,7 +77,17 @@ def gain(stats: Stats, line: Timeline, track: Track, *, sound: bool) -> tuple[st
     series = [Series("", "s0", track.edges, np.append(0, gains), band)]
     chart = charts.lines(title, series, track.axis, axes.numbers(band))
     section = layout.section(title, note, tag("p.finding", sentence), chart)
-    return f"{write(total)} ± {write(radius)[1:]}", section
+    return join(write(total), " ", tag("small", f"± {write(radius)[1:]}")), section
+
+
+def _signed(radius: float, size: float) -> Callable[[float], str]:
+    """Writes figures of about `size` to two digits of their uncertainty.
+
+    >>> _signed(0.5, 1200)(1234.567)
+    '+1,234.57'
+    """
+    digits = max(1 - math.floor(math.log10(radius or 1)), 0)
+    return f"{{:+,.{digits}f}}".format if digits <= 6 and size + radius < 1e12 else "{:+.3g}".format
 
 
 def _no_gain(stats: Stats, line: Timeline) -> str | None:
@@ -90,11 +108,13 @@ def delay(snapshot: Snapshot) -> Html:
     edges, arrived = snapshot.delay_curve()
     if not arrived.any():
         return layout.section(title, "No rewards with a known time yet.")
-    first, half, most, last = edges[arrived.searchsorted([1e-3, 0.5, 0.9, 1 - 1e-9])]
+    first, half, most, last = np.interp([1e-3, 0.5, 0.9, 1 - 1e-9], arrived, edges).tolist()
+    if last <= min(window, 1):
+        return layout.section(title, "Every reward has come within a second of its decision.")
     sentence = "Nine in ten arrive within a second."
     if most > 1:
         sentence = (
-            f"Half arrive within about {durations.roughly(max(half, 1))}, and nine in ten within "
+            f"Half arrive within about {durations.roughly(max(half, 0.1))}, and nine in ten within "
             f"{durations.roughly(most)}."
         )
     within = float(np.interp(np.log(window), np.log(edges), arrived))
