@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from liveband.errors import ConfigConflict, InvalidInput
+from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
 from liveband.operations.upgrading import nothing_at
 from liveband.store import catalog, connect, transfer, urls
 from liveband.store.database import Database
@@ -52,6 +52,8 @@ def backup(
         _sync_folder(target.parent)
     except OSError as error:
         raise InvalidInput(f"Cannot write {target}: {error.strerror}") from error
+    except StoreUnavailable as error:
+        raise StoreUnavailable(f"No backup was written to {target}. {error}") from error
     return replace(made, target=str(target))
 
 

@@ -17,6 +17,8 @@ _RACES = ("23505", "40P01", "40001")  # a unique key, a deadlock, a serialisatio
 # Seconds for a statement that reads or rewrites a whole table.
 _LONG = 3600.0
 _MOST_POOLED = 50
+# A user's Engine may go through a pooler, which would run another client's prepared statement.
+_BORROWED = {"autocommit": True, "prepare_threshold": None}
 
 
 class PostgresSession(Session):
@@ -82,22 +84,18 @@ class Postgres(Database):
         try:
             pooled = self._check_out()
             driver: Any = pooled.dbapi_connection
-            borrowed = False
+            theirs: dict[str, Any] = {}
             try:
-                self._bound(driver, self.timeout)
-                borrowed = not self._owns_engine and _borrow(driver)
+                theirs = self._take(driver)
                 self._current.session = PostgresSession(driver.cursor(), self.engine.dialect)
                 yield self._current.session
             finally:
                 self._current.session = None
-                self._bound(driver, None)
-                if driver.closed or driver.info.transaction_status != 0:
+                if self._give_back(driver, theirs):
+                    pooled.close()
+                else:
                     self.cache = {}  # the server may come back with an older state
                     pooled.invalidate()
-                else:
-                    if borrowed:
-                        driver.autocommit = False
-                    pooled.close()
         except self._errors as error:
             raise self._translate(error) from self._cause(error)
 
@@ -161,24 +159,22 @@ class Postgres(Database):
         try:
             with self.engine.connect() as connection:
                 driver = connection.connection.dbapi_connection
-                connection.execution_options(isolation_level="READ COMMITTED")
+                theirs = self._take(driver)
                 try:
-                    self._bound(driver, self.timeout)
-                    connection.exec_driver_sql(self._settings(wait=True))
-                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(locks.key_of(0))))
-                    self._bound(driver, _LONG)
-                    migrate.upgrade(connection, self.label)
-                    connection.commit()
+                    with connection.begin():
+                        connection.exec_driver_sql(self._begin(wait=True))
+                        lock = sa.func.pg_advisory_xact_lock(locks.key_of(0))
+                        connection.execute(sa.select(lock))
+                        self._bound(driver, _LONG)
+                        migrate.upgrade(connection, self.label)
                 finally:
-                    self._bound(driver, None)
+                    self._give_back(driver, theirs)
         except self._errors as error:
             raise self._translate(error) from self._cause(error)
 
     def _begin(self, wait: bool) -> str:
-        return f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._settings(wait)}"
-
-    def _settings(self, wait: bool) -> str:
         settings = [
+            "BEGIN ISOLATION LEVEL READ COMMITTED",
             f"SET LOCAL lock_timeout = {max(int(self.timeout * 1000) * wait, 1)}",
             # This frees the locks of a client that has frozen.
             "SET LOCAL idle_in_transaction_session_timeout = 60000",
@@ -191,10 +187,29 @@ class Postgres(Database):
             )
         return "; ".join(settings)
 
-    def _bound(self, driver: Any, seconds: float | None) -> None:
-        if self._bounded and seconds is None:
+    def _take(self, driver: Any) -> dict[str, Any]:
+        """Make a connection fit for our use, and return the user's settings that this changed."""
+        self._bound(driver, self.timeout)
+        if self._owns_engine:
+            return {}
+        theirs = {name: getattr(driver, name) for name in _BORROWED if hasattr(driver, name)}
+        driver.rollback()  # a pool can be set not to
+        for name in theirs:
+            setattr(driver, name, _BORROWED[name])
+        return theirs
+
+    def _give_back(self, driver: Any, theirs: dict[str, Any]) -> bool:
+        """Whether the connection is fit for further use."""
+        if self._bounded:
             self._bounded.unbound(driver)
-        elif self._bounded:
+        if driver.closed or driver.info.transaction_status != 0:
+            return False
+        for name, value in theirs.items():
+            setattr(driver, name, value)
+        return True
+
+    def _bound(self, driver: Any, seconds: float) -> None:
+        if self._bounded:
             self._bounded.bound(driver, seconds)
 
     def _check_out(self) -> sa.PoolProxiedConnection:
@@ -218,15 +233,6 @@ class Postgres(Database):
             return Raced()
         cause = urls.scrub(self.url, str(error)).strip().partition("\n")[0]
         return self.unavailable(cause or type(error).__name__)
-
-
-def _borrow(driver: Any) -> bool:
-    """Switch a connection of the user's to autocommit, and say whether to switch it back."""
-    if driver.autocommit or driver.closed:
-        return False
-    driver.rollback()  # a pool may be set not to
-    driver.autocommit = True
-    return True
 
 
 def _readable(pooled: sa.PoolProxiedConnection) -> bool:

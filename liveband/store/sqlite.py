@@ -3,13 +3,11 @@
 The lock also keeps writes and checkpoints apart, which avoids SQLite's WAL-reset bug.
 """
 
-import functools
-import json
 import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -22,42 +20,10 @@ from liveband.store import migrate, schema
 from liveband.store.database import Database, Raced, Session
 from liveband.store.filelock import FileLock
 from liveband.store.sidecars import Sidecars
+from liveband.store.sqlite_session import SqliteSession
 from liveband.store.statement import Row, Statement
 
 _DIALECT = sqlite.dialect(paramstyle="named")
-_ROWS_PER_INSERT = 100
-
-
-class SqliteSession(Session):
-    postgres = False
-
-    def listed(self, values: Sequence[int] | Sequence[str]) -> str:
-        return json.dumps(values)
-
-    def insert(
-        self, table: sa.Table, shared: Mapping[str, Any], columns: Mapping[str, Sequence[Any]]
-    ) -> None:
-        # Many rows to a statement, with shared values bound once: twice as fast as executemany.
-        count = len(next(iter(columns.values())))
-        names = (*shared, *columns)
-        for start in range(0, count, _ROWS_PER_INSERT):
-            values = list(shared.values())
-            for column in columns.values():
-                values += column[start : start + _ROWS_PER_INSERT]
-            rows = min(_ROWS_PER_INSERT, count - start)
-            self.cursor.execute(_insert_sql(table.name, names, len(shared), rows), values)
-
-
-@functools.lru_cache(maxsize=256)
-def _insert_sql(table: str, names: tuple[str, ...], shared: int, rows: int) -> str:
-    def places(row: int) -> list[int]:
-        own = range(shared + row, shared + rows * (len(names) - shared), rows)
-        return [*range(shared), *own]
-
-    values = ",".join(f"({','.join(f'?{p + 1}' for p in places(row))})" for row in range(rows))
-    columns = ",".join(f'"{name}"' for name in names)
-    # OR FAIL spares SQLite a journal for each statement; the transaction is rolled back anyway.
-    return f"INSERT OR FAIL INTO {table} ({columns}) VALUES {values}"
 
 
 def _revision(cursor: sqlite3.Cursor) -> str | None:
@@ -66,6 +32,12 @@ def _revision(cursor: sqlite3.Cursor) -> str | None:
         return None
     found = cursor.execute(f"SELECT version_num FROM {schema.VERSION_TABLE}").fetchall()
     return str(found[0][0]) if found else None
+
+
+def _hang_up(cursor: sqlite3.Cursor) -> None:
+    # A cursor that a traceback still holds would keep the file open, with its locks.
+    cursor.close()
+    cursor.connection.close()
 
 
 class Sqlite(Database):
@@ -80,8 +52,8 @@ class Sqlite(Database):
         self._session: SqliteSession | None = None
         self._file_lock: FileLock | None = None
         self._sidecars = Sidecars(path or os.devnull)
-        self._inode = self._modified = self._pid = 0
-        self._in_wal = self._claimed = self._writing = False
+        self._inode = self._modified = self._pid = self._turns = 0
+        self._in_wal = self._claimed = self._read_only = self._failed = self._writing = False
 
     def __del__(self) -> None:
         if self._session and self._pid == os.getpid():
@@ -126,7 +98,14 @@ class Sqlite(Database):
         if not self.threads.acquire(timeout=self.timeout):
             raise self._locked()
         try:
-            yield
+            self._refresh()
+            self._turns += 1
+            try:
+                yield
+            finally:
+                self._turns -= 1
+                if self._failed:
+                    self._refresh()
         except (sqlite3.Error, OSError) as error:
             raise self._translate(error) from error
         finally:
@@ -198,6 +177,15 @@ class Sqlite(Database):
                 raise self._replaced()
         return self._session
 
+    def _refresh(self) -> None:
+        """A new connection notices when a fault is gone, such as a file that is writable again.
+        An enclosing read still needs the old one."""
+        if self._turns:
+            return
+        if self._failed or (self._read_only and os.access(self.label, os.W_OK)):
+            self._failed = False
+            self.dispose()
+
     def _moved(self) -> bool:
         """SQLite would go on committing to a deleted file."""
         if self.path is None:
@@ -218,19 +206,21 @@ class Sqlite(Database):
                 f"liveband needs SQLite 3.35 or newer, and this Python has "
                 f"{sqlite3.sqlite_version}. Use a newer Python build, or PostgreSQL"
             )
-        inode = had_wal = None
+        inode, had_wal = 0, False
         if self.path:
+            self._sidecars.settle(self.timeout)
             with suppress(FileNotFoundError):
+                # Before opening, so that a swap in between is noticed.
                 status = os.stat(self.path)
+                inode = status.st_ino
                 if status.st_size == 1:  # SQLite takes this for an empty file, and overwrites it
                     raise self._not_a_database()
-            self._sidecars.settle(self.timeout)
             had_wal = os.path.exists(self._sidecars.wal)
-        connection = self._open("rwc" if create else "rw")
+        cursor = self._open("rwc" if create else "rw").cursor()
         try:
-            if self.path:
+            if self.path and not inode:
                 inode = os.stat(self.path).st_ino
-            connection.executescript(
+            cursor.executescript(
                 # Each commit rewrites whole pages, so small ones are faster. New files only.
                 "PRAGMA page_size = 1024;"
                 f"PRAGMA synchronous = {'FULL' if self.sync else 'NORMAL'};"
@@ -240,19 +230,23 @@ class Sqlite(Database):
                 "PRAGMA cache_size = -16000;"
                 "PRAGMA secure_delete = ON;"
             )
-            migrate.refuse_newer(_revision(connection.cursor()), self.label)
-            self._in_wal = connection.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
+            migrate.refuse_newer(_revision(cursor), self.label)
+            self._in_wal = cursor.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
         except BaseException as error:
             if had_wal and isinstance(error, IncompatibleDatabase):
                 # The last connection to close checkpoints, unless it is read-only.
                 with closing(self._open("ro")) as last:
-                    _revision(last.cursor())
-                    connection.close()
-            connection.close()
+                    try:
+                        last.execute("PRAGMA schema_version").fetchall()
+                    finally:
+                        _hang_up(cursor)
+            else:
+                _hang_up(cursor)
             self._sidecars.tidy()
             raise
-        self._inode, self._modified, self._pid = inode or 0, 0, os.getpid()
-        return SqliteSession(connection.cursor(), _DIALECT)
+        self._read_only = self.path is not None and not os.access(self.path, os.W_OK)
+        self._inode, self._modified, self._pid = inode, 0, os.getpid()
+        return SqliteSession(cursor, _DIALECT)
 
     def _open(self, mode: str) -> sqlite3.Connection:
         return sqlite3.connect(
@@ -267,6 +261,7 @@ class Sqlite(Database):
     def _lock_file(self, timeout: float) -> FileLock | None:
         """Connect if need be, and take the lock. A database in memory has none."""
         if (lock := self._file_lock) is None:
+            self._refresh()
             self._connected()
             if self.path is None:
                 return None
@@ -277,13 +272,17 @@ class Sqlite(Database):
             raise self._forked()
         if not lock.acquire(timeout):
             raise self._locked()
-        # Only now, since the file may have gone during the wait.
-        if self._moved():
+        try:
+            # Only now, since the file may have gone during the wait.
+            if not (moved := self._moved()) and not self._claimed:
+                self._sidecars.claim(self._inode)
+                self._claimed = True
+        except BaseException:
+            lock.release()
+            raise
+        if moved:
             lock.release()
             raise self._replaced()
-        if not self._claimed:
-            self._sidecars.claim(self._inode)
-            self._claimed = True
         return lock
 
     def _use_wal(self) -> None:
@@ -314,7 +313,7 @@ class Sqlite(Database):
         self._session = self._file_lock = None
         self.cache = {}
         if session:
-            session.cursor.connection.close()
+            _hang_up(session.cursor)
         if file_lock:
             file_lock.close()
         self._sidecars.tidy()
@@ -346,8 +345,8 @@ class Sqlite(Database):
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_BUSY:
             return self._locked()
-        # A new connection notices when the cause is gone, such as a file that is writable again.
-        self.dispose()
+        self._failed = True
+        self._refresh()
         if code == sqlite3.SQLITE_NOTADB:
             return self._not_a_database()
         remedies = {
