@@ -11,13 +11,12 @@ import numpy as np
 from liveband import checks, limits
 from liveband.errors import InvalidInput
 from liveband.evidence import Bools, Floats
-from liveband.files.escaping import unescape
+from liveband.files.escaping import DAMAGED_ID, ERROR_CELL, unescape
 from liveband.files.sources import Delimited, JsonLines
 from liveband.files.table import Batch, Table
 
+BLANK = "it is blank. Fill it in, or delete the row"
 TRUTHS = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
-_DAMAGED_ID = re.compile(r"^\d(?:[.,]\d+[Ee]\+?|[Ee]\+)\d+$", re.MULTILINE)
-_ERROR_CELL = re.compile(r"^#(?:N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)$", re.MULTILINE)
 _SPELLINGS = {
     name: re.compile(
         rf"[+-]?(?:\d*|[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+)(?:[{mark}]\d*)?(?:e[+-]?\d+)?"
@@ -32,7 +31,7 @@ def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
     if not isinstance(batch.table.source, JsonLines):
         cells = unescape(cells)
     if required and "" in cells:
-        raise batch.fault(name, cells.index(""), "it is blank. Fill it in, or delete the row")
+        raise batch.fault(name, cells.index(""), BLANK)
     joined = "".join(cells)
     if not joined.isprintable() or max(map(len, cells)) > limits.UNIT_LENGTH:
         for row, cell in enumerate(cells):
@@ -40,13 +39,14 @@ def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
                 checks.text("it", cell or "blank", limits.UNIT_LENGTH)
             except InvalidInput as error:
                 raise batch.fault(name, row, error) from None
-    if not batch.table.reading.ids_as_written:
+    if not (batch.table.reading.ids_as_written or isinstance(batch.table.source, JsonLines)):
         for signs, pattern, problem in (
-            ("+.,", _DAMAGED_ID, "a spreadsheet turned this id into a number and lost digits"),
-            ("#", _ERROR_CELL, "this is a spreadsheet's error, not an id"),
+            ("+.,", DAMAGED_ID, "a spreadsheet turned this id into a number and lost digits"),
+            ("#", ERROR_CELL, "this is a spreadsheet's error, not an id"),
         ):
             if any(sign in joined for sign in signs) and pattern.search("\n".join(cells)):
-                for row in (row for row, cell in enumerate(cells) if pattern.fullmatch(cell)):
+                raw = batch.column(name)  # what we wrote ourselves has an apostrophe
+                for row in (row for row, cell in enumerate(raw) if pattern.fullmatch(cell.strip())):
                     remedy = "Export the column again as text, or pass --ids-as-written"
                     raise batch.fault(name, row, f"{problem}. {remedy}")
     return cells
@@ -71,8 +71,10 @@ def require(batch: Batch, name: str, valid: Bools, problem: str) -> None:
 class Numbers:
     """A column of numbers, in which one decimal mark holds throughout. A blank cell gives NaN."""
 
-    def __init__(self, table: Table, name: str) -> None:
+    def __init__(self, table: Table, name: str, *, whole: bool = False) -> None:
+        """In a column of `whole` numbers, 1,234 and 1.234 both hold a thousand."""
         self._table, self._name = table, name
+        self._whole = whole and isinstance(table.source, Delimited)
         self._decimal = table.reading.decimal
         source = table.source
         # 1.234 is a thousand and more only where semicolons hint at decimal commas.
@@ -82,7 +84,8 @@ class Numbers:
 
     def read(self, batch: Batch) -> Floats:
         cells = batch.column(self._name)
-        if self._decimal == "point" or (self._decimal is None and self._point_is_usual):
+        plain = self._decimal == "point" or (self._decimal is None and self._point_is_usual)
+        if plain and not self._whole:
             try:
                 values = np.fromiter(map(float, cells), float, len(cells))
             except ValueError:
@@ -97,9 +100,13 @@ class Numbers:
         readings = _readings(cell)
         if not readings:
             raise ValueError("this is not a number, yes or no. Correct it, or leave it blank")
-        if len(readings) == 2 and readings["point"] == readings["comma"]:
-            return readings["point"]
-        if not isinstance(self._table.source, Delimited) and "," not in cell:
+        if self._whole or readings.get("point") == readings.get("comma"):
+            return max(readings.values())
+        if (
+            not isinstance(self._table.source, Delimited)
+            and "," not in cell
+            and "point" in readings
+        ):
             return readings["point"]
         self._decimal = self._decimal or self._first_clue()
         if self._decimal is None and self._point_is_usual and "," not in cell:

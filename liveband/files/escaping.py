@@ -7,13 +7,16 @@ from collections.abc import Sequence
 _SIGNS = "=+\\-@＝＋－＠"
 _FORMULA = re.compile(rf"[\t\r\n]|\s*[{_SIGNS}]")
 _NEGATIVE_NUMBER = re.compile(r"-\d[\d.,]*(?:[eE][+-]?\d+)?")
+# What a spreadsheet makes of a long id, and of a failed formula.
+DAMAGED_ID = re.compile(r"^\d(?:[.,]\d+[Ee]\+?|[Ee]\+)\d+$", re.MULTILINE)
+ERROR_CELL = re.compile(r"^#(?:N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)$", re.MULTILINE)
 # Over cells that are joined by NULs: whether any of them needs a closer look.
-_ODD_START = re.compile(rf"\0[\s'{_SIGNS}]")
+_ODD_START = re.compile(rf"\0(?:[\s'#{_SIGNS}]|\d[.,Ee])")
 _ODD_END = re.compile(r"\0(?<=\s\0)")
 
 
 def escape(cells: Sequence[str]) -> Sequence[str]:
-    """Put an apostrophe before each text that is unsafe, or that reading would change.
+    """Put an apostrophe before each text that is unsafe, or that reading would change or doubt.
 
     >>> escape(["=1+1", "ann", "'=x"])
     ["'=1+1", 'ann', "''=x"]
@@ -27,7 +30,10 @@ def unescape(cells: list[str]) -> list[str]:
     """Undo `escape`, and tidy the spaces and accents of cells that it did not write."""
     if _ordinary(cells):
         return cells
-    return [c[1:] if c.startswith("'") and _needs_escape(c) else _tidy(c) for c in cells]
+    return [
+        c[1:] if c.startswith("'") and _needs_escape(c) else _tidy(c)
+        for c in map(str.lstrip, cells)
+    ]
 
 
 def defuse(cells: Sequence[str]) -> Sequence[str]:
@@ -50,7 +56,8 @@ def _ordinary(cells: Sequence[str]) -> bool:
 
 def _needs_escape(text: str) -> bool:
     text = text.lstrip("'")
-    return bool(_FORMULA.match(text)) or text != _tidy(text)
+    suspect = _FORMULA.match(text) or DAMAGED_ID.fullmatch(text) or ERROR_CELL.fullmatch(text)
+    return bool(suspect) or text != _tidy(text)
 
 
 def _tidy(text: str) -> str:

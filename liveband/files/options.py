@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 from liveband import checks
 from liveband.errors import InvalidInput
 
-# Called with a stage, the work done and the work in all.
-Progress = Callable[[str, int, int], None]
+# Called with the work done and the work in all.
+Progress = Callable[[float, float], None]
 
 # Each column that can be mapped, and the other headers under which it is found unasked.
 COLUMNS: dict[str, tuple[str, ...]] = {
@@ -21,9 +21,11 @@ COLUMNS: dict[str, tuple[str, ...]] = {
     "reward": (),
     "key": (),
     "time": ("timestamp", "datetime", "date"),
+    "reward_time": (),
+    "round": (),
     "stratum": (),
     "count": ("decisions", "impressions", "visitors", "trials", "patients", "n"),
-    "total": ("successes", "conversions", "clicks", "events"),
+    "total": ("successes", "conversions", "clicks", "events", "rewards"),
 }
 
 
@@ -68,5 +70,5 @@ class Reading:
             ) from error
 
 
-def no_progress(stage: str, done: int, total: int) -> None:
+def no_progress(done: float, total: float) -> None:
     """The default `Progress`."""

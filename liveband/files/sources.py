@@ -4,16 +4,17 @@ import codecs
 import csv
 import io
 import json
+import os
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 from liveband import checks
-from liveband.errors import InvalidInput, MissingExtra
+from liveband.errors import InvalidInput
 from liveband.files.options import Reading
 
 # A workbook is held in memory, unlike the other forms.
@@ -70,7 +71,7 @@ class Delimited:
                 lines: Sequence[int] = range(first, after + reader.line_num + 1)
                 if len(lines) != len(rows):
                     lines = _first_lines(first, rows)[:-1]
-                yield Rows(lines, rows, text.buffer.tell() / length)
+                yield Rows(lines, rows, _position(text) / length)
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class JsonLines:
             while chunk := list(islice(numbered, size)):
                 records = (self._record(*line) for line in chunk)
                 cells = [[_json_text(record.get(key)) for key in keys] for record in records]
-                yield Rows([number for number, _ in chunk], cells, text.buffer.tell() / length)
+                yield Rows([number for number, _ in chunk], cells, _position(text) / length)
 
     def _record(self, number: int, line: str) -> dict[str, Any]:
         try:
@@ -155,13 +156,16 @@ def _encoding(path: Path, stream: io.BufferedReader) -> str:
             break
     else:
         return "utf-8"
-    try:
-        from charset_normalizer import from_bytes
-    except ImportError as error:
-        raise MissingExtra.naming("files", f"{path} is not UTF-8. Reading it") from error
+    from charset_normalizer import from_bytes
+
     if match := from_bytes(block, cp_isolation=_ENCODINGS).best():
         return match.encoding
     raise _undecodable(path, "UTF-8, UTF-16 or Windows-1252")
+
+
+def _position(text: IO[str]) -> int:
+    """`tell` is not allowed while lines are being iterated."""
+    return os.lseek(text.fileno(), 0, os.SEEK_CUR)
 
 
 def _undecodable(path: Path, encoding: str) -> InvalidInput:
@@ -178,10 +182,8 @@ def _first_lines(first: int, rows: Iterable[list[str]]) -> list[int]:
 
 
 def _sheets(path: Path, wanted: str | None) -> list[Sheet]:
-    try:
-        from python_calamine import CalamineError, CalamineWorkbook
-    except ImportError as error:
-        raise MissingExtra.naming("files", "Reading a workbook") from error
+    from python_calamine import CalamineError, CalamineWorkbook
+
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:

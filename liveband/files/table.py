@@ -68,7 +68,7 @@ class Table:
             self.header.pop()
         # Where each of our columns is. A header that the user maps is no other column's.
         self.places = {
-            name: self._require(header, f"--{name}-column")
+            name: self._place_of(header, f"--{name.replace('_', '-')}-column")
             for name, header in reading.columns.items()
         }
         for name in (*needs, *reads):
@@ -78,7 +78,7 @@ class Table:
                     self.places[name] = place
                     break
         self._filters = {
-            self._require(header, "--where"): str(value).strip()
+            self._place_of(header, "--where"): str(value).strip()
             for header, value in reading.where.items()
         }
 
@@ -99,6 +99,11 @@ class Table:
             for place, header in enumerate(self.header)
             if place not in self.places.values() and place not in self._filters
         }
+
+    def require(self, name: str) -> None:
+        if name not in self:
+            hint = checks.suggest(name, self.header)
+            raise InvalidInput(f"{self.path} has no column {name!r}. {hint}")
 
     def find(self, header: str) -> int | None:
         places = [i for i, cell in enumerate(self.header) if _plain(cell) == _plain(header)]
@@ -128,6 +133,11 @@ class Table:
             f"{self.path}, line {line}, column {column!r}, value {checks.brief(value)}: {problem}"
         )
 
+    def no_rows(self) -> InvalidInput:
+        if self._filters:
+            return InvalidInput(f"No row of {self.path} matches --where; check its value")
+        return InvalidInput(f"{self.path} has a header but no rows")
+
     def _kept(self, rows: list[list[str]]) -> list[bool] | None:
         """Which rows hold data that is wanted; None if all do."""
         firsts = {row[0].strip() for row in rows}
@@ -151,7 +161,7 @@ class Table:
             )
         return row[:width] + [""] * (width - len(row))
 
-    def _require(self, header: str, option: str) -> int:
+    def _place_of(self, header: str, option: str) -> int:
         place = self.find(header)
         if place is None:
             raise InvalidInput(
@@ -162,7 +172,7 @@ class Table:
 
     def _find_header(self, needs: Sequence[str]) -> _Header:
         mapped = [self.reading.columns[name] for name in needs if name in self.reading.columns]
-        wanted = {_plain(h) for h in mapped or [h for n in needs for h in (n, *COLUMNS[n])]}
+        wanted = {_plain(h) for h in mapped or [h for n in needs for h in (n, *COLUMNS.get(n, ()))]}
         tops = [_top_rows(source) for source in open_sources(self.path, self.reading)]
         matches = [[row for row in top if wanted & set(map(_plain, row.cells))] for top in tops]
         # A title can be the very word that we look for, but it is narrower than the header.
@@ -179,10 +189,11 @@ class Table:
         if widest is None or not _width(widest):
             raise InvalidInput(f"{self.path} is empty; it needs a header and rows")
         names = " or ".join(map(repr, mapped or needs))
+        option = f"--{needs[0]}-column" if needs[0] in COLUMNS else "its header"
         raise InvalidInput(
             f"{self.path} has no column {names}. Line {widest.line} has "
             f"{', '.join(map(checks.brief, widest.cells[:20]))}. "
-            f"Name the right one with --{needs[0]}-column, or add a header"
+            f"Name the right one with {option}, or add a header"
         )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from liveband import checks, durations
-from liveband.errors import InvalidInput, MissingExtra
+from liveband.errors import InvalidInput
 from liveband.evidence import Floats
 from liveband.files.cells import convert
 from liveband.files.options import Reading
@@ -127,10 +127,8 @@ def _moment(text: str, order: str | None) -> tuple[datetime, bool]:
 
 @lru_cache(maxsize=4096)
 def _spelled(text: str, order: str | None) -> tuple[datetime, bool]:
-    try:
-        from dateutil import parser
-    except ImportError as error:
-        raise MissingExtra.naming("files", f"Reading the date {checks.brief(text)}") from error
+    from dateutil import parser
+
     if numeric := _DAY_AND_MONTH.search(text):
         if order is None and int(numeric[1]) != int(numeric[3]):
             raise ValueError(

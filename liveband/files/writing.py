@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from liveband.errors import InvalidInput
 
@@ -50,8 +50,16 @@ def replacing(target: Target, *, bom: bool = False) -> Iterator[TextIO]:
             draft.unlink()
 
 
-def write_columns(stream: TextIO, columns: Sequence[Sequence[str]]) -> None:
+def write_columns(stream: TextIO, columns: Sequence[Sequence[Any]]) -> None:
     """Append CSV rows, given as columns whose text is escaped already."""
     risky = any(_NEEDS_QUOTES.search("".join(column)) for column in columns)
-    quoting = csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL
-    csv.writer(stream, lineterminator="\n", quoting=quoting).writerows(zip(*columns, strict=True))
+    writer = csv.writer(
+        stream, lineterminator="\n", quoting=csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL
+    )
+    writer.writerows(zip(*columns, strict=True))
+
+
+def spell_numbers(numbers: Sequence[float | None]) -> list[str]:
+    """Exact, and blank for None. Most columns have few distinct values."""
+    spelled = {n: "" if n is None else repr(n).removesuffix(".0") for n in set(numbers)}
+    return list(map(spelled.__getitem__, numbers))

@@ -137,7 +137,7 @@ class Weighted:
 
     def _error(self, *mix: float) -> float:
         """The standard error of the mean of a mix of the three terms."""
-        spread = mix @ self._products @ mix - (self._sums @ mix) ** 2 / self.rows
+        spread = float(mix @ self._products @ mix - (self._sums @ mix) ** 2 / self.rows)
         return math.sqrt(max(spread, 0) / max(self.rows - 1, 1) / self.rows)
 
     def _effective(self, *mix: float) -> float:

@@ -1,0 +1,157 @@
+"""What another policy would have earned on an experiment's log."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from liveband.evidence import Floats, Ints
+from liveband.inference.offpolicy import FEWEST_EFFECTIVE_ROWS, Estimate, Weighted
+from liveband.inference.offpolicy_replay import Thinned
+from liveband.policies import Fixed
+from liveband.policies.allocation import allocate
+from liveband.serving.service import Service
+from liveband.serving.snapshot import Snapshot
+from liveband.settings import Settings
+from liveband.store import lookup
+from liveband.store.outcomes import outcomes
+
+# Runs a policy on tables of rewards (runs, steps, arms), with a seed. It returns each run's mean
+# reward, and each arm's share of all steps.
+Run = Callable[[Floats, int], tuple[Floats, Floats]]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A fixed split has the three weighted estimates, and a learning policy has `replay`."""
+
+    policy: str
+    trusted: bool  # if not, no estimate has a value
+    reason: str | None  # why not
+    decisions: int  # those that could be used
+    left_out: dict[str, int]  # the others, by cause
+    logged_mean: float | None  # what the used decisions really earned
+    effective_sample_size: float  # for a replay, its number of steps
+    mean_weight: float | None = None
+    largest_weight: float | None = None
+    ips: Estimate | None = None
+    snips: Estimate | None = None
+    doubly_robust: Estimate | None = None
+    replay: Estimate | None = None
+
+
+class _Rows(NamedTuple):
+    arms: Ints
+    chances: Floats
+    rewards: Floats
+    smallest_chance: float  # of any arm that the policy may pick
+
+
+_CAUSES = {
+    "no_outcome": "have no outcome yet",
+    "no_probability": "have no logged probability (import takes --probability-column or --split)",
+    "arm_not_offered": "were made while an arm that this policy needs had no chance",
+}
+
+
+class _Log:
+    """The decisions that can speak for a policy that picks among the arms `needed`."""
+
+    def __init__(self, service: Service, snapshot: Snapshot, needed: Ints) -> None:
+        self._service, self._snapshot, self._needed = service, snapshot, needed
+        self.left_out = dict.fromkeys(_CAUSES, 0)
+        self.counts = np.zeros(len(snapshot.config.settings.arms), np.int64)
+        self._total = 0.0
+
+    def __iter__(self) -> Iterator[_Rows]:
+        service, snapshot = self._service, self._snapshot
+        settings, arms = snapshot.config.settings, len(self.counts)
+        size = min(20_000, 2_000_000 // arms)
+        for chunk in outcomes(service.database, service.id, settings, snapshot.marks, chunk=size):
+            labels, which = np.unique(chunk.allocation, return_inverse=True)
+            with service.database.read() as session:
+                tables = lookup.chances(session, service.id, labels.tolist(), arms)
+            whole = chunk.allocation > 0
+            chances = np.where(whole, tables[which, chunk.arm], chunk.probability)
+            own = np.where(np.isin(chunk.arm, self._needed), chances, 1.0)
+            smallest = np.where(whole, tables[:, self._needed].min(axis=1)[which], own)
+            rewards, usable = self._settled(chunk.reward, chunk.time), np.ones(len(whole), bool)
+            faults = (np.isnan(rewards), np.isnan(chances), smallest == 0)
+            for cause, faulty in zip(_CAUSES, faults, strict=True):
+                self.left_out[cause] += int((usable & faulty).sum())
+                usable &= ~faulty
+            if usable.any():
+                self.counts += np.bincount(chunk.arm[usable], minlength=arms)
+                self._total += float(rewards[usable].sum())
+                least = float(smallest[usable].min())
+                yield _Rows(chunk.arm[usable], chances[usable], rewards[usable], least)
+
+    def _settled(self, rewards: Floats, times: Floats) -> Floats:
+        """NaN while a decision waits. Where only conversions are reported, early ones wait too."""
+        settings = self._snapshot.config.settings
+        if settings.default_reward is None:
+            return rewards
+        over = times + settings.window <= self._snapshot.known_through
+        filled = np.where(np.isnan(rewards), settings.default_reward, rewards)
+        return np.where(over, filled, np.nan if self._snapshot.implicit else rewards)
+
+    def result(self, policy: str, size: float, doubt: str | None) -> Evaluation:
+        """The log's own gaps come before any `doubt` of the estimator."""
+        used, arms = int(self.counts.sum()), self._snapshot.config.settings.arms
+        unseen = [arms[place] for place in self._needed if not self.counts[place]]
+        if unseen:
+            doubt = f"the log has no usable decision for the arm {unseen[0]!r}"
+        cause = max(self.left_out, key=self.left_out.__getitem__)
+        if doubt and self.left_out[cause] > used:
+            doubt = f"{self.left_out[cause]:,} decisions {_CAUSES[cause]}, and only {used:,} remain"
+        mean = self._total / used if used else None
+        return Evaluation(policy, doubt is None, doubt, used, self.left_out, mean, size)
+
+
+def weigh(service: Service, rival: Settings, alpha: float) -> Evaluation:
+    snapshot, policy = service.snapshot(), rival.policy
+    assert isinstance(policy, Fixed)
+    target = np.zeros(len(snapshot.config.settings.arms))
+    # Weights name every arm, withdrawn ones too. An equal split is among those served now.
+    offered = list(snapshot.config.active if policy.weights is None else range(len(rival.arms)))
+    situation = snapshot.situation(offered)
+    target[offered] = allocate(policy, situation, floor=rival.floor_in_force, warmup=0)[0]
+    log, sums = _Log(service, snapshot, target.nonzero()[0]), Weighted(target, binary=rival.binary)
+    for rows in log:
+        sums.add(rows.arms, rows.chances, rows.rewards)
+    result = log.result(str(policy), sums.effective_sample_size, sums.doubt())
+    ips, snips, doubly_robust = sums.estimates(alpha, trusted=result.trusted)
+    return replace(
+        result,
+        mean_weight=sums.mean_weight,
+        largest_weight=sums.largest_weight,
+        ips=ips,
+        snips=snips,
+        doubly_robust=doubly_robust,
+    )
+
+
+def replay(service: Service, rival: Settings, alpha: float, seed: int, run: Run) -> Evaluation:
+    """Among the arms that are served now."""
+    snapshot, rng = service.snapshot(), np.random.default_rng(seed)
+    offered = np.array(snapshot.config.active)
+    log, kept = _Log(service, snapshot, offered), Thinned(len(offered), rng)
+    equal = np.zeros(len(log.counts))
+    equal[offered] = 1 / len(offered)
+    sums = Weighted(equal, binary=rival.binary)
+    for arms, chances, rewards, smallest_chance in log:
+        sums.add(arms, chances, rewards)
+        own = np.isin(arms, offered)
+        kept.add(offered.searchsorted(arms[own]), chances[own], rewards[own], smallest_chance)
+    doubt = None
+    if kept.steps < FEWEST_EFFECTIVE_ROWS:
+        doubt = (
+            f"the log yields only {kept.steps} steps of replay, and {FEWEST_EFFECTIVE_ROWS} are "
+            f"needed; its smallest probability is {kept.smallest_chance:.2g}"
+        )
+    result = log.result(str(rival.policy), kept.steps, doubt or sums.doubt())
+    if not result.trusted:
+        return replace(result, replay=Estimate(None))
+    earned, shares = run(kept.tables(), seed)
+    return replace(result, replay=kept.estimate(earned, shares, alpha, binary=rival.binary))

@@ -1,0 +1,240 @@
+"""assign, outcomes, import and export."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+
+import click
+
+from liveband.cli.common import (
+    db_option,
+    json_option,
+    name_argument,
+    open_experiment,
+    print_json,
+    progress,
+    say,
+)
+from liveband.cli.settings import declared, settings_options
+
+if TYPE_CHECKING:
+    from liveband.files import Loaded
+
+F = TypeVar("F", bound=Callable[..., Any])
+_SHOWN = 20
+
+
+def _filters(ctx: click.Context, _: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    pairs = [text.partition("=") for text in given]
+    filters = {column: value for column, equals, value in pairs if equals}
+    if len(filters) < len(pairs):
+        raise click.BadParameter("write it as COLUMN=VALUE, once for each column")
+    return filters
+
+
+def _reading_options(*columns: str) -> Callable[[F], F]:
+    options = [
+        click.option(f"--{name}-column", metavar="HEADER", help=f"Where the {name} is.")
+        for name in columns
+    ] + [
+        click.option(
+            "--where",
+            multiple=True,
+            metavar="COLUMN=VALUE",
+            callback=_filters,
+            help="Read only these rows.",
+        ),
+        click.option("--sheet", help="The sheet of a workbook."),
+        click.option("--encoding", help="If it is not UTF-8, UTF-16 or Windows-1252."),
+        click.option("--decimal", type=click.Choice(["point", "comma"]), help="Settles 1,234."),
+        click.option(
+            "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="Settles 03/04/2026."
+        ),
+        click.option("--timezone", help="Of times that name none. [default: UTC]"),
+        click.option("--ids-as-written", is_flag=True, help="Accept ids such as 1.2E+11."),
+    ]
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+_path_argument = click.argument("path", metavar="FILE", type=click.Path())
+_output_option = click.option(
+    "-o", "--output", required=True, type=click.Path(), help="The file to write; - for stdout."
+)
+_bom_option = click.option("--bom", is_flag=True, help="Mark the CSV as UTF-8, for Excel.")
+
+
+def _target(output: str, as_json: bool) -> str | TextIO:
+    if output == "-" and as_json:
+        raise click.UsageError("--json needs standard output; give -o a file.")
+    return sys.stdout if output == "-" else output
+
+
+@click.command()
+@name_argument
+@_path_argument
+@_output_option
+@click.option("--sent-at", metavar="TIME", help="When the mail goes out. [default: now]")
+@click.option("--round", help="A name for this send. Units draw afresh in each round.")
+@_bom_option
+@_reading_options("unit", "stratum")
+@db_option
+@json_option
+def assign(
+    name: str, path: str, output: str, db: str | None, as_json: bool, **options: Any
+) -> None:
+    """Write a list back with an arm for each unit. Running it again gives the same arms.
+
+    \b
+    liveband assign newsletter list.csv -o send.csv --unit-column email --round week-12
+    """
+    from liveband import files
+
+    experiment, target = open_experiment(name, db), _target(output, as_json)
+    with progress("Assigning") as update:
+        result = files.assign(experiment, path, target, progress=update, **options)
+    if as_json:
+        print_json(result)
+        return
+    shares = ", ".join(f"{arm} {count:,}" for arm, count in result.arms.items() if count)
+    say(
+        f"Wrote {result.rows:,} rows to {output}, {result.new:,} of them newly assigned: {shares}.",
+        err=output == "-",
+    )
+
+
+@click.command()
+@name_argument
+@_path_argument
+@click.option(
+    "--through",
+    metavar="TIME",
+    help="The file is complete up to here. [default: its latest time, else now]",
+)
+@click.option("--round", help="The send that these outcomes belong to.")
+@click.option("--reward", type=float, help="The reward of every row. [default: 1 for a bare list]")
+@click.option("--replace", is_flag=True, help="Correct rewards that differ.")
+@click.option("--dry-run", is_flag=True, help="Report, and record nothing.")
+@click.option("--unknown-output", type=click.Path(), help="Write all unknown rows to this file.")
+@_reading_options("unit", "decision", "reward", "key", "time")
+@db_option
+@json_option
+def outcomes(name: str, path: str, db: str | None, as_json: bool, **options: Any) -> None:
+    """Record results by unit or decision. Loading rows again counts nothing twice.
+
+    \b
+    liveband outcomes newsletter sales.csv --unit-column email --through 2026-03-13
+    """
+    from liveband import files
+
+    experiment = open_experiment(name, db)
+    with progress("Loading") as update:
+        result = files.outcomes(experiment, path, progress=update, **options)
+    if as_json:
+        print_json(result)
+    else:
+        _print_loaded(result)
+
+
+def _print_loaded(result: "Loaded") -> None:
+    from liveband.durations import iso
+
+    counts = [f"{getattr(result, s):,} {s}" for s in ("recorded", "duplicate", "unknown", "late")]
+    counts += [f"{result.blank:,} blank"] if result.blank else []
+    start = "Dry run, nothing written. " if result.dry_run else ""
+    say(f"{start}{result.rows:,} rows: {', '.join(counts)}.")
+    _print_columns(result.columns)
+    if result.through is not None:
+        say(f"Silence counts up to {iso(result.through)}. To extend that, pass --through.")
+    for row in result.unknown_rows[:_SHOWN]:
+        hint = f"; did you mean {row.near!r}?" if row.near else ""
+        if row.before_decision:
+            hint = " at that time: it was assigned later (see assign --sent-at)"
+        say(f"  line {row.line}: {row.id!r} is unknown{hint}")
+    if result.unknown > _SHOWN:
+        say(f"  and {result.unknown - _SHOWN:,} more; --unknown-output FILE lists them all")
+    for note in result.notes:
+        say(note)
+
+
+def _print_columns(columns: dict[str, str]) -> None:
+    if other := [f"{name} from {h!r}" for name, h in columns.items() if h.lower() != name]:
+        say(f"Read {', '.join(other)}.")
+
+
+@click.command("import")
+@name_argument
+@_path_argument
+@click.option(
+    "--split",
+    metavar="equal|9/1|a:9/b:1",
+    help="The fixed split that produced the rows, so that they can inform a verdict.",
+)
+@click.option("--add-arms", is_flag=True, help="Add the arms that the experiment lacks.")
+@_reading_options(
+    "arm", "reward", "probability", "time", "unit", "decision", "key", "count", "total"
+)
+@settings_options
+@db_option
+@json_option
+def import_history(name: str, path: str, db: str | None, as_json: bool, **options: Any) -> None:
+    """Start from history: a row for each decision, or each arm's count and total of successes.
+
+    It is safe to repeat. A new NAME is created to fit the file, with any settings given here.
+
+    \b
+    liveband import checkout old-test.csv --split equal
+    liveband import headline counts.csv --count-column views --total-column clicks
+    """
+    from liveband import files
+    from liveband.settings import KEYS
+
+    _, given = declared(**{key: options.pop(key) for key in (*KEYS, "file") if key in options})
+    with progress("Importing") as update:
+        result = files.import_history(name, path, db=db, progress=update, **given, **options)
+    if as_json:
+        print_json(result)
+        return
+    if result.created:
+        made = open_experiment(name, db).settings
+        say(
+            f"Created {name} with {len(made.arms)} arms, the control {made.arms[0]}, "
+            f"{made.rewards} rewards and the goal {made.goal}."
+        )
+    repeats = f"; {result.duplicate:,} rows were there already" if result.duplicate else ""
+    say(f"Added {result.decisions:,} decisions and {result.rewards:,} rewards{repeats}.")
+    _print_columns(result.columns)
+    for note in result.notes:
+        say(note)
+
+
+@click.command()
+@name_argument
+@_output_option
+@click.option(
+    "--format", type=click.Choice(["csv", "jsonl"]), help="[default: by the file's name, else csv]"
+)
+@_bom_option
+@db_option
+@json_option
+def export(name: str, output: str, db: str | None, as_json: bool, **options: Any) -> None:
+    """Write a row for each decision, as CSV or JSON Lines. `import` reads it back.
+
+    \b
+    liveband export checkout -o checkout.csv
+    """
+    from liveband import files
+
+    experiment, target = open_experiment(name, db), _target(output, as_json)
+    with progress("Exporting") as update:
+        result = files.export(experiment, target, progress=update, **options)
+    if as_json:
+        print_json(result)
+        return
+    hidden = " The trial is blinded, so outcomes and probabilities are left out." * result.blinded
+    say(f"Wrote {result.rows:,} decisions to {output}.{hidden}", err=output == "-")

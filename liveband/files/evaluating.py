@@ -1,0 +1,66 @@
+"""Ask what another policy would have earned."""
+
+from functools import partial
+
+from liveband import checks, settings
+from liveband.analysis import evaluation
+from liveband.analysis.evaluation import Evaluation
+from liveband.errors import ConfigConflict, InvalidInput
+from liveband.estimators import Estimator
+from liveband.evidence import Floats
+from liveband.experiment import Experiment
+from liveband.policies import Fixed, Policy
+
+
+def evaluate(
+    experiment: Experiment,
+    policy: Policy | str,
+    *,
+    estimator: Estimator | str | None = None,
+    floor: float | None = None,
+    alpha: float = 0.05,
+    seed: int = 0,
+) -> Evaluation:
+    """The mean reward that `policy` would have earned on this log, with 1 − `alpha` intervals.
+
+    A fixed split is weighted, and any other policy is replayed, with the experiment's estimator
+    unless one is given. Where the log cannot support an answer, the result says why instead.
+    """
+    if experiment.service.blinded:
+        raise ConfigConflict(
+            f"The trial {experiment.name!r} is blinded, and this would show results by arm. "
+            "Unblind it first"
+        )
+    changes: dict[str, object] = {"policy": policy, "floor": floor, "warmup": 0, "trial": None}
+    if estimator is not None:
+        changes["estimator"] = estimator
+    rival = settings.Settings.declare(experiment.settings.to_dict() | changes)
+    alpha = checks.number("alpha", alpha, 1e-9, 0.5)
+    if isinstance(rival.policy, Fixed):
+        return evaluation.weigh(experiment.service, rival, alpha)
+    if rival.estimator.fades and not rival.estimator.reach:
+        raise InvalidInput(
+            f"A replay keeps the order of decisions but not their times, so it cannot run the "
+            f"estimator {rival.estimator}. Pass another --estimator, such as auto"
+        )
+    run = partial(_run, rival)
+    return evaluation.replay(experiment.service, rival, alpha, checks.whole("seed", seed), run)
+
+
+def _run(rival: settings.Settings, rewards: Floats, seed: int) -> tuple[Floats, Floats]:
+    """The simulator, in a world that pays exactly these rewards."""
+    from liveband.sim import World, simulate
+
+    runs, steps, _ = rewards.shape
+    result = simulate(
+        World(rewards, noise=None if rival.binary else 0.0),
+        policy=rival.policy,
+        estimator=rival.estimator,
+        floor=rival.floor,
+        goal=rival.goal,
+        default_reward=rival.default_reward,
+        runs=runs,
+        seed=seed,
+        workers=1,
+    )
+    return result.reward / steps, result.pulls.sum(axis=0) / (runs * steps)

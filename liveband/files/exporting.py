@@ -1,0 +1,154 @@
+"""Write out the ledger, one row for each decision."""
+
+import json
+import os
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from liveband import checks, scoring
+from liveband.experiment import Experiment
+from liveband.files.escaping import escape
+from liveband.files.options import Progress, no_progress
+from liveband.files.writing import Target, replacing, spell_numbers, write_columns
+from liveband.serving import ids
+from liveband.serving.handle import View
+from liveband.serving.service import Service
+from liveband.store import bulk, lookup, tail
+from liveband.store.statement import Row
+from liveband.store.tail import Marks
+
+FIELDS = ("decision", "unit", "arm", "probability", "reward", "key", "time", "reward_time")
+MORE_FIELDS = ("round", "stratum", "entries")
+# What `import` needs besides. The last two are blank where an earlier row has said it.
+RESTORING_FIELDS = ("pinned", "allocation", "chances", "experiment")
+BLINDED_FIELDS = ("decision", "unit", "arm", "time", "stratum")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+Page = dict[str, Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Exported:
+    rows: int
+    format: str
+    blinded: bool  # if so, rewards and probabilities were left out
+
+
+def records(experiment: Experiment) -> Iterator[dict[str, Any]]:
+    """A dict for each decision, streamed, as `pandas.DataFrame(records(experiment))` takes them."""
+    service = experiment.service
+    fields = BLINDED_FIELDS if service.blinded else (*FIELDS, *MORE_FIELDS)
+    for page in _pages(service, no_progress):
+        for name in ("time", "reward_time"):
+            page[name] = [None if t is None else _EPOCH + timedelta(seconds=t) for t in page[name]]
+        yield from _dicts(page, fields)
+
+
+def export(
+    experiment: Experiment,
+    output: Target,
+    *,
+    format: str | None = None,
+    bom: bool = False,
+    progress: Progress = no_progress,
+) -> Exported:
+    """Write the ledger as it stands when the call starts, as "csv" or "jsonl".
+
+    The format follows from the file's name by default.
+    """
+    if format is None:
+        suffix = Path(output).suffix.lower() if isinstance(output, str | os.PathLike) else ""
+        format = "jsonl" if suffix in (".jsonl", ".ndjson", ".json") else "csv"
+    checks.one_of("format", format, ("csv", "jsonl"))
+    service, rows = experiment.service, 0
+    blinded = service.blinded
+    fields = BLINDED_FIELDS if blinded else (*FIELDS, *MORE_FIELDS, *RESTORING_FIELDS)
+    with replacing(output, bom=bom and format == "csv") as stream:
+        if format == "csv":
+            write_columns(stream, [[name] for name in fields])
+        for page in _pages(service, progress):
+            for name in ("time", "reward_time"):
+                page[name] = _iso(page[name])
+            if format == "csv":
+                write_columns(stream, [_cells(name, page[name]) for name in fields])
+            else:
+                stream.writelines(json.dumps(record) + "\n" for record in _dicts(page, fields))
+            rows += len(page["decision"])
+    return Exported(rows, format, blinded)
+
+
+def page_rows(arms: int) -> int:
+    """Each page of this many rows gives the chances of its own allocations."""
+    return min(5_000, 500_000 // arms)
+
+
+def _dicts(page: Page, fields: Sequence[str]) -> Iterator[dict[str, Any]]:
+    rows = zip(*(page[name] for name in fields), strict=True)
+    return (dict(zip(fields, row, strict=True)) for row in rows)
+
+
+def _cells(name: str, column: Sequence[Any]) -> Sequence[str]:
+    if name in ("probability", "reward", "pinned", "allocation"):
+        return spell_numbers(column)
+    if name in ("entries", "chances", "experiment"):
+        return ["" if value is None else json.dumps(value) for value in column]
+    if name in ("decision", "time"):
+        return column
+    return escape(["" if value is None else str(value) for value in column])
+
+
+def _iso(times: Sequence[float | None]) -> list[str | None]:
+    distinct = [time for time in set(times) if time is not None]
+    moments = (np.array(distinct) * 1e6).round().astype("datetime64[us]")
+    texts = np.datetime_as_string(moments, timezone="UTC").tolist()
+    return list(map(dict[float | None, str](zip(distinct, texts, strict=True)).get, times))
+
+
+def _pages(service: Service, progress: Progress) -> Iterator[Page]:
+    with service.database.read() as session:
+        view, heads = service.heads(session)
+        total, _ = tail.counts_since(session, view.id, Marks(0, 0), heads.marks)
+    done = 0
+    for rows in bulk.ledger(service.database, view.id, heads.marks, page_rows(len(view.names))):
+        page = _page(service, view, heads.marks, rows)
+        config = None if done else json.loads(view.config.to_json())
+        page["experiment"] = [config] + [None] * (len(page["id"]) - 1)
+        done += len(page["id"])
+        yield page
+        progress(done, total)
+
+
+def _page(service: Service, view: View, marks: Marks, rows: list[Row]) -> Page:
+    revised = [row[0] for row in rows if row[-1]]
+    if revised:
+        rows = [row for row in rows if not row[-1]]
+    page: Page = dict(zip(bulk.LEDGER, zip(*rows, strict=True), strict=True))
+    labels = [label for label in set(page["allocation"]) if label is not None]
+    with service.database.read() as session:
+        table = lookup.chances(session, view.id, labels, len(view.names))
+        entries = lookup.entries(session, view.id, revised, marks.reward)
+    chances = dict(zip(labels, table.tolist(), strict=True))
+    drawn = zip(page["allocation"], page["arm"], page["probability"], strict=True)
+    page["probability"] = [chances[label][arm] if label else own for label, arm, own in drawn]
+    page["chances"] = [chances.pop(label, None) for label in page["allocation"]]
+    page["decision"] = ids.write_many(page["id"], page["token"])
+    page["arm"] = list(map(view.names.__getitem__, page["arm"]))
+    rewards, times, keys = list(page["value"]), list(page["at"]), list(page["key"])
+    listed: list[Any] = [None] * len(rows)
+    settings = view.config.settings
+    for decision, given in entries.items():
+        row = bisect_left(page["id"], decision)
+        deadline = page["time"][row] + settings.window
+        rewards[row], _, times[row] = scoring.score(given, deadline, binary=settings.binary)
+        keys[row], listed[row] = None, [entry._asdict() for entry in given]
+    # An imported reward whose time is unknown is dated before its decision.
+    times = [
+        at if at is None or at > t - 1 else None for at, t in zip(times, page["time"], strict=True)
+    ]
+    return page | {"reward": rewards, "reward_time": times, "key": keys, "entries": listed}

@@ -1,0 +1,201 @@
+"""Check the rows of a past test's log."""
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from liveband import checks, durations, limits
+from liveband.errors import InvalidInput, LivebandError, UnknownDecision
+from liveband.evidence import Floats, Ints
+from liveband.files import counts
+from liveband.files.cells import Numbers, require, texts
+from liveband.files.exporting import page_rows
+from liveband.files.options import Progress, Reading
+from liveband.files.rewards import read_rewards, refuse_unnamed_rewards
+from liveband.files.spool import Columns, Spool, objects, regroup
+from liveband.files.table import Batch, Table
+from liveband.files.times import Times
+from liveband.lineup import Config
+from liveband.scoring import Entry
+from liveband.serving import ids, values
+
+_LABELS = ("unit", "key", "round", "stratum")
+_READS = ("reward", "probability", "time", "reward_time", "decision", "count", "total", *_LABELS)
+# Only a file that `export` wrote has all of these.
+_EXPORTED = ("entries", "pinned", "allocation", "chances", "experiment")
+
+
+class HistoryRows:
+    """Reads a file into columns. An arm is its index in `arms`; NaN and None stand for blanks."""
+
+    def __init__(self, path: str | os.PathLike[str], reading: Reading) -> None:
+        table = Table(path, reading, ["arm"], _READS)
+        self.exported = all(table.find(name) is not None for name in _EXPORTED)
+        self.table = table = Table(path, reading, ["arm"], _READS + _EXPORTED * self.exported)
+        self.counted = counts.holds_counts(table)
+        self.config: Config | None = None  # of the experiment that was exported
+        self.arms: dict[str, int] = {}
+        self.first_lines: list[int] = []  # where each arm first appears
+        self.binary = True  # whether every reward is 0 or 1
+        self._numbers = {name: Numbers(table, name) for name in ("reward", "probability")}
+        self._times = {name: Times(table, name) for name in ("time", "reward_time")}
+        self._allocations: dict[str, bytes] = {}
+        if not self.counted:
+            self._check_columns()
+
+    def read(self, spool: Spool, progress: Progress, *, binary: bool) -> None:
+        """`binary`: whether other rewards are errors."""
+        parts = (self._batch(batch, binary, progress) for batch in self.table.batches())
+        if self.counted:
+            whole = regroup(parts, sys.maxsize)
+            parts = (part for rows in whole for part in counts.expand(self.table, rows))
+        for part in parts:
+            spool.add(part)
+        if not spool.rows and not self.exported:
+            raise self.table.no_rows()
+
+    def _check_columns(self) -> None:
+        table = self.table
+        table.places.pop("count", None)
+        total = table.places.pop("total", None)
+        if "reward" in table:
+            return
+        refuse_unnamed_rewards(table, "delete that column")
+        if total is not None or not ("unit" in table or "decision" in table):
+            raise InvalidInput(
+                f"{table.path} has no column 'reward'. Name it with --reward-column, or, for "
+                "counts, pass --count-column and --total-column. Its columns are "
+                + ", ".join(map(checks.brief, table.header[:20]))
+            )
+
+    def _batch(self, batch: Batch, binary: bool, progress: Progress) -> Columns:
+        progress(batch.done, 1)
+        table, blank = self.table, np.full(len(batch), np.nan)
+        if self.exported and not self.arms:
+            self.config = _parsed(batch, "experiment", Config.from_json)[0]
+            for arm in self.config.settings.arms if self.config else ():
+                self._add_arm(str(arm), batch.lines[0])
+        part: Columns = {"line": np.array(batch.lines), "arm": self._arms(batch), "time": blank}
+        for name, times in self._times.items():
+            if name in table:
+                part[name] = times.read(batch).start
+        if "time" in table:
+            require(batch, "time", ~np.isnan(part["time"]), "it is blank; give every row a time")
+        if self.counted:
+            part["count"], part["total"] = counts.read_counts(table, batch)
+            return part
+        part["reward"] = blank
+        if "reward" in table:
+            part["reward"] = rewards = read_rewards(self._numbers["reward"], batch, binary=binary)
+            self.binary &= bool(((rewards == 0) | (rewards == 1) | np.isnan(rewards)).all())
+        if "probability" in table:
+            part["probability"] = chances = self._numbers["probability"].read(batch)
+            valid = ~((chances <= 0) | (chances > 1))
+            require(batch, "probability", valid, "a probability must be above 0 and at most 1")
+        for name in _LABELS:
+            if name in table:
+                part[name] = objects([text or None for text in texts(batch, name)])
+        if "decision" in table:
+            part["token"] = np.array(_tokens(texts(batch, "decision")), np.int64)
+        if self.exported:
+            part["pinned"] = objects(
+                [1 if cell == "1" else None for cell in batch.column("pinned")]
+            )
+            part["entries"] = objects(_parsed(batch, "entries", lambda c: _entries(c, binary)))
+            part["chances"] = objects(self._chances(batch, part["arm"], part["probability"]))
+        return part
+
+    def _arms(self, batch: Batch) -> Ints:
+        names = texts(batch, "arm", required=True)
+        for name in dict.fromkeys(names):
+            if name not in self.arms:
+                row = names.index(name)
+                if len(self.arms) == limits.ARMS or len(name) > limits.NAME_LENGTH:
+                    limit = f"{limits.ARMS:,} arms, with names of {limits.NAME_LENGTH} characters"
+                    raise batch.fault("arm", row, f"the limit is {limit}; check --arm-column")
+                self._add_arm(name, batch.lines[row])
+        return np.fromiter(map(self.arms.__getitem__, names), np.int64)
+
+    def _add_arm(self, name: str, line: int) -> None:
+        self.arms[name] = len(self.arms)
+        self.first_lines.append(line)
+
+    def _chances(self, batch: Batch, arms: Ints, own: Floats) -> list[bytes | None]:
+        """Each row's whole allocation, unless editing has separated it from its description."""
+        if self.config is None:
+            return [None] * len(batch)
+        labels, known = batch.column("allocation"), self._allocations
+        width = len(self.config.settings.arms)
+        # An export describes an allocation afresh on each page, so old ones can go.
+        for label in list(known)[: -page_rows(width)]:
+            del known[label]
+        described = _parsed(batch, "chances", lambda cell: _allocation(cell, width))
+        for label, chances in compress(zip(labels, described, strict=True), described):
+            known.pop(label, None)
+            known[label] = chances
+        found = list(map(known.get, labels))
+        tables = {chances: np.frombuffer(chances).tolist() for chances in set(found) if chances}
+        # A spreadsheet may have rounded the probability.
+        return [
+            chances
+            if chances and arm < width and abs(tables[chances][arm] - chance) < 1e-6
+            else None
+            for chances, arm, chance in zip(found, arms.tolist(), own.tolist(), strict=True)
+        ]
+
+
+def _parsed(batch: Batch, name: str, parse: Callable[[str], Any]) -> list[Any]:
+    parsed: list[Any] = []
+    try:
+        parsed.extend(parse(cell) if cell else None for cell in batch.column(name))
+    except (
+        LivebandError,
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        RecursionError,
+    ) as error:
+        problem = f"this is not what export wrote ({error}). Export again"
+        raise batch.fault(name, len(parsed), problem) from None
+    return parsed
+
+
+def _entries(cell: str, binary: bool) -> list[Entry]:
+    return [
+        Entry(
+            values.reward(entry["value"], binary),
+            durations.timestamp("at", entry["at"]),
+            None if entry["key"] is None else values.label("key", entry["key"]),
+            bool(entry["corrects"]),
+        )
+        for entry in json.loads(cell)
+    ]
+
+
+def _allocation(cell: str, arms: int) -> bytes:
+    chances = np.array(json.loads(cell), float)
+    if chances.shape != (arms,) or not (chances.min() >= 0 and abs(chances.sum() - 1) < 1e-6):
+        raise ValueError("the chances do not fit the arms")
+    return chances.tobytes()
+
+
+def _tokens(given: list[str]) -> list[int]:
+    with suppress(UnknownDecision):
+        return ids.read_many(given)[1]
+    return list(map(_token, given))
+
+
+def _token(id: str) -> int:
+    """The same for one decision in every file; 0 for a blank id."""
+    if len(id) == len(ids.write(0, 0)):
+        with suppress(UnknownDecision):
+            return ids.read(id)[1]
+    return int.from_bytes(hashlib.blake2b(id.encode(), digest_size=8).digest()) >> 1 if id else 0

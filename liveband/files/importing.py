@@ -1,0 +1,172 @@
+"""Start an experiment from the history of a past test."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from liveband import settings
+from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
+from liveband.evidence import Ints
+from liveband.experiment import Experiment, experiments
+from liveband.files import preparing, resuming
+from liveband.files.allocations import Split
+from liveband.files.history_rows import HistoryRows
+from liveband.files.merging import Merger, Plan
+from liveband.files.options import COLUMNS, Progress, Reading, no_progress
+from liveband.files.spool import Columns, Spool
+from liveband.serving.service import Service
+from liveband.store import bulk, urls
+from liveband.store.database import Session
+
+_KEPT = "Rows that were there already keep the split, or the lack of one, that they came with."
+
+
+@dataclass(frozen=True)
+class Imported:
+    rows: int  # for a file of counts, the decisions that it counts
+    decisions: int  # added
+    rewards: int  # added
+    duplicate: int  # rows whose decision was there already
+    created: bool
+    columns: dict[str, str]  # the header under which each column was found
+    notes: tuple[str, ...]
+
+
+def import_history(
+    experiment: Experiment | str,
+    path: str | os.PathLike[str],
+    *,
+    split: Split | None = None,
+    add_arms: bool = False,
+    db: urls.Source = None,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> Imported:
+    """Add a row for each decision, or counts for each arm. Safe to repeat.
+
+    Given a name that `db` lacks, it creates the experiment to fit the file. `options` are then
+    any settings of `Experiment`, besides those of `Reading`. `split` declares the fixed split
+    that produced the rows, which lets them inform a verdict.
+    """
+    given = {key: options.pop(key) for key in settings.KEYS if key in options}
+    rows = HistoryRows(path, Reading.of(options))
+    if isinstance(experiment, Experiment) and (given or db is not None):
+        raise InvalidInput("Settings and db= go with an experiment's name, not with an Experiment")
+    if isinstance(experiment, str) and experiment in experiments(db):
+        experiment = Experiment(experiment, db=db, **given)
+    existing = experiment.settings if isinstance(experiment, Experiment) else None
+    if given.get("trial") or (existing and existing.trial):
+        raise ConfigConflict(
+            "A trial takes only the patients that its protocol randomised. Import under another "
+            "name, or move a whole trial with: liveband db copy"
+        )
+    with Spool() as read, Spool() as ready:
+        binary = existing.binary if existing else given.get("rewards") == "binary"
+        rows.read(read, lambda done, _: progress(0.3 * done, 1), binary=binary)
+        planned = existing or preparing.new_settings(rows, given)
+        planned = preparing.with_arms(planned, rows, may_add=add_arms)
+        if isinstance(experiment, Experiment):
+            target = experiment
+        else:
+            # Nothing is created until the file has passed every check, on an empty stand-in.
+            target = Experiment(experiment, db=":memory:", **planned.to_dict())
+        unweighted = 0
+        for chunk in preparing.prepare(rows, read, planned, split, target.service.clock()):
+            ready.add(chunk)
+            unweighted += int((~chunk["chances"].astype(bool)).sum())
+        if not planned.binary:
+            _check_conflicts(target.service, rows, ready)
+        if isinstance(experiment, str):
+            target = Experiment(experiment, db=db, **planned.to_dict())
+        elif planned.arms != target.settings.arms:
+            target.configure(arms=planned.arms)
+        _restore_lineup(target.service, rows, created=existing is None)
+        earlier = target.service.snapshot().count
+        decisions, rewards = _write(target.service, rows, ready, progress)
+    return Imported(
+        rows=ready.rows,
+        decisions=decisions,
+        rewards=rewards,
+        duplicate=ready.rows - decisions,
+        created=existing is None,
+        columns={name: header for name, header in rows.table.used.items() if name in COLUMNS},
+        notes=tuple(_notes(rows, unweighted, earlier) if decisions else [_KEPT] * bool(split)),
+    )
+
+
+def _check_conflicts(service: Service, rows: HistoryRows, ready: Spool) -> None:
+    if "decision" not in rows.table and "unit" not in rows.table:
+        return
+
+    def identity(part: Columns) -> Ints:
+        units = np.fromiter(map(hash, part["unit"]), np.int64) if "unit" in part else 0
+        named = part["unit"].astype(bool) if "unit" in part else False
+        tokens = part.get("token", 0)
+        return np.where(tokens != 0, tokens, np.where(named, units, part["line"]))
+
+    merger = Merger(service, rows.table, ready)
+    for chunk in ready.sorted_by(identity, 5_000):
+        with service.database.read() as session:
+            merger.plan(session, chunk)
+
+
+def _restore_lineup(service: Service, rows: HistoryRows, *, created: bool) -> None:
+    """From an export: which arms are served, and how far the outcomes reach."""
+    if rows.config is None:
+        return
+    lineup, exported = rows.config.lineup, rows.config.settings
+    if created and exported.arms == service.settings.arms:
+        # Without its protocol, the copy of a trial must enrol nobody.
+        lineup = dataclasses.replace(lineup, closed=lineup.closed or exported.trial is not None)
+        detail = {"status": lineup.status}
+        service.change("import", detail, None, lambda c: dataclasses.replace(c, lineup=lineup))
+    elif lineup.through is not None:
+        service.set_through(lineup.through)
+
+
+def _write(
+    service: Service, rows: HistoryRows, ready: Spool, progress: Progress
+) -> tuple[int, int]:
+    """How many decisions and rewards were added."""
+    with service.database.read() as session:
+        loads = bulk.loads(session, service.id)
+    merger = Merger(service, rows.table, ready)
+
+    def work(session: Session, chunk: Columns, digest: str, done: int) -> tuple[Plan, Ints]:
+        if bulk.has_load(session, service.id, digest):
+            raise StoreUnavailable(
+                f"Another process is importing {rows.table.path} too. Let it finish"
+            )
+        bulk.note_load(session, service.id, digest, done)
+        plan = merger.plan(session, chunk)
+        return plan, merger.write(session, plan)
+
+    decisions = rewards = 0
+    for chunk, digest, done in resuming.remaining(ready, loads, dated="time" in rows.table):
+        step = partial(work, chunk=chunk, digest=digest, done=done)
+        plan, made = service.database.transact(step, service.id)
+        merger.committed(chunk, made)
+        service.summarise()
+        decisions += int(plan.new.sum())
+        rewards += len(plan.judged) + int((~np.isnan(plan.chunk["reward"])).sum())
+        progress(0.3 + 0.7 * done / ready.rows, 1)
+    return decisions, rewards
+
+
+def _notes(rows: HistoryRows, unweighted: int, earlier: int) -> Iterator[str]:
+    if unweighted:
+        yield (
+            f"{unweighted:,} rows do not give every arm's probability, so they inform the "
+            "estimates but never a verdict. If a fixed split produced them, import them under a "
+            "new name with --split equal, or such as --split 9/1."
+        )
+    if earlier and "decision" not in rows.table and "unit" not in rows.table:
+        yield (
+            f"The rows have no ids, so they are taken to be new beside the {earlier:,} decisions "
+            "that were there."
+        )

@@ -1,0 +1,107 @@
+"""Fit the rows of a history to an experiment, or a new experiment to them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from liveband import checks
+from liveband.files import allocations
+from liveband.files.allocations import Split
+from liveband.files.history_rows import HistoryRows
+from liveband.files.spool import Columns, Spool, length, objects
+from liveband.settings import Settings
+
+_CHUNK = 5_000
+_CONTROLS = ("control", "placebo", "baseline", "original")
+# A reward that is dated this long before its decision has no known delay, and teaches none.
+_UNKNOWN_DELAY = 2.0
+
+
+def new_settings(rows: HistoryRows, given: Mapping[str, Any]) -> Settings:
+    """An export brings its own settings. Those `given` come first."""
+    if rows.config:
+        stored = rows.config.settings.to_dict() | {"trial": None}
+        return Settings.declare(stored | dict(given))
+    if not rows.arms and "arms" not in given:
+        raise rows.table.no_rows()
+    inferred: dict[str, Any] = {
+        "arms": sorted(rows.arms, key=_control_first),
+        "rewards": "binary" if rows.binary else "number",
+    }
+    if given.get("goal") == "min":
+        inferred["default_reward"] = None
+    return Settings.declare(inferred | dict(given))
+
+
+def _control_first(arm: str) -> tuple[bool, list[str]]:
+    """Then by name, with 2 before 10."""
+    parts = re.split(r"(\d+)", arm.lower())
+    return arm.lower() not in _CONTROLS, [p.zfill(200) if p.isdigit() else p for p in parts]
+
+
+def with_arms(settings: Settings, rows: HistoryRows, *, may_add: bool) -> Settings:
+    """A name that the experiment lacks is more often a typo than a new arm."""
+    known = dict.fromkeys(map(str, settings.arms))
+    new = [arm for arm in rows.arms if arm not in known]
+    if new and not may_add:
+        hint = checks.suggest(new[0], known)
+        problem = f"the experiment has no such arm. {hint} To add it, pass --add-arms"
+        raise rows.table.fault(rows.first_lines[rows.arms[new[0]]], "arm", new[0], problem)
+    if not new:
+        return settings
+    return Settings.declare(settings.to_dict() | {"arms": [*settings.arms, *new]})
+
+
+def prepare(
+    rows: HistoryRows, spool: Spool, settings: Settings, split: Split | None, now: float
+) -> Iterator[Columns]:
+    """Chunks in the order of time, with the experiment's arms and every column that is stored."""
+    names = list(map(str, settings.arms))
+    places = np.array([names.index(arm) for arm in rows.arms], np.int64)
+    fixed = None
+    if split is not None:
+        fixed = allocations.declared(split, list(rows.arms), settings)
+    elif not rows.config:
+        fixed = allocations.evident(spool, len(places))
+    paired = fixed is None and not rows.config and allocations.complementary(spool, len(places))
+
+    def stored(chances: Any) -> bytes:
+        table = np.zeros(len(names), "<f8")
+        table[places[: len(chances)]] = chances
+        return table.tobytes()
+
+    for chunk in _in_order(rows, spool):
+        blank = np.full(length(chunk), np.nan)
+        own = chunk.setdefault("probability", blank)
+        if fixed is not None:
+            if (differs := np.abs(own - fixed[chunk["arm"]]) > 0.005).any():
+                line, value = chunk["line"][differs][0], float(own[differs][0])
+                raise rows.table.fault(line, "probability", value, "it contradicts --split")
+            chunk["chances"] = objects([stored(fixed)] * len(blank))
+        elif paired:
+            pairs = list(zip(chunk["arm"].tolist(), own.tolist(), strict=True))
+            tables = {(a, p): stored((1 - p, p) if a else (p, 1 - p)) for a, p in set(pairs)}
+            chunk["chances"] = objects(map(tables.__getitem__, pairs))
+        else:
+            given = chunk["chances"].tolist() if "chances" in chunk else [None] * len(blank)
+            known = {each: stored(np.frombuffer(each)) for each in set(given) if each}
+            chunk["chances"] = objects(map(known.get, given))
+        chunk["arm"] = places[chunk["arm"]]
+        # History is over: without a time, its window has just closed.
+        chunk["time"] = np.nan_to_num(chunk["time"], nan=now - settings.window - 1)
+        at = chunk.pop("reward_time", blank)
+        chunk["at"] = np.where(np.isnan(at), chunk["time"] - _UNKNOWN_DELAY, at)
+        yield chunk
+
+
+def _in_order(rows: HistoryRows, spool: Spool) -> Iterator[Columns]:
+    """Estimators that forget go by the order of rows, and many reports list the newest first."""
+    latest = -np.inf
+    for part in spool if rows.config is None else ():
+        if (np.diff(part["time"], prepend=latest) < 0).any():
+            # Complex numbers sort by their real part, then by the other.
+            return spool.sorted_by(lambda part: part["time"] + 1j * part["line"], _CHUNK)
+        latest = part["time"][-1]
+    return iter(spool)

@@ -1,0 +1,129 @@
+"""The queries behind loading and exporting files."""
+
+from collections.abc import Iterator, Sequence
+
+import sqlalchemy as sa
+
+from liveband.store.database import Database, Session
+from liveband.store.schema import decisions, imports, rewards
+from liveband.store.statement import Row, Statement, among, constant, integer, mine, span, string
+from liveband.store.tail import Marks
+
+_DECIDED = ("id", "token", "time", "arm", "allocation", "probability")
+_OF_UNIT = ("unit", "pinned", "round", "stratum")
+_EARNED = ("value", "at", "key", "revision")
+LEDGER = (*_DECIDED, *_OF_UNIT, *_EARNED)
+_SCAN = 20_000
+
+
+def _page(*names: str) -> sa.Select[*Row]:
+    columns = sa.select(*(decisions.c[name] for name in names))
+    page = columns.where(mine(decisions), span(decisions.c.id))
+    return page.order_by(decisions.c.id).limit(integer("count"))
+
+
+@Statement
+def _ledger(postgres: bool) -> sa.ClauseElement:
+    page = _page(*_DECIDED, *_OF_UNIT).subquery()
+    earned = (
+        mine(rewards)
+        & (rewards.c.decision == page.c.id)
+        & (rewards.c.revision <= constant(1))
+        # The addition keeps the planner on the index of decisions.
+        & (rewards.c.id + constant(0) <= integer("reward_mark"))
+    )
+    joined = sa.select(page, *(rewards.c[name] for name in _EARNED))
+    return joined.select_from(page.outerjoin(rewards, earned))
+
+
+_tokens = Statement(lambda _: _page("id", "token"))
+_units = Statement(lambda _: _page("id", "unit"))
+
+
+def _pages(
+    database: Database, statement: Statement, experiment: int, upto: Marks, count: int
+) -> Iterator[list[Row]]:
+    """No connection is held between pages, since a long reader makes SQLite's log grow."""
+    limits = {"after": 0, "upto": upto.decision, "reward_mark": upto.reward, "count": count}
+    while True:
+        with database.read() as session:
+            rows = session.rows(statement, experiment=experiment, **limits)
+        if not rows:
+            return
+        rows.sort(key=lambda row: row[0])
+        yield rows
+        limits["after"] = rows[-1][0]
+
+
+def ledger(database: Database, experiment: int, upto: Marks, count: int) -> Iterator[list[Row]]:
+    """Rows of LEDGER: each decision with its first reward, and again with its second."""
+    return _pages(database, _ledger, experiment, upto, count)
+
+
+def tokens(database: Database, experiment: int, upto: Marks) -> Iterator[list[Row]]:
+    """Each decision's id and token."""
+    return _pages(database, _tokens, experiment, upto, _SCAN)
+
+
+def units(database: Database, experiment: int, upto: Marks) -> Iterator[list[str]]:
+    for rows in _pages(database, _units, experiment, upto, _SCAN):
+        yield [unit for _, unit in rows if unit]
+
+
+@Statement
+def _of_units(postgres: bool) -> sa.ClauseElement:
+    own = decisions.c
+    if postgres:
+        listed = sa.func.unnest(sa.bindparam("units", type_=sa.ARRAY(sa.Text)))
+        given = listed.table_valued("value", with_ordinality="key").render_derived()
+        place = given.c.key - constant(1)
+    else:
+        given = sa.func.json_each(sa.bindparam("units", type_=sa.Text)).table_valued("key", "value")
+        place = given.c.key
+    # Outer joins keep the planner from starting at the decisions. Without statistics, SQLite uses
+    # the index of units only for columns that are in it, hence the second join.
+    indexed = decisions.alias()
+    held = given.outerjoin(indexed, mine(indexed) & (indexed.c.unit == given.c.value))
+    held = held.outerjoin(decisions, mine(decisions) & (own.id == indexed.c.id))
+    found = (sa.func.coalesce(column, constant(0)) for column in (own.id, own.token, own.time))
+    return sa.select(place, *found).select_from(held)
+
+
+def of_units(session: Session, experiment: int, units: Sequence[str]) -> list[Row]:
+    """For each decision of each unit: the unit's index, and the id, token and time; else 0s."""
+    return session.rows(_of_units, experiment=experiment, units=session.listed(units))
+
+
+@Statement
+def _rewarded(postgres: bool) -> sa.ClauseElement:
+    listed = among(rewards.c.decision, "ids", postgres)
+    return sa.select(rewards.c.decision).where(mine(rewards), listed)
+
+
+def rewarded(session: Session, experiment: int, ids: Sequence[int]) -> list[int]:
+    """Those of the decisions that have a reward."""
+    return [id for (id,) in session.rows(_rewarded, experiment=experiment, ids=session.listed(ids))]
+
+
+@Statement
+def _loads(postgres: bool) -> sa.ClauseElement:
+    return sa.select(imports.c.digest, imports.c.rows_done).where(mine(imports))
+
+
+def loads(session: Session, experiment: int) -> dict[str, int]:
+    """What `note_load` stored."""
+    return dict(session.rows(_loads, experiment=experiment))
+
+
+@Statement
+def _load(postgres: bool) -> sa.ClauseElement:
+    return sa.select(imports.c.rows_done).where(mine(imports), imports.c.digest == string("digest"))
+
+
+def has_load(session: Session, experiment: int, digest: str) -> bool:
+    return bool(session.rows(_load, experiment=experiment, digest=digest))
+
+
+def note_load(session: Session, experiment: int, digest: str, number: int) -> None:
+    """Raises Raced if the digest is there already."""
+    session.insert(imports, {"experiment": experiment}, {"digest": [digest], "rows_done": [number]})
