@@ -43,7 +43,7 @@ def check(service: Service) -> list[Problem]:
     snapshot = service.snapshot()
     survey, blinded = _survey(service, snapshot), service.blinded
     messages = {
-        "ratio": survey.ratio.failed and wording.ratio(survey.ratio, snapshot, blinded=blinded),
+        "ratio": survey.ratio.doubtful and wording.ratio(survey.ratio, snapshot, blinded=blinded),
         "rewards_stopped": _stopped(snapshot, survey),
         "missing_outcomes": _missing(snapshot, survey, blinded=blinded),
     }

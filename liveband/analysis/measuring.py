@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,16 @@ from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
 from liveband.store import pages
 from liveband.store.pages import Page
+
+# A service that reports every outcome may lose this many without waiting for their windows.
+_LOST_REPORTS = 5
+
+
+class _Settled(NamedTuple):
+    page: Page
+    blocks: list[Block]
+    settled: Bools  # which decisions have an allocation and a final outcome
+    passed_over: int  # silent decisions, with open windows, before the last of those
 
 
 @dataclass
@@ -37,6 +48,10 @@ class Measurement:
     @property
     def scale(self) -> float:
         return self.bounds.high - self.bounds.low
+
+    def scaled(self, margin: float) -> float:
+        """In the tracker's units, in which no difference exceeds 1."""
+        return min(margin / self.scale, 1e6)
 
     @property
     def has_scale(self) -> bool:
@@ -61,7 +76,8 @@ def measure(service: Service, snapshot: Snapshot, alpha: float) -> Measurement:
     )
     result = Measurement(tracker, RatioTest(arms), running, bounds, rewards_to_cap)
     ends: list[int] = []  # the first and last decisions of each block in the present period
-    for page, blocks, settled in _settled(service, snapshot):
+    for page, blocks, settled, passed_over in _settled(service, snapshot):
+        tracker.passed_over = max(tracker.passed_over, passed_over)
         _take_in(result, page, blocks, settled, ends)
     if ends:
         result.period = pages.period(service.database, service.id, ends)
@@ -102,28 +118,31 @@ def _take_in(
             ends.clear()
 
 
-def _settled(service: Service, snapshot: Snapshot) -> Iterator[tuple[Page, list[Block], Bools]]:
-    """Each page, and which of its decisions have an allocation and a final outcome.
+def _settled(service: Service, snapshot: Snapshot) -> Iterator[_Settled]:
+    """Taking whichever decisions have been reported would favour the arm that reports sooner.
 
-    Taking whichever decisions have been reported would favour the arm that reports sooner. But the
-    test holds at every length, so it may run on into open windows as far as the first silent
-    decision, provided that a first report is also the last.
+    But the test holds at every length, so it may run on into open windows as far as the first
+    silent decision, provided that a first report is also the last.
     """
     settings, database = snapshot.config.settings, service.database
     since = snapshot.known_through - settings.window
     # Until rewards differ, they may be placeholders that conversions will overwrite.
     unbroken = None if snapshot.tallies.reported.squares.any() else False
-    for page, blocks in in_blocks(
-        pages.pages(database, service.id, settings, snapshot.marks, since)
-    ):
-        young = page.young & page.allocated
+    tolerated, gaps = 0 if snapshot.implicit else _LOST_REPORTS, 0
+    ledger = pages.pages(database, service.id, settings, snapshot.marks, since)
+    for page, blocks in in_blocks(ledger):
+        young, passed_over = page.young & page.allocated, 0
+        settled = page.allocated & ~young
         if unbroken is None and young.any():
             unbroken = not pages.comes_in_parts(database, service.id)
         if unbroken and young.any():
             silent = young & ~pages.reported(database, service.id, page.id, snapshot.marks)
-            young &= np.logical_or.accumulate(silent)
-            unbroken = not silent.any()
-        yield page, blocks, page.allocated & ~young
+            before = gaps + silent.cumsum()
+            early = young & ~silent & (before <= tolerated)
+            settled, passed_over = settled | early, int(before[early].max(initial=0))
+            gaps = before[-1]
+            unbroken = gaps <= tolerated
+        yield _Settled(page, blocks, settled, passed_over)
 
 
 def _bounds(service: Service, snapshot: Snapshot) -> tuple[Bounds, int]:
@@ -135,7 +154,7 @@ def _bounds(service: Service, snapshot: Snapshot) -> tuple[Bounds, int]:
         return Bounds(-settings.cap, settings.cap, 0.0), 0
     first: Floats = np.empty(0)
     usual: Counter[float] = Counter()
-    for page, _, settled in _settled(service, snapshot):
+    for page, _, settled, _ in _settled(service, snapshot):
         rewards = page.timely[settled & ~np.isnan(page.timely)]
         telling = ~np.isin(rewards, [0.0, settings.default_reward or 0.0])
         wanted = len(first) + telling.cumsum() - telling < FIRST_REWARDS

@@ -35,7 +35,7 @@ def outlook(
             f"Continue: {name} has no settled outcomes from a time when it shared traffic with "
             f"{wording.listed(settings, unmet)}."
         ), None
-    if margin is not None and tracker.equivalent(margin / measured.scale, contenders)[0]:
+    if margin is not None and tracker.equivalent(measured.scaled(margin), contenders)[0]:
         return (
             f"{wording.listed(settings, np.flatnonzero(contenders))} differ by less than "
             f"{margin:g}, but not every arm does. Retire the beaten "
@@ -43,14 +43,14 @@ def outlook(
             "conclude that the rest are equivalent."
         ), None
 
-    goals = [None] if margin is None else [None, margin / measured.scale]
+    goals = [None] if margin is None else [None, measured.scaled(margin)]
     shortfalls = [(tracker.growth_needed(leader, goal)[0, rivals] - 1) for goal in goals]
     lacking = np.array(shortfalls) * overlap[rivals]
-    # Top-two gives the leader half the traffic, and deals the rest to the rivals as they need it.
-    focused = float(2 * lacking.sum(axis=1).min())
+    # Top-two deals what the leader does not get to the rivals, as they need it.
+    focused = float(lacking.sum(axis=1).min() / (1 - policies.TopTwo.beta))
     chances = next_chances(snapshot)
     needed = float((lacking / np.minimum(chances[rivals], chances[leader])).max(axis=1).min())
-    if isinstance(settings.policy, policies.TopTwo):
+    if settings.policy == policies.TopTwo():
         needed = focused
     sentences = [f"Continue: {name} is not proven better than {wording.listed(settings, rivals)}."]
     more = None
@@ -64,8 +64,8 @@ def outlook(
         )
     if margin is None and focused > 10 * tracker.decisions[0]:
         sentences.append(
-            "The arms look alike so far: give a margin, the smallest difference that matters, "
-            "to learn whether they are equivalent."
+            "If so small a gap does not matter, give a margin (the smallest difference that does) "
+            "to learn whether the arms are equivalent."
         )
     return " ".join(sentences), more
 

@@ -25,7 +25,7 @@ class _Finding(NamedTuple):
 
 
 def verdict(service: Service, alpha: float = 0.05, margin: float | None = None) -> Verdict:
-    alpha = checks.number("alpha, the chance of a false winner,", alpha, 0, 0.5, above=True)
+    alpha = checks.number("alpha, the chance of a false winner,", alpha, 1e-100, 0.5)
     snapshot = service.snapshot()
     settings, lineup = snapshot.config.settings, snapshot.config.lineup
     if margin is not None:
@@ -41,8 +41,8 @@ def verdict(service: Service, alpha: float = 0.05, margin: float | None = None) 
     for arm in range(1, len(settings.arms)):
         middle, low, high = (float(x[0, arm]) * measured.scale + 0.0 for x in contrasts[:3])
         known = contrasts.overlap[0, arm] > 0 and measured.has_scale
-        figures = (middle, (low, high)) if known else (None, None)
-        differences.append(Difference(names[arm], *figures, lineup.status_of(arm)))
+        difference, interval = (middle, (low, high)) if known else (None, None)
+        differences.append(Difference(names[arm], difference, interval, lineup.status_of(arm)))
     capped = not settings.binary and not measured.rewards_to_cap
     return Verdict(
         name=service.name,
@@ -101,14 +101,14 @@ def _proven(
         outdated = gaps[:, snapshot.config.active.index(winner)].max() > 0
         reason = f"{name} beats every other active arm: roll it out. {risk}"
         finding = _Finding(reason, "winner", winner)
-    elif margin is not None and tracker.equivalent(margin / measured.scale)[0]:
+    elif margin is not None and tracker.equivalent(measured.scaled(margin))[0]:
         claim = f"the arms differ by less than {margin:g}"
         overturned, outdated = np.ptp(whole) >= margin, gaps.max() > margin
         reason = f"The active arms differ by less than {margin:g}: keep whichever you like. {risk}"
         finding = _Finding(reason, "equivalent")
     else:
         return None
-    if overturned:
+    if overturned and (measured.late or measured.capped):
         left_out, remedy = wording.left_out(measured)
         return _Finding(
             f"The verdict is withheld: {claim} as measured, but not once the {left_out} "

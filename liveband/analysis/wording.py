@@ -20,7 +20,7 @@ def listed(settings: Settings, places: Ints) -> str:
 
 
 def ratio(test: RatioTest, snapshot: Snapshot, *, blinded: bool = False) -> str:
-    _, place, observed, expected = test.worst
+    place, observed, expected = test.example
     arm = snapshot.config.settings.arms[place]
     example = f": {arm!r} had {observed:,.0f} decisions when {expected:,.0f} were expected"
     return (

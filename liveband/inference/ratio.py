@@ -1,36 +1,49 @@
 """Test whether the arms got the decisions that their logged chances promise."""
 
 import numpy as np
+from scipy.special import gammaln
 
 from liveband.evidence import Floats
-from liveband.inference.boundary import boundary
 
-# The chance that a sound experiment ever raises the alarm, however often it is checked.
-FALSE_ALARMS = 0.001
+# Gamma priors with the mean 1, for the factor by which an arm's traffic is off: by about 18%, 6%
+# or 2%. Larger faults soon show under the widest.
+_SHAPES: Floats = np.array([[30.0], [300.0], [3000.0]])
+# A sound experiment ever reaches these odds with a chance of at most one in as many.
+_DOUBT, _PROOF = 50, 10_000
 
 
 class RatioTest:
-    """Each arm's count minus its summed chances is a martingale with the variance Σπ(1 − π).
+    """An always-valid test of sample ratio mismatch, for chances that may change at every step.
 
-    Its steps are at most 1, so by Bennett's inequality `boundary` holds for that variance too.
+    With an arm's count n and summed chances e, ∏ rⁿ·exp(−(r − 1)·e) over the arms is a
+    supermartingale for any factors r. Its average over Gamma priors has a closed form, and gives
+    the odds against the logged chances.
     """
 
     def __init__(self, arms: int) -> None:
-        self.observed, self.expected, self._variance = np.zeros((3, arms))
-        self._level = FALSE_ALARMS / (2 * arms)
-        # The worst disagreement so far: a share of the boundary, the arm, and its two counts then.
-        self.worst = (0.0, 0, 0.0, 0.0)
+        self._observed, self._expected = np.zeros((2, arms))
+        self._log_odds = self._highest = -np.inf
+        # When the odds were highest: the arm that was farthest off, its count, and its due.
+        self.example = (0, 0.0, 0.0)
 
     def add(self, chances: Floats, counts: Floats) -> None:
         """Take in the next decisions. Shapes are (allocations, arms)."""
-        sizes = np.einsum("ta->t", counts)
-        self.observed += np.einsum("ta->a", counts)
-        self.expected += sizes @ chances
-        self._variance += sizes @ (chances * np.maximum(1 - chances, 0.0))
-        shares = np.abs(self.observed - self.expected) / boundary(self._variance, self._level)
-        arm = int(shares.argmax())
-        self.worst = max(self.worst, (shares[arm], arm, self.observed[arm], self.expected[arm]))
+        self._observed += np.einsum("ta->a", counts)
+        self._expected += np.einsum("ta->t", counts) @ chances
+        n, e, k = self._observed, self._expected, _SHAPES
+        terms = gammaln(k + n) - gammaln(k) + k * np.log(k) - (k + n) * np.log(k + e) + e
+        # Each arm has its own prior, so that one faulty arm among many stands out.
+        self._log_odds = (np.logaddexp.reduce(terms) - np.log(len(k))).sum()
+        if self._log_odds > self._highest:
+            arm = int(((n - e) ** 2 / (e + 1)).argmax())
+            self._highest, self.example = self._log_odds, (arm, n[arm], e[arm])
 
     @property
     def failed(self) -> bool:
-        return bool(self.worst[0] > 1)
+        """Whether the counts have ever been off beyond doubt."""
+        return bool(self._highest > np.log(_PROOF))
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether they have failed, or are now off by enough for a warning."""
+        return self.failed or bool(self._log_odds > np.log(_DOUBT))

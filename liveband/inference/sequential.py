@@ -81,6 +81,8 @@ class Tracker:
         self._pairs = np.zeros((runs, 6, arms, arms))
         self.decisions = np.zeros(runs)  # in the present period
         self.deposed = np.full(runs, -1)  # the leader whose fall ended the previous period
+        # Decisions left out although later ones were added. Tests assume the worst of each.
+        self.passed_over = 0
 
     def add(
         self,
@@ -155,7 +157,7 @@ class Tracker:
     def beaten_by(self, arm: Ints | int) -> Bools:
         """Which arms are proven worse than `arm`, shape (runs, arms)."""
         lead, variance = self._row(arm)[:2]
-        beaten: Bools = lead > boundary(variance, self._level)
+        beaten: Bools = lead > self._radius(variance)
         return beaten
 
     def winner(self) -> Ints:
@@ -168,14 +170,14 @@ class Tracker:
         """Whether two or more arms (the running ones by default) all differ by under `margin`."""
         arms = np.flatnonzero(self._running if among is None else among)
         lead, variance, overlap = self._pairs[:, :3, arms[:, None], arms].swapaxes(0, 1)
-        close = lead + boundary(variance, self._level) < margin * overlap
+        close = lead + self._radius(variance) < margin * overlap
         equivalent: Bools = (close | np.eye(len(arms), dtype=bool)).all(axis=(1, 2))
         return equivalent & (len(arms) > 1)
 
     def against(self, arm: Ints | int) -> Contrasts:
         """Each arm's mean reward minus that of `arm`."""
         lead, variance, overlap, _, _, left_out = self._row(arm)
-        gain, radius = -self._sign * lead, boundary(variance, self._level)
+        gain, radius = -self._sign * lead, self._radius(variance)
         span = (self._high - self._low)[:, None]
         # Clipping before the division keeps a tiny overlap from overflowing.
         limit, met = span * overlap, overlap > 0
@@ -197,8 +199,11 @@ class Tracker:
         if margin is not None:
             lead = margin * overlap - np.abs(lead)
         factors = np.geomspace(1, 1e6, 145)[:, None, None]
-        enough = factors * lead > boundary(factors * variance, self._level)
+        enough = factors * lead > self._radius(factors * variance)
         return np.asarray(np.where(enough, factors, np.inf).min(axis=0))
+
+    def _radius(self, variance: Floats) -> Floats:
+        return boundary(variance + self.passed_over, self._level) + self.passed_over
 
     def _row(self, arm: Ints | int) -> Floats:
         """The sums of `arm` against each other, shape (6, runs, arms)."""

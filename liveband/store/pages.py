@@ -149,7 +149,7 @@ def _earned(
     )
     codes, values = as_columns(found, 2)
     decision, kind = np.divmod(codes.astype(np.int64), 4)
-    row = ids.searchsorted(decision)
+    row = np.asarray(ids.searchsorted(decision))
     # On PostgreSQL, a decision with a lower id can be committed after the page was read.
     present = ids[row] == decision
     timely, whole = np.full((2, len(ids)), np.nan if default is None else default)
