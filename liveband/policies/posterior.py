@@ -43,7 +43,8 @@ def mean_and_error(situation: Situation) -> tuple[Floats, Floats]:
 def interval(situation: Situation, level: float = 0.95) -> tuple[Floats, Floats]:
     """The central credible interval of each mean.
 
-    Until numeric rewards differ, nothing shows their spread, and the interval is a point.
+    Until numeric rewards differ, nothing shows their spread. The interval then allows for the
+    next reward to differ by as much as their size, so it is a point while all are 0.
     """
     tail = (1 - level) / 2
     if situation.binary:
@@ -55,6 +56,8 @@ def interval(situation: Situation, level: float = 0.95) -> tuple[Floats, Floats]
     pooled, variance = _variances(situation, hopeful_means(situation))
     variance = np.where(situation.variance > 1e-9 * pooled, variance, pooled)
     weight = np.maximum(situation.weight, _UNTRIED)
+    size = np.abs(situation.mean).max(axis=1, keepdims=True)
+    variance = np.where(pooled > (1e-12 * size) ** 2 + 1e-279, variance, size * size / weight)
     half = stdtrit(np.maximum(weight - 1, 1.0), 1 - tail) * np.sqrt(variance / weight)
     return situation.mean - half, situation.mean + half
 

@@ -35,17 +35,19 @@ class Curves:
         self._changes += other._changes
         self._traffic += other._traffic
 
-    def averages(self, runs: int) -> tuple[Floats, Floats, Floats, Floats]:
-        """Reward, optimal share and traffic among the runs under way; regret so far among all."""
-        active, reward, optimal, regret = self._changes[:, :-1].cumsum(axis=1)
-        active = np.where(active > 0, active, np.nan)
+    def finish(self, runs: int) -> tuple[Floats, Floats, Floats, Floats]:
+        """Reward, optimal share and traffic among the runs under way; regret so far among all.
+
+        It works in place, since a long horizon makes these the largest arrays of a job.
+        """
+        active, reward, optimal, regret = (row.cumsum(out=row)[:-1] for row in self._changes)
+        active[active == 0] = np.nan
+        reward /= active
+        np.divide(optimal, active, out=optimal).clip(0.0, 1.0, out=optimal)
+        regret.clip(0.0, None, out=regret).cumsum(out=regret)
+        regret /= runs
         traffic = self._traffic[:, :-1].cumsum(axis=1) / active[:: self.stride]
-        return (
-            reward / active,
-            np.clip(optimal / active, 0.0, 1.0),
-            np.clip(traffic.T, 0.0, 1.0),
-            np.maximum(regret, 0.0).cumsum() / runs,
-        )
+        return reward, optimal, traffic.T.clip(0.0, 1.0), regret
 
 
 def _spread(changes: Floats, start: Ints, end: Ints, rates: Floats) -> None:

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import (
@@ -68,12 +69,14 @@ def run_jobs(
     with closing(pieces):
         for name, job in jobs.items():
             parts: list[Ends] = []
-            curves = Curves(job.world.horizon, job.world.arms)
             last = done + job.runs
             while done < last:
                 chunk, (ends, more) = next(turns)
+                if not parts:
+                    curves = more
+                else:
+                    curves.merge(more)
                 parts.append(ends)
-                curves.merge(more)
                 tell(chunk, 1.0)
                 done += len(chunk.offset)
             results.append(_join(name, job, parts, curves))
@@ -108,9 +111,20 @@ def _own_pool(workers: int) -> Executor:
     # A spawned process would run the user's script again, and not know their own policies.
     if sys.platform != "linux" or multiprocessing.current_process().daemon:
         return ThreadPoolExecutor(workers)
-    # With the default action, Ctrl-C ends the workers at once and without a traceback.
-    forking, on_interrupt = multiprocessing.get_context("fork"), (signal.SIGINT, signal.SIG_DFL)
-    return ProcessPoolExecutor(workers, forking, signal.signal, on_interrupt)
+    return ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _end_with_parent)
+
+
+def _end_with_parent() -> None:
+    """Leave at once, and without a traceback, on Ctrl-C or when the parent is killed."""
+
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _cores() -> int:
@@ -121,7 +135,8 @@ def _join(name: str, job: Job, parts: list[Ends], curves: Curves) -> Simulation:
     names = (field.name for field in dataclasses.fields(Ends))
     ends = Ends(*(np.concatenate([getattr(p, name) for p in parts], axis=-1) for name in names))
     reward, optimal, regret = ends.sums
-    mean_reward, optimal_share, allocation, mean_regret = curves.averages(job.runs)
+    mean_reward, optimal_share, allocation, mean_regret = curves.finish(job.runs)
+    mean_reward += job.origin
     return Simulation(
         name=name,
         settings=job.settings,
@@ -137,7 +152,7 @@ def _join(name: str, job: Job, parts: list[Ends], curves: Curves) -> Simulation:
         winner=ends.winner,
         right=ends.right,
         stopped_at=ends.stopped_at,
-        mean_reward=mean_reward + job.origin,
+        mean_reward=mean_reward,
         optimal_share=optimal_share,
         mean_regret=mean_regret,
         allocation=allocation,

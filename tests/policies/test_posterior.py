@@ -86,3 +86,8 @@ def test_every_small_count_gives_finite_chances():
     # Against Beta(2, 1), the chance of being larger is E[x²].
     exact = (successes + 1) * (successes + 2) / (trials + 2) / (trials + 3)
     assert chances[:, 0] == pytest.approx(exact, abs=1e-9)
+
+
+def test_one_numeric_reward_does_not_pin_down_the_mean(situation):
+    low, high = interval(situation([100, 0], [1, 0], 0.0))
+    assert -np.inf < low[0, 1] < low[0, 0] < 0 < 200 < high[0, 0] < high[0, 1] < np.inf

@@ -1,6 +1,11 @@
 """`liveband simulate`."""
 
 import json
+import os
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -77,6 +82,25 @@ def test_a_trial_goes_to_the_designer():
     done = run(str(ROOT / "examples" / "trial.toml"), "--runs", "500", "--json")
     assert done.exit_code == 0 and "liveband design" in done.stderr
     assert json.loads(done.stdout)["name"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Workers are processes only on Linux")
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.kill, signal.SIGKILL), (os.killpg, signal.SIGINT)], ids=["kill", "^C"]
+)
+def test_workers_end_with_the_command(send, number):
+    command = [sys.executable, "-m", "liveband", "simulate", "steady", "--runs", "1000000"]
+    with subprocess.Popen(
+        [*command, "--workers", "2"], stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        while process.poll() is None and len(children.read_text().split()) < 2:
+            time.sleep(0.05)
+        time.sleep(1)
+        send(process.pid, number)
+        # The pipe closes only once every worker has gone.
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+        assert process.returncode != 0
 
 
 @pytest.mark.parametrize(
