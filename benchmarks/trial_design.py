@@ -88,7 +88,7 @@ def served_beside_simulated(trials: int = 300) -> None:
         trial = Experiment.from_file(EXAMPLE, db=":memory:", name=f"{seed}", clock=clock, seed=seed)
         while trial.verdict().status == "continue":
             # A hundred patients enrol while the hundred before them finish follow-up.
-            clock.now += 10 * DAY - 1
+            clock.now += 10 * DAY - 2
             if enrolled < 2000:
                 patients = trial.choose_many(100)
                 chances = [rates[str(patient.arm)] for patient in patients]

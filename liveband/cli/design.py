@@ -1,6 +1,5 @@
 """design and unblind."""
 
-import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,7 +56,6 @@ def design(
         from liveband.sim import design_plot
 
         design_plot.check_format(plot)
-    page_for = importlib.import_module("liveband.report").page_for if report else None
 
     with progress("Simulating") as advance:
         result = work_out(spec, progress=lambda done: advance(done, 1), **options)
@@ -68,7 +66,9 @@ def design(
     if plot:
         design_plot.figure(result).savefig(plot, dpi=130)
         say(f"Wrote {plot}", err=True)
-    if report and page_for:
+    if report:
+        from liveband.report import page_for
+
         report.write_text(page_for(result), encoding="utf-8")
         say(f"Wrote {report}", err=True)
 

@@ -83,15 +83,25 @@ class Posterior:
         return np.minimum(chance, 1.0)
 
     def within_at_most(self, active: Bools, margin: float) -> Floats:
-        """A cheap bound on `within`, from the two extreme arms and a normal approximation."""
-        runs = np.arange(len(active))
-        top = np.where(active, self.mean, -np.inf).argmax(axis=1)
-        bottom = np.where(active, self.mean, np.inf).argmin(axis=1)
-        gap = self.mean[runs, top] - self.mean[runs, bottom]
-        error = np.hypot(self.deviation[runs, top], self.deviation[runs, bottom])
+        """A cheap bound on `within`: disjoint pairs are independent, and each must be close.
+
+        The highest arm is paired with the lowest, and so on inwards. `slack` covers the error of
+        taking a Beta belief to be normal.
+        """
+        order = np.where(active, self.mean, np.inf).argsort(axis=1)
+        low = np.arange(active.shape[1] // 2)
+        high = active.sum(axis=1, keepdims=True) - 1 - low
+        runs = np.arange(len(active))[:, None]
+        bottom, top = (runs, order[:, low]), (runs, order[runs, high])
+        gap = self.mean[top] - self.mean[bottom]
+        error = np.hypot(self.deviation[top], self.deviation[bottom])
         chance = special.ndtr((margin - gap) / error) - special.ndtr((-margin - gap) / error)
-        slack = 0.4 / np.sqrt(np.minimum(*self.beta).min(axis=1)) if self.beta else 1e-6
-        return np.where(top == bottom, 1.0, chance + slack)
+        slack: Floats | float = 1e-6
+        if self.beta:
+            events = np.minimum(*self.beta)
+            slack = 0.4 / np.sqrt(np.minimum(events[top], events[bottom]))
+        bound: Floats = np.where(low < high, np.minimum(chance + slack, 1), 1).prod(axis=1)
+        return bound
 
     def beats_control(self, active: Bools, by: float = 0.0) -> Floats:
         """The chance that each active arm beats the first by more than `by`; NaN for the rest."""

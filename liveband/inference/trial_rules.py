@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 # Until every active arm has this many outcomes, the prior would decide: nothing adapts or stops.
 FEWEST_OUTCOMES = 5
-# A look waits until this share of its patients have an outcome. Deaths are reported before
-# survivals, so a look at the first few reports would see only deaths.
+# Outcomes are used once this share of the patients followed up have one. Deaths are reported
+# before survivals, so the first few reports would show only deaths.
 LEAST_REPORTED = 0.5
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from liveband.inference.trial_rules import FEWEST_OUTCOMES, informed
+from liveband.inference.trial_rules import FEWEST_OUTCOMES, Drop, informed
 from liveband.results import ArmStats, Stats
 from liveband.trials.state import State
 
@@ -60,7 +60,9 @@ def _open_rows(state: State) -> list[ArmStats]:
     pending = np.bincount(roster.arms[missing & ~state.followed_up], minlength=state.arms)
     usable, origin = state.sums(state.followed_up)
     low, high = replace(rules, goal="max").posterior(usable).interval()
-    best = rules.best(usable, state.active)[0] if informed(usable, state.active)[0] else None
+    # Arms that a look dropped stay in, or the last one left would seem certain to be best.
+    rivals = state.active | (state.dropped != Drop.KEPT)
+    best = rules.best(usable, rivals)[0] if informed(usable, rivals)[0] else None
     shares = np.zeros(state.arms) if state.closed_because else state.shares(len(roster))
     rows = []
     for place, row in enumerate(_blinded_rows(state)):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from liveband.evidence import Bools, Floats, Ints, Sums
-from liveband.inference.trial_rules import Drop, Rules
+from liveband.inference.trial_rules import LEAST_REPORTED, Drop, Rules
 from liveband.serving.handle import Handle, View
 from liveband.store import trials
 from liveband.store.database import Session
@@ -79,7 +79,9 @@ class State:
         """Each arm's chance of the patient who follows `enrolled` others, shape (arms,)."""
         best = np.ones((1, self.arms))
         if self.rules.weights is None and not self.rules.trial.looks:
-            best = self.rules.best(self.sums(self.followed_up)[0], self.active)
+            sums = self.sums(self.followed_up)[0]
+            if sums.weight.sum() >= LEAST_REPORTED * np.count_nonzero(self.followed_up):
+                best = self.rules.best(sums, self.active)
         elif self.look and len(self.look["arms"]) == self.arms:  # a new arm has no chance yet
             best[0] = [row["chance_after_drops"] for row in self.look["arms"]]
         return self.rules.shares(best, self.offered, enrolled)[0]  # type: ignore[no-any-return]

@@ -66,6 +66,7 @@ def test_an_early_death_does_not_sway_the_allocation(start, clock, looks):
     assert [(row.mean, row.probability) for row in trial.stats()] == [(None, 0.5)] * 2
 
     clock.now += 1
+    assert trial.choose().probability == 0.5  # only the deaths have been reported
     statuses = {receipt.status for receipt in trial.record_many(outcomes, decisions=patients)}
     assert statuses == {"recorded", "duplicate"}
     assert trial.stats()["b"].probability == pytest.approx(0.995, abs=0.001)
@@ -147,6 +148,7 @@ def test_the_stopping_rule_ends_enrolment_and_is_the_only_verdict(start, clock, 
     trial.unblind("The stopping rule was met")
     verdict = trial.verdict()
     assert verdict.winner == "b"
+    assert 0.99 < trial.stats()["b"].chance_of_best < 1
     assert verdict.differences[0].interval == pytest.approx((-0.42, -0.17), abs=0.02)
     assert len(logged(trial, "look")) == 1
     with pytest.raises(ConfigConflict, match="has ended"):
