@@ -32,7 +32,7 @@ class Auto(Estimator):
             return SampleAverage().evidence(history)
         sums = history.sums if history.binary else giants.tamed(history.sums)
         tails = Tails.of(sums, history)
-        cuts = change_points.find(tails, history.default)
+        cuts = change_points.find(tails, history)
         start = None if cuts is None else cuts.latest
         recent = tails.at(start)
         mean, variance = moments(*recent)
@@ -52,7 +52,7 @@ class Auto(Estimator):
             mean=in_reward_units(mean.T, weight.T, history),
             weight=weight.T,
             variance=variance.T,
-            memory=np.add.reduce(recent.weight),
+            memory=np.add.reduce(weight),
             change=change,
-            doubt=doubt.overtaking(tails, start, mean, variance).T,
+            doubt=doubt.overtaking(tails, start, mean, variance, history.default).T,
         )

@@ -11,11 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from liveband.estimators.tails import Tails, row
-from liveband.evidence import Floats, Ints, Sums
+from liveband.evidence import Floats, History, Ints, Sums
 
 # With 2·ln(arms) added, a steady history scores above this about one moment in 500. Such a cut
 # costs little, since it is undone as soon as the score falls back.
 _FORGET = 14.0
+# Once this share of decisions is awaited, proof is so slow that it pays to act on this much less.
+_SLOW, _HASTE = 0.03, 4.0
 # A reported change is logged for good, so it must be rare over a whole experiment.
 _REPORT = 26.0
 _TINY = 1e-300
@@ -29,22 +31,26 @@ class Cuts(NamedTuple):
     certain: Ints  # the latest cut that is sure enough to report
 
 
-def find(tails: Tails, default: float) -> Cuts | None:
-    """None if no run shows a change. `default` is the reward that silence stands for."""
+def find(tails: Tails, history: History) -> Cuts | None:
+    """None if no run shows a change."""
     _, arms, runs = tails.weight.shape
     allowance = 2 * math.log(arms)
     whole = tails.at()
-    scores = _scores(tails, whole, default)
-    if scores.max() <= _FORGET + allowance:
+    scores = _scores(tails, whole, history.default)
+    if scores.max() <= _FORGET + allowance - (0 if tails.unsettled is None else _HASTE):
         return None
+    threshold = np.full(runs, _FORGET + allowance)
+    if tails.unsettled is not None:
+        awaited = 1 - whole.weight.sum(axis=0) / history.decisions.sum(axis=(1, 2))
+        threshold -= _HASTE * np.minimum(awaited / _SLOW, 1.0)
     cuts = Cuts(np.zeros(runs, np.int64), np.zeros(runs), np.zeros(runs, np.int64))
     searched, skipped = np.arange(runs), 0
     while True:
         scores = scores.reshape(-1, len(searched))
         best = np.maximum.reduce(scores)
-        found = np.flatnonzero(best > _FORGET + allowance)
+        found = np.flatnonzero(best > threshold[searched])
         if not len(found):
-            return cuts
+            return cuts if cuts.latest.any() else None
         bucket, arm = np.divmod(scores.argmax(axis=0)[found], arms)
         searched = searched[found]
         cuts.latest[searched] = bucket + skipped
@@ -57,7 +63,7 @@ def find(tails: Tails, default: float) -> Cuts | None:
         first = int(bucket.min())
         tails, bucket, skipped = tails.part(first, found), bucket - first, skipped + first
         whole = tails.at(bucket)
-        scores = _scores(tails, whole, default, bucket)
+        scores = _scores(tails, whole, history.default, bucket)
 
 
 def _scores(tails: Tails, whole: Sums, default: float, start: Ints | None = None) -> Floats:

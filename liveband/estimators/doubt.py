@@ -19,9 +19,12 @@ _PIVOT = 0.01
 # Doubts within this share of an equal split are left to the floor.
 _NEGLIGIBLE = 0.02
 _SHARPNESS = 1.7
+_TINY = 1e-300
 
 
-def overtaking(tails: Tails, start: Ints | None, mean: Floats, variance: Floats) -> Floats:
+def overtaking(
+    tails: Tails, start: Ints | None, mean: Floats, variance: Floats, default: float
+) -> Floats:
     """Each arm's doubt, shape (arms, runs), over the stretch that begins at bucket `start`.
 
     It is the Shiryaev-Roberts statistic for "this arm now lies as far beyond the leader as it
@@ -29,23 +32,30 @@ def overtaking(tails: Tails, start: Ints | None, mean: Floats, variance: Floats)
     happened. The leader is the arm with most rewards, so the goal need not be known.
     """
     _, arms, runs = tails.weight.shape
-    leader = row(tails.weight, start).argmax(axis=0), np.arange(runs)
-    level = mean[leader]
-    gap = level - mean
-    ratios = tails.total - level * tails.weight
-    ratios *= 4 * gap / (variance + variance[leader] + gap * gap / 2 + 1e-300)
-    np.exp(ratios.clip(-30.0, 30.0, out=ratios), out=ratios)
-
+    run = np.arange(runs)
+    leader = row(tails.weight, start).argmax(axis=0)
     ages = np.add.reduce(tails.weight, axis=1)
     if start is not None:
-        ages = np.minimum(ages, ages[start, leader[1]])
+        ages = np.minimum(ages, ages[start, run])
+    level = mean[leader, run]
+    gap = level - mean
+    noise = (variance + variance[leader, run]) / 2 + gap * gap / 4 + _TINY
+    ratios = tails.total - level * tails.weight
+    ratios *= 2 * gap / noise
+    if tails.unsettled is not None:
+        # Young rewards are noisier than their weight says.
+        lift = (level - default) ** 2 / noise
+        ratios /= 1 + lift * tails.unsettled / (tails.weight + _TINY)
+    np.minimum(ratios, 30.0, out=ratios)
+    np.exp(np.maximum(ratios, -30.0, out=ratios), out=ratios)
+
     widths = ages.copy()
     widths[:-1] -= ages[1:]
     odds = np.einsum("bar,br->ar", ratios, widths)
     odds *= _HAZARD / max(arms - 1, 1) / (ages[0] + _SETTLING)
     odds *= odds / _PIVOT
     doubt: Floats = np.maximum(odds / (1 + odds) - _NEGLIGIBLE / arms, 0.0)
-    doubt[leader] = 0.0
+    doubt[leader, run] = 0.0
     return doubt
 
 

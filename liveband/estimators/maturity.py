@@ -15,7 +15,7 @@ _STEPS = np.array([0, -1, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1, 0, 0, 0, 0, 0]
 _POWERS = np.array([1] * 9 + [0.8, 0.6, 0.4, 0.2, 0])[:, None, None]
 _PRICES = np.array([0] + [3] * 8 + [7] * 5)[:, None]
 # Even a smooth curve is off by about this times F·(1 − F).
-_CURVE_ERROR = 0.06
+_CURVE_ERROR = 0.015
 
 
 class Maturity(NamedTuple):
