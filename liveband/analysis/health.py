@@ -7,7 +7,7 @@ import numpy as np
 from liveband import durations
 from liveband.analysis import wording
 from liveband.analysis.blocks import in_blocks
-from liveband.analysis.recent import since_change
+from liveband.analysis.recent import latest_change
 from liveband.analysis.results import Problem
 from liveband.estimators import delay
 from liveband.evidence import Floats
@@ -100,7 +100,7 @@ def _stopped(snapshot: Snapshot, survey: _Survey) -> str | None:
     if not stopped.any():
         return None
     cut = np.where(stopped, expected / (observed + 1), 0).argmax()
-    since = durations.iso(tallies.earliest[0, cut])
+    since = wording.moment(tallies.earliest[0, cut])
     return (
         f"Rewards have stopped arriving: the decisions since {since} have "
         f"{observed[cut]:,.0f}, where at least {expected[cut]:,.0f} were expected. {remedy}"
@@ -143,12 +143,16 @@ def _short_window(snapshot: Snapshot, survey: _Survey) -> str | None:
 
 
 def _change(snapshot: Snapshot) -> str | None:
-    began = since_change(snapshot).changed_at
-    if began is None or began < snapshot.tallies.latest.max() - _NEWS:
+    change = latest_change(snapshot)
+    if (
+        change is None
+        or change.began is None
+        or change.began < snapshot.tallies.latest.max() - _NEWS
+    ):
         return None
     return (
-        f"The arms' rewards changed at about {durations.iso(began)}. Check that nothing broke "
-        "then; earlier results may no longer hold."
+        f"The arms' rewards changed at about {wording.moment(change.began)}. Check that "
+        "nothing broke then; earlier results may no longer hold."
     )
 
 

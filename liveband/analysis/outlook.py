@@ -7,10 +7,26 @@ from liveband.analysis import wording
 from liveband.analysis.measuring import Measurement
 from liveband.evidence import Floats
 from liveband.serving.snapshot import Snapshot
+from liveband.settings import DAY
+
+_SWITCH = 'A contender gets little traffic; configure(policy="top-two") would decide sooner.'
+_YEAR = 365 * DAY
 
 
 def next_chances(snapshot: Snapshot) -> Floats:
     return snapshot.allocate(snapshot.situation(snapshot.config.active))
+
+
+def overtaken(snapshot: Snapshot, leader: int, overtaker: int, since: float | None) -> str:
+    arms, chances = snapshot.config.settings.arms, next_chances(snapshot)
+    reason = (
+        f"Continue: {arms[leader]!r} leads over the whole period, but {arms[overtaker]!r} seems "
+        f"to be ahead since {wording.change(since)}. That is not proven yet."
+    )
+    starved = (
+        chances[leader] < 0.1 / len(arms) and snapshot.config.settings.policy.name != "top-two"
+    )
+    return f"{reason} {_SWITCH}" if starved else reason
 
 
 def outlook(
@@ -58,10 +74,7 @@ def outlook(
         more = max(int(float(f"{needed:.2g}")), 10)
         sentences.append(f"At the present gap, it takes very roughly {_traffic(measured, more)}.")
     if needed > 3 * focused:
-        sentences.append(
-            f"The policy {settings.policy} gives a contender little traffic; "
-            'configure(policy="top-two") would decide sooner.'
-        )
+        sentences.append(_SWITCH)
     if margin is None and focused > 10 * tracker.decisions[0]:
         sentences.append(
             "If so small a gap does not matter, give a margin (the smallest difference that does) "
@@ -74,5 +87,6 @@ def _traffic(measured: Measurement, decisions: int) -> str:
     start, end = measured.period or (0.0, 0.0)
     if end - start < 3_600:
         return f"{decisions:,} more decisions"
-    time = durations.roughly(decisions * (end - start) / measured.tracker.decisions[0])
+    seconds = decisions * (end - start) / measured.tracker.decisions[0]
+    time = "over a year" if seconds > _YEAR else durations.roughly(seconds)
     return f"{decisions:,} more decisions ({time} at the rate so far)"

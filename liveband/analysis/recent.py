@@ -1,6 +1,7 @@
-"""See changes in the arms, whichever estimator steers the traffic."""
+"""See the latest change in the arms, whichever estimator steers the traffic."""
 
 import copy
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,14 +11,24 @@ from liveband.policies.posterior import mean_and_error
 from liveband.serving.snapshot import Snapshot
 
 
-def since_change(snapshot: Snapshot) -> Snapshot:
-    """The same snapshot, with the evidence that the default estimator would hold."""
-    recent = copy.copy(snapshot)
+class Change(NamedTuple):
+    """What the posterior says since then. It is no valid test, so it may only withhold verdicts."""
+
+    began: float | None  # None while the change is likely, but not sure enough to report
+    active: tuple[int, ...]
+    gaps: Floats  # how far each active arm (row) is ahead of each other, with a chance of 90%
+
+    def overtaker(self, arm: int) -> int | None:
+        """The arm that is most clearly ahead of this one, if any is."""
+        behind = self.gaps[:, self.active.index(arm)]
+        return self.active[behind.argmax()] if behind.max() > 0 else None
+
+
+def latest_change(snapshot: Snapshot) -> Change | None:
+    recent, active = copy.copy(snapshot), snapshot.config.active
     recent.evidence = Auto().evidence(snapshot.history)
-    return recent
-
-
-def probable_gaps(snapshot: Snapshot) -> Floats:
-    """How far each active arm (row) is ahead of each other, with a posterior chance of 90%."""
-    mean, error = (x[0] for x in mean_and_error(snapshot.situation(snapshot.config.active)))
-    return np.asarray(mean[:, None] - mean - 1.28 * np.hypot(error[:, None], error))
+    if recent.evidence.change is None:
+        return None
+    mean, error = (x[0] for x in mean_and_error(recent.situation(active)))
+    gaps = mean[:, None] - mean - 1.28 * np.hypot(error[:, None], error)
+    return Change(recent.changed_at, active, gaps)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from liveband import checks, durations, limits, policies
+from liveband import checks, limits, policies
 from liveband.analysis import outlook, wording
 from liveband.analysis.measuring import Measurement, measure
-from liveband.analysis.recent import probable_gaps, since_change
+from liveband.analysis.recent import Change, latest_change
 from liveband.analysis.results import Difference, Verdict
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
@@ -72,40 +72,48 @@ def _find(
         return _Finding("There is nothing to compare with one active arm. Add or resume another.")
     if measured.ratio.failed:
         return _Finding(f"No verdict is possible. {wording.ratio(measured.ratio, snapshot)}")
-    finding = None if measured.rewards_to_cap else _proven(measured, snapshot, alpha, margin)
-    if finding:
+    # A bandit that follows a change starves the former leader, so contrasts are slow to show it.
+    change, leader = latest_change(snapshot), int(measured.tracker.leader()[0])
+    overtaker = change.overtaker(leader) if change and measured.tracker.decisions[0] else None
+    finding = (
+        None if measured.rewards_to_cap else _proven(measured, snapshot, alpha, margin, change)
+    )
+    if finding and (finding.winner is None or overtaker is None):
         return finding
     if obstacle := _obstacle(measured, snapshot):
         return _Finding(obstacle)
+    if change and overtaker is not None:
+        return _Finding(outlook.overtaken(snapshot, leader, overtaker, change.began))
     reason, more_decisions = outlook.outlook(measured, snapshot, margin)
     return _Finding(reason, more_decisions=more_decisions)
 
 
 def _proven(
-    measured: Measurement, snapshot: Snapshot, alpha: float, margin: float | None
+    measured: Measurement,
+    snapshot: Snapshot,
+    alpha: float,
+    margin: float | None,
+    change: Change | None,
 ) -> _Finding | None:
     """A winner or equivalence, or the reason for holding it back."""
     tracker, settings = measured.tracker, snapshot.config.settings
-    winner, leader = int(tracker.winner()[0]), int(tracker.leader()[0])
-    sign = -1 if settings.goal == "min" else 1
-    whole = sign * measured.scale * tracker.against(leader).whole[0, measured.running]
-    # A bandit that follows a change starves the former winner, so contrasts are slow to show its
-    # fall. The posterior is no valid test, but it only ever withholds a verdict.
-    recent = since_change(snapshot)
-    gaps = probable_gaps(recent)
+    winner, sign = int(tracker.winner()[0]), -1 if settings.goal == "min" else 1
+    whole = sign * measured.scale * tracker.against(tracker.leader()).whole[0, measured.running]
     risk = f"The risk of error is at most {alpha * 100:.3g}%, however often you have looked."
     if winner >= 0:
         name = repr(settings.arms[winner])
-        claim = f"{name} is ahead"
-        overturned = (whole >= 0).sum() > 1
-        outdated = gaps[:, snapshot.config.active.index(winner)].max() > 0
+        claim, overturned = f"{name} is ahead", (whole >= 0).sum() > 1
         reason = f"{name} beats every other active arm: roll it out. {risk}"
         finding = _Finding(reason, "winner", winner)
     elif margin is not None and tracker.equivalent(measured.scaled(margin))[0]:
-        claim = f"the arms differ by less than {margin:g}"
-        overturned, outdated = np.ptp(whole) >= margin, gaps.max() > margin
+        claim, overturned = f"the arms differ by less than {margin:g}", np.ptp(whole) >= margin
         reason = f"The active arms differ by less than {margin:g}: keep whichever you like. {risk}"
         finding = _Finding(reason, "equivalent")
+        if change and change.gaps.max() > margin:
+            return _Finding(
+                f"Continue: {claim} over the whole period, but not since "
+                f"{wording.change(change.began)}."
+            )
     else:
         return None
     if overturned and (measured.late or measured.capped):
@@ -113,11 +121,6 @@ def _proven(
         return _Finding(
             f"The verdict is withheld: {claim} as measured, but not once the {left_out} "
             f"count in full. To measure those too, {remedy}."
-        )
-    if outdated and recent.changed_at is not None:
-        return _Finding(
-            f"The verdict is withheld: {claim} over the whole period, but not since the change at "
-            f"about {durations.iso(recent.changed_at)}. Continue, to see whether that lasts."
         )
     return finding
 

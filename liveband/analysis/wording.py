@@ -12,6 +12,18 @@ from liveband.settings import Settings
 _MOST_NAMES = 4
 
 
+def moment(time: float) -> str:
+    """
+    >>> moment(86_400)
+    '1970-01-02 00:00 UTC'
+    """
+    return f"{durations.iso(time)[:16].replace('T', ' ')} UTC"
+
+
+def change(began: float | None) -> str:
+    return "a likely recent change" if began is None else f"a change at about {moment(began)}"
+
+
 def listed(settings: Settings, places: Ints) -> str:
     names = [repr(settings.arms[place]) for place in places[:_MOST_NAMES]]
     if len(places) > _MOST_NAMES:
@@ -50,7 +62,7 @@ def what_was_measured(measured: Measurement, settings: Settings) -> Iterator[str
             "so only later decisions count."
         )
     if measured.period and count:
-        start, end = map(durations.iso, measured.period)
+        start, end = map(moment, measured.period)
         low, high, _ = measured.bounds
         cap = "" if settings.binary else f", capped to the range {low:.6g} to {high:.6g}"
         yield (

@@ -80,7 +80,9 @@ def test_a_beaten_arm_stands_in_the_way_of_equivalence_until_retired(start, serv
 
 def test_the_guess_at_further_traffic_is_about_right(start, serve):
     shop = start()
-    turns = {arm: iter(np.arange(10**5) % 100 < rate) for arm, rate in {"a": 50, "b": 53}.items()}
+    turns = {
+        arm: iter(np.arange(10**5) * rate % 100 < rate) for arm, rate in {"a": 50, "b": 53}.items()
+    }
     steady = {arm: lambda _, turn=turn: int(next(turn)) for arm, turn in turns.items()}
     serve(shop, steady, 4000)
     more = shop.verdict().more_decisions
@@ -163,6 +165,13 @@ def test_a_former_winner_is_dropped(start, serve, policy, estimator):
     assert shop.verdict().winner == "a"
     serve(shop, {"a": 0.3, "b": 0.7}, 2000, batches=10)
     assert shop.verdict().winner != "a"
+
+
+def test_a_starved_former_leader_is_not_named_as_the_candidate(start, serve):
+    shop = start(policy="thompson", warmup=6000)
+    serve(shop, {"a": 0.7, "b": 0.6}, 6000)
+    serve(shop, {"a": 0.2, "b": 0.6}, 1000, batches=40)
+    assert "'b' seems to be ahead since a" in shop.verdict().reason
 
 
 def test_the_new_winner_is_named_for_the_period_since_the_change(start, serve, clock):
