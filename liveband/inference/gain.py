@@ -31,7 +31,9 @@ class Gain:
         self._origin = 0.0  # rewards are measured from the first, to keep their squares precise
         self._zeros = self._ones = 0
         self._counts, self._totals = np.zeros((2, arms))
-        self._noise = self._leverage = self._residuals = 0.0
+        self._noise = 0.0
+        # For each arm: its decisions, their squared residuals, and what its variance adds.
+        self._plays, self._residuals, self._leverage = np.zeros((3, arms))
 
     def add(self, chances: Floats, drawn_from: Ints, arms: Ints, rewards: Floats) -> None:
         """The next decisions. `drawn_from` gives each one's row of `chances` (allocations, arms),
@@ -57,9 +59,11 @@ class Gain:
 
         self.total += float((tilt @ guess)[drawn_from].sum() + corrections.sum())
         self._noise += float(corrections @ corrections)
-        self._residuals += float(residuals @ residuals)
-        self._leverage += float((tilt * weights).sum(axis=1)[drawn_from].sum())
-        self._counts = _KEPT * self._counts + np.bincount(arms, minlength=len(guess))
+        plays = np.bincount(arms, minlength=len(guess))
+        self._plays += plays
+        self._residuals += np.bincount(arms, residuals * residuals, len(guess))
+        self._leverage += np.bincount(drawn_from, minlength=len(chances)) @ (tilt * weights)
+        self._counts = _KEPT * self._counts + plays
         self._totals = _KEPT * self._totals + np.bincount(arms, rewards, len(guess))
 
     @property
@@ -67,9 +71,10 @@ class Gain:
         """Half of the 95% interval.
 
         A neglected arm may have had none of its rare, heavily weighted rewards yet. So the
-        variance is at least what the chances imply if every arm is as noisy as the average.
+        variance is at least what the chances imply if no arm is quieter than the average.
         """
-        implied = self._leverage * self._residuals / max(self.decisions, 1)
+        average = self._residuals.sum() / max(self.decisions, 1)
+        implied = self._leverage @ np.maximum(self._residuals / np.maximum(self._plays, 1), average)
         return _Z * math.sqrt(max(self._noise, implied))
 
     @property
@@ -80,4 +85,4 @@ class Gain:
 
     @property
     def always_equal(self) -> bool:
-        return self.decisions > 0 and not self._leverage
+        return self.decisions > 0 and not self._leverage.any()

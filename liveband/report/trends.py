@@ -24,10 +24,12 @@ def estimates(stats: Stats, line: Timeline, track: Track) -> Html:
     played = (line.traffic * np.diff(line.counts, prepend=0)[:, None]).cumsum(axis=0)[
         :, list(drawn)
     ]
-    steady = np.where(played >= played[-1] / 10, shown, np.nan)
-    y = axes.numbers(steady, percent=stats.reward_kind == "binary")
-    slack = (y.high - y.low) * 1e-6
-    visible = np.where((y.low - slack <= shown) & (shown <= y.high + slack), shown, np.nan)
+    steady = played >= played[-1] / 10
+    # So would a false alarm that lasts for one point. It is drawn at the edge.
+    padded = np.pad(np.where(steady, shown, np.nan), ((1, 1), (0, 0)), mode="edge")
+    smooth = np.median([padded[:-2], padded[1:-1], padded[2:]], axis=0)
+    y = axes.numbers(np.vstack([smooth, shown[-1]]), percent=stats.reward_kind == "binary")
+    visible = np.where(steady | ((y.low <= shown) & (shown <= y.high)), shown, np.nan)
     series = [
         Series(str(stats[place].arm), style, track.x, column)
         for (place, style), column in zip(drawn.items(), visible.T, strict=True)

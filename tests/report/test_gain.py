@@ -29,6 +29,7 @@ def adaptive_run(generator, means_at, size, *, noise=None, floor=0.01):
     [
         (lambda x: [0.25, 0.75, 0.5], 100, None),
         (lambda x: [0.04, 0.05, 0.03], 500, None),
+        (lambda x: [0.9, 0.99], 100, None),  # the neglected arm is the noisy one
         (lambda x: [0.1 + 0.6 * x] * 3, 200, None),  # plain means would credit the policy for this
         (lambda x: [0.7, 0.3] if x < 0.5 else [0.3, 0.7], 200, None),
         (lambda x: [1e9, 1e9 + 1], 100, 1.0),
