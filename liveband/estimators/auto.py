@@ -9,7 +9,7 @@ from liveband.estimators import buckets, change_points, doubt, giants, restart
 from liveband.estimators.base import Estimator, in_reward_units, moments
 from liveband.estimators.sample_average import SampleAverage
 from liveband.estimators.tails import Tails
-from liveband.evidence import Evidence, History, Sums
+from liveband.evidence import Evidence, History, Ints, Sums
 
 # So few decisions can prove no change.
 _TOO_FEW = 2 * buckets.SMALLEST
@@ -33,20 +33,20 @@ class Auto(Estimator):
         sums = history.sums if history.binary else giants.tamed(history.sums)
         tails = Tails.of(sums, history)
         cuts = change_points.find(tails, history)
-        start = None if cuts is None else cuts.latest
-        recent = tails.at(start)
-        mean, variance = moments(*recent)
-        weight, change = recent.weight.copy(), None
+        stretch = tails.stretch(None if cuts is None else cuts.latest)
+        mean, variance = moments(*stretch.sums)
+        weight, change = stretch.sums.weight.copy(), None
         if cuts is not None:
             cut = np.flatnonzero(cuts.latest)
             mean[:, cut], weight[:, cut], variance[:, cut] = restart.estimates(
-                Sums(*(cells.transpose(1, 2, 0).take(cut, axis=2) for cells in sums)),
-                Sums(*(values[:, cut] for values in recent)),
-                cuts.latest[cut],
+                _cells_before(sums, cuts.latest[cut], cut),
+                Sums(*(values[:, cut] for values in stretch.sums)),
+                stretch.leader[cut],
+                restart.level(tails, stretch)[cut],
                 cuts.step[cut],
             )
             earlier = np.arange(len(tails.weight)) < cuts.certain[:, None]
-            before = np.einsum("rba,rb->r", history.decisions, earlier.astype(float))
+            before = (history.decisions.sum(axis=2) * earlier).sum(axis=1)
             change = np.where(cuts.certain > 0, before, np.nan)
         return Evidence(
             mean=in_reward_units(mean.T, weight.T, history),
@@ -54,5 +54,12 @@ class Auto(Estimator):
             variance=variance.T,
             memory=np.add.reduce(weight),
             change=change,
-            doubt=doubt.overtaking(tails, start, mean, variance, history.default).T,
+            doubt=doubt.overtaking(tails, stretch, mean, variance, history.default).T,
         )
+
+
+def _cells_before(sums: Sums, start: Ints, runs: Ints) -> Sums:
+    """The cells of some runs, each emptied from its `start` on; shape (buckets, arms, runs)."""
+    end = start.max()
+    old = (np.arange(end)[:, None, None] < start).astype(float)
+    return Sums(*(cells.transpose(1, 2, 0)[:end].take(runs, axis=2) * old for cells in sums))

@@ -7,8 +7,8 @@ alone.
 
 import numpy as np
 
-from liveband.estimators.tails import Tails, row
-from liveband.evidence import Floats, Ints
+from liveband.estimators.tails import Stretch, Tails
+from liveband.evidence import Floats
 
 # The prior odds that some arm overtakes the leader during a steady stretch,
 _HAZARD = 0.04
@@ -23,23 +23,19 @@ _TINY = 1e-300
 
 
 def overtaking(
-    tails: Tails, start: Ints | None, mean: Floats, variance: Floats, default: float
+    tails: Tails, stretch: Stretch, mean: Floats, variance: Floats, default: float
 ) -> Floats:
-    """Each arm's doubt, shape (arms, runs), over the stretch that begins at bucket `start`.
+    """Each arm's doubt, shape (arms, runs).
 
     It is the Shiryaev-Roberts statistic for "this arm now lies as far beyond the leader as it
     seemed to lie short of it": a sum of likelihood ratios over the moments when that could have
     happened. The leader is the arm with most rewards, so the goal need not be known.
     """
-    _, arms, runs = tails.weight.shape
-    run = np.arange(runs)
-    leader = row(tails.weight, start).argmax(axis=0)
-    ages = np.add.reduce(tails.weight, axis=1)
-    if start is not None:
-        ages = np.minimum(ages, ages[start, run])
-    level = mean[leader, run]
+    arms, runs = mean.shape
+    leader = stretch.leader, np.arange(runs)
+    level = mean[leader]
     gap = level - mean
-    noise = (variance + variance[leader, run]) / 2 + gap * gap / 4 + _TINY
+    noise = (variance + variance[leader]) / 2 + gap * gap / 4 + _TINY
     ratios = tails.total - level * tails.weight
     ratios *= 2 * gap / noise
     if tails.unsettled is not None:
@@ -49,13 +45,11 @@ def overtaking(
     np.minimum(ratios, 30.0, out=ratios)
     np.exp(np.maximum(ratios, -30.0, out=ratios), out=ratios)
 
-    widths = ages.copy()
-    widths[:-1] -= ages[1:]
-    odds = np.einsum("bar,br->ar", ratios, widths)
-    odds *= _HAZARD / max(arms - 1, 1) / (ages[0] + _SETTLING)
+    odds = np.einsum("bar,br->ar", ratios, stretch.widths)
+    odds *= _HAZARD / max(arms - 1, 1) / (np.add.reduce(stretch.widths) + _SETTLING)
     odds *= odds / _PIVOT
     doubt: Floats = np.maximum(odds / (1 + odds) - _NEGLIGIBLE / arms, 0.0)
-    doubt[leader, run] = 0.0
+    doubt[leader] = 0.0
     return doubt
 
 

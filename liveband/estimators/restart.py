@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import expit
 
 from liveband.estimators.base import moments
+from liveband.estimators.tails import Stretch, Tails
 from liveband.evidence import Floats, Ints, Sums
 
 _PRIOR_ODDS = 0.5  # log odds that gaps move, before any evidence
@@ -23,90 +24,84 @@ _NEXT_MOVE = 2.0
 _TINY = 1e-30
 
 
+def level(tails: Tails, stretch: Stretch) -> Floats:
+    """The leader's mean, with weights that rise from 0 at the change: it may still be going on."""
+    run = np.arange(len(stretch.leader))
+    weight, total = (
+        np.einsum("br,br->r", values[:, stretch.leader, run], stretch.widths)
+        for values in (tails.weight, tails.total)
+    )
+    mean: Floats = total / (weight + _TINY)
+    return mean
+
+
 def estimates(
-    cells: Sums, recent: Sums, start: Ints, step: Floats
+    old: Sums, recent: Sums, leader: Ints, level: Floats, step: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """The mean, weight and variance of each arm.
 
-    `recent` sums the cells from each run's bucket `start` on, and `step` is the change's size.
+    `old` holds the cells before the change, and `recent` the sums since. `level` is the leader's
+    present mean, and `step` the size of the change.
     """
-    runs = np.arange(len(start))
-    leader = recent.weight.argmax(axis=0)
+    runs = np.arange(len(leader))
     others = np.arange(len(recent.weight))[:, None] != leader
-    old = (np.arange(len(cells.weight))[:, None] < start).astype(float)
-    rates = cells.total / (cells.weight + _TINY)
-    explained = rates * cells.total
-    noise = _noise(cells, explained) + 1e-12 * step * step
-    old_weight = _sum(cells.weight, old)
-    old_mean = _sum(cells.total, old) / (old_weight + _TINY)
-    old_moves = _sum(explained / noise - (cells.weight > 0), old) - old_mean**2 * old_weight / noise
-    level_variance = np.maximum(old_moves.sum(axis=0), 0.0) / old_weight.sum(axis=0)
-
-    led_weight, led_rates = cells.weight[:, leader, runs], rates[:, leader, runs]
-    overlap = cells.weight * led_weight[:, None]
-    overlap /= cells.weight + (led_weight + _TINY)[:, None]
-    overlap *= others
-    gaps = rates - led_rates[:, None]
-    move = step * step / noise
-    gap, gap_weight, trust = _old_gaps(gaps, overlap, old, noise, level_variance, move)
-
     mean, variance = moments(*recent)
-    level = _sloped_mean(led_weight, led_rates, cells.weight.sum(axis=1) * (1 - old))
-    carried = trust * gap_weight / (1 + gap_weight * (1 - trust) * _NEXT_MOVE * move)
+    rates = old.total / (old.weight + _TINY)
+    explained = rates * old.total
+    old_weight = old.weight.sum(axis=0)
+    old_mean = old.total.sum(axis=0) / (old_weight + _TINY)
+    cells = np.minimum(old.weight, 1.0).sum(axis=0)
+
+    # The variance of a reward within a cell, and of the levels between cells in units of that.
+    within = np.maximum(old.squares - explained, 0.0).sum(axis=0) + variance * recent.weight
+    freedom = (old_weight - cells + recent.weight).sum(axis=0)
+    noise = within.sum(axis=0) / freedom + 1e-12 * step * step
+    between = (explained.sum(axis=0) - old_mean * old_mean * old_weight) / noise - cells
+    swings = np.maximum(between.sum(axis=0), 0.0) / old_weight.sum(axis=0)
+
+    overlap = _overlap(old.weight, old.weight[:, leader, runs][:, None])
+    overlap *= others
+    rates -= rates[:, leader, runs][:, None]
+    gap, gap_weight, record = _track_record(rates, overlap, noise, swings)
+
+    move = _NEXT_MOVE * step * step / noise
+    led = recent.weight[leader, runs]
+    both = _overlap(gap_weight, _overlap(recent.weight, led))
+    misfit = (mean - mean[leader, runs] - gap) ** 2 * both / noise
+    own = _log_odds_of_moving(misfit, both * move)
+    rest = np.maximum(_PRIOR_ODDS + record + own.sum(axis=0) - own, -_MOST_TRUST)
+    trust = expit(-(own + rest)) * (gap_weight > 1)
+
+    carried = trust * gap_weight / (1 + gap_weight * (1 - trust) * move)
     # A gap says no more about an arm's level than is known of the leader's. An arm that has not
     # been served since the change keeps a trace of weight, and with it an estimate.
-    carried = np.minimum(carried, recent.weight[leader, runs]) + 1e-9 * (old_weight > 0)
-    expected = old_mean + trust * (gap_weight > 1) * (level + gap - old_mean)
+    carried = np.minimum(carried, led) + 1e-9 * (old_weight > 0)
+    expected = old_mean + trust * (level + gap - old_mean)
     weight = recent.weight + carried
     share = carried / (weight + _TINY)
     mean = np.where(others, mean + share * (expected - mean), level)
     return mean, weight, variance + share * (noise - variance)
 
 
-def _old_gaps(
-    gaps: Floats, overlap: Floats, old: Floats, noise: Floats, level_variance: Floats, move: Floats
+def _track_record(
+    gaps: Floats, overlap: Floats, noise: Floats, swings: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Each arm's gap before the change, its weight, and the chance that it still holds.
-
-    `level_variance` and `move`, the square of the change, are in units of `noise`.
-    """
-    weighted = overlap * gaps
-    weight, new_weight = _sum(overlap, old) + _TINY, _sum(overlap, 1 - old) + _TINY
-    gap, new_gap = _sum(weighted, old) / weight, _sum(weighted, 1 - old) / new_weight
+    """Each arm's old gap and its weight, and the log Bayes factor that old gaps moved."""
+    weight = overlap.sum(axis=0) + _TINY
+    gap = np.einsum("bar,bar->ar", overlap, gaps) / weight
     # A cell is compared with a mean that includes it, which leaves it less to say.
-    past = overlap * old[:, None]
-    misfit = (gaps - gap) ** 2 * past / noise
-    spread = past * (_PAST_MOVES * level_variance)
-    widening = spread * (1 - past / weight)
-    record = (misfit * spread / (1 + widening) - np.log1p(widening)).sum(axis=(0, 1)) / 2
-
-    both = weight * new_weight / (weight + new_weight)
-    widening = both * _NEXT_MOVE * move
-    misfit = (new_gap - gap) ** 2 * both / noise
-    own = (misfit * widening / (1 + widening) - np.log1p(widening)) / 2
-    rest = np.maximum(_PRIOR_ODDS + record + own.sum(axis=0) - own, -_MOST_TRUST)
-    return gap, weight, expit(-(own + rest))
+    freedom = 1 + 1e-9 - overlap / weight
+    misfit = (gaps - gap) ** 2 * overlap / (noise * freedom)
+    odds = _log_odds_of_moving(misfit, overlap * freedom * (_PAST_MOVES * swings))
+    return gap, weight, odds.sum(axis=(0, 1))
 
 
-def _noise(cells: Sums, explained: Floats) -> Floats:
-    """The variance of a reward within a cell, shape (runs,)."""
-    within = np.maximum(cells.squares - explained, 0.0).sum(axis=(0, 1))
-    freedom = np.maximum(cells.weight - 1, 0.0).sum(axis=(0, 1))
-    noise: Floats = within / (freedom + 1)
-    return noise
+def _log_odds_of_moving(misfit: Floats, widening: Floats) -> Floats:
+    """The log ratio of the densities of N(0, 1 + widening) and N(0, 1) at √misfit."""
+    odds: Floats = (misfit * widening / (1 + widening) - np.log1p(widening)) / 2
+    return odds
 
 
-def _sloped_mean(weight: Floats, rates: Floats, widths: Floats) -> Floats:
-    """The leader's mean with weights that rise from 0 at the change, which may still be going on.
-
-    Inputs are (buckets, runs); `widths` is 0 before the change.
-    """
-    sloped = weight * (widths.cumsum(axis=0) - widths / 2)
-    mean: Floats = (sloped * rates).sum(axis=0) / (sloped.sum(axis=0) + _TINY)
-    return mean
-
-
-def _sum(values: Floats, buckets: Floats) -> Floats:
-    """Sum over the buckets that a mask of shape (buckets, runs) selects."""
-    total: Floats = np.einsum("bar,br->ar", values, buckets)
-    return total
+def _overlap(one: Floats, other: Floats) -> Floats:
+    """The weight of the difference between two means."""
+    return one * other / (one + (other + _TINY))

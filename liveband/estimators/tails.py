@@ -11,6 +11,14 @@ import numpy as np
 from liveband.evidence import Floats, History, Ints, Sums
 
 
+class Stretch(NamedTuple):
+    """The part of each run's history that is taken to be steady."""
+
+    sums: Sums  # (arms, runs)
+    leader: Ints  # (runs,), the arm with most rewards in it
+    widths: Floats  # (buckets, runs), the rewards of each bucket; 0 before it
+
+
 class Tails(NamedTuple):
     """Sums from the start of each bucket to the present."""
 
@@ -32,6 +40,15 @@ class Tails(NamedTuple):
         """The sums since each run's `bucket`, or else over all history; shape (arms, runs)."""
         weight, total = row(self.weight, bucket), row(self.total, bucket)
         return Sums(weight, total, total if self.squares is None else row(self.squares, bucket))
+
+    def stretch(self, start: Ints | None) -> Stretch:
+        sums = self.at(start)
+        ages = np.add.reduce(self.weight, axis=1)
+        if start is not None:
+            ages = np.minimum(ages, ages[start, np.arange(len(start))])
+        widths = ages.copy()
+        widths[:-1] -= ages[1:]
+        return Stretch(sums, sums.weight.argmax(axis=0), widths)
 
     def part(self, first: int, runs: Ints) -> "Tails":
         """The buckets from `first` on, of some runs."""
