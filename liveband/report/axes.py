@@ -69,7 +69,7 @@ def times(low: float, high: float) -> Axis:
     step = next(step for step in _TIME_STEPS if step >= rough)
     ticks = []
     for count in range(math.ceil(low / step), math.floor(high / step) + 1):
-        at = moment(count * step)
+        at = _moment(count * step)
         if count * step % _DAY == 0:
             label = f"{at.day} {at:%b}"
         else:
@@ -84,12 +84,12 @@ def delays(low: float, high: float) -> Axis:
     return Axis(math.log(low), math.log(high), ticks[:: 1 + len(ticks) // 8], "since the decision")
 
 
-def moment(seconds: float) -> datetime:
+def _moment(seconds: float) -> datetime:
     return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
 
 
 def _months(low: float, high: float) -> list[tuple[float, str]]:
-    first, last = (12 * at.year + at.month for at in map(moment, (low, high)))
+    first, last = (12 * at.year + at.month for at in map(_moment, (low, high)))
     rough = math.ceil((last - first) / _MOST_TICKS)
     step = next((step for step in (1, 2, 3, 6) if step >= rough), 12 * math.ceil(rough / 12))
     months = range(first + -first % step, last, step)

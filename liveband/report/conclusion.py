@@ -42,7 +42,9 @@ def against_control(verdict: "Verdict", stats: Stats) -> Html | None:
     if not any(row.interval for row in verdict.differences):
         return None
     header, cells = verdict.table()
-    found = {row[0]: (row, given) for row, given in zip(cells, verdict.differences, strict=True)}
+    found = {
+        str(row.arm): (text, row) for text, row in zip(cells, verdict.differences, strict=True)
+    }
     places = [place for place in arms.order(stats) if str(stats[place].arm) in found]
     axis = axes.numbers([0, *(end for row in verdict.differences for end in row.interval or ())])
     styles, rows = arms.styles(stats), []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from liveband import phrases
+from liveband.analysis import wording
 from liveband.report import axes, charts, layout
 from liveband.report.charts import Mark
 from liveband.report.markup import Html, join, tag
@@ -79,10 +80,10 @@ def events(log: Sequence[LogEntry]) -> list[Event]:
 
     found, number = [], 0
     for entry in sorted(log, key=began)[-_MOST:]:
-        wording = (_MARKED | _UNMARKED).get(
+        template = (_MARKED | _UNMARKED).get(
             entry.action, entry.action.replace("_", " ").capitalize()
         )
-        text = wording.format_map({**entry.detail, "all": phrases.detail(entry)})
+        text = template.format_map({**entry.detail, "all": phrases.detail(entry)})
         number += entry.action in _MARKED
         mark = number if entry.action in _MARKED else None
         after = entry.detail.get("began_after")
@@ -94,7 +95,7 @@ def history(shown: Sequence[Event], logged: int) -> Html:
     rows = [
         [
             join(f"{e.number}. " if e.number else None, tag("bdi", e.text)),
-            when(e.time),
+            wording.moment(e.time),
             e.reason,
         ]
         for e in reversed(shown)
@@ -104,12 +105,3 @@ def history(shown: Sequence[Event], logged: int) -> Html:
         note += f" These are the latest {len(shown)} of {logged:,}; for all, run: liveband history"
     listing = layout.cards(["Event", "When", "Reason"], rows, left=(0, 1, 2), shown=8)
     return layout.section("History", note, tag("div.log", listing))
-
-
-def when(seconds: float) -> str:
-    """
-    >>> when(86_400.5)
-    '2 Jan 1970, 00:00 UTC'
-    """
-    at = axes.moment(seconds)
-    return f"{at.day} {at:%b %Y, %H:%M} UTC"

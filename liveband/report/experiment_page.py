@@ -1,6 +1,7 @@
 """The page of a live experiment."""
 
 from liveband import durations
+from liveband.analysis import wording
 from liveband.experiment import Experiment
 from liveband.report import arms, conclusion, events, layout, trends
 from liveband.report.markup import Html, tag
@@ -48,7 +49,9 @@ def page(
         ]
     return layout.document(
         stats.name,
-        " · ".join([stats.status.capitalize(), stats.policy, f"as of {events.when(stats.time)}"]),
+        " · ".join(
+            [stats.status.capitalize(), stats.policy, f"as of {wording.moment(stats.time)}"]
+        ),
         conclusion.banner(verdict, stats, problems),
         layout.tiles(figures),
         body,

@@ -38,6 +38,8 @@ def estimates(stats: Stats, line: Timeline, track: Track) -> Html:
         f"What the estimator ({stats.estimator}) makes of the decisions up to each point, "
         "with every reward that they have earned since."
     )
+    if track.marks:
+        note += " Numbers refer to the history; dark ones are detected changes."
     if len(drawn) < len(stats):
         note += f" Of {len(stats):,} arms, the control and the busiest are drawn."
     return layout.section(title, note, charts.lines(title, series, track.axis, y, track.marks))

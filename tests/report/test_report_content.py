@@ -106,6 +106,7 @@ def test_a_paused_arm_is_not_taken_for_a_starved_one(run, clock):
     run(["a", "b", "c"], coin, 10)
     line = replayed(shop)
     assert (line.unexplored, line.gain.decisions) == (0, 720)
+    assert "c (paused)" in report(shop).partition("Against the control")[2]
 
 
 def test_a_trial_shows_no_arm_until_it_is_unblinded_and_never_a_patient(sqlite_db, clock):
