@@ -1,6 +1,6 @@
 """The simulator's speed on one core beside loops over river's policies, and its memory.
 
-python benchmarks/simulation.py            about a minute
+python benchmarks/simulation.py            about two minutes
 python benchmarks/simulation.py --memory   also 10,000 runs of a million steps
 """
 
@@ -84,8 +84,8 @@ def speed():
     for name in ("steady-low", "tide", "fatigue"):
         world = named_world(name)
         theirs = best_rate(lambda world=world: river_thompson(world))
-        compare(f"{name}, Thompson, sample average", theirs, 100, world, 250, **PLAIN)
-        compare(f"{name}, Thompson, Auto (the default)", theirs, 100, world, 250)
+        compare(f"{name}, Thompson, sample average", theirs, 100, world, 500, **PLAIN)
+        compare(f"{name}, Thompson, Auto (the default)", theirs, 100, world, 500)
 
 
 def memory():

@@ -94,14 +94,15 @@ def simulate_spec(
 ) -> Comparison:
     """Run a TOML spec, or a built-in world's own comparison.
 
-    The arguments override the spec's. `rivals` or a `sweep` replaces all of its designs.
+    The arguments override the spec's. `rivals`, `sweep`, `policy` or `estimator` drops its
+    rivals and its sweep.
     """
     checks.known_keys(shared, _KEYS, "the arguments of simulate_spec")
     plan = read_plan(source)
     plan.shared |= shared
     if horizon is not None and isinstance(plan.world, dict):
         plan.world["horizon"] = horizon
-    if rivals or sweep is not None:
+    if rivals or sweep is not None or shared.keys() & {"policy", "estimator"}:
         plan.rivals, plan.sweep, plan.book = read_rivals(rivals) or [{}], sweep, False
     with placed(source):
         jobs = plan.jobs()

@@ -125,8 +125,8 @@ def _busiest(results: list[Simulation], result: Simulation) -> tuple[list[str], 
 
 
 def _draw_sweep(axes: Axes, comparison: Comparison) -> None:
-    """Regret against the last parameter, with a line for each value of the others."""
-    *others, (parameter, values) = comparison.swept.items()
+    """Regret against the first parameter, with a line for each value of the others."""
+    (parameter, values), *others = comparison.swept.items()
     ticks = list(dict.fromkeys(values))
     lines: dict[str, list[tuple[int, float, float]]] = {}
     for index, value in enumerate(values):
@@ -140,7 +140,7 @@ def _draw_sweep(axes: Axes, comparison: Comparison) -> None:
     axes.set_xticks(range(len(ticks)), [_text(tick, 30) for tick in ticks])
     axes.set(xlabel=_text(parameter), ylabel="Regret, ± 2 standard errors")
     if others:
-        axes.legend(drawn, list(lines))
+        axes.legend(drawn, list(lines), loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _draw_book(figure: Figure, comparison: Comparison) -> None:

@@ -47,7 +47,8 @@ class PromptFeed:
         drawn = rewards.as_sums(added)
         if self._cuts:
             self._cuts.add(step, self._sums)
-        self._sums = self._sums + added
+        # Within a batch, the evidence still points at the old sums.
+        self._sums = np.add(self._sums, added, out=None if self.lockstep else self._sums)
         if settings.estimator.fades:
             fade, count, pace = settings.estimator.fade, added[0], job.world.per_second
             if size.max() > 1:
@@ -113,17 +114,16 @@ class _Cuts:
 
     def buckets(self, sums: Floats) -> Floats:
         """Shape (fields, arms, buckets, runs), with any empty buckets at the old end."""
-        cut = self._cut[:, : self._used]
-        width = np.count_nonzero(cut, axis=1).max() + 1
         # Sorting the cuts with their slots in the low byte is faster than argsort.
-        tagged = np.where(cut > 0, cut // buckets.SMALLEST * 256 + np.arange(self._used), 0)
-        slots = np.sort(tagged, axis=1)[:, -width:].T % 256 + self._first_slot
+        cut = self._cut[:, : self._used]
+        tagged = np.sort(cut << 8 | np.arange(self._used) * (cut > 0), axis=1)
+        slots = (
+            tagged[:, np.count_nonzero(tagged.max(axis=0) == 0) - 1 :].T & 255
+        ) + self._first_slot
         # The estimator sums along buckets and then works on (arms, runs), so lay them out so.
-        table = np.empty((len(sums), width, *sums.shape[1:]))
-        table[:] = self._sums.take(slots, axis=0).transpose(2, 0, 3, 1)
-        for bucket in range(width):
-            end = table[:, bucket + 1] if bucket + 1 < width else sums
-            np.subtract(end, table[:, bucket], out=table[:, bucket])
+        edges = np.empty((len(sums), len(slots) + 1, *sums.shape[1:]))
+        edges[:, :-1], edges[:, -1] = self._sums.take(slots, axis=0).transpose(2, 0, 3, 1), sums
+        table = edges[:, 1:] - edges[:, :-1]
         return table.swapaxes(1, 2)
 
     def keep(self, rows: Bools) -> None:

@@ -13,15 +13,19 @@ from liveband.evidence import Bools, Floats, Ints
 from liveband.settings import Settings
 
 _WIDEST_TRAFFIC_TABLE = 8
-_HEADINGS = {
-    "regret": "Regret",
-    "mean_reward": "Mean reward",
-    "optimal_share": "Optimal %",
-    "certainty": "Sure of best %",
-    "decisions": "Decisions",
-    "verdict": "Verdict %",
-    "right_winner": "Right winner %",
-    "wrong_winner": "Wrong winner %",
+_TABLES = {
+    "Performance": {
+        "regret": "Regret",
+        "mean_reward": "Mean reward",
+        "optimal_share": "Optimal %",
+        "certainty": "Sure of best %",
+    },
+    "Verdicts": {
+        "decisions": "Decisions",
+        "verdict": "Verdict %",
+        "right_winner": "Right winner %",
+        "wrong_winner": "Wrong winner %",
+    },
 }
 
 
@@ -179,14 +183,25 @@ class Comparison:
             gaps = {r.name: Figure.of(r.regret - best.regret) for r in self if r is not best}
             if close := [name for name, gap in gaps.items() if gap.value <= 2 * gap.error]:
                 sentences.append(f"Too close to tell from it: {'; '.join(close)}.")
+        if any(
+            r.stop and r.settings.policy.name == "thompson" and r.decided.mean() < 0.5 for r in self
+        ):
+            sentences.append("Thompson starves the runner-up: to reach a verdict, use top-two.")
         return sentences
 
     def tables(self) -> list[tuple[str, list[str], list[list[str]]]]:
         """The title, header and rows of each table, as text."""
-        keys = list(self.results[0].summary())
-        scales = [100 if _HEADINGS[key].endswith("%") else 1 for key in keys]
-        rows = [[r.name, *map(Figure.text, r.summary().values(), scales)] for r in self]
-        tables = [("Performance", ["Design", *map(_HEADINGS.__getitem__, keys)], rows)]
+        summaries, tables = [result.summary() for result in self], []
+        for title, columns in _TABLES.items():
+            scales = {
+                key: 100 if "%" in columns[key] else 1 for key in columns if key in summaries[0]
+            }
+            rows = [
+                [result.name, *(summary[key].text(scale) for key, scale in scales.items())]
+                for result, summary in zip(self, summaries, strict=True)
+            ]
+            if scales:
+                tables.append((title, ["Design", *(columns[key] for key in scales)], rows))
         arms = self.results[0].settings.arms
         if len(arms) <= _WIDEST_TRAFFIC_TABLE:
             rows = [[r.name, *(share.text(100) for share in r.traffic())] for r in self]

@@ -43,8 +43,11 @@ class Truth:
         self._wanders = bool(world.walk or world.spread)
         self._moves = table.shape[1] > 1
         if self._moves:
-            parts = self._judge(table.reshape(-1, world.arms))
-            self._running = [_running_sums(part.reshape(table.shape)) for part in parts]
+            # The sums of each part of a Span up to each step, in one row for each run and step.
+            running = np.zeros((len(table), table.shape[1] + 1, 3, world.arms))
+            for index, part in enumerate(self._judge(table.reshape(-1, world.arms))):
+                np.cumsum(part.reshape(table.shape), axis=1, out=running[:, 1:, index])
+            self._running = running.reshape(-1, 3, world.arms)
         else:
             self._level = np.asfortranarray(table[self._rows, 0])
             self._span = self._judge(world.possible(self._level + self._offset))
@@ -57,8 +60,9 @@ class Truth:
     def advance(self, step: Ints, size: Ints) -> Span:
         """Move on through the next `size` steps of each run."""
         if self._moves:
-            rows, end, divisor = self._rows, step + size, size[:, None]
-            span = Span(*((sums[rows, end] - sums[rows, step]) / divisor for sums in self._running))
+            start = self._rows * (self._world.horizon + 1) + step
+            sums = self._running.take(start + size, axis=0) - self._running.take(start, axis=0)
+            span = Span(*(sums.transpose(1, 2, 0).copy() / size).swapaxes(1, 2))
             self._level = span.mean
             if not self._wanders:
                 return span._replace(mean=self._world.possible(span.mean))
@@ -87,10 +91,3 @@ class Truth:
     def _judge(self, means: Floats) -> Span:
         merit = self._sign * means
         return Span(means, merit.max(axis=1, keepdims=True) - merit, highest(merit).astype(float))
-
-
-def _running_sums(values: Floats) -> Floats:
-    runs, steps, arms = values.shape
-    sums = np.zeros((runs, steps + 1, arms))
-    np.cumsum(values, axis=1, out=sums[:, 1:])
-    return sums

@@ -101,10 +101,12 @@ def _farm_out(
             "A worker died, perhaps for lack of memory. Try again with fewer workers"
         ) from error
     finally:
-        for future in futures:
-            future.cancel()
+        # Cancelling a process pool's futures from here would race with the death of its workers.
         if executor is None:
-            pool.shutdown()
+            pool.shutdown(cancel_futures=True)
+        else:
+            for future in futures:
+                future.cancel()
 
 
 def _own_pool(workers: int) -> Executor:

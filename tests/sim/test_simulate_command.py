@@ -78,6 +78,12 @@ def test_options_replace_the_designs_and_a_bare_plot_names_its_file():
     assert Path("headache.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_an_estimator_replaces_a_built_in_worlds_designs():
+    output = run("headache", "--estimator", "sample-average", "--stop", "verdict").stdout
+    assert "thompson, sample-average" in output and "greedy" not in output
+    assert "Verdict %" in output and "use top-two" in output
+
+
 def test_a_trial_goes_to_the_designer():
     done = run(str(ROOT / "examples" / "trial.toml"), "--runs", "500", "--json")
     assert done.exit_code == 0 and "liveband design" in done.stderr
