@@ -62,7 +62,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"liveband.{_HOMES[name]}"), name)
-    if name in ("estimators", "files", "policies", "report", "sim"):
+    if name in ("estimators", "files", "operations", "policies", "report", "sim"):
         return importlib.import_module(f"liveband.{name}")
     raise AttributeError(f"module 'liveband' has no attribute {name!r}")
 

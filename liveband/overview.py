@@ -33,12 +33,13 @@ class PastDecision:
 def overview(db: urls.Source = None) -> list[Listing]:
     rows = []
     for name in experiments(db):
-        now = Experiment(name, db=db, create=False).service.snapshot()
+        service = Experiment(name, db=db, create=False).service
+        now = service.snapshot()
         settings = now.config.settings
+        # A trial can be over without anyone having closed it.
+        status = service.stats().status if settings.trial else now.config.lineup.status
         rules = str(settings.policy), str(settings.estimator)
-        rows.append(
-            Listing(name, now.config.lineup.status, settings.arms, now.count, now.rewarded, *rules)
-        )
+        rows.append(Listing(name, status, settings.arms, now.count, now.rewarded, *rules))
     return rows
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from liveband import checks, limits
-from liveband.estimators.base import Estimator, in_reward_units
+from liveband.estimators.base import Estimator, in_reward_units, moments
 from liveband.evidence import Evidence, Floats, History
 
 
@@ -50,14 +50,15 @@ class ConstantAlpha(Estimator):
         waiting = weight * (2 * self.alpha) < share
         if waiting.any():
             weight, total, squares = np.where(waiting, history.sums, history.faded)
-        if seen.shape[1] > 1:
+        if seen.shape[1] == 1:
+            covered = share[:, 0]
+            mean, variance = moments(weight[:, 0], total[:, 0], squares[:, 0])
+        else:
             so_far = seen.cumsum(axis=1)
             share *= np.exp((so_far[:, -1:] - so_far) * self._rate)
-        covered = share.sum(axis=1)
-        share /= np.where(weight > 0, weight, np.inf)
-        divisor = np.where(covered > 0, covered, np.inf)
-        mean = (share * total).sum(axis=1) / divisor
-        variance = np.maximum((share * squares).sum(axis=1) / divisor - mean * mean, 0.0)
+            covered = share.sum(axis=1)
+            share /= np.where(weight > 0, weight, np.inf)
+            mean, variance = moments(covered, (share * total).sum(1), (share * squares).sum(1))
         mean = in_reward_units(mean, covered, history)
         if self.initial is not None:
             mean = covered * mean + (1 - covered) * self.initial

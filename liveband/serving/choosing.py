@@ -9,7 +9,7 @@ import numpy as np
 from liveband.errors import ExperimentClosed
 from liveband.evidence import Arm, Floats, Ints
 from liveband.policies.allocation import draw
-from liveband.serving import ids, leases
+from liveband.serving import detections, ids, leases
 from liveband.serving.handle import Handle, View
 from liveband.store import append, lookup, schema
 from liveband.store.database import Session
@@ -168,6 +168,7 @@ def _draws(
     """
     settings = view.config.settings
     snapshot = handle.snapshot_at(session, view, handle.heads(session)[1].marks)
+    detections.keep(handle, snapshot)
     extra, done = np.zeros(len(view.names)), 0
     while done < len(uniforms):
         situation = snapshot.situation(view.offered, extra)

@@ -41,8 +41,10 @@ class Folder:
         chunk = _CHUNK if not self.settings.policy.state_size else 200_000 // self.summary.arms
         while mark < self.upto.reward:
             rows = tail.read_rewards(self.session, self.experiment, mark, self.upto.reward, chunk)
-            if rows.size:
-                self._add_rewards(rows)
+            # In a draft, a reward may have committed with a decision that we have not read.
+            known = rows[:, rows[4] <= self.upto.decision] if self.session.postgres else rows
+            if known.size:
+                self._add_rewards(known)
             mark = int(rows[0, -1]) if rows.shape[1] == chunk else self.upto.reward
 
     def _add_rewards(self, rows: Floats) -> None:

@@ -51,12 +51,12 @@ class Follower:
         try:
             if heads.rows_since(self.marks) > self._rows_per_save() or not any(self.marks):
                 self._load(session, settings)
-            heads = Marks(max(heads[0], self.marks[0]), max(heads[1], self.marks[1]))
+            heads = heads.or_later(self.marks)
             self.summary.widen(len(settings.arms))
             if heads == self.marks:
                 return self.summary, heads
-            final = tail.final(session, self.experiment, heads)
-            final = Marks(max(final[0], self.marks[0]), max(final[1], self.marks[1]))
+            final = tail.final(session, self.experiment, heads).or_later(self.marks)
+            heads = heads.or_later(final)
             before = self.summary.count + self.summary.rewarded
             Folder(database, session, self.experiment, settings, self.summary, final).fold(
                 self.marks

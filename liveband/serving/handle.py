@@ -113,11 +113,12 @@ class Handle:
         return view, heads
 
     def follower(self, view: View) -> Follower:
-        follower: Follower | None = self.database.cache.get((view.id, view.recipe))
-        if follower is None:
+        """Each version starts from the stored summary, which a repair may have replaced."""
+        stamp, follower = self.database.cache.get((view.id, "follower"), (None, None))
+        if stamp != view.stamp:
             follower = Follower(view.id, view.config.settings)
-            self.database.cache[view.id, view.recipe] = follower
-        return follower
+            self.database.cache[view.id, "follower"] = view.stamp, follower
+        return follower  # type: ignore[no-any-return]
 
     def snapshot(self) -> Snapshot:
         """Exact at the time of the call. Its cost does not grow with the history."""
@@ -131,15 +132,15 @@ class Handle:
         follower = self.follower(view)
         with follower.lock:
             summary, reached = follower.advance(self.database, session, view.config.settings, marks)
-            if reached != marks:
-                # Another thread or process got further, perhaps with arms that are new to us.
-                latest, heads = self.heads(session)
-                if heads.marks.decision < reached.decision or heads.marks.reward < reached.reward:
-                    self.database.cache = {}  # the ledger is shorter: a backup was restored
-                    return self.snapshot_at(session, latest, heads.marks)
-                view = latest if latest.recipe == view.recipe else view
-                summary.widen(len(view.names))
-            return Snapshot(view.config, summary, reached, self.clock())
+            if reached == marks and summary.arms == len(view.names):
+                return Snapshot(view.config, summary, reached, self.clock())
+            # Another thread or process got further, perhaps with arms that are new to us.
+            latest, heads = self.heads(session)
+            if heads.marks.decision < reached.decision or heads.marks.reward < reached.reward:
+                self.database.cache = {}  # the ledger is shorter: a backup was restored
+            elif latest.stamp == view.stamp:
+                return Snapshot(view.config, summary, reached, self.clock())
+        return self.snapshot_at(session, latest, heads.marks)
 
     def summarise(self) -> None:
         """Bring the stored summary up to date, so that no reader has to."""

@@ -6,19 +6,17 @@ nothing, and no other process's reward or change can go unnoticed.
 
 import struct
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from liveband.errors import StoreUnavailable
 from liveband.policies.base import Situation
-from liveband.results import LogEntry
+from liveband.serving import detections
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
-from liveband.store import append, catalog, tail
+from liveband.store import append, tail
 from liveband.store.database import Session
 
 # Keeps each refresh short, and the stored summary close to the ledger's end.
@@ -77,33 +75,9 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
         return renew(handle)
     lease = _issue(handle, view, snapshot, database.cache.get(view.audience))
     database.cache[view.audience] = lease
-    _log_change(handle, view, snapshot)
+    detections.keep(handle, snapshot)
     handle.follower(view).save(database)
     return view, lease
-
-
-def change_entry(snapshot: Snapshot, log: list[LogEntry]) -> LogEntry | None:
-    """The change that the estimator sees, unless the log has it already."""
-    if (began := snapshot.changed_at) is None:
-        return None
-    assert snapshot.evidence.change is not None
-    before = int(snapshot.evidence.change[0])
-    if any(e.action == "change_detected" and before < e.detail["seen_after"] for e in log):
-        return None
-    detail = {"began": began, "began_after": before, "seen_after": snapshot.count}
-    return LogEntry(snapshot.now, "change_detected", detail)
-
-
-def _log_change(handle: Handle, view: View, snapshot: Snapshot) -> None:
-    change, key = snapshot.evidence.change, (view.id, "logged change")
-    if change is not None and change[0] >= handle.database.cache.get(key, 0):
-        # The next refresh tries again, so a busy lock need not hold up a visitor.
-        with suppress(StoreUnavailable), handle.database.write(view.id, wait=False) as session:
-            log = catalog.read_log(session, view.id)
-            if entry := change_entry(snapshot, log):
-                catalog.append_log(session, view.id, entry)
-                log.append(entry)
-            handle.database.cache[key] = max(entry.detail.get("seen_after", 0) for entry in log)
 
 
 def _adopt(session: Session, view: View, heads: tail.Heads, now: float) -> Lease | None:

@@ -7,7 +7,7 @@ from typing import Any
 from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
 from liveband.lineup import Config
 from liveband.results import LogEntry, Stats
-from liveband.serving import changes, choosing, leases, recording, stats
+from liveband.serving import changes, choosing, detections, recording, stats
 from liveband.serving.choosing import Choice, Choices
 from liveband.serving.follower import Follower, recipe_for
 from liveband.serving.handle import Handle
@@ -96,7 +96,7 @@ class Service(Handle):
         snapshot = self.snapshot()
         with self.database.read() as session:
             log = catalog.read_log(session, self.id)
-        return [*log, entry] if (entry := leases.change_entry(snapshot, log)) else log
+        return [*log, entry] if (entry := detections.entry_for(snapshot, log)) else log
 
     def change(
         self,

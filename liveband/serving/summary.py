@@ -126,6 +126,7 @@ class Summary:
             latest=self.latest[None].copy(),
             delays=self.delays[:, None].copy(),
             origin=self.origin,
+            last_report=self.last_event,
         )
         if self.estimator.fades:
             tallies.faded_decisions, tallies.faded = cells[6], Sums(cells[7], cells[8], cells[9])
@@ -149,6 +150,8 @@ class Summary:
         """Raises ValueError if the length is wrong."""
         numbers = np.frombuffer(stored, "<f8")
         arms, count, rewarded, epoch, origin, last_event = numbers[:6].tolist()
+        if not (0 < arms < len(numbers) and 0 <= rewarded <= count < 2**53):
+            raise ValueError("the stored summary's header is damaged")
         summary = cls(estimator, int(arms), state_size)
         summary.count, summary.rewarded = int(count), int(rewarded)
         summary.epoch, summary.origin, summary.last_event = epoch, origin, last_event

@@ -30,6 +30,9 @@ class Marks(NamedTuple):
     decision: int
     reward: int
 
+    def or_later(self, other: "Marks") -> "Marks":
+        return Marks(max(self.decision, other.decision), max(self.reward, other.reward))
+
     def rows_since(self, earlier: "Marks") -> int:
         """Exact on SQLite, and an upper bound on PostgreSQL, whose ids have gaps."""
         return self.decision - earlier.decision + self.reward - earlier.reward
@@ -59,13 +62,22 @@ def heads(session: Session, experiment: int) -> Heads | None:
     return Heads(row[0], Marks(row[1], row[2]), *row[3:]) if row else None
 
 
+@Statement
+def _last_decision(postgres: bool) -> sa.ClauseElement:
+    return sa.select(head(decisions))
+
+
 def final(session: Session, experiment: int, marks: Marks) -> Marks:
-    """The part of `marks`, read earlier, below which no row can still appear."""
-    if session.postgres:
-        (lowest,) = session.rows(locks.lowest_announced, experiment=experiment)[0]
-        if lowest is not None:
-            return Marks(min(marks.decision, lowest), min(marks.reward, lowest))
-    return marks
+    """Given `marks` that were read earlier, the marks below which no row can still appear."""
+    if not session.postgres:
+        return marks
+    (lowest,) = session.rows(locks.lowest_announced, experiment=experiment)[0]
+    settled = max(marks) if lowest is None else min(lowest, max(marks))
+    decision = marks.decision
+    if decision < settled:
+        # An import that has committed since may hold a reward below the mark, and its decision.
+        (decision,) = session.rows(_last_decision, experiment=experiment)[0]
+    return Marks(min(decision, settled), min(marks.reward, settled))
 
 
 @Statement
@@ -155,7 +167,8 @@ def _summary() -> sa.ColumnElement[bool]:
 def _load(postgres: bool) -> sa.ClauseElement:
     marks = summaries.c.decision_mark, summaries.c.reward_mark
     further = marks[0] + marks[1] > integer("beyond")
-    return sa.select(*marks, summaries.c.state).where(_summary(), further)
+    within = marks[0] <= head(decisions), marks[1] <= head(rewards)
+    return sa.select(*marks, summaries.c.state).where(_summary(), further, *within)
 
 
 def load_summary(
