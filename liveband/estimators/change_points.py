@@ -13,13 +13,13 @@ import numpy as np
 from liveband.estimators.tails import Tails, row
 from liveband.evidence import Floats, History, Ints, Sums
 
-# With 2·ln(arms) added, a steady history scores above this about one moment in 500. Such a cut
+# A steady history scores above this about one moment in 500. Such a cut
 # costs little, since it is undone as soon as the score falls back.
 _FORGET = 14.0
 # Once this share of decisions is awaited, proof is so slow that it pays to act on this much less.
 _SLOW, _HASTE = 0.03, 4.0
 # A reported change is logged for good, so it must be rare over a whole experiment.
-_REPORT = 26.0
+_REPORT = 22.0
 _TINY = 1e-300
 
 
@@ -33,28 +33,28 @@ class Cuts(NamedTuple):
 
 def find(tails: Tails, history: History) -> Cuts | None:
     """None if no run shows a change."""
-    _, arms, runs = tails.weight.shape
-    allowance = 2 * math.log(arms)
+    runs = tails.weight.shape[2]
     whole = tails.at()
-    scores = _scores(tails, whole, history.default)
-    if scores.max() <= _FORGET + allowance - (0 if tails.unsettled is None else _HASTE):
+    by_arm = _scores(tails, whole, history.default)
+    scores = _joint(by_arm)
+    if scores.max() <= _FORGET - (0 if tails.unsettled is None else _HASTE):
         return None
-    threshold = np.full(runs, _FORGET + allowance)
+    threshold = np.full(runs, _FORGET)
     if tails.unsettled is not None:
         awaited = 1 - whole.weight.sum(axis=0) / history.decisions.sum(axis=(1, 2))
         threshold -= _HASTE * np.minimum(awaited / _SLOW, 1.0)
     cuts = Cuts(np.zeros(runs, np.int64), np.zeros(runs), np.zeros(runs, np.int64))
     searched, skipped = np.arange(runs), 0
     while True:
-        scores = scores.reshape(-1, len(searched))
         best = np.maximum.reduce(scores)
         found = np.flatnonzero(best > threshold[searched])
         if not len(found):
             return cuts if cuts.latest.any() else None
-        bucket, arm = np.divmod(scores.argmax(axis=0)[found], arms)
+        bucket = scores.argmax(axis=0)[found]
+        arm = by_arm[bucket, :, found].argmax(axis=1)
         searched = searched[found]
         cuts.latest[searched] = bucket + skipped
-        sure = searched[best[found] > _REPORT + allowance]
+        sure = searched[best[found] > _REPORT]
         cuts.certain[sure] = cuts.latest[sure]
         weight, total = tails.weight[bucket, arm, found], tails.total[bucket, arm, found]
         before = (whole.total[arm, found] - total) / (whole.weight[arm, found] - weight)
@@ -63,7 +63,16 @@ def find(tails: Tails, history: History) -> Cuts | None:
         first = int(bucket.min())
         tails, bucket, skipped = tails.part(first, found), bucket - first, skipped + first
         whole = tails.at(bucket)
-        scores = _scores(tails, whole, history.default, bucket)
+        by_arm = _scores(tails, whole, history.default, bucket)
+        scores = _joint(by_arm)
+
+
+def _joint(by_arm: Floats) -> Floats:
+    """Each boundary's score, shape (buckets, runs): what its arms show beyond chance, summed."""
+    arms = by_arm.shape[1]
+    chance = 2 * math.log(arms)
+    scores: Floats = np.add.reduce(np.maximum(by_arm, chance), axis=1) - arms * chance
+    return scores
 
 
 def _scores(tails: Tails, whole: Sums, default: float, start: Ints | None = None) -> Floats:

@@ -15,7 +15,7 @@ from liveband.estimators.base import moments
 from liveband.estimators.tails import Stretch, Tails
 from liveband.evidence import Floats, Ints, Sums
 
-_PRIOR_ODDS = 0.5  # log odds that gaps move, before any evidence
+_AWAY = 4.0  # prior log odds that a gap holds if the leader moved away from the arm; else even
 _MOST_TRUST = 5.0  # no track record outweighs log odds this large in an arm's own rewards
 # If gaps move, their variance is this many times that of the levels,
 _PAST_MOVES = 4.0
@@ -69,7 +69,9 @@ def estimates(
     both = _overlap(gap_weight, _overlap(recent.weight, led))
     misfit = (mean - mean[leader, runs] - gap) ** 2 * both / noise
     own = _log_odds_of_moving(misfit, both * move)
-    rest = np.maximum(_PRIOR_ODDS + record + own.sum(axis=0) - own, -_MOST_TRUST)
+    # A leader that has moved away from an arm gives less reason to try that arm afresh.
+    prior = -_AWAY * (gap * (level - old_mean[leader, runs]) < 0)
+    rest = np.maximum(prior + record + own.sum(axis=0) - own, -_MOST_TRUST)
     trust = expit(-(own + rest)) * (gap_weight > 1)
 
     carried = trust * gap_weight / (1 + gap_weight * (1 - trust) * move)
