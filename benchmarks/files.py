@@ -3,8 +3,9 @@
 Each is compared with a bare loop of the csv module and executemany over the same file, into a
 table that has a unique index on the unit, as safe repeats need, and into one that has none.
 
-    python benchmarks/files.py [ROWS] [--serve]
+    python benchmarks/files.py [ROWS] [--shuffled] [--serve]
 
+With --shuffled, units come in no order, so each commit rewrites pages all over their index.
 With --serve, a service chooses and records on the same database meanwhile.
 """
 
@@ -38,7 +39,8 @@ def write_files(rows: int) -> None:
         units.write("unit,name\n")
         sales.write("unit,reward,time\n")
         for row in range(rows):
-            unit = f"user{row * 7_368_787 % 99_999_989}@example.com"  # distinct, in no order
+            number = row * 7_368_787 % 99_999_989 if "--shuffled" in sys.argv else row
+            unit = f"user{number}@example.com"
             units.write(f"{unit},Name {row}\n")
             moment = f"2026-03-02 {rng.randrange(10, 24)}:{rng.randrange(60):02}:{row % 60:02}"
             sales.write(f"{unit},{int(rng.random() < 0.1)},{moment}\n")

@@ -1,7 +1,9 @@
 """assign, outcomes, import and export."""
 
+import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 import click
@@ -69,6 +71,18 @@ _output_option = click.option(
 _bom_option = click.option("--bom", is_flag=True, help="Mark the CSV as UTF-8, for Excel.")
 
 
+@contextmanager
+def _working(label: str) -> Iterator[Callable[[float, float], None]]:
+    """Show progress, and collect garbage less often: batches of rows set it off in vain."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        with progress(label) as update:
+            yield update
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def _target(output: str, as_json: bool) -> str | TextIO:
     if output == "-" and as_json:
         raise click.UsageError("--json needs standard output; give -o a file.")
@@ -96,7 +110,7 @@ def assign(
     from liveband import files
 
     experiment, target = open_experiment(name, db), _target(output, as_json)
-    with progress("Assigning") as update:
+    with _working("Assigning") as update:
         result = files.assign(experiment, path, target, progress=update, **options)
     if as_json:
         print_json(result)
@@ -133,7 +147,7 @@ def outcomes(name: str, path: str, db: str | None, as_json: bool, **options: Any
     from liveband import files
 
     experiment = open_experiment(name, db)
-    with progress("Loading") as update:
+    with _working("Loading") as update:
         result = files.outcomes(experiment, path, progress=update, **options)
     if as_json:
         print_json(result)
@@ -195,7 +209,7 @@ def import_history(name: str, path: str, db: str | None, as_json: bool, **option
     from liveband.settings import KEYS
 
     _, given = declared(**{key: options.pop(key) for key in (*KEYS, "file") if key in options})
-    with progress("Importing") as update:
+    with _working("Importing") as update:
         result = files.import_history(name, path, db=db, progress=update, **given, **options)
     if as_json:
         print_json(result)
@@ -231,7 +245,7 @@ def export(name: str, output: str, db: str | None, as_json: bool, **options: Any
     from liveband import files
 
     experiment, target = open_experiment(name, db), _target(output, as_json)
-    with progress("Exporting") as update:
+    with _working("Exporting") as update:
         result = files.export(experiment, target, progress=update, **options)
     if as_json:
         print_json(result)

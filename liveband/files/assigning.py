@@ -61,7 +61,7 @@ def assign(
             made = service.choose_many(
                 len(batch), texts(batch, "unit"), at=at, round=label, strata=strata, pinned=True
             )
-            copied = [defuse([row[place] for row in batch.rows]) for place in kept]
+            copied = [defuse(batch.column_at(place)) for place in kept]
             drawn = [escape(list(map(str, made.arms))), made.ids, spell_numbers(made.probabilities)]
             write_columns(stream, copied + drawn[: len(added)])
             counts.update(made.arms)

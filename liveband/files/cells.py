@@ -19,7 +19,8 @@ BLANK = "it is blank. Fill it in, or delete the row"
 TRUTHS = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 _SPELLINGS = {
     name: re.compile(
-        rf"[+-]?(?:\d*|[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+)(?:[{mark}]\d*)?(?:e[+-]?\d+)?"
+        rf"[+-]?\d*(?:[{mark}]\d*)?(?:e[+-]?\d+)?"
+        rf"|[+-]?[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+(?:[{mark}]\d*)?"
     )
     for name, mark, group in (("point", ".", ","), ("comma", ",", "."))
 }
@@ -28,6 +29,8 @@ _SPELLINGS = {
 def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
     """A column of ids or names, which stay text. A blank cell gives ""."""
     cells = batch.column(name)
+    if not required and not any(cells):
+        return cells
     if not isinstance(batch.table.source, JsonLines):
         cells = unescape(cells)
     if required and "" in cells:
@@ -36,7 +39,7 @@ def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
     if not joined.isprintable() or max(map(len, cells)) > limits.UNIT_LENGTH:
         for row, cell in enumerate(cells):
             try:
-                checks.text("it", cell or "blank", limits.UNIT_LENGTH)
+                checks.text("the text", cell or "blank", limits.UNIT_LENGTH)
             except InvalidInput as error:
                 raise batch.fault(name, row, error) from None
     if not (batch.table.reading.ids_as_written or isinstance(batch.table.source, JsonLines)):

@@ -50,7 +50,7 @@ def defuse(cells: Sequence[str]) -> Sequence[str]:
 
 def _ordinary(cells: Sequence[str]) -> bool:
     joined = "\0" + "\0".join(cells) + "\0"
-    odd = _ODD_START.search(joined) or _ODD_END.search(joined)
+    odd = "\xa0" in joined or _ODD_START.search(joined) or _ODD_END.search(joined)
     return not odd and unicodedata.is_normalized("NFC", joined)
 
 
@@ -61,4 +61,4 @@ def _needs_escape(text: str) -> bool:
 
 
 def _tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
+    return unicodedata.normalize("NFC", text.strip()).replace("\xa0", " ")

@@ -94,6 +94,8 @@ def _dicts(page: Page, fields: Sequence[str]) -> Iterator[dict[str, Any]]:
 
 
 def _cells(name: str, column: Sequence[Any]) -> Sequence[str]:
+    if column.count(None) == len(column):
+        return [""] * len(column)
     if name in ("probability", "reward", "pinned", "allocation"):
         return spell_numbers(column)
     if name in ("entries", "chances", "experiment"):

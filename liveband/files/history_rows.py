@@ -152,9 +152,12 @@ class HistoryRows:
 
 
 def _parsed(batch: Batch, name: str, parse: Callable[[str], Any]) -> list[Any]:
+    cells = batch.column(name)
+    if not any(cells):
+        return [None] * len(cells)
     parsed: list[Any] = []
     try:
-        parsed.extend(parse(cell) if cell else None for cell in batch.column(name))
+        parsed.extend(parse(cell) if cell else None for cell in cells)
     except (
         LivebandError,
         ValueError,

@@ -94,8 +94,10 @@ def outcomes(
                 counts += _record(service, table, chunk, replace=replace, dry_run=dry_run)
                 progress(0.4 + 0.6 * counts.total() / matched.rows, 1)
     covered = reader.covered()
-    if covered is not None and not dry_run:
-        service.set_through(covered)
+    if covered is not None:
+        covered = max(covered, service.lineup.through or covered)
+        if not dry_run:
+            service.set_through(covered)
     return Loaded(
         rows=matched.rows + unknown.rows + reader.blank,
         recorded=counts["recorded"],

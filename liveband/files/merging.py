@@ -45,9 +45,12 @@ class Merger:
     def __init__(self, service: Service, table: Table, spool: Spool) -> None:
         self._service, self._table = service, table
         self._dated = "time" in table
-        tokens = [part["token"] for part in spool if "token" in part]
-        self._tokens = np.concatenate([np.zeros(1, np.int64), *tokens])
-        del tokens
+        # The only state that grows with the file: 16 bytes for each row with a decision id.
+        self._tokens = np.zeros(spool.rows * ("decision" in table) + 1, np.int64)
+        filled = 0
+        for part in spool if "decision" in table else ():
+            self._tokens[filled : filled + length(part)] = part.get("token", 0)
+            filled += length(part)
         self._tokens.sort()
         self._ids = np.zeros(len(self._tokens), np.int64)
         self._allocations: dict[bytes, int] = {}

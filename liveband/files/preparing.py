@@ -1,6 +1,7 @@
 """Fit the rows of a history to an experiment, or a new experiment to them."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -26,6 +27,12 @@ def new_settings(rows: HistoryRows, given: Mapping[str, Any]) -> Settings:
         return Settings.declare(stored | dict(given))
     if not rows.arms and "arms" not in given:
         raise rows.table.no_rows()
+    spelled: dict[str, str] = {}
+    for arm, line in () if "arms" in given else zip(rows.arms, rows.first_lines, strict=True):
+        first = spelled.setdefault(unicodedata.normalize("NFKC", arm).casefold().rstrip("."), arm)
+        if first != arm:
+            problem = f"higher up it is spelled {first!r}. If they differ, name each with --arm"
+            raise rows.table.fault(line, "arm", arm, problem)
     inferred: dict[str, Any] = {
         "arms": sorted(rows.arms, key=_control_first),
         "rewards": "binary" if rows.binary else "number",

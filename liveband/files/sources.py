@@ -21,7 +21,8 @@ from liveband.files.options import Reading
 WORKBOOK_BYTES = 400_000_000
 LINE_BYTES = 4_000_000
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_MESS = 0.8
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -158,7 +159,9 @@ def _encoding(path: Path, stream: io.BufferedReader) -> str:
         return "utf-8"
     from charset_normalizer import from_bytes
 
-    if match := from_bytes(block, cp_isolation=_ENCODINGS).best():
+    # Lists of names look messy beside prose, so the usual threshold would turn good files down.
+    encodings = _WIDE_ENCODINGS if b"\0" in block else ["cp1252"]
+    if match := from_bytes(block, cp_isolation=encodings, threshold=_MESS).best():
         return match.encoding
     raise _undecodable(path, "UTF-8, UTF-16 or Windows-1252")
 

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress, islice
+from itertools import chain, compress, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,8 +35,14 @@ class Batch:
         return len(self.rows)
 
     def column(self, name: str) -> list[str]:
-        place = self.table.places[name]
-        return [row[place] for row in self.rows]
+        return self.column_at(self.table.places[name])
+
+    def column_at(self, place: int) -> list[str]:
+        return self._cells[place :: len(self.table.header)]
+
+    @cached_property
+    def _cells(self) -> list[str]:
+        return list(chain.from_iterable(self.rows))
 
     def fault(self, name: str, row: int, problem: object) -> InvalidInput:
         cell = self.rows[row][self.table.places[name]]
@@ -114,7 +121,6 @@ class Table:
     def batches(self) -> Iterator[Batch]:
         width = len(self.header)
         size = max(min(_BATCH_ROWS, _BATCH_CELLS // width), 1)
-        last = None
         for lines, rows, done in self.source.read(size, self._found.last_line):
             if set(map(len, rows)) != {width}:
                 rows = list(map(self._fit, lines, rows))
@@ -122,10 +128,9 @@ class Table:
             if keep is not None:
                 lines, rows = list(compress(lines, keep)), list(compress(rows, keep))
             if rows:
-                last = lines[-1], rows[-1]
+                if done == 1 and _TOTAL.fullmatch(next(filter(None, map(str.strip, rows[-1])))):
+                    raise InvalidInput(f"{self.path}, line {lines[-1]}: delete this row of totals")
                 yield Batch(self, lines, rows, done)
-        if last and _TOTAL.fullmatch(next(filter(None, map(str.strip, last[1])))):
-            raise InvalidInput(f"{self.path}, line {last[0]}: this is a row of totals; delete it")
 
     def fault(self, line: int, name: str, value: object, problem: object) -> InvalidInput:
         column = self.header[self.places[name]]
@@ -140,8 +145,8 @@ class Table:
 
     def _kept(self, rows: list[list[str]]) -> list[bool] | None:
         """Which rows hold data that is wanted; None if all do."""
-        firsts = {row[0].strip() for row in rows}
-        if not self._filters and firsts.isdisjoint(("", self.header[0])):
+        firsts = list(map(str.strip, map(itemgetter(0), rows)))
+        if not self._filters and all(firsts) and self.header[0] not in firsts:
             return None
         keep = [
             # Files that were joined end to end repeat their header.

@@ -17,8 +17,9 @@ from liveband.files.table import Batch, Table
 
 When = str | float | date
 
-_EPOCH = datetime(1970, 1, 1)
 _SERIAL_EPOCH = datetime(1899, 12, 30)  # day 0 of a spreadsheet
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.]+(?P<zone>Z|[+-][\d:]+)?")
+_ALL_ZONELESS = re.compile(r"(?:[0-9]{4}-[0-9][0-9]-[0-9][0-9][T ][0-9:.]++\0)++")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)?")
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
 _CLOCK = re.compile(r"\s(\d\d?):(\d\d)(?::(\d\d))?$")
@@ -55,15 +56,20 @@ class Times:
 
     def _read_iso(self, cells: list[str]) -> Floats | None:
         """The quick way, for a batch in which every cell is like 2026-03-31T14:05."""
-        if min(map(len, cells)) < len("2026-03-31T14:05") or ":" not in cells[0]:
+        first = _ISO.fullmatch(cells[0])
+        if not first or min(map(len, cells)) < len("2026-03-31T14:05"):
             return None
-        try:
-            moments = list(map(datetime.fromisoformat, cells))
-            if self._zone is UTC and moments[0].tzinfo is None:
-                return np.array([(moment - _EPOCH).total_seconds() for moment in moments])
-        except (ValueError, TypeError):
-            return None
-        return np.array([_seconds(moment, self._zone) for moment in moments])
+        with suppress(ValueError):
+            # NumPy is quicker still, but knows no zones.
+            zone, joined = first["zone"] or "", "\0".join(cells) + "\0"
+            bare = joined.replace(f"{zone}\0", "\0")
+            in_utc = zone in ("Z", "+00:00") or (not zone and self._zone is UTC)
+            alike = len(joined) - len(bare) == len(zone) * len(cells)
+            if in_utc and alike and _ALL_ZONELESS.fullmatch(bare):
+                moments = np.array(bare.split("\0")[:-1], "datetime64[us]")
+                return moments.astype(np.int64) / 1e6
+            return np.array([_seconds(datetime.fromisoformat(c), self._zone) for c in cells])
+        return None
 
     def _order_for(self, cell: str) -> str | None:
         if self._order is None and _DAY_AND_MONTH.search(cell):

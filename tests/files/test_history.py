@@ -61,6 +61,17 @@ def test_only_a_declared_split_informs_a_verdict(mail, save):
     assert (mail().verdict().status, mail("declared").verdict().winner) == ("continue", "b")
 
 
+def test_counts_in_any_spelling(mail, save):
+    files.import_history(mail(), save("arm;visitors;clicks\na;1.951e3;1,6E1\nb;2.003;21,0\n"))
+    assert counts(mail()) == {"a": (16, 1951), "b": (21, 2003)}
+
+
+def test_one_arm_spelled_two_ways_creates_nothing(save):
+    with pytest.raises(InvalidInput, match=r"line 3.*spelled 'blue'"):
+        files.import_history("t", save("arm,reward\nblue,1\nBlue,0\n"))
+    assert not Path("liveband.db").exists()
+
+
 def test_silent_history_counts_at_once(mail, save):
     files.import_history(mail(), save("arm,reward\na,1\na,\na,\na,0\nb,\n"))
     assert [(row.mean, row.pending) for row in mail().stats()] == [(0.25, 0), (0, 0)]

@@ -64,6 +64,7 @@ def dated(first, second):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("\n", "\n\n,,\n  \n"),
         CLEAN.replace("ë", "e\u0308"),
+        CLEAN.replace("ë ", "ë\xa0"),
         CLEAN.replace("unit,reward", " UNIT ,Reward"),
         CLEAN + CLEAN.partition("\n")[0],
         "sep=;\n" + SEMICOLONS,
