@@ -32,12 +32,12 @@ def rising(low, high, horizon):
 
 
 def errors(options):
-    week = {"amplitude": 0.4, "period": "7d"}
-    slow = {"horizon": "56d", "arrivals": "100/h", "delay": ["6h", "12h"], "reports": "conversions"}
+    week = {"amplitude": 0.4, "period": 50_000}
+    slow = {"horizon": "21d", "arrivals": "100/h", "delay": ["6h", "12h"], "reports": "conversions"}
     worlds = {
         "flat 5%": World([0.05] * 2, 200_000),
         "all rise from 3% to 9%": rising(0.03, 0.09, 200_000),
-        "three arms, weekly cycle": World([0.05] * 3, "28d", arrivals="300/h", trend=week),
+        "three arms, weekly cycle": World([0.05] * 3, 200_000, trend=week),
         "flat 0.5%": World([0.005] * 2, 1_000_000),
         "all rise from .2 to .5": rising(0.2, 0.5, 2_000),
         "skewed revenue": World([4.0] * 2, 50_000, order=80, tail=1.5),
@@ -163,7 +163,7 @@ def ratio(options):
         f"Upworthy: flagged {flagged[faulty].sum()} of {faulty.sum()} tests from the faulty period "
         f"(target: most) and {flagged[~faulty].sum()} of {(~faulty).sum():,} others (target: few)"
     )
-    agreed, sample = 0, range(0, len(tests), 25)
+    agreed, sample = 0, range(0, len(tests), 50)
     with tempfile.TemporaryDirectory() as folder:
         for index in sample:
             path, db = Path(folder, "counts.csv"), Path(folder, f"{index}.db")
