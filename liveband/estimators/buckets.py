@@ -18,7 +18,8 @@ def kept(start: Ints, decisions: Ints | int) -> Bools:
     """Whether a bucket still starts at `start`, a multiple of SMALLEST, after `decisions`."""
     cut = start // SMALLEST
     newest = (decisions - 1) // SMALLEST
-    return (cut == 0) | (newest - cut < 2 * DETAIL * (cut & -cut))
+    result: Bools = (cut == 0) | (newest - cut < 2 * DETAIL * (cut & -cut))
+    return result
 
 
 def starts(decisions: int) -> Ints:

@@ -13,11 +13,12 @@ import numpy as np
 from liveband.estimators.tails import Tails, row
 from liveband.evidence import Floats, History, Ints, Sums
 
-# A steady history scores above this about one moment in 500. Such a cut
+# A steady history scores above this about one moment in 300. Such a cut
 # costs little, since it is undone as soon as the score falls back.
-_FORGET = 14.0
-# Once this share of decisions is awaited, proof is so slow that it pays to act on this much less.
-_SLOW, _HASTE = 0.03, 4.0
+_FORGET = 16.0
+# Once this share of decisions is awaited, proof is slow. If nearly all of them went to one arm,
+# it pays to act on this much less.
+_SLOW, _HASTE = 0.03, 6.0
 # A reported change is logged for good, so it must be rare over a whole experiment.
 _REPORT = 22.0
 _TINY = 1e-300
@@ -41,8 +42,7 @@ def find(tails: Tails, history: History) -> Cuts | None:
         return None
     threshold = np.full(runs, _FORGET)
     if tails.unsettled is not None:
-        awaited = 1 - whole.weight.sum(axis=0) / history.decisions.sum(axis=(1, 2))
-        threshold -= _HASTE * np.minimum(awaited / _SLOW, 1.0)
+        threshold -= _HASTE * _urgency(history)
     cuts = Cuts(np.zeros(runs, np.int64), np.zeros(runs), np.zeros(runs, np.int64))
     searched, skipped = np.arange(runs), 0
     while True:
@@ -65,6 +65,14 @@ def find(tails: Tails, history: History) -> Cuts | None:
         whole = tails.at(bucket)
         by_arm = _scores(tails, whole, history.default, bucket)
         scores = _joint(by_arm)
+
+
+def _urgency(history: History) -> Floats:
+    """From 0 to 1, shape (runs,)."""
+    awaited = (history.decisions - history.sums.weight).sum(axis=1)
+    staked = 2 * awaited.max(axis=1) - awaited.sum(axis=1)
+    urgency: Floats = np.clip(staked / (_SLOW * history.decisions.sum(axis=(1, 2))), 0.0, 1.0)
+    return urgency * (staked > 0.6 * awaited.sum(axis=1))
 
 
 def _joint(by_arm: Floats) -> Floats:

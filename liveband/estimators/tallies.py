@@ -32,7 +32,8 @@ class Tallies:
 
     def ages(self, now: Floats) -> Floats:
         """Shape (2, runs, buckets): of each bucket's first decision, and of its last."""
-        return now[:, None] - np.array([self.earliest, self.latest])
+        ages: Floats = now[:, None] - np.array([self.earliest, self.latest])
+        return ages
 
 
 def bin_of(delay: Floats) -> Ints:
