@@ -20,7 +20,7 @@ from pathlib import Path
 from liveband import Experiment, experiments, files, operations
 
 ARMS = ["a", "b", "c"]
-ROWS = 30_000
+ROWS = 25_000
 
 
 def spawn(job):
@@ -165,17 +165,22 @@ def migration(db, folder, kills, draw):
             connection.execute(f"CREATE SCHEMA new{number}")
         return f"{db}?options=-c search_path=new{number}"
 
+    def state_of(place):
+        if "://" not in place and not os.path.exists(place):
+            return "no file"
+        if experiments(place):
+            return "an experiment"
+        return "the tables" if operations.upgrade(place).before else "no tables"
+
     def first_run(place):
         Experiment("shop", ARMS, db=place).choose()
 
-    first = empty(0)
-    longest, left, number = duration(lambda: first_run(first)), collections.Counter(), 0
+    timed = [duration(lambda place=place: first_run(place)) for place in map(empty, range(3))]
+    longest, left, number = 1.3 * max(timed), collections.Counter(), len(timed)
     while left.total() < kills:
         place = empty(number := number + 1)
         if interrupt(lambda place=place: first_run(place), draw.uniform(0, longest)):
-            created = bool(experiments(place))
-            had_tables = operations.upgrade(place).before is not None
-            left["an experiment" if created else "the tables" if had_tables else "no tables"] += 1
+            left[state_of(place)] += 1
             with Experiment("shop", ARMS, db=place) as experiment:
                 assert experiment.choose().record(1).status == "recorded"
                 assert [entry.action for entry in experiment.history()] == ["create"]
