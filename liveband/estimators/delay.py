@@ -61,6 +61,10 @@ def weigh(
         error = np.where(runs, mature.error[:, :, None] * tallies.decisions, error)
         noise = runs * mature.share * (1 - mature.share) * tallies.decisions
 
+    # Where defaults are reported too, those that have only just lapsed may be in the next batch.
+    lately = overdue[0] & (ages[1] < 2 * seen.patience[:, None])
+    error = error + silent * (lately & ~seen.mostly_conversions[:, None])[:, :, None] / 2
+
     history.default = default - tallies.origin
     history.sums = _filled(tallies.decisions, tallies.reported, of_all, of_reported, history)
     if tallies.faded is not None and tallies.faded_decisions is not None:
