@@ -136,7 +136,10 @@ def replay(service: Service, rival: Settings, alpha: float, seed: int, run: Run)
     """Among the arms that are served now."""
     snapshot, rng = service.snapshot(), np.random.default_rng(seed)
     offered = np.array(snapshot.config.active)
-    log, kept = _Log(service, snapshot, offered), Thinned(len(offered), rng)
+    # A short memory means a new allocation at every step, and gains little from a long run.
+    short_memory = rival.estimator.reach or rival.policy.state_size
+    kept = Thinned(len(offered), 10_000 if short_memory else 100_000, rng)
+    log = _Log(service, snapshot, offered)
     equal = np.zeros(len(log.counts))
     equal[offered] = 1 / len(offered)
     sums = Weighted(equal, binary=rival.binary)

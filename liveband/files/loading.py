@@ -85,7 +85,10 @@ def outcomes(
             # One decision's rows share a chunk, so each chunk can be judged by itself.
             for chunk in matched.sorted_by(lambda part: part["id"], _CHUNK):
                 if rehearse:
-                    _record(service, table, chunk, replace=replace, dry_run=True)
+                    planned = _record(service, table, chunk, replace=replace, dry_run=True)
+                    if planned["duplicate"] == length(chunk):
+                        counts += planned
+                        continue
                 ordered.add(chunk)
             listed = unmatched.report(service, unknown, unknown_output)
             if not dry_run:

@@ -22,7 +22,7 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.]+(?P<zone>Z|[+-][\d:]+)?")
 _ALL_ZONELESS = re.compile(r"(?:[0-9]{4}-[0-9][0-9]-[0-9][0-9][T ][0-9:.]++\0)++")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)?")
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
-_CLOCK = re.compile(r"\s(\d\d?):(\d\d)(?::(\d\d))?$")
+_CLOCK = re.compile(r"\s(\d\d?):(\d\d)(?::(\d\d))?(?:\s?([AaPp])[Mm])?$")
 _UNREADABLE = "this is not a whole date. Write it like 2026-03-31 or 2026-03-31 14:05"
 
 
@@ -124,9 +124,11 @@ def _moment(text: str, order: str | None) -> tuple[datetime, bool]:
     with suppress(ValueError):
         return datetime.fromisoformat(text), len(text) <= len("2026-03-31")
     # A log has few days and many times of day, and parsing in full is slow.
-    if (clock := _CLOCK.search(text)) and int(clock[1]) < 24:
+    if (clock := _CLOCK.search(text)) and int(clock[1]) < (13 if clock[4] else 24):
         day, _ = _spelled(text[: clock.start()], order)
-        hour, minute, second = (int(part or 0) for part in clock.groups())
+        hour, minute, second = (int(part or 0) for part in clock.groups()[:3])
+        if clock[4]:
+            hour = hour % 12 + 12 * (clock[4] in "Pp")
         return day.replace(hour=hour, minute=minute, second=second), False
     return _spelled(text, order)
 

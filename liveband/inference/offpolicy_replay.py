@@ -13,7 +13,6 @@ from scipy.special import ndtri, stdtrit
 from liveband.evidence import Floats, Ints
 from liveband.inference.offpolicy import Estimate, estimate
 
-MOST_STEPS = 100_000
 _MOST_ROWS, _MOST_CELLS, _MOST_REPLAYS = 250_000, 1_500_000, 100
 # Rewards are shuffled only within each of this many periods, so that a drift survives.
 _PERIODS = 20
@@ -22,8 +21,9 @@ _PERIODS = 20
 class Thinned:
     """The kept rows of a log, in its order."""
 
-    def __init__(self, arms: int, rng: np.random.Generator) -> None:
+    def __init__(self, arms: int, most_steps: int, rng: np.random.Generator) -> None:
         self.arms, self._rng = arms, rng
+        self._most = min(most_steps * arms, _MOST_ROWS)
         self.smallest_chance = 1.0
         self._bound = 1.0  # c, or less if that would keep too many rows
         self._rows = np.empty((3, 0))  # lot, arm, reward
@@ -32,8 +32,7 @@ class Thinned:
         self.smallest_chance = min(self.smallest_chance, smallest_chance)
         self._bound = min(self._bound, smallest_chance)
         rows = np.hstack([self._rows, [self._rng.random(len(arms)) * chances, arms, rewards]])
-        most = min(MOST_STEPS * self.arms, _MOST_ROWS)
-        if rows.shape[1] > most:
+        if rows.shape[1] > (most := self._most):
             self._bound = min(self._bound, float(np.partition(rows[0], most)[most]))
         self._rows = rows[:, rows[0] < self._bound]
 

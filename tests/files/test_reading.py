@@ -160,6 +160,11 @@ def test_a_clue_far_down_the_file_settles_its_first_rows(read):
     assert (rows[0], rows[-1][0]) == (("a", 1234, 1775174400), "é")
 
 
+def test_noon_and_midnight(read):
+    rows = read("unit,time\na,1/1/1970 12:30 AM\nb,1/1/1970 12:30pm\n")
+    assert [time for _, time in rows] == [1800, 45_000]
+
+
 def test_times_without_a_zone(read):
     (row,) = read("unit,time\na,2026-07-01 02:00", timezone="Europe/Berlin")
     assert row[1] == datetime(2026, 7, 1, tzinfo=UTC).timestamp()
