@@ -39,6 +39,7 @@ def weigh(
     if not many_silent.any() and ages.max() < window:
         return history, implicit
 
+    history.default = default - tallies.origin
     seen = reporting.habits(tallies.delays, window)
     overdue = ages >= seen.patience[:, None]
     # The share of old decisions that never reported.
@@ -55,17 +56,20 @@ def weigh(
         if not implicit.all():
             implicit |= candidate & reporting.mostly_silent(tallies, seen, mature, window)
         if mature.error.any():
-            mature = mature.fitted(tallies, implicit & seen.mostly_conversions)
+            mature = mature.fitted(tallies, implicit & (seen.mostly_conversions | ~seen.uneven))
+        # An undated reward, or a clock that stepped back, can come before the curve allows any.
+        as_defaults = history.default * tallies.reported.weight
+        converted = np.abs(tallies.reported.total - as_defaults) > 1e-9 * np.abs(as_defaults)
+        share = np.where(converted & (mature.share <= 0), 1.0, mature.share)
         runs = implicit[:, None, None]
-        of_all, of_reported = np.where(runs, mature.share, of_all), of_reported * ~runs
+        of_all, of_reported = np.where(runs, share, of_all), of_reported * ~runs
         error = np.where(runs, mature.error[:, :, None] * tallies.decisions, error)
-        noise = runs * mature.share * (1 - mature.share) * tallies.decisions
+        noise = runs * share * (1 - share) * tallies.decisions
 
     # Where defaults are reported too, those that have only just lapsed may be in the next batch.
     lately = overdue[0] & (ages[1] < 2 * seen.patience[:, None])
     error = error + silent * (lately & ~seen.mostly_conversions[:, None])[:, :, None] / 2
 
-    history.default = default - tallies.origin
     history.sums = _filled(tallies.decisions, tallies.reported, of_all, of_reported, history)
     if tallies.faded is not None and tallies.faded_decisions is not None:
         history.faded = _filled(

@@ -37,11 +37,12 @@ def overtaking(
     gap = level - mean
     noise = (variance + variance[leader]) / 2 + gap * gap / 4 + _TINY
     ratios = tails.total - level * tails.weight
-    ratios *= 2 * gap / noise
-    if tails.unsettled is not None:
+    if tails.unsettled is None:
+        ratios *= 2 * gap / noise
+    else:
         # Young rewards are noisier than their weight says.
-        lift = (level - default) ** 2 / noise
-        ratios /= 1 + lift * tails.unsettled / (tails.weight + _TINY)
+        spread = noise * tails.weight + (level - default) ** 2 * tails.unsettled
+        ratios *= 2 * gap * tails.weight / (spread + _TINY)
     np.minimum(ratios, 30.0, out=ratios)
     np.exp(np.maximum(ratios, -30.0, out=ratios), out=ratios)
 

@@ -69,10 +69,7 @@ def maturity(tallies: Tallies, now: Floats, overdue: Bools) -> Maturity:
     )
     middle = (at_ends[0] + at_ends[1]) / 2
     error = unresolved / 2 + _CURVE_ERROR * middle * (1 - middle)
-    share = blend(at_ends, tallies.lateness)
-    # An undated reward, or a clock that stepped back, can come before the curve allows any.
-    share = np.where((share <= 0) & (tallies.reported.weight > 0), 1.0, share)
-    return Maturity(share, error, ages, arrived)
+    return Maturity(blend(at_ends, tallies.lateness), error, ages, arrived)
 
 
 def curve(tallies: Tallies, now: Floats) -> Floats:

@@ -1,9 +1,12 @@
 """Equal arms must look equal, and right, however and whenever their rewards are reported."""
 
+import tempfile
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.stats import norm
 
 from liveband import Experiment
@@ -22,6 +25,7 @@ class Service:
     flush: int = 1  # rewards are sent once in so many ticks
     dated: bool = True
     dropout: float = 0.0
+    prompt_failures: bool = False
     estimator: str = "auto"
 
     def rewards(self, rng, count):
@@ -34,14 +38,15 @@ class Service:
         """A second arm joins halfway."""
         rng, post = np.random.default_rng(0), []
         kind = "binary" if self.values == "binary" else "number"
-        settings = {"rewards": kind, "policy": "fixed", "estimator": self.estimator, "seed": 0}
-        experiment = Experiment("x", ["old"], db=db, clock=clock, **settings)
+        options = {"rewards": kind, "policy": "fixed", "estimator": self.estimator, "seed": 0}
+        experiment = Experiment("x", ["old"], db=db, clock=clock, **options)
         for tick in range(1, ticks + 1):
             if tick == ticks // 2:
                 experiment.add_arm("new")
             ids = [decision.id for decision in experiment.choose_many(size)]
             values = self.rewards(rng, size)
             due = clock.now + self.delay * rng.lognormal(0, self.spread, size)
+            due[(values == 0) & self.prompt_failures] = clock.now
             sent = (rng.random(size) >= self.dropout) & ((values != 0) | (self.reports == "all"))
             post += [(due[i], ids[i], values[i]) for i in np.flatnonzero(sent)]
             clock.advance(self.tick)
@@ -72,6 +77,8 @@ SERVICES = {
     "outcomes after hours": Service("all", 6 * HOUR, 1),
     "outcomes with a few drop-outs": Service("all", HOUR, 1, values="score", dropout=0.07),
     "outcomes with many drop-outs": Service("all", HOUR, 1, dropout=0.3),
+    "failures at once, successes later": Service("all", DAY, 0.7, prompt_failures=True),
+    "outcomes in an undated batch": Service("all", 6 * HOUR, 1, flush=6, dated=False),
     "outcomes exactly weeks later": Service("all", dated=False, **WEEKS),
     "outcomes some weeks later": Service("all", spread=0.5, **WEEKS),
     "successes some weeks later": Service("all", spread=0.5, rate=0.95, **WEEKS),
@@ -117,9 +124,41 @@ def test_one_mail_out_gives_conversions_over_recipients(sqlite_db, clock, wait, 
 
 
 def test_silence_takes_a_default_of_any_value_once_the_window_ends(sqlite_db, clock):
-    settings = {"rewards": "number", "goal": "min", "default_reward": 30, "window": "1h"}
-    with Experiment("x", ["a"], db=sqlite_db, clock=clock, **settings) as experiment:
+    options = {"rewards": "number", "goal": "min", "default_reward": 30, "window": "1h"}
+    with Experiment("x", ["a"], db=sqlite_db, clock=clock, **options) as experiment:
         experiment.record_many([10, 20], decisions=experiment.choose_many(4)[:2])
         assert experiment.stats().arms[0].estimate == 15
         clock.advance(HOUR + 1)
         assert experiment.stats().arms[0].estimate == 22.5
+
+
+STEPS = st.tuples(
+    st.sampled_from([0, 3, 40, 500]),  # new decisions
+    st.sampled_from([-HOUR, 0, 0.01, HOUR, 0.9 * DAY, 30 * DAY]),
+    st.sampled_from([0, 0.05, 0.6, 1]),  # the share of silent decisions that then report
+    st.sampled_from([0, 0.3, 1]),  # the share of those that succeed
+)
+
+
+@settings(max_examples=60)
+@given(
+    steps=st.lists(STEPS, min_size=2, max_size=8),
+    value=st.sampled_from([1, 1, 1e-9, 25.0, -1e90]),
+    default=st.sampled_from([0, 1]),
+)
+def test_any_course_of_reports_gives_finite_estimates_and_chances(steps, value, default):
+    rng, now, silent = np.random.default_rng(0), 1e9, np.zeros(0, dtype=object)
+    options = {"rewards": "binary" if value == 1 else "number", "default_reward": default}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Experiment("x", [0, 1, 2], db=f"{folder}/x.db", clock=lambda: now, seed=0, **options) as x,
+    ):
+        for count, wait, reporting, succeeding in steps:
+            silent = np.append(silent, [decision.id for decision in x.choose_many(count)])
+            now += wait
+            came = rng.random(len(silent)) < reporting
+            rewards = value * (rng.random(came.sum()) < succeeding)
+            x.record_many(rewards.tolist(), decisions=silent[came].tolist())
+            silent, rows = silent[~came], x.stats().arms
+            assert sum(row.probability for row in rows) == pytest.approx(1)
+            assert np.isfinite([row.estimate or 0.0 for row in rows]).all()
