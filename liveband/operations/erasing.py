@@ -100,8 +100,14 @@ def forget(
         return Forgotten(name, len(held), len(owners), len(keys), reworded, others)
 
     forgotten = database.transact(work, stored.id)
-    # Even if nobody was found: an earlier call may have been cut short here.
-    erasure.wipe(database)
+    try:
+        # Even if nobody was found: an earlier call may have been cut short here.
+        erasure.wipe(database)
+    except StoreUnavailable as error:
+        raise StoreUnavailable(
+            f"The identifier is out of the ledger, but its bytes may be on the disk until you "
+            f"forget it again. {error}"
+        ) from error
     return forgotten
 
 

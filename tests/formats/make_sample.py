@@ -66,7 +66,7 @@ def fill(db, folder):
     files.outcomes(mail, folder / "opens.csv")
     mail.rollout("long")
 
-    (folder / "past.csv").write_text("arm,reward,probability\na,1,0.25\nb,0,0.5\nc,1,0.25\n")
+    (folder / "past.csv").write_text("arm,reward,probability\na,1,0.25\nb,0,0.5\nc,1,0.125\n")
     files.import_history(Experiment("past", ["a", "b", "c"], **options), folder / "past.csv")
 
     protocol = Trial("14d", looks=[8, 40], strata=["north", "south"])
