@@ -97,7 +97,7 @@ class TrialService(Service):
 
         def work(session: Session) -> list[Status]:
             planned = self.plan(session, rewards)
-            recording.write(session, self.id, planned)
+            recording.write(self, session, planned)
             outcomes.log_corrections(self, session, planned)
             return planned.statuses
 
