@@ -39,7 +39,8 @@ def sqlite_db(tmp_path):
 
 @pytest.fixture
 def postgres_db(postgres_server):
-    return postgres_server.new_database()
+    yield (url := postgres_server.new_database())
+    postgres_server.drop_database(url)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -82,12 +82,18 @@ class PostgresServer:
         return f"postgresql://liveband@127.0.0.1:{self.port}/{database}"
 
     def new_database(self):
+        self.databases += 1
+        self._administer(f"CREATE DATABASE test{self.databases}")
+        return self.url(f"test{self.databases}")
+
+    def drop_database(self, url):
+        self._administer(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def _administer(self, command):
         import psycopg
 
-        self.databases += 1
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE test{self.databases}")
-        return self.url(f"test{self.databases}")
+            connection.execute(command)
 
     def __enter__(self):
         return self

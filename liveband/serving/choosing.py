@@ -155,6 +155,7 @@ def _enrol(
     tokens = ids.new_tokens(count)
     own = {"token": tokens, "arm": arms, "allocation": allocations, **columns}
     rows = append.many(session, schema.decisions, view.id, shared, own)
+    handle.follower(view).offer("decisions", rows, arms, shared["time"])
     public: list[Any] = ids.write_many(rows, tokens)
     return Choices(list(map(view.names.__getitem__, arms)), public, chances, count)
 

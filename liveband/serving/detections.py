@@ -1,5 +1,6 @@
 """Keep the changes that the estimator sees in the log, since it remembers only the latest."""
 
+import math
 from contextlib import suppress
 
 from liveband.errors import StoreUnavailable
@@ -9,21 +10,25 @@ from liveband.serving.snapshot import Snapshot
 from liveband.store import catalog
 
 
+def logged(snapshot: Snapshot, log: list[LogEntry]) -> LogEntry | None:
+    """The log's entry for the change that the estimator sees."""
+    seen = [entry for entry in log if entry.action == "change_detected"]
+    return seen[-1] if seen and _earliest(snapshot) < seen[-1].detail["seen_after"] else None
+
+
 def entry_for(snapshot: Snapshot, log: list[LogEntry]) -> LogEntry | None:
-    """The change that the estimator sees, unless the log has it already."""
-    if (began := snapshot.changed_at) is None:
+    """A new entry for that change, if there is one and the log lacks it."""
+    if (began := snapshot.changed_at) is None or logged(snapshot, log):
         return None
     assert snapshot.evidence.change is not None
     before = int(snapshot.evidence.change[0])
-    if any(e.action == "change_detected" and before < e.detail["seen_after"] for e in log):
-        return None
     detail = {"began": began, "began_after": before, "seen_after": snapshot.count}
     return LogEntry(snapshot.now, "change_detected", detail)
 
 
 def keep(handle: Handle, snapshot: Snapshot) -> None:
-    change, key = snapshot.evidence.change, (handle.id, "logged change")
-    if change is not None and change[0] >= handle.database.cache.get(key, 0):
+    key = (handle.id, "logged change")
+    if _earliest(snapshot) >= handle.database.cache.get(key, -math.inf):
         # The next refresh tries again, so a busy lock need not hold up a visitor.
         with suppress(StoreUnavailable), handle.database.write(handle.id, wait=False) as session:
             log = catalog.read_log(session, handle.id)
@@ -31,3 +36,9 @@ def keep(handle: Handle, snapshot: Snapshot) -> None:
                 catalog.append_log(session, handle.id, entry)
                 log.append(entry)
             handle.database.cache[key] = max(entry.detail.get("seen_after", 0) for entry in log)
+
+
+def _earliest(snapshot: Snapshot) -> float:
+    """The fewest decisions that the change may follow, or NaN: its cut slides as buckets merge."""
+    change = math.nan if snapshot.evidence.change is None else float(snapshot.evidence.change[0])
+    return change - (snapshot.count - change) / 2

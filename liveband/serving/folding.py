@@ -1,5 +1,6 @@
 """Add a stretch of the ledger to a summary."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,26 +27,29 @@ class Folder:
     summary: Summary
     upto: Marks
 
-    def fold(self, after: Marks) -> None:
-        """Add the rows between `after` and `upto`."""
-        mark = after.decision
-        while mark < self.upto.decision:
-            ids, arms, times = tail.read_decisions(
-                self.session, self.experiment, mark, self.upto.decision, _CHUNK
-            )
-            if len(ids):
-                self.summary.add_decisions(ids, arms.astype(np.int64), times)
-            mark = int(ids[-1]) if len(ids) == _CHUNK else self.upto.decision
-        mark = after.reward
+    def fold(self, after: Marks, offered: Mapping[tuple[str, int], Floats] | None = None) -> None:
+        """Add the rows between `after` and `upto`. `offered` has some, by table and first id."""
+
+        def stretches(table: str, mark: int, upto: int, size: int) -> Iterator[Floats]:
+            read = tail.read_decisions if table == "decisions" else tail.read_rewards
+            while mark < upto:
+                rows = offered.get((table, mark + 1)) if offered else None
+                if rows is None or rows[0, -1] > upto:
+                    rows = read(self.session, self.experiment, mark, upto, size)
+                if not rows.size:
+                    return
+                mark = int(rows[0, -1])
+                yield rows
+
+        for ids, arms, times in stretches("decisions", after.decision, self.upto.decision, _CHUNK):
+            self.summary.add_decisions(ids, arms.astype(np.int64), times)
         # A policy that learns sees every arm's chance for each reward.
-        chunk = _CHUNK if not self.settings.policy.state_size else 200_000 // self.summary.arms
-        while mark < self.upto.reward:
-            rows = tail.read_rewards(self.session, self.experiment, mark, self.upto.reward, chunk)
+        size = _CHUNK if not self.settings.policy.state_size else 200_000 // self.summary.arms
+        for rows in stretches("rewards", after.reward, self.upto.reward, size):
             # In a draft, a reward may have committed with a decision that we have not read.
             known = rows[:, rows[4] <= self.upto.decision] if self.session.postgres else rows
             if known.size:
                 self._add_rewards(known)
-            mark = int(rows[0, -1]) if rows.shape[1] == chunk else self.upto.reward
 
     def _add_rewards(self, rows: Floats) -> None:
         ids, revisions, values, ats, decisions, places, times, allocations = rows

@@ -2,10 +2,15 @@
 
 import json
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
+
+import numpy as np
 
 from liveband.errors import StoreUnavailable
 from liveband.estimators import buckets, delay
+from liveband.evidence import Floats
 from liveband.serving.folding import Folder
 from liveband.serving.summary import Summary
 from liveband.settings import Settings
@@ -38,6 +43,7 @@ class Follower:
     def __init__(self, experiment: int, settings: Settings) -> None:
         self.experiment = experiment
         self.recipe = recipe_for(settings)
+        self._offered: dict[tuple[str, int], Floats] = {}
         self.lock = threading.RLock()
         self._start_over(settings)
 
@@ -58,9 +64,9 @@ class Follower:
             final = tail.final(session, self.experiment, heads).or_later(self.marks)
             heads = heads.or_later(final)
             before = self.summary.count + self.summary.rewarded
-            Folder(database, session, self.experiment, settings, self.summary, final).fold(
-                self.marks
-            )
+            folder = Folder(database, session, self.experiment, settings, self.summary, final)
+            offered, self._offered = self._offered, {}
+            folder.fold(self.marks, offered)
             self._unsaved += max(self.summary.count + self.summary.rewarded - before, 1)
             self.marks = final
         except BaseException:
@@ -72,6 +78,17 @@ class Follower:
         draft = self.summary.copy()
         Folder(database, session, self.experiment, settings, draft, heads).fold(final)
         return draft, heads
+
+    def offer(self, table: str, ids: Sequence[int], *columns: Any) -> None:
+        """Rows that this process is writing, in the layout of `tail`, to spare reading them back.
+
+        If the write is rolled back, this follower is dropped with the database's cache.
+        """
+        if len(ids) > _ROWS_PER_SAVE and ids[-1] - ids[0] == len(ids) - 1:
+            rows = np.empty((1 + len(columns), len(ids)))
+            for row, column in zip(rows, (np.arange(ids[0], ids[-1] + 1), *columns), strict=True):
+                row[:] = column
+            self._offered = {(table, ids[0]): rows}
 
     def save(self, database: Database, *, wait: bool = False) -> None:
         """If enough has been added. A failure costs only time, so it is not the caller's error."""

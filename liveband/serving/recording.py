@@ -11,6 +11,7 @@ from liveband.errors import RewardConflict
 from liveband.scoring import Entry
 from liveband.serving import ids, leases, targets, values
 from liveband.serving.handle import Handle
+from liveband.serving.targets import Targets
 from liveband.store import append, schema
 from liveband.store.database import Session
 
@@ -36,6 +37,7 @@ class Plan:
     statuses: list[Status]
     # For each reward to append: its decision, revision, value, time, key, and 1 if it corrects.
     rows: list[tuple[int, int, float, float, str | None, int | None]]
+    targets: Targets | None = None  # the rows' decisions, if each row is its decision's first
 
 
 def record_first(
@@ -76,9 +78,10 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> Plan:
     times, keys = rewards.times or [None] * count, rewards.keys or [None] * count
     missing: Status = "unlogged" if rewards.units is None else "unknown"
     if rewards.units is None:
-        decisions, made, entries = targets.of_ids(handle, session, view, rewards.decisions or ())
+        found = targets.of_ids(handle, session, view, rewards.decisions or ())
     else:
-        decisions, made, entries = targets.of_units(session, view, rewards.units, times, keys)
+        found = targets.of_units(session, view, rewards.units, times, keys)
+    decisions, made, _, entries = found
     ats = [now if time is None else time for time in times]
     # First take each for its decision's first reward, which nearly all of a batch are.
     statuses: list[Status] = [
@@ -87,7 +90,7 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> Plan:
     rows: list[Any] = list(zip(decisions, repeat(0), numbers, ats, keys, repeat(None)))
     distinct = set(decisions)
     if not entries and len(distinct) == count and 0 not in distinct:
-        return Plan(statuses, rows)
+        return Plan(statuses, rows, found)
     firsts = dict(zip(reversed(decisions), range(count - 1, -1, -1), strict=True))
     for index, decision in enumerate(decisions):
         if not decision:
@@ -111,8 +114,11 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> Plan:
     return Plan(statuses, list(filter(None, rows)))
 
 
-def write(session: Session, experiment: int, planned: Plan) -> None:
+def write(handle: Handle, session: Session, planned: Plan) -> None:
     if planned.rows:
         names = ("decision", "revision", "value", "at", "key", "corrects")
         columns = {name: list(map(itemgetter(i), planned.rows)) for i, name in enumerate(names)}
-        append.many(session, schema.rewards, experiment, {}, columns)
+        ids = append.many(session, schema.rewards, handle.id, {}, columns)
+        if (found := planned.targets) and not handle.settings.policy.state_size:
+            own = (0, columns["value"], columns["at"], found.decisions, found.arms, found.times, 0)
+            handle.follower(handle.view).offer("rewards", ids, *own)

@@ -78,7 +78,7 @@ class Service(Handle):
 
         def work(session: Session) -> recording.Plan:
             planned = self.plan(session, rewards)
-            recording.write(session, self.id, planned)
+            recording.write(self, session, planned)
             return planned
 
         # Two batches could deadlock on each other's rows; a single reward cannot.

@@ -6,10 +6,11 @@ from liveband.estimators import SampleAverage
 from liveband.evidence import Floats
 from liveband.policies import posterior
 from liveband.results import ArmStats, Stats
+from liveband.serving import detections
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.summary import span
-from liveband.store import tail
+from liveband.store import catalog, tail
 from liveband.store.database import Session
 from liveband.unregistered import Unregistered
 
@@ -20,6 +21,9 @@ def stats(handle: Handle) -> Stats:
         return stats(handle)
     with handle.database.read() as session:
         pending = _pending(session, view, snapshot)
+        log = [] if snapshot.changed_at is None else catalog.read_log(session, view.id)
+    # The time that was logged when the change was young is the more exact one.
+    change = detections.logged(snapshot, log)
     config, evidence, reported = snapshot.config, snapshot.evidence, snapshot.tallies.reported
     settings = config.settings
     rewards = reported.weight[0].sum(axis=0)
@@ -59,7 +63,7 @@ def stats(handle: Handle) -> Stats:
         goal=settings.goal,
         time=snapshot.now,
         memory=float(evidence.memory[0]),
-        changed_at=snapshot.changed_at,
+        changed_at=change.detail["began"] if change else snapshot.changed_at,
     )
 
 

@@ -19,6 +19,7 @@ _CLOCK_SKEW = 60.0
 class Targets(NamedTuple):
     decisions: list[int]  # each reward's, or 0 if it has none
     times: list[float]  # when those were made
+    arms: list[int]
     entries: dict[int, list[Entry]]  # the rewards that they have already
 
 
@@ -27,7 +28,7 @@ def of_ids(handle: Handle, session: Session, view: View, given: Sequence[object]
     stored = lookup.issued(session, view.id, rows)
     if list(map(itemgetter(0), stored)) != rows:
         by_row = {found[0]: found for found in stored}
-        absent = [(0, 0 if id is None else -1, 0.0) for id in given]
+        absent = [(0, 0 if id is None else -1, 0.0, 0) for id in given]
         stored = list(map(by_row.get, rows, absent))
     if list(map(itemgetter(1), stored)) != tokens:
         index = next(i for i, found in enumerate(stored) if found[1] != tokens[i])
@@ -35,7 +36,8 @@ def of_ids(handle: Handle, session: Session, view: View, given: Sequence[object]
             f"The experiment {handle.name!r} in {handle.database.label} did not issue the decision "
             f"{checks.brief(given[index])}. Check the experiment's name and database"
         ).at_item(index, len(given))
-    return Targets(rows, list(map(itemgetter(2), stored)), lookup.entries(session, view.id, rows))
+    times, arms = (list(map(itemgetter(column), stored)) for column in (2, 3))
+    return Targets(rows, times, arms, lookup.entries(session, view.id, rows))
 
 
 def of_units(
@@ -48,7 +50,7 @@ def of_units(
     """Each unit's decision that was in force at the time."""
     held = lookup.of_units(session, view.id, units)
     entries = lookup.entries(session, view.id, [row.id for rows in held.values() for row in rows])
-    found = Targets([], [], entries)
+    found = Targets([], [], [], entries)
     for unit, time, key in zip(units, times, keys, strict=True):
         row = None
         if rows := held.get(unit):
@@ -62,4 +64,5 @@ def of_units(
                 row = next(keyed, row)
         found.decisions.append(row.id if row else 0)
         found.times.append(row.time if row else 0.0)
+        found.arms.append(row.arm if row else 0)
     return found

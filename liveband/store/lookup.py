@@ -62,12 +62,12 @@ def latest(session: Session, experiment: int, count: int) -> list[Logged]:
 
 @Statement
 def _issued(postgres: bool) -> sa.ClauseElement:
-    columns = sa.select(decisions.c.id, decisions.c.token, decisions.c.time)
+    columns = sa.select(decisions.c.id, decisions.c.token, decisions.c.time, decisions.c.arm)
     return columns.where(mine(decisions), among(decisions.c.id, "ids", postgres))
 
 
 def issued(session: Session, experiment: int, ids: Sequence[int]) -> list[Row]:
-    """The id, token and time of those decisions that exist."""
+    """The id, token, time and arm of those decisions that exist."""
     return session.rows(_issued, experiment=experiment, ids=session.listed(ids))
 
 

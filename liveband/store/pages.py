@@ -160,7 +160,7 @@ def _earned(
         made = sorted(lookup.issued(session, experiment, revised))
         scores = [
             scoring.score(entries[id], time + window, binary=settings.binary)
-            for id, _, time in made
+            for id, _, time, _ in made
         ]
         rows = ids.searchsorted(revised)
         whole[rows] = [score.value for score in scores]
