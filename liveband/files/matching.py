@@ -22,7 +22,7 @@ def by_decision(session: Session, experiment: int, given: Sequence[str]) -> NDAr
     except UnknownDecision:
         read = list(map(_parts, given))
     issued = lookup.issued(session, experiment, [row for row, _ in read])
-    known = {(id, token): (0, id, token, time) for id, token, time, _ in issued}
+    known = {(id, token): (0, id, token, time) for id, token, time, _ in zip(*issued, strict=True)}
     return np.array([known.get(parts, (0, 0, 0, 0)) for parts in read], FOUND)
 
 

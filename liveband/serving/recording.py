@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
-from operator import itemgetter
 from typing import Any, Literal
 
 from liveband import scoring
@@ -16,6 +14,7 @@ from liveband.store import append, schema
 from liveband.store.database import Session
 
 Status = Literal["recorded", "duplicate", "late", "unknown", "unlogged"]
+_COLUMNS = ("decision", "revision", "value", "at", "key", "corrects")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,9 +34,12 @@ class Plan:
     """What recording a batch does."""
 
     statuses: list[Status]
-    # For each reward to append: its decision, revision, value, time, key, and 1 if it corrects.
-    rows: list[tuple[int, int, float, float, str | None, int | None]]
-    targets: Targets | None = None  # the rows' decisions, if each row is its decision's first
+    columns: list[Sequence[Any]]  # those of `_COLUMNS`, for the rewards to append
+    targets: Targets | None = None  # their decisions, if each reward is its decision's first
+
+    @property
+    def rows(self) -> list[tuple[Any, ...]]:
+        return list(zip(*self.columns, strict=True))
 
 
 def record_first(
@@ -87,10 +89,11 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> Plan:
     statuses: list[Status] = [
         "recorded" if at <= time + window else "late" for at, time in zip(ats, made, strict=True)
     ]
-    rows: list[Any] = list(zip(decisions, repeat(0), numbers, ats, keys, repeat(None)))
+    columns: list[Sequence[Any]] = [decisions, [0] * count, numbers, ats, keys, [None] * count]
     distinct = set(decisions)
     if not entries and len(distinct) == count and 0 not in distinct:
-        return Plan(statuses, rows, found)
+        return Plan(statuses, columns, found)
+    rows: list[Any] = list(zip(*columns, strict=True))
     firsts = dict(zip(reversed(decisions), range(count - 1, -1, -1), strict=True))
     for index, decision in enumerate(decisions):
         if not decision:
@@ -111,14 +114,12 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> Plan:
                 statuses[index] = "recorded"
             rows[index] = (decision, len(earlier), *entry[:3], 1 if entry.corrects else None)
             earlier.append(entry)
-    return Plan(statuses, list(filter(None, rows)))
+    return Plan(statuses, list(zip(*filter(None, rows), strict=True)) or [()] * len(_COLUMNS))
 
 
 def write(handle: Handle, session: Session, planned: Plan) -> None:
-    if planned.rows:
-        names = ("decision", "revision", "value", "at", "key", "corrects")
-        columns = {name: list(map(itemgetter(i), planned.rows)) for i, name in enumerate(names)}
-        ids = append.many(session, schema.rewards, handle.id, {}, columns)
-        if (found := planned.targets) and not handle.settings.policy.state_size:
-            own = (0, columns["value"], columns["at"], found.decisions, found.arms, found.times, 0)
-            handle.follower(handle.view).offer("rewards", ids, *own)
+    columns = dict(zip(_COLUMNS, planned.columns, strict=True))
+    ids = append.many(session, schema.rewards, handle.id, {}, columns)
+    if (found := planned.targets) and not handle.settings.policy.state_size:
+        own = (0, columns["value"], columns["at"], found.decisions, found.arms, found.times, 0)
+        handle.follower(handle.view).offer("rewards", ids, *own)

@@ -83,7 +83,7 @@ class Service(Handle):
 
         # Two batches could deadlock on each other's rows; a single reward cannot.
         planned = self.database.transact(work, self.id if len(rewards.values) > 1 else None)
-        self._wrote(len(planned.rows))
+        self._wrote(len(planned.columns[0]))
         return planned.statuses
 
     def plan(self, session: Session, rewards: Rewards) -> recording.Plan:

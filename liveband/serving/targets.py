@@ -1,7 +1,6 @@
 """Find the decisions that rewards are meant for."""
 
 from collections.abc import Sequence
-from operator import itemgetter
 from typing import NamedTuple
 
 from liveband import checks
@@ -26,18 +25,22 @@ class Targets(NamedTuple):
 def of_ids(handle: Handle, session: Session, view: View, given: Sequence[object]) -> Targets:
     rows, tokens = ids.read_many(given)
     stored = lookup.issued(session, view.id, rows)
-    if list(map(itemgetter(0), stored)) != rows:
-        by_row = {found[0]: found for found in stored}
-        absent = [(0, 0 if id is None else -1, 0.0, 0) for id in given]
-        stored = list(map(by_row.get, rows, absent))
-    if list(map(itemgetter(1), stored)) != tokens:
-        index = next(i for i, found in enumerate(stored) if found[1] != tokens[i])
+    if stored[0] != rows:
+        # Put them in the order given. The extra last place stands for none.
+        places = {row: place for place, row in enumerate(stored[0])}
+        order = [places.get(row, -1) for row in rows]
+        stored = [list(map([*column, 0].__getitem__, order)) for column in stored]
+    if stored[:2] != [rows, tokens] or rows.count(0) > given.count(None):
+        genuine = [
+            row and token == tokens[i]
+            for i, (row, token, *_) in enumerate(zip(*stored, strict=True))
+        ]
+        index = next(i for i, id in enumerate(given) if id is not None and not genuine[i])
         raise UnknownDecision(
             f"The experiment {handle.name!r} in {handle.database.label} did not issue the decision "
             f"{checks.brief(given[index])}. Check the experiment's name and database"
         ).at_item(index, len(given))
-    times, arms = (list(map(itemgetter(column), stored)) for column in (2, 3))
-    return Targets(rows, times, arms, lookup.entries(session, view.id, rows))
+    return Targets(rows, stored[2], stored[3], lookup.entries(session, view.id, rows))
 
 
 def of_units(

@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import chain
 from typing import Any, ClassVar, TypeVar
 
 import sqlalchemy as sa
@@ -32,6 +33,12 @@ class Session(ABC):
     def rows(self, statement: Statement, **values: Any) -> list[Row]:
         self.cursor.execute(*statement.bind(self.dialect, values))
         return self.cursor.fetchall()  # type: ignore[no-any-return]
+
+    def columns(self, statement: Statement, **values: Any) -> list[list[Any]]:
+        """Keeping no tuple for each row spares the garbage collector most of a batch's cost."""
+        self.cursor.execute(*statement.bind(self.dialect, values))
+        cells, width = list(chain.from_iterable(self.cursor)), len(self.cursor.description)
+        return [cells[column::width] for column in range(width)]
 
     def first(self, statement: Statement, **values: Any) -> Row | None:
         found = self.rows(statement, **values)

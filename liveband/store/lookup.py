@@ -1,7 +1,7 @@
 """Find particular rows of the ledger."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -66,9 +66,9 @@ def _issued(postgres: bool) -> sa.ClauseElement:
     return columns.where(mine(decisions), among(decisions.c.id, "ids", postgres))
 
 
-def issued(session: Session, experiment: int, ids: Sequence[int]) -> list[Row]:
-    """The id, token, time and arm of those decisions that exist."""
-    return session.rows(_issued, experiment=experiment, ids=session.listed(ids))
+def issued(session: Session, experiment: int, ids: Sequence[int]) -> list[list[Any]]:
+    """The ids, tokens, times and arms of those decisions that exist."""
+    return session.columns(_issued, experiment=experiment, ids=session.listed(ids))
 
 
 @Statement

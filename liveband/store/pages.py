@@ -157,7 +157,7 @@ def _earned(
     timely[row[present & (kind == 0)]] = values[present & (kind == 0)]
     if revised := np.unique(decision[present & (kind > 1)]).tolist():
         entries = lookup.entries(session, experiment, revised, mark)
-        made = sorted(lookup.issued(session, experiment, revised))
+        made = sorted(zip(*lookup.issued(session, experiment, revised), strict=True))
         scores = [
             scoring.score(entries[id], time + window, binary=settings.binary)
             for id, _, time, _ in made

@@ -7,7 +7,7 @@ from liveband.errors import InvalidInput, RewardConflict, UnknownDecision
 from liveband.results import LogEntry
 from liveband.serving import ids, recording
 from liveband.serving.handle import Handle
-from liveband.serving.recording import Plan, Rewards
+from liveband.serving.recording import Plan, Rewards, Status
 from liveband.store import catalog, lookup
 from liveband.store.database import Session
 
@@ -37,7 +37,8 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> Plan:
         if error:
             raise error.at_item(index, count)
     # Most outcomes are known only once follow-up has ended, so none is late.
-    return Plan([s if s == "duplicate" else "recorded" for s in planned.statuses], planned.rows)
+    statuses: list[Status] = [s if s == "duplicate" else "recorded" for s in planned.statuses]
+    return replace(planned, statuses=statuses)
 
 
 def log_corrections(handle: Handle, session: Session, planned: Plan) -> None:
@@ -46,7 +47,7 @@ def log_corrections(handle: Handle, session: Session, planned: Plan) -> None:
     if not corrections:
         return
     patients = [row[0] for row in corrections]
-    tokens = {row[0]: row[1] for row in lookup.issued(session, handle.id, patients)}
+    tokens = dict(zip(*lookup.issued(session, handle.id, patients)[:2], strict=True))
     entries = lookup.entries(session, handle.id, patients)
     for patient, revision, value in corrections:
         detail = {
