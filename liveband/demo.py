@@ -51,7 +51,7 @@ def run(db: str, workers: int, patients: int) -> Iterator[Week]:
     }
     ignore_ctrl_c = (signal.SIGINT, signal.SIG_IGN)
     spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, spawn, signal.signal, ignore_ctrl_c) as pool:  # type: ignore[arg-type]
+    with ProcessPoolExecutor(workers, spawn, signal.signal, ignore_ctrl_c) as pool:
         for number in range((SEASONS - 1) * WEEKS_PER_SEASON + 1):
             rates = cure_rates(number)
             list(pool.map(partial(_treat, list(clinics.values()), rates), [patients] * workers))

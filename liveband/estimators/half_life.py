@@ -28,7 +28,8 @@ class HalfLife(Estimator):
 
     def fade(self, later: Floats | float, seconds: Floats | float) -> Floats:
         half_lives = np.divide(seconds, self.__dict__["_seconds"])
-        return np.exp2(-np.minimum(np.maximum(half_lives, 0.0), _DEEPEST))
+        left: Floats = np.exp2(-np.minimum(np.maximum(half_lives, 0.0), _DEEPEST))
+        return left
 
     def evidence(self, history: History) -> Evidence:
         assert history.faded is not None and history.age is not None

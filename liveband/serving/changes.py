@@ -13,7 +13,8 @@ from liveband.settings import Settings
 
 def configure(config: Config, changes: Mapping[str, Any]) -> Config:
     """`arms` adds the names that are new; arms are never removed."""
-    stored, given = config.settings.to_dict() | {"policy": config.settings.policy}, dict(changes)
+    stored, given = config.settings.to_dict(), dict(changes)
+    stored["policy"] = config.settings.policy  # its text may name one that is not registered here
     if "arms" in given:
         named = settings.normalise({"arms": given["arms"]})["arms"]
         given["arms"] = stored["arms"] + [arm for arm in named if str(arm) not in config.places]

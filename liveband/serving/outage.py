@@ -31,7 +31,7 @@ class Outage:
         _retry_at[self._key] = now + min(2 * (now - started), _LONGEST_REST)
 
     def worked(self) -> None:
-        if _retry_at and _retry_at.pop(self._key, None):
+        if self._key in _retry_at and _retry_at.pop(self._key, 0.0):
             _logger.warning("%s is back; %r is logged again", *self._key)
 
     def served(self, count: int) -> None:

@@ -75,4 +75,4 @@ def batch(name: str, values: object, length: int | None = None) -> list[Any]:
         raise InvalidInput(f"A batch can hold at most {limits.BATCH:,} items; split {name}")
     if length is not None and len(items) != length:
         raise InvalidInput(f"{name} has {len(items):,} items where {length:,} are needed")
-    return items  # type: ignore[no-any-return]
+    return items

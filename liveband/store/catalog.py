@@ -41,8 +41,8 @@ def names(session: Session) -> list[str]:
 
 
 def create(session: Session, name: str, config: str, entry: LogEntry) -> None:
-    row = {"name": [name], "config": [config], "stamp": [secrets.randbits(63)], "streams": [0]}
-    session.insert(experiments, {}, row)
+    row = {"config": config, "stamp": secrets.randbits(63), "streams": 0}
+    session.insert(experiments, row, {"name": [name]})
     stored = find(session, name)
     assert stored is not None
     append_log(session, stored.id, entry, config)

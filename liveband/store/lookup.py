@@ -103,7 +103,7 @@ def _chances(postgres: bool) -> sa.ClauseElement:
 
 def chances(session: Session, experiment: int, ids: Sequence[int], arms: int) -> Floats:
     """Shape (len(ids), arms). Arms added later, and ids that do not exist, have the chance 0."""
-    stored = dict(session.rows(_chances, experiment=experiment, ids=session.listed(ids)))
+    stored: dict[int, bytes] = dict(session.rows(_chances, experiment=experiment, ids=session.listed(ids)))
     padded = b"".join(bytes(stored.get(id, b"")).ljust(8 * arms, b"\0")[: 8 * arms] for id in ids)
     return np.frombuffer(padded, "<f8").reshape(len(ids), arms)
 
