@@ -33,7 +33,7 @@ def rising(low, high, horizon):
 
 def errors(options):
     week = {"amplitude": 0.4, "period": 50_000}
-    slow = {"horizon": "21d", "arrivals": "100/h", "delay": ["6h", "12h"], "reports": "conversions"}
+    slow = {"horizon": "21d", "arrivals": "10/h", "delay": ["6h", "12h"], "reports": "conversions"}
     worlds = {
         "flat 5%": World([0.05] * 2, 200_000),
         "all rise from 3% to 9%": rising(0.03, 0.09, 200_000),
@@ -41,7 +41,7 @@ def errors(options):
         "flat 0.5%": World([0.005] * 2, 1_000_000),
         "all rise from .2 to .5": rising(0.2, 0.5, 2_000),
         "skewed revenue": World([4.0] * 2, 50_000, order=80, tail=1.5),
-        "equal, but one is slower": World([0.05] * 2, **slow),
+        "equal, but one is slower": World([0.3] * 2, **slow),
     }
     print(f"False winners in {options.runs:,} runs, with constant peeking (target: at most 5%)")
     print(f"{'':26}" + "".join(f"{policy.split(':')[0]:>16}" for policy in POLICIES))
