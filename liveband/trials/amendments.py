@@ -20,6 +20,10 @@ def check(name: str, state: State, new: Config, reason: str | None) -> None:
         )
     if state.status != "continue" and new.settings != old.settings:
         raise ConfigConflict(f"The trial {name!r} has ended, and its protocol can no longer change")
+    if state.look and new.settings.goal != old.settings.goal:
+        raise ConfigConflict(
+            f"The trial {name!r} has acted on its goal at a look, so the goal can no longer change"
+        )
     assert new.settings.trial is not None
     sizes = new.settings.trial.sizes
     if state.status == "continue" and sizes and sizes[-1] <= state.analysed:

@@ -67,6 +67,7 @@ def _randomise(
         return []
     view, rules, enrolled = state.view, state.rules, len(state.roster)
     _check_room(handle.name, state, len(strata))
+    _check_arms(handle.name, session, state)
     _check_strata(rules.trial, strata)
     arms: list[int] = []
     chances: list[float] = []
@@ -97,6 +98,18 @@ def _check_room(name: str, state: State, count: int) -> None:
             f"The trial {name!r} has room for {room:,} more patients, not {count:,}; "
             "nobody was enrolled"
         )
+
+
+def _check_arms(name: str, session: Session, state: State) -> None:
+    """Code from before an amendment keeps to its arms. Leaving out an original one is a mistake."""
+    view = state.view
+    if unknown := set(view.config.active) - view.known:
+        created = trials.latest(session, view.id, "create") or {}
+        if min(unknown) < len(created.get("arms", ())):
+            raise ConfigConflict(
+                f"The trial {name!r} also randomises to {view.names[min(unknown)]!r}, which this "
+                "process did not declare. Name all of its arms, or leave arms out"
+            )
 
 
 def _check_strata(trial: Trial, strata: Sequence[str | None]) -> None:

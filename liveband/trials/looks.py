@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from liveband.evidence import Bools, Floats
-from liveband.inference.trial_rules import LEAST_REPORTED, Drop, Status, informed
+from liveband.inference.trial_rules import Drop, Status, informed
 from liveband.results import LogEntry
 from liveband.store import catalog
 from liveband.store.database import Session
@@ -22,28 +22,18 @@ OPEN_FIELDS = ("look", "patients", "enrolled", "outcomes", "status", "arms_left"
 
 def overdue(state: State) -> list[int]:
     """The looks whose patients are all followed up and past waiting for, counted from 0."""
-    trial, roster = state.rules.trial, state.roster
-    ended = state.now - trial.follow_up_seconds
-    found = []
-    for number, size in enumerate(trial.sizes if state.status == "continue" else ()):
-        if size <= state.analysed:
-            continue
-        if size > len(roster) or roster.times[size - 1] > ended:
-            break
-        waits = np.isnan(roster.outcomes[:size]) * trial.grace_seconds
-        if (roster.times[:size] + waits).max() > ended:
-            break
-        found.append(number)
-    return found
+    sizes = state.rules.trial.sizes if state.status == "continue" else ()
+    return [
+        number
+        for number, size in enumerate(sizes)
+        if state.analysed < size <= len(state.roster) and size <= state.settled
+    ]
 
 
 def due(state: State) -> int | None:
     """The first overdue look with enough outcomes."""
-    for number in overdue(state):
-        outcomes = state.roster.outcomes[: state.rules.trial.sizes[number]]
-        if np.mean(~np.isnan(outcomes)) >= LEAST_REPORTED:
-            return number
-    return None
+    sizes = state.rules.trial.sizes
+    return next((n for n in overdue(state) if state.mostly_reported(slice(sizes[n]))), None)
 
 
 def hold_due(session: Session, state: State) -> State:

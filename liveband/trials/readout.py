@@ -27,12 +27,12 @@ def stats(name: str, state: State, *, blinded: bool) -> Stats:
 
 
 def _blinded_rows(state: State) -> list[ArmStats]:
-    """An outcome reported during follow-up is usually an event, so even its count stays hidden."""
-    arms, done = state.roster.arms, state.followed_up
-    reported = done & ~np.isnan(state.roster.outcomes)
+    """The first outcomes to be reported are mostly events, so only settled patients are counted."""
+    arms, settled = state.roster.arms, state.settled
+    reported = ~np.isnan(state.roster.outcomes[:settled])
     enrolled, rewards, pending = (
         np.bincount(chosen, minlength=state.arms).tolist()
-        for chosen in (arms, arms[reported], arms[~done])
+        for chosen in (arms, arms[:settled][reported], arms[settled:])
     )
     return [
         ArmStats(

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from liveband.analysis.results import Verdict
+from liveband.errors import InvalidInput
 from liveband.lineup import Config
 from liveband.results import LogEntry, Stats
 from liveband.serving import recording
@@ -13,7 +14,7 @@ from liveband.serving.recording import Rewards, Status
 from liveband.serving.service import Service
 from liveband.store import catalog, trials
 from liveband.store.database import Session
-from liveband.trials import amendments, enrolment, looks, outcomes, readout
+from liveband.trials import amendments, enrolment, looks, outcomes, readout, roster
 from liveband.trials.state import State
 from liveband.trials.verdict import verdict
 
@@ -42,9 +43,10 @@ class TrialService(Service):
         self.database.transact(work, self.id)
 
     def state(self) -> State:
-        """After the looks that are due. It writes only if there are any."""
+        """After the looks that are due. It takes the lock only if there are any."""
         with self.database.read() as session:
             state = State.read(self, session)
+        roster.save(self)
         if looks.due(state) is None:
             return state
         return self.database.transact(lambda s: looks.hold_due(s, State.read(self, s)), self.id)
@@ -65,6 +67,11 @@ class TrialService(Service):
         pinned: bool = False,
     ) -> Choices:
         """A patient keeps their arm for good, whatever the `round`."""
+        if at is not None and at < self.clock():
+            raise InvalidInput(
+                "A trial cannot date a randomisation in the past, which would cut its follow-up "
+                "short; leave out --sent-at"
+            )
 
         def work(session: Session) -> Choices | None:
             state = State.read(self, session)
@@ -77,6 +84,7 @@ class TrialService(Service):
 
         while (made := self.database.transact(work, self.id)) is None:
             pass
+        roster.save(self)
         return made
 
     def record(

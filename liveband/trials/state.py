@@ -72,6 +72,20 @@ class State:
         """For each patient, whether their follow-up has ended."""
         return self.roster.times + self.rules.trial.follow_up_seconds <= self.now
 
+    @cached_property
+    def settled(self) -> int:
+        """How many of the first patients have ended follow-up, with an outcome or past grace.
+
+        Deaths are reported before survivals, so the outcomes of later patients are a biased lot.
+        """
+        trial, patients = self.rules.trial, self.roster
+        waits = trial.follow_up_seconds + np.isnan(patients.outcomes) * trial.grace_seconds
+        return int(np.append(patients.times + waits > self.now, True).argmax())
+
+    def mostly_reported(self, patients: slice | Bools) -> bool:
+        known = ~np.isnan(self.roster.outcomes[patients])
+        return bool(np.count_nonzero(known) >= LEAST_REPORTED * len(known))
+
     def sums(self, patients: slice | Bools) -> tuple[Sums, float]:
         return self.roster.sums(patients, self.arms, binary=self.rules.binary)
 
@@ -79,9 +93,11 @@ class State:
         """Each arm's chance of the patient who follows `enrolled` others, shape (arms,)."""
         best = np.ones((1, self.arms))
         if self.rules.weights is None and not self.rules.trial.looks:
-            sums = self.sums(self.followed_up)[0]
-            if sums.weight.sum() >= LEAST_REPORTED * np.count_nonzero(self.followed_up):
-                best = self.rules.best(sums, self.active)
+            settled = np.arange(len(self.roster)) < self.settled
+            recent = self.followed_up & ~settled
+            usable = self.followed_up if self.mostly_reported(recent) else settled
+            if self.mostly_reported(usable):
+                best = self.rules.best(self.sums(usable)[0], self.active)
         elif self.look and len(self.look["arms"]) == self.arms:  # a new arm has no chance yet
             best[0] = [row["chance_after_drops"] for row in self.look["arms"]]
         return self.rules.shares(best, self.offered, enrolled)[0]  # type: ignore[no-any-return]

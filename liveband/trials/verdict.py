@@ -7,6 +7,7 @@ import numpy as np
 
 from liveband import durations
 from liveband.analysis.results import Difference, Verdict
+from liveband.analysis.wording import moment
 from liveband.inference.trial_rules import FEWEST_OUTCOMES
 from liveband.trials import looks
 from liveband.trials.state import State
@@ -68,12 +69,27 @@ def _standing(state: State, winner: object) -> str:
     if not sizes:
         return "The protocol has no looks, so it has no stopping rule and gives no verdict."
     size = next(size for size in sizes if size > state.analysed)
-    if looks.overdue(state):
-        known = np.count_nonzero(~np.isnan(state.roster.outcomes[:size]))
+    return f"No stopping rule has been met. {_awaited(state, size)}"
+
+
+def _awaited(state: State, size: int) -> str:
+    """What the look at `size` patients is waiting for."""
+    trial, patients = state.rules.trial, state.roster
+    if len(patients) < size:
+        standing = f"The next look is at {size:,} patients; {len(patients):,} are enrolled."
+        if state.view.config.lineup.closed:
+            standing += " Enrolment is closed: to analyse them, amend the last look to that number."
+        return standing
+    ends = patients.times[:size] + trial.follow_up_seconds
+    if ends.max() > state.now:
+        return f"The look at {size:,} patients waits for follow-up, until {moment(ends.max())}."
+    missing = np.isnan(patients.outcomes[:size])
+    if not state.mostly_reported(slice(size)):
+        known = size - missing.sum()
         return f"A look is overdue: only {known:,} of its {size:,} patients have an outcome."
     return (
-        f"No stopping rule has been met. The next look is at {size:,} patients, once their "
-        f"outcomes are in; {len(state.roster):,} are enrolled."
+        f"The look at {size:,} patients lacks {missing.sum():,} of their outcomes, and waits for "
+        f"them until {moment(ends[missing].max() + trial.grace_seconds)}."
     )
 
 

@@ -1,7 +1,9 @@
 import json
 import multiprocessing
+import sqlite3
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -16,6 +18,8 @@ from liveband.errors import (
     RewardConflict,
     UnknownDecision,
 )
+from liveband.files import assign
+from liveband.store import tail
 
 DAY = 86_400
 
@@ -70,6 +74,43 @@ def test_an_early_death_does_not_sway_the_allocation(start, clock, looks):
     statuses = {receipt.status for receipt in trial.record_many(outcomes, decisions=patients)}
     assert statuses == {"recorded", "duplicate"}
     assert trial.stats()["b"].probability == pytest.approx(0.995, abs=0.001)
+
+
+def test_new_deaths_wait_for_their_survivors_however_many_patients_went_before(start, clock):
+    trial = start()
+    first = trial.choose_many(400)
+    trial.record_many(deaths(first, {"a": 0.3, "b": 0.3}), decisions=first)
+    clock.now += 14 * DAY
+    trial.unblind("test")
+    before = trial.stats()["a"].probability
+    later = trial.choose_many(200)
+    outcomes = deaths(later, {"a": 0.6, "b": 0.0})
+    trial.record_many([1] * sum(outcomes), decisions=np.compress(outcomes, later))
+    clock.now += 15 * DAY
+    assert trial.stats()["a"].probability == pytest.approx(before, abs=0.15)
+    trial.record_many(outcomes, decisions=later)
+    assert trial.stats()["a"].probability < 0.02
+
+
+def test_the_verdict_says_what_the_next_look_waits_for(start, clock):
+    clock.now = 0.0
+    trial = start(policy="fixed", looks=[20, 40])
+    patients = trial.choose_many(20)
+    assert "follow-up, until 1970-01-15" in trial.verdict().reason
+    trial.record_many([0] * 19, decisions=patients[1:])
+    clock.now += 14 * DAY
+    assert (
+        "lacks 1 of their outcomes, and waits for them until 1970-01-22" in trial.verdict().reason
+    )
+    clock.now += 7 * DAY
+    trial.record_many([0] * 5, decisions=trial.choose_many(5))
+    trial.close(reason="Funding")
+    assert "25 are enrolled. Enrolment is closed" in trial.verdict().reason
+    with pytest.raises(ConfigConflict, match="goal can no longer change"):
+        trial.configure(goal="max", reason="Second thoughts")
+    trial.configure(trial=Trial("14d", looks=[20, 25]), reason="Final analysis")
+    clock.now += 14 * DAY
+    assert trial.verdict().status == "inconclusive"
 
 
 def test_a_look_waits_for_the_survivors_and_then_gives_up_on_the_missing(start, clock):
@@ -208,6 +249,22 @@ def test_the_protocol_is_locked(start, sqlite_db):
         trial.rollout("b", reason="It looks good")
 
 
+def test_a_process_cannot_leave_an_original_arm_out(start, sqlite_db, clock):
+    old = start(["a", "b", "c"])
+    with pytest.raises(ConfigConflict, match="also randomises to 'c'"):
+        Experiment("t", ["a", "b"], db=sqlite_db).choose()
+    Experiment("t", db=sqlite_db, clock=clock).add_arm("d", reason="Amendment")
+    assert {patient.arm for patient in old.choose_many(100)} == {"a", "b", "c"}
+
+
+def test_a_randomisation_cannot_be_backdated(start, tmp_path):
+    trial, patients = start(), tmp_path / "patients.csv"
+    patients.write_text("unit\nann\n")
+    with pytest.raises(InvalidInput, match="in the past"):
+        assign(trial, patients, tmp_path / "arms.csv", sent_at="2001-01-01")
+    assert not any(row.decisions for row in trial.stats())
+
+
 def test_blinded_output_is_the_same_whichever_arm_is_better(start, clock, tmp_path):
     shown = []
     for rates in ({"a": 0.7, "b": 0.2, "c": 0.2}, {"a": 0.2, "b": 0.2, "c": 0.7}):
@@ -227,11 +284,13 @@ def test_blinded_output_is_the_same_whichever_arm_is_better(start, clock, tmp_pa
     assert shown[0] == shown[1]
 
 
-def test_blinded_counts_do_not_give_early_deaths_away(start):
+@pytest.mark.parametrize("days", [2, 15])
+def test_blinded_counts_do_not_give_early_deaths_away(start, clock, days):
     trial = start()
-    for patient in trial.choose_many(50):
+    for patient in trial.choose_many(50)[1:]:
         if patient.arm == "a":
             patient.record(1)
+    clock.now += days * DAY
     assert [(row.rewards, row.pending) for row in trial.stats()] == [
         (0, row.decisions) for row in trial.stats()
     ]
@@ -277,6 +336,54 @@ def test_numeric_outcomes_far_from_zero(start, clock):
     assert trial.verdict().winner == "b"
     low, high = trial.stats()["a"].interval
     assert low < 1e9 < high and high - low == pytest.approx(0.4, abs=0.06)
+
+
+def test_a_new_process_starts_from_the_stored_roster(start, clock, db, monkeypatch):
+    trial = start(db=db)
+    patients = trial.choose_many(6000)
+    trial.record_many(deaths(patients, {"a": 0.2, "b": 0.21}), decisions=patients)
+    clock.now += 14 * DAY
+    trial.unblind("test")
+    trial.stats()
+    patients[0].record(1, replace=True)
+    expected = trial.stats()
+    trial.service.database.cache.clear()
+    monkeypatch.delattr(tail, "read_decisions")
+    assert trial.stats() == expected
+
+
+@pytest.mark.parametrize("place", [0, 100_000])
+def test_a_damaged_roster_is_rebuilt_from_the_ledger(start, sqlite_db, place):
+    trial = start()
+    trial.choose_many(10_000)
+    expected = trial.stats()
+    with closing(sqlite3.connect(sqlite_db)) as raw, raw:
+        (state,) = raw.execute("SELECT state FROM liveband_summaries").fetchone()
+        damaged = state[:place] + b"damaged!" + state[place + 8 :]
+        raw.execute("UPDATE liveband_summaries SET state = ?", [damaged])
+    trial.service.database.cache.clear()
+    assert trial.stats() == expected
+
+
+def test_looks_do_not_depend_on_restarts_or_readers(start, clock, tmp_path):
+    logs = []
+    for disturbed in (False, True):
+        clock.now = 0.0
+        trial = start(["a", "b", "c"], db=str(tmp_path / f"{disturbed}.db"), looks=[60, 120, 180])
+        random, waves = np.random.default_rng(0), []
+        for week in range(12):
+            if week >= 2 and waves[week - 2]:
+                seen = waves[week - 2][1:]  # one of each wave is lost
+                trial.record_many(random.binomial(1, 0.3, len(seen)), decisions=seen)
+            waves.append(trial.choose_many(20 * (week < 9)))
+            clock.now += 3 * DAY
+            if disturbed:
+                trial.service.database.cache.clear()
+                trial.verdict()
+            clock.now += 4 * DAY
+        trial.unblind("End")
+        logs.append(logged(trial, "look"))
+    assert len(logs[0]) == 3 and logs[0] == logs[1]
 
 
 def enrol_at_two_sites(db):
