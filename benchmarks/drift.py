@@ -14,7 +14,6 @@ from liveband.sim import World, simulate
 from liveband.sim.builtin import DRIFT_WORLDS
 
 RUNS = 400
-LIVE_DECISIONS = 1_000_000  # for each world
 
 
 def switching(horizon: int, means: list[float], *later: tuple[int, list[float]]) -> dict[str, Any]:
@@ -74,9 +73,9 @@ def simulated(world: World, **settings: Any) -> np.ndarray:
 
 
 def served(world: World) -> np.ndarray:
-    """Through a real Experiment: one decision a second, in 2,000 batches."""
+    """Through a real Experiment: one decision a second, in 1,000 batches."""
     means = np.broadcast_to(world.means[0], (world.horizon, world.arms))
-    regrets = np.zeros(max(LIVE_DECISIONS // (4 * world.horizon), 4))
+    regrets = np.zeros(4 if world.horizon > 50_000 else 12)
     now = [0.0]
     for run in range(len(regrets)):
         rng = np.random.default_rng(run)
@@ -86,7 +85,7 @@ def served(world: World) -> np.ndarray:
                 "drift", range(world.arms), db=f"{folder}/x.db", clock=lambda: now[0], seed=run
             ) as experiment,
         ):
-            for batch in np.array_split(means, 2_000):
+            for batch in np.array_split(means, 1_000):
                 decisions = experiment.choose_many(len(batch))
                 chosen = batch[np.arange(len(batch)), [decision.arm for decision in decisions]]
                 won = rng.random(len(batch)) < chosen

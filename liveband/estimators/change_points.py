@@ -71,8 +71,9 @@ def _urgency(history: History) -> Floats:
     """From 0 to 1, shape (runs,)."""
     awaited = (history.decisions - history.sums.weight).sum(axis=1)
     staked = 2 * awaited.max(axis=1) - awaited.sum(axis=1)
+    staked *= staked > 0.6 * awaited.sum(axis=1)
     urgency: Floats = np.clip(staked / (_SLOW * history.decisions.sum(axis=(1, 2))), 0.0, 1.0)
-    return urgency * (staked > 0.6 * awaited.sum(axis=1))
+    return urgency
 
 
 def _joint(by_arm: Floats) -> Floats:

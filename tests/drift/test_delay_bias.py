@@ -162,3 +162,13 @@ def test_any_course_of_reports_gives_finite_estimates_and_chances(steps, value, 
             silent, rows = silent[~came], x.stats().arms
             assert sum(row.probability for row in rows) == pytest.approx(1)
             assert np.isfinite([row.estimate or 0.0 for row in rows]).all()
+
+
+@pytest.mark.parametrize(("count", "value", "at"), [(300, 1e6, 61.125), (40, 1, 0.125)])
+def test_a_lone_reward_from_the_future_breaks_nothing(sqlite_db, clock, count, value, at):
+    options = {"rewards": "number", "window": 60.1, "policy": "top-two", "seed": 5}
+    with Experiment("x", ["a", "b"], db=sqlite_db, clock=clock, **options) as experiment:
+        decision = experiment.choose_many(count)[count * 3 // 4]
+        decision.record(value, at=clock.now + at)
+        clock.advance(0.25)
+        assert 0 < experiment.stats()[decision.arm].estimate <= value
