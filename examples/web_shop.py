@@ -7,6 +7,7 @@ The experiment is declared once, before the fork, and every worker uses that obj
 """
 
 import secrets
+import time
 
 from flask import Flask, Response, jsonify, request
 
@@ -26,11 +27,12 @@ def product_page() -> Response:
 
 @app.post("/buy")
 def buy() -> Response:
+    visitor = request.cookies.get("visitor") or "none"
     # Only purchases are reported: a visitor who stays silent counts as 0.
     try:
-        status: str = button.record(1, unit=request.cookies.get("visitor") or "none").status
+        status: str = button.record(1, unit=visitor, at=time.time()).status
     except StoreUnavailable:
-        # The sale goes on. A real shop would queue this call, which is safe to repeat.
+        # The sale goes on. A real shop would queue this call, with its time, and repeat it.
         status = "unavailable"
     return jsonify(status=status)
 

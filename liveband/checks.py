@@ -13,7 +13,7 @@ def number(
 ) -> float:
     """A finite number from `low` (left out if `above`) to `high`."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        result = float(value) if abs(value) < 1e308 else math.nan
+        result = float(value) if -1e308 < value < 1e308 else math.nan  # type: ignore[operator]
         if low <= result <= high and not (above and result == low):
             return result
     bounds = [f"{'above' if above else 'at least'} {low:g}"] if low > -math.inf else []

@@ -1,6 +1,6 @@
 """What `choose` and `record` return."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from liveband.evidence import Arm
@@ -15,12 +15,17 @@ class Receipt:
     status: Status
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(init=False, unsafe_hash=True)
 class Decision:
+    __slots__ = ("_experiment", "arm", "id", "probability")
+
     arm: Arm
     id: str | None  # None if it was served without being logged
     probability: float  # the chance with which this arm was drawn
-    _experiment: "Experiment" = field(repr=False, compare=False)
+
+    def __init__(self, arm: Arm, id: str | None, probability: float, experiment: "Experiment"):
+        self.arm, self.id, self.probability = arm, id, probability
+        self._experiment = experiment
 
     def record(self, reward: float, **options: Any) -> Receipt:
         """`Experiment.record` for this decision."""

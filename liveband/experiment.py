@@ -91,7 +91,8 @@ class Experiment:
         given["default_reward"] = default_reward
         given = settings.normalise({k: v for k, v in given.items() if v is not _OMITTED})
         if fallback is not None and "arms" in given:
-            checks.one_of("fallback", str(fallback), [str(arm) for arm in given["arms"]])
+            named = {str(arm): arm for arm in given["arms"]}
+            fallback = named[checks.one_of("fallback", str(fallback), named)]
         if not callable(clock):
             raise InvalidInput("clock must be a function that returns Unix seconds, like time.time")
         if clock is not time.time:
@@ -148,7 +149,9 @@ class Experiment:
         `force` serves that arm unlogged, for QA. `stratum` is for a trial's permuted blocks.
         """
         if force is not None:
-            view = self.service.reload()
+            view = self.service.view
+            if str(force) not in view.config.places:
+                view = self.service.reload()
             if view.config.settings.trial:
                 raise InvalidInput("A trial cannot treat a patient unlogged; leave out force")
             return Decision(view.names[view.config.place_of(force)], None, 1.0, self)
@@ -198,9 +201,7 @@ class Experiment:
         if unit is None:
             if decision is _OMITTED:
                 raise InvalidInput("Say what earned the reward: pass decision= or unit=")
-            if decision is None and not (self._service and self._service.settings.trial):
-                # The database may be down, which is why the decision has no id.
-                values.reward(reward, self._service is not None and self._service.settings.binary)
+            if decision is None and self._ignores([reward]):
                 return _RECEIPTS["unlogged"]
         elif decision is not _OMITTED and decision is not None:
             raise InvalidInput("Pass decision= or unit=, not both")
@@ -235,6 +236,8 @@ class Experiment:
         else:
             given = values.batch("decisions", decisions, count)
             columns["decisions"] = [one.id if isinstance(one, Decision) else one for one in given]
+            if columns["decisions"].count(None) == count and self._ignores(numbers):
+                return [_RECEIPTS["unlogged"]] * count
         if isinstance(at, Iterable) and not isinstance(at, str):
             times = values.batch("at", at, count)
             columns["times"] = [None if t is None else durations.timestamp("at", t) for t in times]
@@ -382,6 +385,12 @@ class Experiment:
                 return result
         self._outage.served(count)
         return None
+
+    def _ignores(self, unlogged: list[Any]) -> bool:
+        """Check rewards of unlogged decisions without the database, which may well be down."""
+        known = self._service.settings if self._service else None
+        values.rewards(unlogged, known is not None and known.binary)
+        return known is None or not known.trial
 
     def _fallback(self) -> Decision:
         assert self._declaration.fallback is not None

@@ -1,6 +1,7 @@
 """From a declaration to the service that runs it."""
 
 import functools
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ from liveband.serving.service import Service
 from liveband.settings import Settings
 from liveband.store import connect
 from liveband.store.database import Database
+
+_logger = logging.getLogger("liveband")
 
 
 @dataclass
@@ -40,6 +43,9 @@ class Declaration:
         declaring.check(database, self.name, view, self.given)
         config = view.config
         self._check_fallback(config)
+        control = config.settings.arms[0]
+        if str(control) in map(str, (arms or ())[1:]):
+            _logger.warning("The control of %r stays %r, its first arm", self.name, control)
         kind = Service
         if config.settings.trial:
             from liveband.trials.service import TrialService

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
+from liveband import checks
 from liveband.evidence import Arm
 
 
@@ -28,7 +29,7 @@ class ArmStats:
 
 @dataclass(frozen=True)
 class Stats(Sequence[ArmStats]):
-    """A sequence with a row for each arm, which can also be indexed by a text arm's name."""
+    """A sequence with a row for each arm, in order. `of` finds one by its arm."""
 
     name: str
     arms: tuple[ArmStats, ...]
@@ -54,8 +55,12 @@ class Stats(Sequence[ArmStats]):
     def __getitem__(self, index: slice) -> Sequence[ArmStats]: ...
     def __getitem__(self, index: int | str | slice) -> ArmStats | Sequence[ArmStats]:
         if isinstance(index, str):
-            return {str(row.arm): row for row in self.arms}[index]
+            return self.of(index)
         return self.arms[index]
+
+    def of(self, arm: Arm) -> ArmStats:
+        rows = {str(row.arm): row for row in self.arms}
+        return rows[checks.one_of("arm", str(arm), rows)]
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -13,13 +13,17 @@ from liveband.cli.common import (
     reason_option,
     say,
 )
-from liveband.cli.settings import declared, settings_options
+from liveband.cli.settings import declared, like, settings_options
 
 
 def _apply(
     method: str, done: str, name: str, db: str | None, as_json: bool, **arguments: Any
 ) -> None:
     experiment = open_experiment(name, db)
+    if "arm" in arguments:
+        arguments["arm"] = like(experiment.arms, arguments["arm"])
+    if "arms" in arguments:
+        arguments["arms"] = [like(experiment.arms, arm) for arm in arguments["arms"]]
     getattr(experiment, method)(**arguments)
     if not as_json:
         say(done.format(name=name, arm=arguments.get("arm")))

@@ -14,7 +14,7 @@ from liveband.cli.common import (
     printable,
     say,
 )
-from liveband.cli.settings import declared, settings_options
+from liveband.cli.settings import declared, like, settings_options
 
 
 @click.command()
@@ -37,6 +37,9 @@ def create(name: str | None, db: str | None, as_json: bool, **options: Any) -> N
     existed = name in experiments(db)
     if not existed and "arms" not in given:
         raise click.UsageError("Name the arms, as in: --arm blue --arm green")
+    if existed and "arms" in given:
+        stored = open_experiment(name, db).arms
+        given["arms"] = [like(stored, arm) for arm in given["arms"]]
     experiment = Experiment(name, db=db, **given)
     settings, place = experiment.settings, experiment.service.database.label
     if as_json:

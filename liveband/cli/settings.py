@@ -1,6 +1,7 @@
 """The options that give an experiment's settings, for `create` and `configure`."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -36,6 +37,12 @@ def settings_options(command: F) -> F:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
+
+
+def like(arms: Sequence[str | int], typed: str | int) -> str | int:
+    """A typed arm is an integer if the experiment's other arms are."""
+    integers = all(isinstance(arm, int) for arm in arms)
+    return int(typed) if integers and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(typed)) else typed
 
 
 def declared(file: str | None, **options: Any) -> tuple[str | None, dict[str, Any]]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from liveband import settings
-from liveband.errors import ConfigConflict
+from liveband.errors import ConfigConflict, InvalidInput
 from liveband.evidence import Arm
 from liveband.lineup import Config
 from liveband.settings import Settings
@@ -32,7 +32,11 @@ def configure(config: Config, changes: Mapping[str, Any]) -> Config:
 def add_arm(config: Config, arm: Arm) -> Config:
     if str(arm) in config.places and config.places[str(arm)] in config.lineup.retired:
         raise ConfigConflict(f"The arm {arm!r} was retired for good; give the new one another name")
-    return configure(config, {"arms": [arm]})
+    try:
+        return configure(config, {"arms": [arm]})
+    except InvalidInput as error:
+        remedy = f"To add an arm and change a setting at once: configure(arms=[{arm!r}], ...)"
+        raise InvalidInput(f"{str(error).rstrip('.')}. {remedy}") from error
 
 
 def pause_arm(config: Config, arm: Arm) -> Config:

@@ -67,6 +67,8 @@ def check(database: Database, name: str, view: View, given: Mapping[str, Any]) -
         return
     found = ", ".join(f"{key}={value!r}" for key, value in differences.items())
     call = ", ".join(f"{key}={wanted[key]!r}" for key in differences)
+    if any(str(arm) not in view.config.places for arm in given.get("arms", ())):
+        call = f"arms={list(given['arms'])!r}, {call}"
     raise ConfigConflict(
         f"The experiment {name!r} is stored with {found}. Leave that out to use it as it is, or "
         f"change it for every process with Experiment({name!r}).configure({call}) or with "

@@ -61,7 +61,7 @@ class Folder:
         if len(revised):
             # Such a row changes its decision's score: add the new one, and take out the old.
             old, old_ats, values[revised], ats[revised] = self._rescore(rows[:, revised])
-        if summary.rewarded < 2 and not self.settings.binary:
+        if not self.settings.binary:
             summary.centre(values)
         summary.add_rewards(bucket, arms, times, later, values)
         summary.add_delays(ats - times, values == default)

@@ -48,9 +48,11 @@ class Lease:
 def current(handle: Handle, view: View, now: float) -> Lease | None:
     """This process's lease, unless it is known to be stale."""
     lease: Lease | None = handle.database.cache.get(view.audience)
-    if lease and not lease.spent and 0 <= now - lease.terms.time < lease.terms.seconds:
-        return lease
-    return None
+    if not lease or lease.spent or not 0 <= (age := now - lease.terms.time) < lease.terms.seconds:
+        return None
+    if age >= 1:  # only in a replay: see `_seconds`
+        lease.guard["reward_limit"] = lease.terms.reward_mark
+    return lease
 
 
 def note_row(handle: Handle, view: View, limit: str, row: int) -> None:
@@ -85,7 +87,7 @@ def _adopt(session: Session, view: View, heads: tail.Heads, now: float) -> Lease
     if heads.lease is None or heads.allocation is None or heads.chances is None:
         return None
     terms = Terms(*_PACKED.unpack(heads.lease))
-    if terms.audience != view.audience or not 0 <= now - terms.time < terms.seconds:
+    if terms.audience != view.audience or not 0 <= now - terms.time < 1:
         return None
     seen = tail.Marks(terms.decision_mark, terms.reward_mark)
     decisions, rewards = tail.counts_since(session, view.id, seen, heads.marks)
@@ -122,7 +124,7 @@ def _budget(snapshot: Snapshot, situation: Situation) -> tuple[int, int]:
 
 
 def _seconds(handle: Handle, snapshot: Snapshot) -> float:
-    """A replay on an injected clock skips through its seconds, so it gets the 2% rule for time."""
+    """A replay skips through its seconds, so there a lease lasts longer while no reward arrives."""
     if handle.clock is time.time:
         return 1.0
     settings = snapshot.config.settings

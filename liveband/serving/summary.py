@@ -107,14 +107,21 @@ class Summary:
         self.cells[FADED_DECISIONS + 1 :, bucket] = 0
 
     def centre(self, values: Floats) -> None:
-        """Before adding rewards: if the first two nearly agree, measure all from the first.
+        """Before adding rewards: measure them from the first, for as long as all lie close to it.
 
         Squares of rewards such as 1e9 ± 1 would lose the ± 1.
         """
-        first = [self.cells[TOTAL].sum() + self.origin] * self.rewarded + values[:2].tolist()
-        if len(first) > 1 and abs(first[1] - first[0]) < 1e-3 * abs(first[0]):
-            self.origin = float(first[0])
-            self.cells[TOTAL:FADED_DECISIONS] = self.cells[FADED_DECISIONS + 2 :] = 0
+        if self.rewarded < 2 and not self.origin:
+            first = [self.cells[TOTAL].sum()] * self.rewarded + values[:2].tolist()
+            if len(first) > 1 and 0 < abs(first[1] - first[0]) < 1e-5 * abs(first[0]):
+                self.origin = float(first[0])
+                self.cells[TOTAL:FADED_DECISIONS] = self.cells[FADED_DECISIONS + 2 :] = 0
+        if self.origin and np.abs(values - self.origin).max() > 0.01 * abs(self.origin):
+            for start in range(REPORTED, len(self.cells), 4):
+                count, total, squares = self.cells[start : start + 3]
+                squares += self.origin * (2 * total + self.origin * count)
+                total += self.origin * count
+            self.origin = 0.0
 
     def tallies(self) -> delay.Tallies:
         """A copy, with a runs axis."""

@@ -4,6 +4,7 @@ import decimal
 import numbers
 import uuid
 from collections.abc import Iterable, Mapping, Sequence, Sized
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -39,9 +40,15 @@ def reward(value: Any, binary: bool) -> float:
 def rewards(values: Sequence[Any], binary: bool) -> list[float]:
     # A batch has few distinct values, or else they are plain floats.
     if set(map(type, values)) <= {int, float, bool}:
-        checked = {value: reward(value, binary) for value in set(values)}
-        return list(map(checked.__getitem__, values))
-    return [reward(value, binary) for value in values]
+        with suppress(InvalidReward):
+            checked = {value: reward(value, binary) for value in set(values)}
+            return list(map(checked.__getitem__, values))
+    read: list[float] = []
+    try:
+        read.extend(reward(value, binary) for value in values)
+    except InvalidReward as error:
+        raise error.at_item(len(read), len(values)) from None
+    return read
 
 
 def label(name: str, value: object) -> str:

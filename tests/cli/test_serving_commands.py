@@ -75,6 +75,14 @@ def test_a_mistake_gets_one_message(arguments, cause):
     assert cause in run(*arguments.split(), ok=False)
 
 
+def test_a_typed_arm_is_an_integer_among_integers():
+    experiment = Experiment("shop", [10, 20])
+    run("arm", "add", "shop", "30")
+    run("create", "shop", "--arm", "10", "--arm", "40")
+    run("configure", "shop", "--arm", "50", "--arm", "007")
+    assert experiment.arms == (10, 20, 30, 40, 50, "007")
+
+
 def test_names_stay_text_in_the_terminal():
     name, arm = "[red]x{0}\x1b[2J", "[/bold]:smile:\x1b]0;title\x07"
     outputs = [run("create", name, "--arm", arm), run("choose", name), run("rollout", name, arm)]

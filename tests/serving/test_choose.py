@@ -79,8 +79,9 @@ def test_an_allocation_is_reused_for_two_percent_of_the_evidence_or_a_second(db,
         return decision.probability == expected[decision.arm].probability
 
     assert [step for step in range(150) if is_fresh()] == [0, 100]
-    clock.advance(1)
-    assert is_fresh()
+    for seconds in (1, 5000, 1):
+        clock.advance(seconds)
+        assert is_fresh()
 
 
 def test_a_unit_keeps_its_decision(db):
@@ -171,6 +172,7 @@ def test_the_fallback_is_served_until_the_database_is_back(tmp_path):
     decision = experiment.choose()
     assert (decision.arm, decision.id, decision.record(1).status) == ("b", None, "unlogged")
     assert [d.id for d in experiment.choose_many(2)] == [None, None]
+    assert experiment.record_many([1], decisions=[decision])[0].status == "unlogged"
     path.parent.mkdir()
     deadline = time.monotonic() + 30
     while experiment.choose().id is None:

@@ -65,6 +65,18 @@ def test_a_retired_arm_is_not_revived(db):
 def test_integer_arms_stay_integers(db):
     Experiment("x", [10, 20], db=db)
     assert served(Experiment("x", db=db)) == {10, 20}
+    assert Experiment("x", db=db).stats().of(20).arm == 20
+
+
+def test_a_conflict_over_weights_names_the_new_arms(db):
+    experiment = Experiment("x", ["a", "b"], db=db, policy="fixed:weights=1/3")
+    new = {"arms": ["a", "b", "c"], "policy": "fixed:weights=1/1/2"}
+    with pytest.raises(ConfigConflict, match=r"configure\(arms=\['a', 'b', 'c'\], policy="):
+        Experiment("x", db=db, **new)
+    with pytest.raises(InvalidInput, match="configure"):
+        experiment.add_arm("c")
+    experiment.configure(**new)
+    assert Experiment("x", db=db, **new).stats().of("c").probability == 0.5
 
 
 def test_an_unknown_name_creates_no_file():

@@ -119,6 +119,15 @@ def test_a_corrected_typo_leaves_no_trace(db):
     assert rows[1].interval == pytest.approx(rows[0].interval, rel=1e-9)
 
 
+@pytest.mark.parametrize("second", [1.8e18, 1.8e18 + 1e9])
+def test_pasted_timestamps_can_be_corrected(number, second):
+    decisions = number.choose_many(12)
+    number.record_many([1.8e18, second], decisions=decisions[:2])
+    number.stats()
+    number.record_many([5] * 12, decisions=decisions, replace=True)
+    assert (*counts(number), number.stats()[0].mean) == (12, 60, 5)
+
+
 def test_strangers_and_unlogged_decisions_change_nothing(binary):
     binary.choose("ann")
     assert binary.record(1, unit="stranger").status == "unknown"
@@ -165,8 +174,9 @@ def test_invalid_rewards_write_nothing(binary, number):
         for reward in invalid:
             with pytest.raises(InvalidReward):
                 decision.record(reward)
-            with pytest.raises(InvalidReward):
+            with pytest.raises(InvalidReward) as refused:
                 experiment.record_many([1, reward], decisions=[other, decision])
+            assert refused.value.index == 1
         assert counts(experiment) == (0, 0)
 
 
