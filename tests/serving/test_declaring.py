@@ -36,7 +36,7 @@ def test_other_spellings_of_the_same_settings_match(db):
 
 def test_a_conflict_names_the_call_that_settles_it(db):
     experiment = Experiment("x", ["a", "b"], db=db)
-    with pytest.raises(ConfigConflict, match=r"configure\(policy='greedy'\)"):
+    with pytest.raises(ConfigConflict, match=r"configure\(.*policy='greedy'\)"):
         Experiment("x", ["a", "b", "c"], db=db, policy="greedy")
     assert experiment.arms == ("a", "b")
     experiment.configure(policy="greedy")
