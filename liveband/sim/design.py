@@ -4,20 +4,24 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from liveband import checks
 from liveband.errors import InvalidInput
 from liveband.settings import Settings
 from liveband.sim.design_brief import Progress, read_brief
 from liveband.sim.design_campaign import design_campaign
 from liveband.sim.design_results import Design
-from liveband.sim.design_trial import FIRST_GUESS, design_trial
+from liveband.sim.design_trial import design_trial
 from liveband.sim.plan import Plan, placed, read_plan
-from liveband.sim.world import World
+from liveband.sim.trial_strata import read_strata
 from liveband.spec import Spec, read_spec
 
 # A trial's outcomes are binary or normal, and arrive by the protocol's follow-up.
-_TRIAL_WORLD = ("means", "horizon", "noise", "arrivals", "dropout")
+_TRIAL_WORLD = ("means", "horizon", "noise", "arrivals", "dropout", "strata")
 _MOVING_MEANS = ("switch", "season", "fade", "trend")
+# What is proposed for a protocol without looks: its power, and where the search for a size starts.
+_USUAL_POWER, _FIRST_GUESS = 0.8, 200
 
 
 def design(
@@ -42,25 +46,34 @@ def design(
         table = _table(read, "design", {}) | {k: v for k, v in given.items() if v is not None}
         if plan:
             return design_campaign(plan, table, progress)
-        settings = Settings.declare(read.declared)
-        world = _trial_world(read, settings)
-        brief = read_brief(table, settings, world, paced="arrivals" in read.planning["world"])
-        return design_trial(read.name, settings, world, brief, progress)
+        return _trial(read, table, progress)
 
 
-def _trial_world(spec: Spec, settings: Settings) -> World:
+def _trial(spec: Spec, table: dict[str, Any], progress: Progress) -> Design:
+    settings, given = Settings.declare(spec.declared), _table(spec, "world", None)
     assert settings.trial is not None
-    table = _table(spec, "world", None)
-    checks.known_keys(table, _TRIAL_WORLD + _MOVING_MEANS, "a trial's [world]")
-    if not settings.binary and "noise" not in table:
+    checks.known_keys(given, _TRIAL_WORLD + _MOVING_MEANS, "a trial's [world]")
+    if not settings.binary and "noise" not in given:
         raise InvalidInput("[world] needs noise: the standard deviation of a patient's outcome")
-    sizes = settings.trial.sizes or (FIRST_GUESS,)
-    # The horizon only scales means that move, which are stretched over the whole trial.
-    moves = table.keys() & set(_MOVING_MEANS)
-    table = {"horizon": sizes[-1] if moves else 1} | table
+    strata = read_strata(given.pop("strata", None), settings.trial.strata)
+    size = max(settings.trial.sizes, default=_FIRST_GUESS)
+    # Beside looks, the horizon only scales means that move: they stretch over the whole trial.
+    described = {"horizon": size if given.keys() & set(_MOVING_MEANS) else 1} | given
     outcomes = {"arms": settings.arms, "rewards": settings.rewards, "runs": 1}
-    (job,) = Plan(spec.name, table, outcomes, [{}]).jobs().values()
-    return job.world
+    (job,) = Plan(spec.name, described, outcomes, [{}]).jobs().values()
+    world = job.world
+    if not settings.trial.looks:
+        if "horizon" in given:
+            size = world.horizon
+        elif np.ptp(world.means, axis=-1).any() or table.get("alternatives"):
+            table = {"power": _USUAL_POWER} | table
+        else:
+            raise InvalidInput(
+                "The trial has no size to simulate. Give [trial] its looks, such as "
+                "looks = [200, 400], or give [world] means that differ, to find a size"
+            )
+    brief = read_brief(table, settings, world, paced="arrivals" in given)
+    return design_trial(spec.name, settings, world, strata, size, brief, progress)
 
 
 def _table(spec: Spec, key: str, default: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -28,27 +28,33 @@ from liveband.sim.design_results import (
     trend_warning,
 )
 from liveband.sim.trial_runs import TrialRuns, Truth, simulate_trials
+from liveband.sim.trial_strata import Strata
 from liveband.sim.world import World
 
-FIRST_GUESS = 200
+_PROPOSED_LOOKS = 5
 _MOST_DROPOUT = 0.45
 
 
 def design_trial(
-    name: str, settings: Settings, world: World, brief: Brief, progress: Progress
+    name: str,
+    settings: Settings,
+    world: World,
+    strata: Strata,
+    size: int,
+    brief: Brief,
+    progress: Progress,
 ) -> Design:
+    """A protocol without looks is given some, which end at `size`."""
     rules = Rules.of(settings)
     declared, arms = rules.trial, len(settings.arms)
-    if not declared.looks and not brief.power:
-        raise InvalidInput(
-            "The trial has no size to simulate. Give [trial] its looks, such as "
-            "looks = [200, 400], or find a size with --power 0.8"
-        )
-    if world.dropout.max() > _MOST_DROPOUT:
-        raise InvalidInput(f"A look needs most outcomes, so dropout can be at most {_MOST_DROPOUT}")
-    bench = _Bench(settings.arms, world, brief, progress, np.random.default_rng(brief.seed))
+    _check(world, strata, brief)
+    random = np.random.default_rng(brief.seed)
+    bench = _Bench(settings.arms, world, strata, brief, progress, random)
 
-    rules = replace(rules, trial=replace(declared, looks=declared.looks or [FIRST_GUESS]))
+    if not declared.looks:
+        # An adaptive allocation moves only at looks, so it needs several.
+        every = size if rules.weights else max(math.ceil(size / _PROPOSED_LOOKS), 2)
+        rules = replace(rules, trial=replace(declared, looks={"every": every, "last": size}))
     if brief.calibrate:
         rules = bench.calibrated(bench.sized(rules))
     rules = bench.sized(rules)
@@ -78,6 +84,17 @@ def design_trial(
     )
 
 
+def _check(world: World, strata: Strata, brief: Brief) -> None:
+    if world.dropout.max() > _MOST_DROPOUT:
+        raise InvalidInput(f"A look needs most outcomes, so dropout can be at most {_MOST_DROPOUT}")
+    for scenario, means in brief.scenarios.items() if world.noise is None else ():
+        if means.min() + min(strata.shifts) < 0 or means.max() + max(strata.shifts) > 1:
+            raise InvalidInput(
+                f"Under {scenario!r}, a stratum's shift takes its rate outside 0 to 1; "
+                "make the shifts smaller, or the trend in [design]"
+            )
+
+
 def _fixed_equal(rules: Rules, arms: int, alpha: float) -> Rules:
     """The same question, asked once at the end of an equal split."""
     one_sided = rules.trial.common_control and not rules.trial.thresholds(-1)[1]
@@ -86,7 +103,7 @@ def _fixed_equal(rules: Rules, arms: int, alpha: float) -> Rules:
         looks=rules.trial.sizes[-1:],
         superiority=1 - alpha / arms,
         inferiority=0 if one_sided or not rules.trial.common_control else None,
-        block_repeats=Trial.block_repeats,
+        block_repeats=rules.trial.block_repeats or Trial.block_repeats,
     )
     return Rules(trial, rules.binary, rules.goal, weights=(1 / arms,) * arms)
 
@@ -97,6 +114,7 @@ class _Bench:
 
     arms: tuple[Arm, ...]
     world: World
+    strata: Strata
     brief: Brief
     progress: Progress
     random: np.random.Generator
@@ -123,7 +141,7 @@ class _Bench:
             self.progress(min(self.done / self.total, 1.0))
 
         means, world = self.brief.scenarios[scenario], self.world
-        truth = Truth(means, world.noise, world.dropout, self.brief.per_day)
+        truth = Truth(means, world.noise, world.dropout, self.brief.per_day, self.strata)
         return simulate_trials(rules, truth, runs, self.random.spawn(1)[0], advance)
 
     def calibrated(self, rules: Rules) -> Rules:

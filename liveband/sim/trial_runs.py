@@ -13,6 +13,8 @@ import numpy as np
 from liveband.evidence import Floats, Ints, Sums
 from liveband.inference.trial_rules import LEAST_REPORTED, Rules, Status
 from liveband.settings import DAY
+from liveband.sim.trial_blocks import Blocks
+from liveband.sim.trial_strata import Strata
 
 _CHUNK = 1_000
 _TREND_STEPS = 20
@@ -26,6 +28,7 @@ class Truth:
     noise: Floats | None  # (arms,), the deviation of a numeric outcome
     dropout: Floats  # (arms,), the share of patients who never have an outcome
     per_day: float | None  # patients enrolled; None if nobody enrols during a follow-up
+    strata: Strata = dataclasses.field(default_factory=Strata)
 
     def between(self, start: float, end: float) -> Floats:
         """Each arm's mean over a part of the trial, given as fractions of its size."""
@@ -99,15 +102,21 @@ def _simulate(rules: Rules, truth: Truth, runs: int, random: np.random.Generator
     dropped = np.zeros((runs, arms), dtype=np.int64)
     best = np.full((runs, arms), 1 / arms)
     sums = np.zeros((3, runs, arms))
+    shifts = np.array(truth.strata.shifts)[:, None]
+    blocks = Blocks(runs, len(shifts), arms, rules.trial.block_repeats)
     awaiting_look: dict[int, Floats] = {}
     going, enrolled = np.arange(runs), 0
     for cut in sorted(cuts - {0}):
         shares = rules.shares(best[going], active[going], enrolled)
-        means = truth.between(enrolled / size, cut / size)
-        counts = _randomise(cut - enrolled, shares, rules.blocked, random)
-        sums[:, going] += _outcomes(counts, means - origin, truth, random)
-        ended.patients[going] += counts
-        ended.expected_total[going] += counts @ means
+        means = truth.between(enrolled / size, cut / size) + shifts  # (strata, arms)
+        arrived = random.multinomial(cut - enrolled, truth.strata.shares, len(going))
+        if rules.blocked:
+            counts = blocks.deal(going, arrived, shares, random)
+        else:
+            counts = random.multinomial(arrived, shares[:, None])
+        sums[:, going] += _outcomes(counts, means - origin, truth, random).sum(axis=2)
+        ended.patients[going] += counts.sum(axis=1)
+        ended.expected_total[going] += (counts * means).sum(axis=(1, 2))
         ended.truths[going] = truth.between(0, cut / size)
         enrolled = cut
         if cut in sizes:
@@ -129,17 +138,8 @@ def _simulate(rules: Rules, truth: Truth, runs: int, random: np.random.Generator
     return ended
 
 
-def _randomise(patients: int, shares: Floats, blocked: bool, random: np.random.Generator) -> Ints:
-    if not blocked:
-        return random.multinomial(patients, shares)
-    # Blocks keep each arm at its share, give or take the patients of one unfinished block.
-    edges = np.floor(patients * shares.cumsum(axis=1) + random.random((len(shares), 1)))
-    counts: Ints = np.diff(np.minimum(edges, patients).astype(np.int64), axis=1, prepend=0)
-    return counts
-
-
 def _outcomes(patients: Ints, means: Floats, truth: Truth, random: np.random.Generator) -> Floats:
-    """The count, sum and sum of squares of the outcomes, shape (3, runs, arms)."""
+    """The count, sum and sum of squares of the outcomes, shape (3, runs, strata, arms)."""
     count = random.binomial(patients, 1 - truth.dropout)
     if truth.noise is None:
         events = random.binomial(count, means)

@@ -6,10 +6,11 @@ import pytest
 from scipy import stats
 from support import ROOT, liveband
 
-from liveband import Experiment
+from liveband import Experiment, Trial
 from liveband.errors import InvalidInput
 from liveband.sim.design import design
 from liveband.sim.design_plot import figure
+from liveband.sim.trial_blocks import Blocks
 
 EXAMPLE = ROOT / "examples" / "trial.toml"
 
@@ -68,7 +69,7 @@ def test_a_fixed_binary_trial_has_the_textbook_power_and_size(spec):
     assert result.power == pytest.approx(power, abs=0.012)
     assert result.warnings == ()
     row = result.under("alternative")
-    assert (row.share_on_best, row.failures, row.given_up) == pytest.approx((0.5, 450, 30))
+    assert (row.share_on_best, row.failures, row.given_up) == pytest.approx((0.5, 450, 30), 1e-3)
     size = 2 * ((1.96 * pooled + stats.norm.ppf(0.9) * apart) / 0.1) ** 2
     assert design(path, power=0.9, runs=5000).trial["looks"] == [pytest.approx(size, rel=0.03)]
 
@@ -136,10 +137,47 @@ def test_a_marketer_gets_days_and_conversions(spec):
     assert "days" in result.findings[1] and "conversions" in result.findings[1]
 
 
+def test_a_protocol_without_looks_is_offered_some(spec):
+    sized = design(spec("", "means = [0.2, 0.4]", top=""), runs=500)
+    assert len(sized.trial["looks"]) == 5 and "looks = " in sized.changes
+    assert sized.power == pytest.approx(0.8, abs=0.06)
+    assert design(spec("", "means = [0.2, 0.4]\nhorizon = 150"), runs=50).changes == "looks = [150]"
+
+
+def test_strata_that_differ_make_an_unadjusted_test_conservative(spec):
+    """Blocks take the variance between strata out of the difference, but not out of its error."""
+    world = "means = [0, 0]\nnoise = 1\nstrata = { x = {}, y = { shift = 2 } }"
+    top = 'rewards = "number"\npolicy = "fixed"'
+    for repeats, expected in (("[1, 2]", 2 * stats.norm.sf(1.2816 * 2**0.5)), ("[]", 0.2)):
+        rules = f"looks = [1000]\nsuperiority = 0.9\nblock_repeats = {repeats}"
+        result = design(spec(rules, world, top), runs=4000)
+        assert result.type_i_error == pytest.approx(expected, abs=0.02)
+
+
+def test_simulated_blocks_leave_the_imbalance_that_served_ones_do():
+    protocol, sites = Trial(0, block_repeats=[1, 4]), 4000
+    options = {"policy": "fixed:weights=2/1", "trial": protocol, "seed": 1}
+    trial = Experiment("t", ["a", "b"], db=":memory:", **options)
+    blocks, random = Blocks(1, sites, 2, protocol.block_repeats), np.random.default_rng(0)
+    served, simulated = np.zeros((2, sites))
+    for wave in (5, 2, 21):
+        patients = trial.choose_many(wave * sites, strata=np.tile(np.arange(sites), wave))
+        served += np.reshape([patient.arm == "b" for patient in patients], (wave, sites)).sum(0)
+        arrived = np.full((1, sites), wave)
+        counts = blocks.deal(np.array([0]), arrived, np.array([[2 / 3, 1 / 3]]), random)
+        assert (counts.sum(axis=2) == wave).all()
+        simulated += counts[0, :, 1]
+        assert simulated.mean() == pytest.approx(served.mean(), abs=0.08)
+        assert simulated.std() == pytest.approx(served.std(), rel=0.08)
+
+
 @pytest.mark.parametrize(
     ("trial", "world", "plan", "message"),
     [
-        ("", "means = [0.2, 0.3]", "", "no size"),
+        ("", "means = [0.2, 0.2]", "", "no size"),
+        ("looks = [99]", "means = [0.2, 0.3]\nstrata = 3", "", "must describe"),
+        ('strata = ["x"]', "means = [0.2, 0.3]\nstrata = { y = {} }", "", "those of"),
+        ("", "means = [0.2, 0.3]\nstrata = { x = {}, y = { shift = 0.5 } }", "", "outside 0 to 1"),
         ("looks = [99]", "", "", "needs means"),
         ("looks = [99]", "means = [0.2, 0.3, 0.4]", "", "one mean for each arm"),
         ("looks = [99]", 'means = [0.2, 0.3]\ndelay = "1d"', "", "Unknown key 'delay'"),
