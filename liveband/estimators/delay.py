@@ -40,7 +40,7 @@ def weigh(
         return history, implicit
 
     history.default = default - tallies.origin
-    seen = reporting.habits(tallies.delays, window)
+    seen = reporting.habits(tallies.delays, window, binary=binary)
     overdue = ages >= seen.patience[:, None]
     # The share of old decisions that never reported.
     lost, old = (np.einsum("rba,rb->r", cells, overdue[1]) for cells in (silent, tallies.decisions))
@@ -61,9 +61,13 @@ def weigh(
         as_defaults = history.default * tallies.reported.weight
         converted = np.abs(tallies.reported.total - as_defaults) > 1e-9 * np.abs(as_defaults)
         share = np.where(converted & (mature.share <= 0), 1.0, mature.share)
+        # One burst of late conversions is no reason to stop counting silence past the window.
+        burst = seen.one_burst(ages.max(axis=(0, 2)))
+        expired = (1 - share) * blend((ages >= window) * 1.0 * burst[:, None], tallies.lateness)
+        share += expired
         runs = implicit[:, None, None]
         of_all, of_reported = np.where(runs, share, of_all), of_reported * ~runs
-        error = np.where(runs, mature.error[:, :, None] * tallies.decisions, error)
+        error = np.where(runs, (mature.error[:, :, None] + expired) * tallies.decisions, error)
         noise = runs * share * (1 - share) * tallies.decisions
 
     # Where defaults are reported too, those that have only just lapsed may be in the next batch.

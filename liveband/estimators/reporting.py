@@ -18,6 +18,8 @@ class Habits(NamedTuple):
     defaults: Floats  # how many reports equal the default reward
     others: Floats
     median: Floats  # of the delays, in seconds
+    slowest: Floats  # the 99th percentile
+    late_defaults: Bools  # whether defaults are reported after the window
     patience: Floats  # the age at which a silent decision takes the default
     uneven: Bools  # whether the two kinds of report come at different speeds
 
@@ -25,22 +27,30 @@ class Habits(NamedTuple):
     def mostly_conversions(self) -> Bools:
         return 4 * self.defaults < self.others
 
+    def one_burst(self, oldest: Floats) -> Bools:
+        """Whether the delays may be just the ages that decisions had when a backlog came in.
 
-def habits(delays: Floats, window: float) -> Habits:
+        In a lasting stream, the `oldest` decision has outlived them.
+        """
+        return (oldest < 1.5 * self.slowest) & (oldest < 3 * self.median) & ~self.late_defaults
+
+
+def habits(delays: Floats, window: float, *, binary: bool) -> Habits:
     arrived = delays.cumsum(axis=2)
     defaults, others = counts = arrived[:, :, -1]
     both, reports = arrived[0] + arrived[1], defaults + others
     quantiles = np.array([0.5, 0.99])[:, None, None] * reports[:, None]
     median, slowest = EDGES[np.maximum((both < quantiles).sum(axis=2) - 1, 0)]
     # A default that is reported after the window proves that silence was not yet the default.
-    late_defaults = defaults - arrived[0, :, bin_of(np.array(window))]
-    slow = (late_defaults > 2 + 0.01 * defaults) | ((median > window) & (reports >= ENOUGH))
+    late_defaults = defaults - arrived[0, :, bin_of(np.array(window))] > 2 + 0.01 * defaults
+    # Numeric outcomes may never equal the default.
+    slow = late_defaults | ((median > window) & (reports >= ENOUGH) & (not binary))
     patience = np.maximum(slowest * np.where(slow, 2.0, reports >= ENOUGH), window)
     # A Kolmogorov-Smirnov test, with a margin for gaps too small to matter.
     sizes = np.maximum(counts, 1.0)
     gap = np.abs(arrived[0] / sizes[0, :, None] - arrived[1] / sizes[1, :, None]).max(axis=1)
     uneven = gap > 0.1 + 2 * np.sqrt(1 / sizes[0] + 1 / sizes[1])
-    return Habits(defaults, others, median, patience, uneven)
+    return Habits(defaults, others, median, slowest, late_defaults, patience, uneven)
 
 
 def mostly_silent(tallies: Tallies, seen: Habits, maturity: Maturity, window: float) -> Bools:

@@ -172,3 +172,20 @@ def test_a_lone_reward_from_the_future_breaks_nothing(sqlite_db, clock, count, v
         decision.record(value, at=clock.now + at)
         clock.advance(0.25)
         assert 0 < experiment.stats()[decision.arm].estimate <= value
+
+
+@pytest.mark.parametrize("pace", [0, 1, 30])
+@pytest.mark.parametrize("count", [30, 200])
+@pytest.mark.parametrize("oldest_first", [True, False])
+def test_late_conversions_leave_expired_silence_counting(clock, count, pace, oldest_first):
+    options = {"window": "1h", "policy": "fixed", "estimator": "sample-average"}
+    with Experiment("x", ["a"], db="x.db", clock=clock, **options) as experiment:
+        decisions = []
+        for _ in range(count):
+            decisions.append(experiment.choose())
+            clock.advance(pace)
+        clock.advance(2 * HOUR)
+        order = np.arange(count) if oldest_first else np.random.default_rng(0).permutation(count)
+        for converted, place in enumerate(order[:25], 1):
+            decisions[place].record(1)
+            assert experiment.stats()["a"].mean == pytest.approx(converted / count)
