@@ -67,6 +67,12 @@ def check(database: Database, name: str, view: View, given: Mapping[str, Any]) -
         return
     found = ", ".join(f"{key}={value!r}" for key, value in differences.items())
     call = ", ".join(f"{key}={wanted[key]!r}" for key in differences)
+    if (stored := differences.get("trial")) and (declared := wanted["trial"]):
+        rules = [key for key in stored | declared if stored.get(key) != declared.get(key)]
+        found = ", ".join(f"trial.{key}={stored.get(key)!r}" for key in rules)
+        call = "trial=Trial(...)"
+    if view.config.settings.trial:
+        call += ', reason="..."'
     if any(str(arm) not in view.config.places for arm in given.get("arms", ())):
         call = f"arms={list(given['arms'])!r}, {call}"
     raise ConfigConflict(

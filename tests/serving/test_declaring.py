@@ -44,6 +44,12 @@ def test_a_conflict_names_the_call_that_settles_it(db):
         assert str(Experiment("x", db=db, policy=old_or_new).settings.policy) == "greedy"
 
 
+def test_a_conflict_over_a_protocol_names_the_rule(sqlite_db):
+    Experiment("x", ["a", "b"], db=sqlite_db, trial=liveband.Trial("14d", min_share=0.1))
+    with pytest.raises(ConfigConflict, match=r"with trial\.min_share=0\.1\. .*reason="):
+        Experiment("x", db=sqlite_db, trial=liveband.Trial("14d", min_share=0.2))
+
+
 def test_old_code_never_meets_a_new_arm(db):
     old = Experiment("x", ["a", "b"], db=db, policy="fixed")
     old.choose()
