@@ -7,7 +7,7 @@ import numpy as np
 
 from liveband.estimators import Auto
 from liveband.evidence import Floats
-from liveband.policies.posterior import mean_and_error
+from liveband.inference import ruling
 from liveband.serving.snapshot import Snapshot
 
 
@@ -16,12 +16,17 @@ class Change(NamedTuple):
 
     began: float | None  # None while the change is likely, but not sure enough to report
     active: tuple[int, ...]
-    gaps: Floats  # how far each active arm (row) is ahead of each other, with a chance of 90%
+    gaps: Floats  # between the active arms; see `ruling.clear_gaps`
+
+    def contradicts(self, winner: int | None, margin: float | None = None) -> bool:
+        """Whether it speaks against this winner or, without one, against equivalence."""
+        place = -1 if winner is None else self.active.index(winner)
+        return bool(ruling.outdated(self.gaps, np.array([place]), margin)[0])
 
     def overtaker(self, arm: int) -> int | None:
         """The arm that is most clearly ahead of this one, if any is."""
-        behind = self.gaps[:, self.active.index(arm)]
-        return self.active[behind.argmax()] if behind.max() > 0 else None
+        behind = self.gaps[0, :, self.active.index(arm)]
+        return self.active[behind.argmax()] if self.contradicts(arm) else None
 
 
 def latest_change(snapshot: Snapshot) -> Change | None:
@@ -29,6 +34,4 @@ def latest_change(snapshot: Snapshot) -> Change | None:
     recent.evidence = Auto().evidence(snapshot.history)
     if recent.evidence.change is None:
         return None
-    mean, error = (x[0] for x in mean_and_error(recent.situation(active)))
-    gaps = mean[:, None] - mean - 1.28 * np.hypot(error[:, None], error)
-    return Change(recent.changed_at, active, gaps)
+    return Change(recent.changed_at, active, ruling.clear_gaps(recent.situation(active)))

@@ -9,6 +9,7 @@ from liveband.analysis import outlook, wording
 from liveband.analysis.measuring import Measurement, measure
 from liveband.analysis.recent import Change, latest_change
 from liveband.analysis.results import Difference, Verdict
+from liveband.inference import ruling
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
 
@@ -96,27 +97,26 @@ def _proven(
     change: Change | None,
 ) -> _Finding | None:
     """A winner or equivalence, or the reason for holding it back."""
-    tracker, settings = measured.tracker, snapshot.config.settings
-    winner, sign = int(tracker.winner()[0]), -1 if settings.goal == "min" else 1
-    whole = sign * measured.scale * tracker.against(tracker.leader()).whole[0, measured.running]
+    found = ruling.rule(measured.tracker, margin and measured.scaled(margin))
+    winner = int(found.winner[0])
     risk = f"The risk of error is at most {alpha * 100:.3g}%, however often you have looked."
     if winner >= 0:
-        name = repr(settings.arms[winner])
-        claim, overturned = f"{name} is ahead", (whole >= 0).sum() > 1
+        name = repr(snapshot.config.settings.arms[winner])
+        claim = f"{name} is ahead"
         reason = f"{name} beats every other active arm: roll it out. {risk}"
         finding = _Finding(reason, "winner", winner)
-    elif margin is not None and tracker.equivalent(measured.scaled(margin))[0]:
-        claim, overturned = f"the arms differ by less than {margin:g}", np.ptp(whole) >= margin
+    elif found.equivalent[0]:
+        claim = f"the arms differ by less than {margin:g}"
         reason = f"The active arms differ by less than {margin:g}: keep whichever you like. {risk}"
         finding = _Finding(reason, "equivalent")
-        if change and change.gaps.max() > margin:
+        if change and change.contradicts(None, margin):
             return _Finding(
                 f"Continue: {claim} over the whole period, but not since "
                 f"{wording.change(change.began)}."
             )
     else:
         return None
-    if overturned and (measured.late or measured.capped):
+    if found.overturned[0]:
         left_out, remedy = wording.left_out(measured)
         return _Finding(
             f"The verdict is withheld: {claim} as measured, but not once the {left_out} "

@@ -28,6 +28,8 @@ def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
 @click.argument("source", metavar="SPEC.toml|WORLD")
 @click.option("--policy", "policies", multiple=True, help="Compare these instead. Repeatable.")
 @click.option("--estimator", help="The estimator, such as constant-alpha:alpha=0.1.")
+@click.option("--floor", type=float, help="The share of traffic split equally among the arms.")
+@click.option("--warmup", type=int, help="Decisions split equally before the policy starts.")
 @click.option(
     "--sweep",
     metavar="KEY=A,B,...",

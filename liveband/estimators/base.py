@@ -20,9 +20,16 @@ class Estimator(Named):
     needs_buckets: ClassVar[bool] = False
     # If True, `History.faded` is kept, using `fade`.
     fades: ClassVar[bool] = False
+    # If True, a decision changes the evidence of its own arm only.
+    by_arm: ClassVar[bool] = False
 
     def evidence(self, history: History) -> Evidence:
         raise NotImplementedError
+
+    def memory(self, weight: Floats) -> Floats:
+        """`Evidence.memory`, from `Evidence.weight`."""
+        remembered: Floats = np.add.reduce(weight, axis=1)
+        return remembered
 
     def fade(self, later: Floats | float, seconds: Floats | float) -> Floats | float:
         """The weight left to a decision after `later` more of its arm, and after `seconds`."""

@@ -21,6 +21,7 @@ class ConstantAlpha(Estimator):
 
     name: ClassVar[str] = "constant-alpha"
     fades: ClassVar[bool] = True
+    by_arm: ClassVar[bool] = True
     alpha: float = 0.1
     initial: float | None = None
 
@@ -36,6 +37,11 @@ class ConstantAlpha(Estimator):
     @property
     def reach(self) -> int:
         return math.ceil(-37 / self._rate)  # e**-37 is below the precision of a float
+
+    def memory(self, weight: Floats) -> Floats:
+        # Any one arm's estimate turns over in 1/α rewards, however many arms there are.
+        remembered: Floats = np.maximum.reduce(weight, axis=1)
+        return remembered
 
     def fade(self, later: Floats | float, seconds: Floats | float) -> Floats:
         return np.exp(np.multiply(later, self._rate))
@@ -63,5 +69,4 @@ class ConstantAlpha(Estimator):
         if self.initial is not None:
             mean = covered * mean + (1 - covered) * self.initial
         remembered = covered / self.alpha
-        # Any one arm's estimate turns over in 1/α rewards, however many arms there are.
-        return Evidence(mean, remembered, variance, remembered.max(axis=1), self.initial)
+        return Evidence(mean, remembered, variance, self.memory(remembered), self.initial)

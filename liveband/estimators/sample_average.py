@@ -18,6 +18,7 @@ class SampleAverage(Estimator):
     """
 
     name: ClassVar[str] = "sample-average"
+    by_arm: ClassVar[bool] = True
     initial: float | None = None
 
     def __post_init__(self) -> None:
@@ -32,4 +33,4 @@ class SampleAverage(Estimator):
         mean = in_reward_units(mean, weight, history)
         if self.initial:
             mean = np.where(weight > 0, mean, self.initial)
-        return Evidence(mean, weight, variance, weight.sum(axis=1), self.initial)
+        return Evidence(mean, weight, variance, self.memory(weight), self.initial)

@@ -67,11 +67,11 @@ class Tracker:
         minimise: bool = False,
         running: Bools | None = None,
     ) -> None:
-        self._running = np.ones(arms, dtype=bool) if running is None else running
+        self.running = np.ones(arms, dtype=bool) if running is None else running
         # A false winner must beat the truly best arm, so few comparisons can go wrong. But whoever
         # withdraws arms after a look at the data could have been left with any pair.
-        self._level = alpha / max((2 if self._running.all() else arms) * (arms - 1), 1)
-        self._sign = -1.0 if minimise else 1.0
+        self._level = alpha / max((2 if self.running.all() else arms) * (arms - 1), 1)
+        self.sign = -1.0 if minimise else 1.0
         self._low, self._high = np.full(runs, low), np.full(runs, high)
         self.baseline = np.clip(np.full(runs, start), self._low, self._high)
         self._remembered = np.zeros(runs)
@@ -110,9 +110,9 @@ class Tracker:
         baseline, reach = self.baseline[:, None, None], self._reach[:, None, None]
         centred = totals - baseline * counts
         spread = np.maximum(squares - baseline * (totals + centred), 0.0) / reach / reach
-        steps, sizes = centred * (self._sign / reach), counts.sum(axis=1)
+        steps, sizes = centred * (self.sign / reach), counts.sum(axis=1)
         divisor = np.where(chances > 0, chances, 1.0)
-        extra = None if excess is None else turned(excess) * (self._sign / reach)
+        extra = None if excess is None else turned(excess) * (self.sign / reach)
 
         lead, variance, overlap, peak, variance_at_peak, left_out = self._pairs.swapaxes(0, 1)
         stride = max(_STEP // (runs * arms * arms), 1)
@@ -141,17 +141,17 @@ class Tracker:
     def keep(self, rows: Ints | Bools) -> None:
         """Drop every run but these."""
         for name, value in vars(self).items():
-            if isinstance(value, np.ndarray) and value is not self._running:
+            if isinstance(value, np.ndarray) and value is not self.running:
                 setattr(self, name, value[rows])
 
     def leader(self) -> Ints:
         """The running arm that fares best against its toughest rival, shape (runs,)."""
         lead, variance, overlap = self._pairs.swapaxes(0, 1)[:3]
-        met = (overlap > 0) & self._running & ~np.eye(len(self._running), dtype=bool)
+        met = (overlap > 0) & self.running & ~np.eye(len(self.running), dtype=bool)
         worst = np.where(met, lead / np.sqrt(variance + 1), np.inf).min(axis=2)
         # An arm that has met no rival leads only if no other has.
         worst[np.isinf(worst)] = -np.finfo(float).max
-        leader: Ints = np.where(self._running, worst, -np.inf).argmax(axis=1)
+        leader: Ints = np.where(self.running, worst, -np.inf).argmax(axis=1)
         return leader
 
     def beaten_by(self, arm: Ints | int) -> Bools:
@@ -163,12 +163,12 @@ class Tracker:
     def winner(self) -> Ints:
         """The arm that has beaten every other running arm, or -1; shape (runs,)."""
         leader = self.leader()
-        beaten = (self.beaten_by(leader) & self._running).sum(axis=1)
-        return np.where(beaten == max(self._running.sum() - 1, 1), leader, -1)
+        beaten = (self.beaten_by(leader) & self.running).sum(axis=1)
+        return np.where(beaten == max(self.running.sum() - 1, 1), leader, -1)
 
     def equivalent(self, margin: float, among: Bools | None = None) -> Bools:
         """Whether two or more arms (the running ones by default) all differ by under `margin`."""
-        arms = np.flatnonzero(self._running if among is None else among)
+        arms = np.flatnonzero(self.running if among is None else among)
         lead, variance, overlap = self._pairs[:, :3, arms[:, None], arms].swapaxes(0, 1)
         close = lead + self._radius(variance) < margin * overlap
         equivalent: Bools = (close | np.eye(len(arms), dtype=bool)).all(axis=(1, 2))
@@ -177,7 +177,7 @@ class Tracker:
     def against(self, arm: Ints | int) -> Contrasts:
         """Each arm's mean reward minus that of `arm`."""
         lead, variance, overlap, _, _, left_out = self._row(arm)
-        gain, radius = -self._sign * lead, self._radius(variance)
+        gain, radius = -self.sign * lead, self._radius(variance)
         span = (self._high - self._low)[:, None]
         # Clipping before the division keeps a tiny overlap from overflowing.
         limit, met = span * overlap, overlap > 0
@@ -186,7 +186,7 @@ class Tracker:
             np.where(met, np.clip(gain + side * radius, -limit, limit) / divisor, side * span)
             for side in (0, -1, 1)
         )
-        whole = difference - self._sign * left_out / np.maximum(divisor, 1e-100)
+        whole = difference - self.sign * left_out / np.maximum(divisor, 1e-100)
         return Contrasts(difference, low, high, overlap * self._reach[:, None], whole)
 
     def growth_needed(self, arm: Ints | int, margin: float | None = None) -> Floats:
@@ -215,7 +215,7 @@ class Tracker:
         since = variance - variance_at_peak
         # Bernstein's bound, made stricter by the number of such stretches that the period holds.
         surprise = np.log((variance + 1) / (since + 1)) - np.log(self._level) + 1
-        fallen = (peak - lead > np.sqrt(2 * since * surprise) + surprise / 3) & self._running
+        fallen = (peak - lead > np.sqrt(2 * since * surprise) + surprise / 3) & self.running
         if fallen.any():
             restart = (fallen & (peak > boundary(variance_at_peak, self._level))).any(axis=1)
             self._pairs[restart] = 0

@@ -8,7 +8,7 @@ import numpy as np
 from liveband import checks
 from liveband.evidence import Floats
 from liveband.policies.base import Policy, Situation, register
-from liveband.policies.scores import highest, shares
+from liveband.policies.scores import highest, row_sums, shares
 
 
 @register
@@ -42,7 +42,10 @@ class EpsilonGreedy(Policy):
         explored: Floats | float = 1 / best.shape[1]
         if self.among == "others":
             explored = shares(~best | best.all(axis=1, keepdims=True))
-        return (1 - epsilon) * shares(best) + epsilon * explored
+        chances = best.astype(np.float64)
+        chances *= (1 - epsilon) / row_sums(chances)
+        chances += epsilon * explored
+        return chances
 
     def memory(self, situation: Situation) -> Floats:
         if self.decay == 1:

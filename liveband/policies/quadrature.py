@@ -18,7 +18,7 @@ from liveband.evidence import Floats
 _REACH = 5.0  # deviations from an arm's centre to its ends
 # Posteriors of so few rewards and arms are resolved, without underflow, by one fixed grid.
 _FEW_REWARDS, _FEW_ARMS, _FIXED_NODES = 50, 12, 40
-_CELLS = 1 << 15  # of (runs, arms, nodes) at a time, to stay in the processor's cache
+_CELLS = 1 << 17  # of (arms, runs, nodes) at a time, to stay in the processor's cache
 
 
 def largest_beta(successes: Floats, trials: Floats) -> Floats:
@@ -28,7 +28,7 @@ def largest_beta(successes: Floats, trials: Floats) -> Floats:
     """
     if trials.shape[1] <= _FEW_ARMS and trials.max() <= _FEW_REWARDS:
         log_odds, log_failure, below, weights = _fixed_grid()
-        density = np.exp(successes[:, :, None] * log_odds + trials[:, :, None] * log_failure)
+        density = np.exp(successes.T[:, :, None] * log_odds + trials.T[:, :, None] * log_failure)
         # Far in a lower tail, the sum can cancel to exactly 0.
         return _normalised(_integrate(density, density @ below + 1e-200, weights))
     a, b = successes + 1, trials - successes + 1
@@ -63,7 +63,11 @@ def _grid(low: Floats | float, high: Floats, error: Floats) -> tuple[Floats, Flo
     # The maximum of many arms is narrower than any one of them.
     wanted = (18 + 6 * span.max()) * max(1.0, math.log(error.shape[1], 12))
     exponent = span * _rule(8 * math.ceil(wanted / 8))[0]
-    return low + near * np.expm1(exponent), exponent + np.log(near * span)
+    nodes = np.exp(exponent)
+    nodes *= near
+    nodes += low - near
+    exponent += np.log(near * span)
+    return nodes, exponent
 
 
 def _from_log_density(
@@ -71,27 +75,31 @@ def _from_log_density(
 ) -> Floats:
     """The log density is f₀·t₀ + f₁·t₁ + f₂ + t₂: factors vary by arm, and terms by node."""
     (runs, arms), nodes = factors[0].shape, terms[0].shape[1]
-    by_arm, by_node = np.empty((runs, arms, 4)), np.empty((runs, 4, nodes))
-    by_arm[:, :, 3] = by_node[:, 2] = 1.0
+    by_arm, by_node = np.ones((runs, arms, 4)), np.empty((4, runs, nodes))
     by_arm[:, :, 0], by_arm[:, :, 1], by_arm[:, :, 2] = factors
-    by_node[:, 0], by_node[:, 1], by_node[:, 3] = terms
+    by_node[0], by_node[1], by_node[3], by_node[2] = *terms, 1.0
+    by_node = by_node.swapaxes(0, 1)
     _, weights, above = _rule(nodes)
-    chances = np.empty((runs, arms))
-    step = max(_CELLS // (arms * nodes), 1)
+    chances = np.empty((arms, runs)).T
+    step = min(max(_CELLS // (arms * nodes), 1), runs)
+    room = np.empty((2, arms, step, nodes))
     for start in range(0, runs, step):
         part = slice(start, start + step)
+        density, below = room[:, :, : runs - start]
+        np.matmul(by_arm[part], by_node[part], out=density.swapaxes(0, 1))
         # exp is slow where it underflows.
-        density = by_arm[part] @ by_node[part]
         np.exp(density.clip(-200.0, 200.0, out=density), out=density)
-        below = (density.reshape(-1, nodes) @ above).reshape(density.shape)
+        np.matmul(density, above, out=below)
         np.subtract(1.0, below.clip(0.0, 1 - 1e-12, out=below), out=below)
         chances[part] = _integrate(density, below, weights)
     return _normalised(chances)
 
 
 def _integrate(density: Floats, below: Floats, weights: Floats) -> Floats:
-    all_below = np.multiply.reduce(below, axis=1) * weights
-    chances: Floats = ((density / below) @ all_below[:, :, None])[:, :, 0]
+    """From (arms, runs, nodes), which it overwrites, to (runs, arms)."""
+    all_below = np.multiply.reduce(below) * weights
+    density /= below
+    chances: Floats = (density.swapaxes(0, 1) @ all_below[:, :, None])[:, :, 0]
     return chances
 
 

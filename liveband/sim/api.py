@@ -25,8 +25,8 @@ _KEYS = (*(key for key in settings.KEYS if key != "trial"), *OPTIONS)
 def simulate(
     world: World | str,
     *,
-    policy: Policy | str = "thompson",
-    estimator: Estimator | str = "auto",
+    policy: Policy | str | None = None,
+    estimator: Estimator | str | None = None,
     floor: float | None = None,
     warmup: int = 0,
     runs: int | None = None,
@@ -40,6 +40,7 @@ def simulate(
 ) -> Simulation:
     """Run one design many times (1,000 by default) in a world, or in a built-in one by name.
 
+    The defaults are an Experiment's: Thompson, with the Auto estimator.
     Rewards are reported after every `batch` decisions. `stop="verdict"` ends each run at its
     verdict. `more` takes the verdict's `alpha` and `margin`, and other settings of an Experiment,
     such as `goal` and `window`. A large job uses all cores, unless `workers` or an `executor` is
@@ -50,6 +51,7 @@ def simulate(
     """
     checks.known_keys(more, _KEYS, "the arguments of simulate")
     given = {"policy": policy, "estimator": estimator, "floor": floor, "warmup": warmup}
+    given = {key: value for key, value in given.items() if value is not None}
     options = {"runs": runs, "seed": seed, "batch": batch, "stop": stop}
     job = Job.declare(_world(world), given | options | more)
     jobs = {label(job.settings): job}

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple, Protocol
 
-from liveband.evidence import Bools, Evidence, Floats, Ints, Sums
+import numpy as np
+
+from liveband.evidence import Bools, Evidence, Floats, History, Ints, Sums
+from liveband.policies import Feedback
 from liveband.sim.truth import Span
 
 
@@ -15,11 +18,26 @@ class Known(NamedTuple):
     implicit: Bools | None  # (runs,)
 
 
-class Drawn(NamedTuple):
-    """Sums (runs, arms) over one draw, with rewards measured from `Job.origin`."""
+class Judged(NamedTuple):
+    """What a verdict takes from one draw."""
 
-    earned: Sums
-    judged: Sums  # what a verdict counts: reported within the window, and capped
+    counted: Sums  # (runs, arms), reported within the window, and capped
+    telling: Floats  # (runs,), how many of those help to fix the cap
+    beyond_cap: Floats | None = None  # (runs, arms), what the cap took off
+    late: Feedback | None = None  # rewards of earlier draws that missed the window
+
+
+class Drawn(NamedTuple):
+    """Sums over one draw, with rewards measured from `Job.origin`."""
+
+    pulls: Floats  # (runs, arms)
+    gained: Floats  # (3, runs): reward, optimal choices and regret
+    judged: Judged | None = None
+
+    @classmethod
+    def of(cls, earned: Sums, span: Span, judged: Judged | None) -> "Drawn":
+        pairs = (np.einsum("ra,ra->r", earned.weight, part) for part in (span.best, span.gap))
+        return cls(earned.weight, np.array([earned.total.sum(axis=1), *pairs]), judged)
 
 
 class Feed(Protocol):
@@ -29,5 +47,6 @@ class Feed(Protocol):
     lockstep: bool  # whether all runs must share one clock
 
     def known(self, step: Ints) -> Known: ...
+    def history(self) -> History: ...  # in buckets, for a verdict
     def draw(self, chances: Floats, span: Span, step: Ints, size: Ints) -> Drawn: ...
     def keep(self, rows: Bools) -> None: ...

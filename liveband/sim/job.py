@@ -82,6 +82,11 @@ class Job:
         capped = self.world.order is not None or self.settings.cap is not None
         return self.world.silent or self.ends is None or bool(self.stop and capped)
 
+    @property
+    def bucketed(self) -> bool:
+        """Whether the past is kept in buckets. A verdict looks for changes under any estimator."""
+        return self.one_by_one or self.settings.estimator.needs_buckets or bool(self.stop)
+
     def chunks(self) -> Iterator["Chunk"]:
         """They depend on the job alone, so results do not depend on who runs them."""
         world = self.world
@@ -99,8 +104,7 @@ class Job:
 
     def _chunk_size(self) -> int:
         world = self.world
-        bucketed = self.one_by_one or self.settings.estimator.needs_buckets
-        width = 2 * world.horizon.bit_length() if bucketed else 1
+        width = 2 * world.horizon.bit_length() if self.bucketed else 1
         size = min(_CHUNK_RUNS, _CHUNK_CELLS // (world.arms * width))
         size = min(size, max(_CHUNK_STEPS // world.horizon, _FEWEST_RUNS))
         if self.stop:

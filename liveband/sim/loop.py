@@ -65,30 +65,30 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
         chances = allocation.allocate(
             settings.policy, situation, floor=settings.floor_in_force, warmup=settings.warmup
         )
-        size = np.minimum(_standing(job, situation, step), ends.stopped_at[live] - step)
+        size = np.minimum(_standing(job, situation, step), world.horizon - step)
         size = np.minimum(size, min(feed.longest, truth.longest()))
         if referee:
             size = np.minimum(size, referee.longest(step))
         size = _aligned(job, step, size, lockstep=feed.lockstep)
 
         span = truth.advance(step, size)
-        earned, judged = feed.draw(chances, span, step, size)
-        pairs = (np.einsum("ra,ra->r", earned.weight, part) for part in (span.best, span.gap))
-        gained = np.array([earned.total.sum(axis=1), *pairs])
-        curves.add(step, size, gained, earned.weight)
+        count, gained, judged = feed.draw(chances, span, step, size)
+        curves.add(step, size, gained, count)
         step = step + size
         sums += gained
-        pulls += earned.weight.T
+        pulls += count.T
 
-        if referee:
-            decided, winner, known_at = referee.look(chances, judged, step)
-            rows = live[decided]
-            ends.decided[rows], ends.winner[rows], ends.stopped_at[rows] = True, winner, known_at
-            ends.right[rows] = (winner >= 0) & _alone_best(span.best[decided], winner)
         situation = _situation(job, feed, step, pulls)
-        going = step < ends.stopped_at[live]
+        going = step < world.horizon
+        if referee and judged:
+            decided, winner = referee.look(chances, judged, step, feed)
+            rows = live[decided]
+            ends.decided[rows], ends.winner[rows] = True, winner
+            ends.right[rows] = (winner >= 0) & _alone_best(span.best[decided], winner)
+            going &= ~decided
         if not going.all():
             rows = live[~going]
+            ends.stopped_at[rows] = step[~going]
             ends.sums[:, rows], ends.pulls[:, rows] = sums[:, ~going], pulls[:, ~going]
             belief = posterior.chance_of_best(_of_runs(situation, ~going))
             ends.certainty[rows] = (belief * span.best[~going]).sum(axis=1)

@@ -34,6 +34,10 @@ def move(
     listed = switch if isinstance(switch, list | tuple) else [] if switch is None else [switch]
     switches = [_keys("switch", table, "at", "means") for table in listed]
     starts = [round(min(length("switch", table, "at"), 1e18)) for table in switches]
+    if 0 in starts:
+        raise InvalidInput(
+            "switch.at counts decisions, not a share of the horizon, so it must be at least 1"
+        )
     if starts != sorted(set(starts)):
         raise InvalidInput("List the switches in order of time, each at a step of its own")
     for start, end, table in zip(starts, [*starts[1:], horizon], switches, strict=False):

@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,11 @@ class Plan:
         for design in designs:
             given = shared | design
             name, changes = given.pop("name", None), given.pop("world", None)
-            job = Job.declare(world if changes is None else self._world(changes), given)
+            # A fault in the shared settings shows in the first design.
+            with placed(f"design {len(jobs) + 1}") if jobs else nullcontext():
+                job = Job.declare(world if changes is None else self._world(changes), given)
+                if job.world.horizon != world.horizon:
+                    raise InvalidInput("Regrets can be compared only over one horizon; share it")
             name = (
                 label(job.settings) if name is None else checks.text("A design's name", name, 500)
             )
@@ -116,7 +120,7 @@ def read_plan(source: str | os.PathLike[str]) -> Plan:
 
 @contextmanager
 def placed(source: str | os.PathLike[str]) -> Iterator[None]:
-    """Name the spec in any refusal."""
+    """Name the spec, or a part of it, in any refusal."""
     try:
         yield
     except InvalidInput as error:

@@ -6,7 +6,7 @@ from liveband.estimators import buckets
 from liveband.evidence import Bools, Floats, History, Ints
 from liveband.policies import Feedback
 from liveband.sim import rewards
-from liveband.sim.feed import Drawn, Known
+from liveband.sim.feed import Drawn, Judged, Known
 from liveband.sim.job import Job
 from liveband.sim.truth import Span
 
@@ -22,10 +22,12 @@ class PromptFeed:
         self._sums = rewards.empty_table(world, runs)
         self._faded = np.zeros_like(self._sums)
         self._state = np.zeros((job.settings.policy.state_size, world.arms, runs)).T.swapaxes(1, 2)
-        self._cuts = _Cuts(self._sums, world.horizon) if estimator.needs_buckets else None
+        self._cuts = _Cuts(self._sums, world.horizon) if job.bucketed else None
         self._known: Known | None = None
         self._unreported = np.zeros((world.arms, runs)).T
         self.lockstep = job.batch > 1
+        needs_tables = self.lockstep or self._cuts or job.settings.policy.state_size
+        self._patches = estimator.by_arm and not needs_tables
         self.longest = world.horizon
         if estimator.reach:
             self.longest = max(int(estimator.reach * _SHARE_OF_REACH), 1)
@@ -34,15 +36,23 @@ class PromptFeed:
             self.longest = min(self.longest, 1 + int(_MOST_ORDERS / (runs * buying + 1e-9)))
 
     def known(self, step: Ints) -> Known:
-        if self._known is None or step[0] % self._job.batch == 0:
-            evidence = self._job.settings.estimator.evidence(self._history(step))
+        if self._known is None:
+            estimator = self._job.settings.estimator
+            whole = self._sums[:, :, None]
+            history = self.history() if estimator.needs_buckets else self._of(whole, self._faded)
             if self.lockstep:
                 self._unreported[:] = 0.0
-            self._known = Known(evidence, self._unreported, self._state, None)
+            self._known = Known(estimator.evidence(history), self._unreported, self._state, None)
         return self._known
+
+    def history(self) -> History:
+        assert self._cuts
+        return self._of(self._cuts.buckets(self._sums))
 
     def draw(self, chances: Floats, span: Span, step: Ints, size: Ints) -> Drawn:
         job, settings = self._job, self._job.settings
+        if self._patches and size.max() == 1:
+            return self._draw_one(chances, span, size)
         added = rewards.draw_sums(job.world, self._rng, chances, span.mean, size, job.origin)
         drawn = rewards.as_sums(added)
         if self._cuts:
@@ -61,7 +71,12 @@ class PromptFeed:
             self._state = settings.policy.learn(self._state, feedback)
         if self.lockstep:
             self._unreported += drawn.weight
-        return Drawn(drawn, drawn)
+        if (step[0] + size[0]) % job.batch == 0:
+            self._known = None
+        if not job.stop:
+            return Drawn.of(drawn, span, None)
+        nonzero = drawn.total if job.world.binary else drawn.weight
+        return Drawn.of(drawn, span, Judged(drawn, nonzero.sum(axis=1)))
 
     def keep(self, rows: Bools) -> None:
         self._sums, self._faded = (x.compress(rows, axis=2) for x in (self._sums, self._faded))
@@ -70,14 +85,36 @@ class PromptFeed:
         if self._cuts:
             self._cuts.keep(rows)
 
-    def _history(self, step: Ints) -> History:
-        job = self._job
-        table = self._cuts.buckets(self._sums) if self._cuts else self._sums[:, :, None]
-        sums = rewards.as_sums(table)
+    def _draw_one(self, chances: Floats, span: Span, size: Ints) -> Drawn:
+        """One decision a run: only the evidence of the arms that were drawn is worked out anew."""
+        job, estimator = self._job, self._job.settings.estimator
+        cell, reward = rewards.draw_few(job.world, self._rng, chances, span.mean, size)
+        reward -= job.origin
+        added = np.array([size, reward, reward * reward][: len(self._sums)])
+        places = cell + np.arange(len(added))[:, None] * chances.size
+        sums = faded = self._sums.take(places) + added
+        self._sums.reshape(-1)[places] = sums
+        if estimator.fades:
+            faded = self._faded.take(places) * estimator.fade(1.0, 1 / job.world.per_second) + added
+            self._faded.reshape(-1)[places] = faded
+        if self._known:
+            old = self._known.evidence
+            new = estimator.evidence(self._of(sums[:, None, None], faded[:, None]))
+            for name in ("mean", "weight", "variance"):
+                getattr(old, name).T.put(cell, getattr(new, name))
+            old.memory = estimator.memory(old.weight)
+        count = np.zeros(chances.size)
+        count[cell] = 1.0
+        gained = np.array([reward, span.best.T.take(cell), span.gap.T.take(cell)])
+        return Drawn(count.reshape(-1, len(size)).T, gained)
+
+    def _of(self, table: Floats, faded: Floats | None = None) -> History:
+        """From (fields, arms, buckets, runs), and faded sums (fields, arms, runs) of one bucket."""
+        job, sums = self._job, rewards.as_sums(table)
         history = History(sums, sums.weight, job.settings.binary, job.origin)
-        if job.settings.estimator.fades:
-            history.faded = rewards.as_sums(self._faded[:, :, None])
-            history.age = np.full((len(step), 1), 1 / job.world.per_second)
+        if faded is not None and job.settings.estimator.fades:
+            history.faded = rewards.as_sums(faded[:, :, None])
+            history.age = np.full((faded.shape[2], 1), 1 / job.world.per_second)
         return history
 
 

@@ -18,14 +18,8 @@ def draw_sums(
     world: World, rng: np.random.Generator, chances: Floats, mean: Floats, size: Ints, origin: float
 ) -> Floats:
     """The table of `size` (runs,) decisions, with rewards measured from `origin`."""
-    most = int(size.max())
-    if most <= _FEW * world.arms:
-        arm = allocation.draw(chances, rng.random((most, len(size))).T)
-        cell, arm = cells(arm).T.ravel(), arm.T.ravel()
-        if size.min() < most:
-            wanted = (np.arange(most)[:, None] < size).ravel()
-            arm, cell = arm[wanted], cell[wanted]
-        reward = draw_each(world, rng, arm, mean.T.take(cell))
+    if size.max() <= _FEW * world.arms:
+        cell, reward = draw_few(world, rng, chances, mean, size)
         return add_up(world, len(size), cell, reward - origin)
     drawn = rng.multinomial(size, chances)
     if world.noise is not None:
@@ -40,6 +34,19 @@ def draw_sums(
     table = add_up(world, len(size), cell, _orders(world, rng, world.order[cell // len(size)]))
     table[0] = drawn.T
     return table
+
+
+def draw_few(
+    world: World, rng: np.random.Generator, chances: Floats, mean: Floats, size: Ints
+) -> tuple[Ints, Floats]:
+    """The cell and the reward of each of `size` (runs,) decisions, in one flat list."""
+    most = int(size.max())
+    arm = allocation.draw(chances, rng.random((most, len(size))).T)
+    cell, arm = cells(arm).T.ravel(), arm.T.ravel()
+    if most > 1 and size.min() < most:
+        wanted = (np.arange(most)[:, None] < size).ravel()
+        arm, cell = arm[wanted], cell[wanted]
+    return cell, draw_each(world, rng, arm, mean.T.take(cell))
 
 
 def draw_each(world: World, rng: np.random.Generator, arm: Ints, mean: Floats) -> Floats:

@@ -5,16 +5,16 @@ import math
 import numpy as np
 
 from liveband.estimators import buckets, delay
-from liveband.evidence import Bools, Floats, Ints, Sums
+from liveband.evidence import Bools, Floats, History, Ints, Sums
 from liveband.policies import Feedback, allocation
 from liveband.sim import rewards
-from liveband.sim.feed import Drawn, Known
+from liveband.sim.feed import Drawn, Judged, Known
 from liveband.sim.job import Job
-from liveband.sim.stopping import reward_bounds
+from liveband.sim.stopping import lag, reward_bounds
 from liveband.sim.truth import Span, Truth
 
 _MOST_CELLS = 2_000_000
-# A report on its way is a column of these. A policy that learns also needs the logged chances.
+# A report on its way is a column of these. A learning policy, and a verdict, need the chances.
 _ARRIVAL, _RUN, _STEP, _ARM, _REWARD, _ORDINAL, _CHANCES = range(7)
 
 
@@ -35,6 +35,9 @@ class SlowFeed:
         self._delays = np.zeros((2, runs, delay.BINS))
         self._state = np.zeros((runs, settings.policy.state_size, arms))
         self._post = _Post(_CHANCES + arms * bool(settings.policy.state_size))
+        self._late = _Post(_CHANCES + arms)
+        self._history: History | None = None
+        self._bounds = reward_bounds(job) if job.stop else None
         self.longest = max(_MOST_CELLS // (runs * arms), 1)
 
     def known(self, step: Ints) -> Known:
@@ -56,9 +59,14 @@ class SlowFeed:
             window=settings.window,
             default=settings.default_reward,
         )
+        self._history = history
         young = (self._step - self._latest()) / pace < settings.window
         waiting = (plain[0] - plain[1])[:, young].sum(axis=1)
         return Known(settings.estimator.evidence(history), waiting, self._state, implicit)
+
+    def history(self) -> History:
+        assert self._history
+        return self._history
 
     def draw(self, chances: Floats, span: Span, step: Ints, size: Ints) -> Drawn:
         job, world, rng = self._job, self._job.world, self._rng
@@ -78,26 +86,42 @@ class SlowFeed:
         if job.batch > 1:
             arrival = (arrival // job.batch + 1) * job.batch
         fields = [arrival, run, first + place, arm[reported], reward[reported], ordinal[reported]]
-        if job.settings.policy.state_size:
-            fields.extend(chances[run].T)
-        self._post.send(np.array(fields))
+        reports = np.array(fields)
+        learns = job.settings.policy.state_size
+        self._post.send(np.vstack([reports, chances[run].T]) if learns else reports)
 
         cell = rewards.cells(arm)
         earned = rewards.as_sums(rewards.add_up(world, len(size), cell, reward - job.origin))
         if not job.stop:
-            return Drawn(earned, earned)
-        reported[run, place] = wait <= job.settings.window
-        if job.settings.default_reward is None:
-            cell, reward = cell[reported], reward[reported]
-        else:
-            reward = np.where(reported, reward, job.settings.default_reward)
-        capped = np.clip(reward - job.origin, *reward_bounds(job))
-        return Drawn(earned, rewards.as_sums(rewards.add_up(world, len(size), cell, capped)))
+            return Drawn.of(earned, span, None)
+        late = wait > job.settings.window
+        reported[run, place] = ~late
+        # The referee's rulings take effect `lag` steps later, when more late rewards are in.
+        reports[_ARRIVAL] -= lag(job)
+        self._late.send(np.vstack([reports[:, late], chances[run[late]].T]))
+        return Drawn.of(earned, span, self._judged(cell, reward, reported))
 
     def keep(self, rows: Bools) -> None:
         self._table = self._table.compress(rows, axis=4)
         self._delays, self._state = self._delays[:, rows], self._state[rows]
         self._post.keep(rows)
+        self._late.keep(rows)
+
+    def _judged(self, cell: Ints, reward: Floats, timely: Bools) -> Judged:
+        """From arrays of shape (runs, size)."""
+        assert self._bounds
+        job, runs, default = self._job, len(cell), self._job.settings.default_reward
+        telling = (timely & (reward != 0) & (reward != default)).sum(axis=1)
+        if default is None:
+            cell, reward = cell[timely], reward[timely] - job.origin
+        else:
+            reward = np.where(timely, reward, default) - job.origin
+        held = reward.clip(*self._bounds)
+        counted = rewards.as_sums(rewards.add_up(job.world, runs, cell, held))
+        over = held != reward
+        beyond = rewards.add_up(job.world, runs, cell[over], reward[over] - held[over])[1].T
+        due = self._late.due(self._step)
+        return Judged(counted, telling, beyond, _feedback(due, runs, 1.0) if due.size else None)
 
     def _latest(self) -> Ints:
         """The step of each bucket's last decision."""

@@ -86,6 +86,20 @@ def test_plain_thompson_is_thompson_sampling():
     assert_same_distribution(wins + losses - 2, result.pulls)
 
 
+def test_after_a_switch_plain_thompson_pays_for_caching_and_no_more():
+    rng, runs, rows = np.random.default_rng(3), 1500, np.arange(1500)
+    means = np.repeat([[0.7, 0.3], [0.3, 0.7]], 1500, axis=0)
+    counts, regret, fresh_until = np.ones((2, runs, 2)), np.zeros(runs), 0
+    for step, mean in enumerate(means):
+        if step >= fresh_until:
+            cached, fresh_until = counts.copy(), step + step // 50
+        arm = rng.beta(*cached).argmax(axis=1)
+        counts[(rng.random(runs) >= mean[arm]).astype(int), rows, arm] += 1
+        regret += 0.7 - mean[arm]
+    result = simulate(World(means), estimator="sample-average", floor=0, runs=4000, seed=3)
+    assert_same_distribution(regret[:, None], result.regret[:, None])
+
+
 @pytest.mark.parametrize("extra", [{}, {"arrivals": "1/s", "delay": 0}], ids=["sums", "each"])
 @pytest.mark.parametrize("batch", [1, 30])
 def test_constant_alpha_in_batches_matches_the_textbook(extra, batch):

@@ -175,6 +175,18 @@ def test_equal_arms_rarely_get_a_winner_and_can_be_found_equivalent():
     assert (close.decided & (close.winner == -1)).mean() > 0.9
 
 
+@pytest.mark.parametrize("estimator", ["sample-average:initial=2", "constant-alpha:initial=1"])
+@pytest.mark.parametrize("noise", [None, 1.0])
+def test_updating_one_arm_gives_what_updating_all_would(monkeypatch, estimator, noise):
+    world = World([0.3, 0.5, 0.4], 400, noise, switch={"at": 200, "means": [0.6, 0.2, 0.4]})
+    quick = simulate(world, estimator=estimator, runs=30, seed=1)
+    monkeypatch.setattr(type(quick.settings.estimator), "by_arm", False)
+    plain = simulate(world, estimator=estimator, runs=30, seed=1)
+    assert quick.pulls.tolist() == plain.pulls.tolist()
+    assert quick.regret == pytest.approx(plain.regret)
+    assert quick.certainty == pytest.approx(plain.certainty)
+
+
 def test_buckets_have_the_ledgers_cuts_when_decisions_come_singly():
     sums = np.zeros((1, 1, 1))
     cuts = _Cuts(sums, 3000)
@@ -253,6 +265,7 @@ def test_a_sweep_finds_a_sensible_alpha():
         ([5], {"order": 2}, "mean order"),
         ([0.9], {"trend": {"growth": 1}}, "a rate must be"),
         ([0.5], {"season": {"amplitude": 0.1, "perod": 5}}, "Did you mean 'period'"),
+        ([0.5], {"switch": {"at": 0.5, "means": [0.1]}}, "not a share"),
         ([0.5], {"fade": 3}, "must be a table"),
         ([0.5], {"delay": "6h"}, "arrivals"),
         ([0.5], {"arrivals": "0/h"}, "arrivals"),
