@@ -26,6 +26,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 _SHOWN = 20
 
 
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _filters(ctx: click.Context, _: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     pairs = [text.partition("=") for text in given]
     filters = {column: value for column, equals, value in pairs if equals}
@@ -116,10 +120,9 @@ def assign(
         print_json(result)
         return
     shares = ", ".join(f"{arm} {count:,}" for arm, count in result.arms.items() if count)
-    say(
-        f"Wrote {result.rows:,} rows to {output}, {result.new:,} of them newly assigned: {shares}.",
-        err=output == "-",
-    )
+    wrote = f"Wrote {_many(result.rows, 'row')} to {output}, {result.new:,} of them newly assigned"
+    for line in (f"{wrote}: {shares}.", *result.notes):
+        say(line, err=output == "-")
 
 
 @click.command()
@@ -161,7 +164,7 @@ def _print_loaded(result: "Loaded") -> None:
     counts = [f"{getattr(result, s):,} {s}" for s in ("recorded", "duplicate", "unknown", "late")]
     counts += [f"{result.blank:,} blank"] if result.blank else []
     start = "Dry run, nothing written. " if result.dry_run else ""
-    say(f"{start}{result.rows:,} rows: {', '.join(counts)}.")
+    say(f"{start}{_many(result.rows, 'row')}: {', '.join(counts)}.")
     _print_columns(result.columns)
     if result.through is not None:
         say(f"Silence counts up to {iso(result.through)}. To extend that, pass --through.")
@@ -221,7 +224,8 @@ def import_history(name: str, path: str, db: str | None, as_json: bool, **option
             f"{made.rewards} rewards and the goal {made.goal}."
         )
     repeats = f"; {result.duplicate:,} rows were there already" if result.duplicate else ""
-    say(f"Added {result.decisions:,} decisions and {result.rewards:,} rewards{repeats}.")
+    added = f"{_many(result.decisions, 'decision')} and {_many(result.rewards, 'reward')}"
+    say(f"Added {added}{repeats}.")
     _print_columns(result.columns)
     for note in result.notes:
         say(note)
@@ -251,4 +255,4 @@ def export(name: str, output: str, db: str | None, as_json: bool, **options: Any
         print_json(result)
         return
     hidden = " The trial is blinded, so outcomes and probabilities are left out." * result.blinded
-    say(f"Wrote {result.rows:,} decisions to {output}.{hidden}", err=output == "-")
+    say(f"Wrote {_many(result.rows, 'decision')} to {output}.{hidden}", err=output == "-")

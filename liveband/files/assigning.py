@@ -7,19 +7,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from liveband.errors import InvalidInput
 from liveband.evidence import Arm
 from liveband.experiment import Experiment
 from liveband.files.cells import texts
 from liveband.files.escaping import defuse, escape
 from liveband.files.options import Progress, Reading, no_progress
+from liveband.files.pacing import MOST_ROWS, Pace
+from liveband.files.spool import Columns, Spool, length, objects, regroup, take
 from liveband.files.table import Table
 from liveband.files.times import When, span_of
 from liveband.files.writing import Target, replacing, spell_numbers, write_columns
-from liveband.serving import changes, values
+from liveband.serving import changes, ids, values
 from liveband.serving.service import Service
+from liveband.store import bulk, lookup
 
 _ADDED = ("arm", "decision", "probability")
+_TIME_KEPT = (
+    "Units that were assigned before keep the time of that send, whatever --sent-at says now. "
+    "For another send, pass --round."
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,7 @@ class Assigned:
     rows: int
     new: int  # the other rows have a unit that was assigned before, or higher up in the file
     arms: dict[Arm, int]  # rows for each arm
+    notes: tuple[str, ...]
 
 
 def assign(
@@ -50,39 +61,78 @@ def assign(
     table = Table(path, reading, ["unit"], ["stratum"] if experiment.settings.trial else [])
     kept = _kept_columns(table)
     added = _ADDED[:2] if service.blinded else _ADDED
-    _check(table, output, progress)
-    counts, new = Counter[Arm](), 0
-    with replacing(output, bom=bom) as stream:
-        header = [*defuse([table.header[place] for place in kept]), *added]
-        write_columns(stream, [[name] for name in header])
-        _await_outcomes(service, at)
-        for batch in table.batches():
-            strata = texts(batch, "stratum") if "stratum" in table else None
-            made = service.choose_many(
-                len(batch), texts(batch, "unit"), at=at, round=label, strata=strata, pinned=True
-            )
-            copied = [defuse(batch.column_at(place)) for place in kept]
-            drawn = [escape(list(map(str, made.arms))), made.ids, spell_numbers(made.probabilities)]
-            write_columns(stream, copied + drawn[: len(added)])
-            counts.update(made.arms)
-            new += made.new
-            progress(0.1 + 0.9 * batch.done, 1)
-    return Assigned(counts.total(), new, {arm: counts[arm] for arm in experiment.arms})
-
-
-def _check(table: Table, output: Target, progress: Progress) -> None:
-    """Read the whole list first, so that a bad row assigns nobody."""
     overwrites = isinstance(output, str | os.PathLike) and Path(output).exists()
-    if overwrites and table.reading.where and table.path.samefile(output):  # type: ignore[arg-type]
+    if overwrites and reading.where and table.path.samefile(output):  # type: ignore[arg-type]
         raise InvalidInput(f"Writing to {output} would lose the rows that --where leaves out")
-    rows = 0
+    with Spool() as units, Spool() as copies, bulk.roomy(service.database):
+        _read(table, kept, units, copies, progress)
+        with replacing(output, bom=bom) as stream:
+            header = [*defuse([table.header[place] for place in kept]), *added]
+            write_columns(stream, [[name] for name in header])
+            _await_outcomes(service, at)
+            drawer, copied = _Drawer(service, at, label), iter(copies)
+            for group in regroup(units, MOST_ROWS):
+                drawn = dict(zip(added, drawer.draw(group), strict=False))
+                while length(drawn):
+                    own = next(copied)
+                    row = own | take(drawn, slice(length(own)))
+                    write_columns(stream, [column.tolist() for column in row.values()])
+                    drawn = take(drawn, slice(length(own), None))
+                progress(0.15 + 0.85 * drawer.counts.total() / units.rows, 1)
+    arms = {arm: drawer.counts[arm] for arm in experiment.arms}
+    return Assigned(units.rows, drawer.new, arms, (_TIME_KEPT,) * drawer.moved)
+
+
+class _Drawer:
+    def __init__(self, service: Service, at: float | None, round: str | None) -> None:
+        self._service, self._at, self._round = service, at, round
+        self._pace, self._rng = Pace(), np.random.default_rng(0)
+        self.counts, self.new = Counter[Arm](), 0
+        self.moved = False  # whether a unit was assigned before, for a time other than `at`
+
+    def draw(self, group: Columns) -> list[NDArray[np.object_]]:
+        """The cells of `_ADDED` for each row."""
+        # Lists are often sorted by how keen people are, and the ledger's order is read as time:
+        # logged as they come, they would look like a drift. A trial's patients do come in order.
+        size, service = length(group), self._service
+        order = np.arange(size) if service.settings.trial else self._rng.permutation(size)
+        cells = [np.empty(size, object) for _ in _ADDED]
+        for chunk in self._pace.chunks([take(group, order) | {"row": order}]):
+            with self._pace.commit(length(chunk)):
+                made = service.choose_many(
+                    length(chunk),
+                    chunk["unit"].tolist(),
+                    at=self._at,
+                    round=self._round,
+                    strata=chunk["stratum"].tolist() if "stratum" in chunk else None,
+                    pinned=True,
+                )
+            counts = Counter(made.arms)
+            names = dict(zip(counts, escape(list(map(str, counts))), strict=True))
+            arms = list(map(names.get, made.arms))
+            spelled: list[list[Any]] = [arms, made.ids, spell_numbers(made.probabilities)]
+            for column, part in zip(cells, spelled, strict=True):
+                column[chunk["row"]] = objects(part)
+            self.counts += counts
+            self.new += made.new
+            if made.new < length(chunk) and self._at is not None and not self.moved:
+                self.moved = self._other_times(made.ids)
+        return cells
+
+    def _other_times(self, decisions: list[str | None]) -> bool:
+        with self._service.database.read() as session:
+            times = lookup.issued(session, self._service.id, ids.read_many(decisions)[0])[2]
+        return set(times) != {self._at}
+
+
+def _read(table: Table, kept: list[int], units: Spool, copies: Spool, progress: Progress) -> None:
+    """Read the whole list first, so that a bad row assigns nobody."""
+    names = [name for name in ("unit", "stratum") if name in table]
     for batch in table.batches():
-        for name in ("unit", "stratum"):
-            if name in table:
-                texts(batch, name, required=True)
-        rows += len(batch)
-        progress(0.1 * batch.done, 1)
-    if not rows:
+        units.add({name: objects(texts(batch, name, required=True)) for name in names})
+        copies.add({str(place): objects(defuse(batch.column_at(place))) for place in kept})
+        progress(0.15 * batch.done, 1)
+    if not units.rows:
         raise table.no_rows()
 
 
@@ -94,13 +144,14 @@ def _kept_columns(table: Table) -> list[int]:
             f"{table.path} has a column {next(iter(taken))!r} of its own, and assign adds one of "
             "that name. Rename it"
         )
-    return [place for place in range(len(table.header)) if place not in taken.values()]
+    dropped = set(taken.values()) - {table.places["unit"]}
+    return [place for place in range(len(table.header)) if place not in dropped]
 
 
 def _await_outcomes(service: Service, sent_at: float | None) -> None:
-    """A send in the past has not failed just because its outcomes are not loaded yet."""
-    if sent_at is None or sent_at >= service.clock() or service.settings.trial:
-        return
-    if service.view.enrols and service.lineup.through is None:
-        edit = partial(changes.outcomes_loaded, through=sent_at)
-        service.change("awaiting_outcomes", {"through": sent_at}, None, edit)
+    """A send has not failed just because its outcomes are not loaded yet."""
+    if service.view.enrols and service.lineup.through is None and not service.settings.trial:
+        now = float(service.clock())
+        through = now if sent_at is None else min(sent_at, now)
+        edit = partial(changes.outcomes_loaded, through=through)
+        service.change("awaiting_outcomes", {"through": through}, None, edit)

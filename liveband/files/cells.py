@@ -7,12 +7,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from liveband import checks, limits
 from liveband.errors import InvalidInput
 from liveband.evidence import Bools, Floats
 from liveband.files.escaping import DAMAGED_ID, ERROR_CELL, unescape
 from liveband.files.sources import Delimited, JsonLines
+from liveband.files.spool import objects
 from liveband.files.table import Batch, Table
 
 BLANK = "it is blank. Fill it in, or delete the row"
@@ -53,6 +55,14 @@ def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
                     remedy = "Export the column again as text, or pass --ids-as-written"
                     raise batch.fault(name, row, f"{problem}. {remedy}")
     return cells
+
+
+def labels_in(batch: Batch, name: str) -> NDArray[np.object_]:
+    """`texts`, with None for a blank cell."""
+    cells = texts(batch, name)
+    if not any(cells):
+        return np.full(len(cells), None)
+    return objects(cells if all(cells) else [cell or None for cell in cells])
 
 
 def convert(batch: Batch, name: str, cells: list[str], read: Callable[[str], float]) -> Floats:

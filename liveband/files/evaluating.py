@@ -1,8 +1,9 @@
 """Ask what another policy would have earned."""
 
+from collections.abc import Mapping
 from functools import partial
 
-from liveband import checks, settings
+from liveband import checks, policies, settings
 from liveband.analysis import evaluation
 from liveband.analysis.evaluation import Evaluation
 from liveband.errors import ConfigConflict, InvalidInput
@@ -31,6 +32,10 @@ def evaluate(
             f"The trial {experiment.name!r} is blinded, and this would show results by arm. "
             "Unblind it first"
         )
+    if isinstance(policy, str):
+        policy = policies.parse(policy)
+    if isinstance(policy, Fixed) and isinstance(policy.weights, Mapping):
+        policy = Fixed(dict.fromkeys(map(str, experiment.settings.arms), 0) | dict(policy.weights))
     changes: dict[str, object] = {"policy": policy, "floor": floor, "warmup": 0, "trial": None}
     if estimator is not None:
         changes["estimator"] = estimator

@@ -10,12 +10,13 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from liveband import checks, durations, limits
 from liveband.errors import InvalidInput, LivebandError, UnknownDecision
 from liveband.evidence import Floats, Ints
 from liveband.files import counts
-from liveband.files.cells import Numbers, require, texts
+from liveband.files.cells import Numbers, labels_in, require, texts
 from liveband.files.exporting import page_rows
 from liveband.files.options import Progress, Reading
 from liveband.files.rewards import read_rewards, refuse_unnamed_rewards
@@ -101,15 +102,15 @@ class HistoryRows:
             require(batch, "probability", valid, "a probability must be above 0 and at most 1")
         for name in _LABELS:
             if name in table:
-                part[name] = objects([text or None for text in texts(batch, name)])
+                part[name] = labels_in(batch, name)
         if "decision" in table:
             part["token"] = np.array(_tokens(texts(batch, "decision")), np.int64)
         if self.exported:
             part["pinned"] = objects(
                 [1 if cell == "1" else None for cell in batch.column("pinned")]
             )
-            part["entries"] = objects(_parsed(batch, "entries", lambda c: _entries(c, binary)))
-            part["chances"] = objects(self._chances(batch, part["arm"], part["probability"]))
+            part["entries"] = _parsed(batch, "entries", lambda cell: _entries(cell, binary))
+            part["chances"] = self._chances(batch, part["arm"], part["probability"])
         return part
 
     def _arms(self, batch: Batch) -> Ints:
@@ -127,10 +128,11 @@ class HistoryRows:
         self.arms[name] = len(self.arms)
         self.first_lines.append(line)
 
-    def _chances(self, batch: Batch, arms: Ints, own: Floats) -> list[bytes | None]:
+    def _chances(self, batch: Batch, arms: Ints, own: Floats) -> NDArray[np.object_]:
         """Each row's whole allocation, unless editing has separated it from its description."""
+        blanks = np.full(len(batch), None)
         if self.config is None:
-            return [None] * len(batch)
+            return blanks
         labels, known = batch.column("allocation"), self._allocations
         width = len(self.config.settings.arms)
         # An export describes an allocation afresh on each page, so old ones can go.
@@ -140,24 +142,22 @@ class HistoryRows:
         for label, chances in compress(zip(labels, described, strict=True), described):
             known.pop(label, None)
             known[label] = chances
-        found = list(map(known.get, labels))
-        tables = {chances: np.frombuffer(chances).tolist() for chances in set(found) if chances}
+        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
+        which = np.fromiter(map(places.__getitem__, labels), np.int64)
+        found = objects(map(known.get, places))
+        tables = np.frombuffer(b"".join(each or bytes(8 * width) for each in found))
+        stated = tables[which * width + np.minimum(arms, width - 1)]
         # A spreadsheet may have rounded the probability.
-        return [
-            chances
-            if chances and arm < width and abs(tables[chances][arm] - chance) < 1e-6
-            else None
-            for chances, arm, chance in zip(found, arms.tolist(), own.tolist(), strict=True)
-        ]
+        agrees = (arms < width) & (np.abs(stated - own) < 1e-6)
+        return np.where(agrees, found[which], blanks)
 
 
-def _parsed(batch: Batch, name: str, parse: Callable[[str], Any]) -> list[Any]:
+def _parsed(batch: Batch, name: str, parse: Callable[[str], Any]) -> NDArray[np.object_]:
     cells = batch.column(name)
-    if not any(cells):
-        return [None] * len(cells)
-    parsed: list[Any] = []
+    parsed, row = np.full(len(cells), None), 0
     try:
-        parsed.extend(parse(cell) if cell else None for cell in cells)
+        for row in compress(range(len(cells)), cells):
+            parsed[row] = parse(cells[row])
     except (
         LivebandError,
         ValueError,
@@ -167,7 +167,7 @@ def _parsed(batch: Batch, name: str, parse: Callable[[str], Any]) -> list[Any]:
         RecursionError,
     ) as error:
         problem = f"this is not what export wrote ({error}). Export again"
-        raise batch.fault(name, len(parsed), problem) from None
+        raise batch.fault(name, row, problem) from None
     return parsed
 
 

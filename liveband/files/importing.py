@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from liveband import settings
-from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
+from liveband.errors import ConfigConflict, InvalidInput
 from liveband.evidence import Ints
 from liveband.experiment import Experiment, experiments
 from liveband.files import preparing, resuming
@@ -18,12 +19,18 @@ from liveband.files.allocations import Split
 from liveband.files.history_rows import HistoryRows
 from liveband.files.merging import Merger, Plan
 from liveband.files.options import COLUMNS, Progress, Reading, no_progress
-from liveband.files.spool import Columns, Spool
+from liveband.files.pacing import Pace
+from liveband.files.spool import Columns, Spool, length
+from liveband.lineup import Config, Lineup
 from liveband.serving.service import Service
 from liveband.store import bulk, urls
 from liveband.store.database import Session
 
 _KEPT = "Rows that were there already keep the split, or the lack of one, that they came with."
+
+
+class _Overtaken(Exception):
+    """Another process has loaded rows meanwhile, perhaps the same ones."""
 
 
 @dataclass(frozen=True)
@@ -85,9 +92,13 @@ def import_history(
             target = Experiment(experiment, db=db, **planned.to_dict())
         elif planned.arms != target.settings.arms:
             target.configure(arms=planned.arms)
-        _restore_lineup(target.service, rows, created=existing is None)
         earlier = target.service.snapshot().count
-        decisions, rewards = _write(target.service, rows, ready, progress)
+        _restore_lineup(target.service, rows, empty=not earlier)
+        with bulk.roomy(target.service.database):
+            decisions, rewards = _write(target.service, rows, ready, progress)
+    notes = [*_notes(rows, unweighted, earlier)] if decisions else [_KEPT] * bool(split)
+    if decisions and rows.config:
+        notes += _export_notes(rows.config, target.service)
     return Imported(
         rows=ready.rows,
         decisions=decisions,
@@ -95,7 +106,7 @@ def import_history(
         duplicate=ready.rows - decisions,
         created=existing is None,
         columns={name: header for name, header in rows.table.used.items() if name in COLUMNS},
-        notes=tuple(_notes(rows, unweighted, earlier) if decisions else [_KEPT] * bool(split)),
+        notes=tuple(notes),
     )
 
 
@@ -115,12 +126,13 @@ def _check_conflicts(service: Service, rows: HistoryRows, ready: Spool) -> None:
             merger.plan(session, chunk)
 
 
-def _restore_lineup(service: Service, rows: HistoryRows, *, created: bool) -> None:
+def _restore_lineup(service: Service, rows: HistoryRows, *, empty: bool) -> None:
     """From an export: which arms are served, and how far the outcomes reach."""
     if rows.config is None:
         return
     lineup, exported = rows.config.lineup, rows.config.settings
-    if created and exported.arms == service.settings.arms:
+    same_arms = list(map(str, exported.arms)) == list(map(str, service.settings.arms))
+    if empty and same_arms and service.lineup == Lineup():
         # Without its protocol, the copy of a trial must enrol nobody.
         lineup = dataclasses.replace(lineup, closed=lineup.closed or exported.trial is not None)
         detail = {"status": lineup.status}
@@ -133,29 +145,48 @@ def _write(
     service: Service, rows: HistoryRows, ready: Spool, progress: Progress
 ) -> tuple[int, int]:
     """How many decisions and rewards were added."""
+    decisions = rewards = 0
+    while True:
+        with suppress(_Overtaken):
+            for plan, done in _commits(service, rows, ready):
+                decisions += int(plan.new.sum())
+                rewards += len(plan.judged) + int((~np.isnan(plan.chunk["reward"])).sum())
+                progress(0.3 + 0.7 * done / ready.rows, 1)
+            return decisions, rewards
+
+
+def _commits(service: Service, rows: HistoryRows, ready: Spool) -> Iterator[tuple[Plan, int]]:
+    """Add the rows that remain. Yields what each commit added, and how many rows are done."""
     with service.database.read() as session:
         loads = bulk.loads(session, service.id)
-    merger = Merger(service, rows.table, ready)
+    merger, pace = Merger(service, rows.table, ready), Pace()
 
     def work(session: Session, chunk: Columns, digest: str, done: int) -> tuple[Plan, Ints]:
-        if bulk.has_load(session, service.id, digest):
-            raise StoreUnavailable(
-                f"Another process is importing {rows.table.path} too. Let it finish"
-            )
+        if bulk.loads(session, service.id) != loads:
+            raise _Overtaken
         bulk.note_load(session, service.id, digest, done)
         plan = merger.plan(session, chunk)
         return plan, merger.write(session, plan)
 
-    decisions = rewards = 0
-    for chunk, digest, done in resuming.remaining(ready, loads, dated="time" in rows.table):
+    for chunk, digest, done in resuming.remaining(ready, loads, pace, dated="time" in rows.table):
         step = partial(work, chunk=chunk, digest=digest, done=done)
-        plan, made = service.database.transact(step, service.id)
+        with pace.commit(length(chunk)):
+            plan, made = service.database.transact(step, service.id)
+        loads[digest] = done
         merger.committed(chunk, made)
         service.summarise()
-        decisions += int(plan.new.sum())
-        rewards += len(plan.judged) + int((~np.isnan(plan.chunk["reward"])).sum())
-        progress(0.3 + 0.7 * done / ready.rows, 1)
-    return decisions, rewards
+        yield plan, done
+
+
+def _export_notes(exported: Config, service: Service) -> Iterator[str]:
+    theirs, ours, lineup = exported.settings.to_dict(), service.settings.to_dict(), service.lineup
+    if lineup.status != "open":
+        yield f"The experiment is {lineup.status}. To enrol newcomers, run: liveband reopen"
+    if other := [key for key in ours if key not in ("arms", "trial") and ours[key] != theirs[key]]:
+        yield (
+            f"This experiment differs from the exported one in {', '.join(other)}, so its stats "
+            "can differ too. A new name takes the exported settings by default."
+        )
 
 
 def _notes(rows: HistoryRows, unweighted: int, earlier: int) -> Iterator[str]:

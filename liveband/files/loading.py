@@ -14,7 +14,7 @@ from liveband.experiment import Experiment
 from liveband.files import unmatched
 from liveband.files.options import Progress, Reading, no_progress
 from liveband.files.outcome_rows import OutcomeRows
-from liveband.files.rewards import placed, refuse_unnamed_rewards
+from liveband.files.rewards import placed, refuse_unnamed_rewards, write_first
 from liveband.files.spool import Columns, Spool, length, take
 from liveband.files.table import Table
 from liveband.files.times import When, span_of
@@ -23,10 +23,11 @@ from liveband.files.writing import Target
 from liveband.serving import ids, values
 from liveband.serving.recording import Rewards
 from liveband.serving.service import Service
-from liveband.store import append, bulk, schema
+from liveband.store import bulk
 from liveband.store.database import Session
 
-_CHUNK = 5_000
+_CHUNK = 10_000
+_CONVERTERS = "There is no column of rewards, so each row is a conversion."
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def outcomes(
         service, table, _fixed_reward(table, reward, settings.binary), covered, label
     )
     counts = Counter[str]()
-    with Spool() as matched, Spool() as unknown:
+    with bulk.roomy(service.database), Spool() as matched, Spool() as unknown:
         for batch in table.batches():
             reader.read(batch, matched, unknown)
             progress(0.4 * batch.done, 1)
@@ -112,7 +113,7 @@ def outcomes(
         through=covered,
         columns=table.used,
         dry_run=dry_run,
-        notes=tuple(reader.notes()),
+        notes=(*[_CONVERTERS] * (reward is None and "reward" not in table), *reader.notes()),
     )
 
 
@@ -123,8 +124,9 @@ def _fixed_reward(table: Table, reward: float | None, binary: bool) -> float | N
         return None
     if not binary:
         raise InvalidInput(
-            f"{table.path} has no column 'reward'. Name the amounts with --reward-column. "
-            f"{checks.suggest('reward', table.unused)}"
+            f"{table.path} has no column 'reward', and this experiment's rewards are numbers. "
+            "Name the amounts with --reward-column, or give every row one with --reward. "
+            f"Its columns are {', '.join(map(checks.brief, table.header[:20]))}"
         )
     refuse_unnamed_rewards(table, "--reward 1 if every row is a conversion")
     return 1.0
@@ -146,10 +148,8 @@ def _record(
         counts = Counter({"recorded": length(plain) - late, "late": late})
         if length(rest):
             counts.update(_record_by_rules(service, table, rest, replace, dry_run))
-        if length(plain) and not dry_run:
-            names = {"decision": "id", "value": "reward", "at": "at", "key": "key"}
-            columns = {ours: plain[name].tolist() for ours, name in names.items() if name in plain}
-            append.many(session, schema.rewards, service.id, {"revision": 0}, columns)
+        if not dry_run:
+            write_first(service, session, plain)
         return counts
 
     if dry_run:

@@ -13,7 +13,8 @@ from liveband.store import bulk, lookup
 from liveband.store.database import Session
 
 # An id of 0 stands for no decision.
-FOUND = np.dtype([("row", np.int64), ("id", np.int64), ("token", np.int64), ("time", float)])
+FOUND = np.dtype([("row", "i8"), ("id", "i8"), ("token", "i8"), ("time", "f8"), ("arm", "i8")])
+_NONE = (0, 0, 0, 0, 0)
 
 
 def by_decision(session: Session, experiment: int, given: Sequence[str]) -> NDArray[np.void]:
@@ -22,8 +23,8 @@ def by_decision(session: Session, experiment: int, given: Sequence[str]) -> NDAr
     except UnknownDecision:
         read = list(map(_parts, given))
     issued = lookup.issued(session, experiment, [row for row, _ in read])
-    known = {(id, token): (0, id, token, time) for id, token, time, _ in zip(*issued, strict=True)}
-    return np.array([known.get(parts, (0, 0, 0, 0)) for parts in read], FOUND)
+    known = {row[:2]: (0, *row) for row in zip(*issued, strict=True)}
+    return np.array([known.get(parts, _NONE) for parts in read], FOUND)
 
 
 def _parts(id: str) -> tuple[int, int]:
@@ -63,5 +64,5 @@ def by_unit(
         choices = keyed or [turn for turn in choices if turn.id <= mark] or choices
         in_force = [turn for turn in choices if turn.time <= ends[row]] or choices[:1]
         turn = max(reversed(in_force), key=lambda turn: turn.time, default=None)
-        found[row] = (row, turn.id, turn.token, turn.time) if turn else (row, 0, 0, 0)
+        found[row] = (row, turn.id, turn.token, turn.time, turn.arm) if turn else _NONE
     return found

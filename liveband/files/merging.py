@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from liveband import scoring
 from liveband.errors import RewardConflict
 from liveband.evidence import Bools, Ints
-from liveband.files.rewards import placed
+from liveband.files.rewards import placed, write_first
 from liveband.files.spool import Columns, Spool, length, objects, take
 from liveband.files.table import Table
 from liveband.scoring import Entry
@@ -66,8 +66,8 @@ class Merger:
         if "token" in chunk:
             named = rows[chunk["token"] != 0]
             tokens = chunk["token"][named]
-            plan.stored[named] = self._ids[self._tokens.searchsorted(tokens)]
-            _, first, same = np.unique(tokens, return_index=True, return_inverse=True)
+            distinct, first, same = np.unique(tokens, return_index=True, return_inverse=True)
+            plan.stored[named] = self._ids[self._tokens.searchsorted(distinct)[same]]
             plan.first[named] = named[first[same]]
         if "unit" in chunk:
             self._match_units(session, plan)
@@ -95,11 +95,8 @@ class Merger:
             columns = {n: new[n].tolist() for n in new if n in schema.decisions.c}
             decision[plan.new] = append.many(session, schema.decisions, experiment, {}, columns)
         decision = decision[plan.first]
-        plain = take(plan.chunk | {"decision": decision}, ~np.isnan(plan.chunk["reward"]))
-        if length(plain):
-            plain["value"] = plain["reward"]
-            columns = {n: plain[n].tolist() for n in _REWARD_COLUMNS if n in plain}
-            append.many(session, schema.rewards, experiment, {"revision": 0}, columns)
+        plain = take(plan.chunk | {"id": decision}, ~np.isnan(plan.chunk["reward"]))
+        write_first(self._service, session, plain)
         if plan.judged:
             rows = [
                 (int(decision[row]), revision, *entry[:3], 1 if entry.corrects else None)
@@ -114,6 +111,8 @@ class Merger:
             self._remember(decisions, chunk["token"])
 
     def _remember(self, decisions: Ints, tokens: Ints) -> None:
+        order = tokens.argsort()  # a search in order stays in the processor's cache
+        decisions, tokens = decisions[order], tokens[order]
         places = np.minimum(self._tokens.searchsorted(tokens), len(self._tokens) - 1)
         wanted = self._tokens[places] == tokens
         self._ids[places[wanted]] = decisions[wanted]

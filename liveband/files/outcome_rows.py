@@ -71,7 +71,7 @@ class OutcomeRows:
                 f"{self._table.path}, line {lines[lost[0]]}: {names[lost[0]]!r} had not been "
                 "randomised in this trial. Correct the id or the time, or delete the row"
             )
-        columns = {name: found[name] for name in ("id", "token", "time")}
+        columns = {name: found[name] for name in ("id", "token", "time", "arm")}
         columns |= {"line": lines, "reward": rewards, "at": np.fmax(start, found["time"])}
         if keys:
             columns["key"] = objects(key or None for key in keys)
@@ -96,7 +96,7 @@ class OutcomeRows:
     def notes(self) -> Iterator[str]:
         if self._undated:
             yield (
-                f"{self._undated:,} rows have no time, and count as within the window. "
+                f"Rows without a time ({self._undated:,}) count as within the window. "
                 "If the file has times, pass --time-column."
             )
         if self._latest > self._now + 2 * 86_400:

@@ -9,6 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 
+from liveband.files.pacing import Pace
 from liveband.files.spool import Columns, Spool, length, take
 
 _IDS = ("token", "unit")
@@ -35,7 +36,7 @@ class _Digest:
 
 
 def remaining(
-    spool: Spool, loads: Mapping[str, int], *, dated: bool
+    spool: Spool, loads: Mapping[str, int], pace: Pace, *, dated: bool
 ) -> Iterator[tuple[Columns, str, int]]:
     """The chunks still to add, each with the digest and the count of all rows up to its end."""
     names, seed = [*_CONTENT, *["time"] * dated], ""
@@ -49,10 +50,11 @@ def remaining(
         if digest.add(chunk) in loads:
             done = digest.rows
     digest = _Digest(names, seed)
-    for chunk in _cut(spool, [done]):
-        text = digest.add(chunk)
-        if digest.rows > done:
-            yield chunk, text, digest.rows
+    chunks = _cut(spool, [done])
+    while digest.rows < done:
+        digest.add(next(chunks))
+    for chunk in pace.chunks(chunks):
+        yield chunk, digest.add(chunk), digest.rows
 
 
 def _cut(spool: Spool, ends: list[int]) -> Iterator[Columns]:

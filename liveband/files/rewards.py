@@ -1,4 +1,4 @@
-"""The reward column, and what its absence may mean."""
+"""The reward column: reading it, what its absence may mean, and storing it."""
 
 import re
 
@@ -8,7 +8,12 @@ from liveband import limits
 from liveband.errors import InvalidInput, LivebandError
 from liveband.evidence import Floats
 from liveband.files.cells import TRUTHS, Numbers, require
+from liveband.files.spool import Columns, length
 from liveband.files.table import Batch, Table
+from liveband.serving import recording
+from liveband.serving.service import Service
+from liveband.serving.targets import Targets
+from liveband.store.database import Session
 
 _ANSWERS = {*TRUTHS, "0", "1", "0.0", "1.0"}
 _ZERO = re.compile(r"0([.,]0+)?")
@@ -43,6 +48,17 @@ def refuse_unnamed_rewards(table: Table, otherwise: str) -> None:
                 f"{table.path} has no column 'reward', but {header!r} looks like one. "
                 f"Pass --reward-column {header!r}, or {otherwise}"
             )
+
+
+def write_first(service: Service, session: Session, rows: Columns) -> None:
+    """Append one reward each for decisions that have none, inside a write."""
+    if not (count := length(rows)):
+        return
+    names = ("id", "time", "arm", "reward", "at")
+    ids, times, arms, values, ats = (rows[name].tolist() for name in names)
+    keys = rows["key"].tolist() if "key" in rows else [None] * count
+    columns = [ids, [0] * count, values, ats, keys, [None] * count]
+    recording.write(service, session, recording.Plan([], columns, Targets(ids, times, arms, {})))
 
 
 def placed(table: Table, line: int, value: float, error: LivebandError) -> LivebandError:

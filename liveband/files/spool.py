@@ -4,6 +4,7 @@ import pickle
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,8 @@ class Spool:
             return
         try:
             self._offsets[shelf].append(self._file.seek(0, 2))
-            pickle.dump(columns, self._file, pickle.HIGHEST_PROTOCOL)
+            packed = {name: _packed(column) for name, column in columns.items()}
+            pickle.dump(packed, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
         except OSError as error:
             raise InvalidInput(
@@ -61,7 +63,7 @@ class Spool:
                 for shelf in np.unique(shelf_of).tolist():
                     shelves.add(take(part, shelf_of == shelf), shelf)
             for shelf in sorted(shelves._offsets):
-                part = _join(list(shelves._read(shelf)))
+                part = join(list(shelves._read(shelf)))
                 order = key(part).argsort(kind="stable")
                 keys = key(part)[order]
                 cuts = np.unique(keys.searchsorted(keys[size::size]))
@@ -70,7 +72,19 @@ class Spool:
     def _read(self, shelf: int) -> Iterator[Columns]:
         for offset in self._offsets[shelf]:
             self._file.seek(offset)
-            yield pickle.load(self._file)
+            yield {
+                name: objects(column.split("\0")) if isinstance(column, str) else column
+                for name, column in pickle.load(self._file).items()
+            }
+
+
+def _packed(column: NDArray[Any]) -> NDArray[Any] | str:
+    """One long text pickles several times as fast as many short ones."""
+    if isinstance(column[0], str):
+        with suppress(TypeError):
+            if (text := "\0".join(column.tolist())).count("\0") == len(column) - 1:
+                return text
+    return column
 
 
 def length(columns: Columns) -> int:
@@ -91,11 +105,13 @@ def regroup(parts: Iterable[Columns], size: int) -> Iterator[Columns]:
     for part in parts:
         held.append(part)
         if sum(map(length, held)) >= size:
-            yield _join(held)
+            yield join(held)
             held = []
     if held:
-        yield _join(held)
+        yield join(held)
 
 
-def _join(parts: list[Columns]) -> Columns:
+def join(parts: list[Columns]) -> Columns:
+    if len(parts) == 1:
+        return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -1,12 +1,14 @@
 """The queries behind loading and exporting files."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import sqlalchemy as sa
 
+from liveband.errors import StoreUnavailable
 from liveband.store.database import Database, Session
 from liveband.store.schema import decisions, imports, rewards
-from liveband.store.statement import Row, Statement, among, constant, integer, mine, span, string
+from liveband.store.statement import Row, Statement, among, constant, integer, mine, span
 from liveband.store.tail import Marks
 
 _DECIDED = ("id", "token", "time", "arm", "allocation", "probability")
@@ -14,6 +16,24 @@ _OF_UNIT = ("unit", "pinned", "round", "stratum")
 _EARNED = ("value", "at", "key", "revision")
 LEDGER = (*_DECIDED, *_OF_UNIT, *_EARNED)
 _SCAN = 20_000
+_CACHE_KIB = 64_000
+
+
+@contextmanager
+def roomy(database: Database) -> Iterator[None]:
+    """Let SQLite keep the index of a million units in memory, since a load reads all over it."""
+    if database.postgres:
+        yield
+        return
+    with database.read() as session:
+        ((usual,),) = session.cursor.execute("PRAGMA cache_size").fetchall()
+        session.cursor.execute(f"PRAGMA cache_size = {-_CACHE_KIB}")
+    try:
+        yield
+    finally:
+        if usual != -_CACHE_KIB:  # else another thread's load will restore it
+            with suppress(StoreUnavailable), database.read() as session:
+                session.cursor.execute(f"PRAGMA cache_size = {usual}")
 
 
 def _page(*names: str) -> sa.Select[*Row]:
@@ -85,12 +105,12 @@ def _of_units(postgres: bool) -> sa.ClauseElement:
     indexed = decisions.alias()
     held = given.outerjoin(indexed, mine(indexed) & (indexed.c.unit == given.c.value))
     held = held.outerjoin(decisions, mine(decisions) & (own.id == indexed.c.id))
-    found = (sa.func.coalesce(column, constant(0)) for column in (own.id, own.token, own.time))
+    found = (sa.func.coalesce(own[name], constant(0)) for name in ("id", "token", "time", "arm"))
     return sa.select(place, *found).select_from(held)
 
 
 def of_units(session: Session, experiment: int, units: Sequence[str]) -> list[Row]:
-    """For each decision of each unit: the unit's index, and the id, token and time; else 0s."""
+    """For each decision of each unit: the unit's index, the id, token, time and arm; else 0s."""
     return session.rows(_of_units, experiment=experiment, units=session.listed(units))
 
 
@@ -113,15 +133,6 @@ def _loads(postgres: bool) -> sa.ClauseElement:
 def loads(session: Session, experiment: int) -> dict[str, int]:
     """What `note_load` stored."""
     return dict(session.rows(_loads, experiment=experiment))
-
-
-@Statement
-def _load(postgres: bool) -> sa.ClauseElement:
-    return sa.select(imports.c.rows_done).where(mine(imports), imports.c.digest == string("digest"))
-
-
-def has_load(session: Session, experiment: int, digest: str) -> bool:
-    return bool(session.rows(_load, experiment=experiment, digest=digest))
 
 
 def note_load(session: Session, experiment: int, digest: str, number: int) -> None:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from liveband import Trial, files
+from liveband import Experiment, Trial, files
 from liveband.errors import (
     ConfigConflict,
     ExperimentClosed,
@@ -100,6 +100,37 @@ def test_silence_counts_only_as_far_as_the_outcomes_reach(mail, save, clock):
     assert summed(experiment, "pending") == 0
 
 
+def test_a_send_has_not_failed_before_its_outcomes_are_loaded(sent, clock):
+    experiment = sent()
+    clock.now += 4 * DAY
+    assert summed(experiment, "pending") == 4
+
+
+def test_a_later_sent_at_is_not_ignored_in_silence(mail, save):
+    path = save(LIST)
+    for day, notes in (("2026-03-03", 0), ("2026-03-03", 0), ("2026-03-04", 1)):
+        assert len(files.assign(mail(), path, "send.csv", sent_at=day).notes) == notes
+
+
+def test_the_order_of_a_list_is_no_drift(mail, save, clock):
+    experiment, units = mail(), [f"u{n}\n" for n in range(2000)]
+    files.assign(experiment, save("unit\n" + "".join(units)), "send.csv")
+    clock.now += 4 * DAY
+    files.outcomes(experiment, save("unit\n" + "".join(units[:400])))
+    assert experiment.stats().changed_at is None
+    assert [row.estimate for row in experiment.stats()] == pytest.approx([0.2, 0.2], abs=0.04)
+
+
+def test_each_row_of_a_long_list_gets_its_own_decision(save, rows_in):
+    experiment = Experiment("long", ["a", "b"])
+    listed = [(str(n), f"u{n % 52_000}") for n in range(56_000)]
+    path = save("n,unit\n" + "".join(f"{n},{unit}\n" for n, unit in listed))
+    assert files.assign(experiment, path, "send.csv").new == 52_000
+    logged = {row["unit"]: (row["arm"], row["decision"]) for row in files.records(experiment)}
+    expected = [(n, unit, *logged[unit], "0.5") for n, unit in listed]
+    assert [tuple(row.values()) for row in rows_in("send.csv")] == expected
+
+
 def test_rounds_draw_afresh_and_keep_their_own_outcomes(mail, save, clock, rows_in):
     experiment, converters = mail(), save("unit\n007\n", "converters.csv")
     files.assign(experiment, save(LIST), "one.csv", round=1)
@@ -126,13 +157,13 @@ def test_two_purchases_or_one_sent_twice(sent, save):
 
 def test_a_conflict_across_chunks_records_nothing(mail, save):
     experiment = mail(rewards="number")
-    experiment.choose_many(units=range(7000))
-    path = save("unit,reward\n6999,1\n" + "".join(f"{n},2\n" for n in range(7000)))
-    with pytest.raises(RewardConflict, match=r"line 7002, column 'reward', value 2.*--key-column"):
+    experiment.choose_many(units=range(12_000))
+    path = save("unit,reward\n11999,1\n" + "".join(f"{n},2\n" for n in range(12_000)))
+    with pytest.raises(RewardConflict, match=r"line 12002, column 'reward', value 2.*--key-column"):
         files.outcomes(experiment, path)
     assert summed(experiment, "rewards") == 0
     files.outcomes(experiment, path, replace=True)
-    assert summed(experiment, "total") == 14_000
+    assert summed(experiment, "total") == 24_000
 
 
 def test_outcomes_by_decision(sent, save, rows_in, mail):

@@ -42,6 +42,10 @@ def test_open_bandit_logs(shared_data):
     assert women.effective_sample_size == pytest.approx(2.078, abs=1e-3)
 
 
+def test_arms_without_a_weight_get_nobody(logged):
+    assert covers(files.evaluate(logged([0.5, 0.25, 0.25]), "fixed:weights=1:1").snips, 0.5, 0.1)
+
+
 def test_another_split(logged):
     result = files.evaluate(logged([0.6, 0.2, 0.2]), "fixed:weights=0/3/1")
     for estimate in (result.ips, result.snips, result.doubly_robust):

@@ -174,3 +174,28 @@ def test_a_killed_load_can_be_run_again(save, command):
     subprocess.run(arguments, check=True, capture_output=True)
     sums = [(row.decisions, row.rewards, row.total) for row in experiment.stats()]
     assert np.sum(sums, axis=0).tolist() == [rows, rows, rows / 2]
+
+
+def test_an_export_into_an_experiment_made_beforehand(mail):
+    source = mail(arms=["a", "b", "c"])
+    source.choose_many(30)
+    source.pause_arm("c")
+    files.export(source, "ledger.csv")
+    copy = mail("copy", ["a", "b", "c"])
+    assert not files.import_history(copy, "ledger.csv").notes
+    assert copy.stats().arms == source.stats().arms
+    (note,) = files.import_history(mail("other", ["a", "b", "c"], window="2d"), "ledger.csv").notes
+    assert "in window" in note
+
+
+def test_two_imports_of_one_log_at_once_count_it_once(mail, save):
+    experiment, path = mail(), save("arm,reward\n" + "a,1\nb,0\n" * 20_000)
+    rivals = []
+
+    def overtake(done, _):
+        if 0.3 < done < 1 and not rivals:
+            rivals.append(files.import_history(mail(), path))
+
+    first = files.import_history(experiment, path, progress=overtake)
+    assert (first.decisions, rivals[0].decisions) == (10_000, 30_000)
+    assert [row.decisions for row in experiment.stats()] == [20_000, 20_000]
