@@ -2,6 +2,8 @@
 
 python benchmarks/simulation.py            about two minutes
 python benchmarks/simulation.py --memory   also 10,000 runs of a million steps
+
+River has no counterpart of Auto, so those rows stand beside its plain sample averages.
 """
 
 import os
@@ -41,6 +43,10 @@ def river_on_testbed(make_policy, runs=30):
     return runs * 1000
 
 
+def normal_thompson():
+    return bandit.ThompsonSampling(reward_obj=proba.Gaussian(), burn_in=2)
+
+
 def river_thompson(world):
     rng, arms = random.Random(1), list(range(world.arms))
     policy = bandit.ThompsonSampling(reward_obj=proba.Beta(), seed=1)
@@ -73,11 +79,8 @@ def speed():
             {"policy": "epsilon-greedy", "estimator": "constant-alpha"},
         ),
         ("UCB", lambda: bandit.UCB(delta=2**0.5), {"policy": "ucb:c=2", **PLAIN}),
-        (
-            "Thompson",
-            lambda: bandit.ThompsonSampling(reward_obj=proba.Gaussian(), burn_in=2),
-            {"policy": "thompson", **PLAIN},
-        ),
+        ("Thompson", normal_thompson, PLAIN),
+        ("Thompson, Auto (the default)", normal_thompson, {}),
     ):
         theirs = best_rate(lambda make_policy=make_policy: river_on_testbed(make_policy))
         compare(f"testbed, {label}", theirs, 20, testbed, 2000, **design)

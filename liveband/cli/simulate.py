@@ -51,6 +51,8 @@ def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     help="Draw the curves to a .png or .svg file. [default: the source's name, as .png]",
 )
 @click.option("--report", metavar="FILE.html", help="Write a self-contained HTML page.")
+# Scripts pass it to every command, though a simulation touches no database.
+@click.option("--db", hidden=True, expose_value=False)
 @json_option
 def simulate(
     source: str,

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from liveband.errors import InvalidInput
 from liveband.estimators import buckets
 from liveband.sim import NAMES, World, compare, named_world, simulate, simulate_spec
-from liveband.sim.prompt_feed import _Cuts
+from liveband.sim.cuts import Cuts
 
 PLAIN = {"estimator": "sample-average"}
 WORLDS = [
@@ -189,7 +189,7 @@ def test_updating_one_arm_gives_what_updating_all_would(monkeypatch, estimator, 
 
 def test_buckets_have_the_ledgers_cuts_when_decisions_come_singly():
     sums = np.zeros((1, 1, 1))
-    cuts = _Cuts(sums, 3000)
+    cuts = Cuts(sums, 3000)
     for step in range(3000):
         cuts.add(np.array([step]), sums)
         sums = sums + 1
