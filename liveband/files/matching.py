@@ -19,12 +19,17 @@ _NONE = (0, 0, 0, 0, 0)
 
 def by_decision(session: Session, experiment: int, given: Sequence[str]) -> NDArray[np.void]:
     try:
-        read = list(zip(*ids.read_many(given), strict=True))
+        rows, tokens = ids.read_many(given)
     except UnknownDecision:
-        read = list(map(_parts, given))
-    issued = lookup.issued(session, experiment, [row for row, _ in read])
-    known = {row[:2]: (0, *row) for row in zip(*issued, strict=True)}
-    return np.array([known.get(parts, _NONE) for parts in read], FOUND)
+        rows, tokens = map(list, zip(*map(_parts, given), strict=True))
+    issued = lookup.issued(session, experiment, rows)
+    held = np.zeros(len(issued[0]) + 1, FOUND)
+    for name, column in zip(("id", "token", "time", "arm"), issued, strict=True):
+        held[name][1:] = column
+    held = held[held["id"].argsort()]
+    found = held.take(held["id"].searchsorted(rows), mode="clip")
+    found[(found["id"] != rows) | (found["token"] != tokens)] = _NONE
+    return found
 
 
 def _parts(id: str) -> tuple[int, int]:

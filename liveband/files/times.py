@@ -4,6 +4,8 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
+from itertools import repeat
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ When = str | float | date
 _SERIAL_EPOCH = datetime(1899, 12, 30)  # day 0 of a spreadsheet
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.]+(?P<zone>Z|[+-][\d:]+)?")
 _ALL_ZONELESS = re.compile(r"(?:[0-9]{4}-[0-9][0-9]-[0-9][0-9][T ][0-9:.]++\0)++")
+_ALL_UNIX = re.compile(r"(?:[1-9][0-9]{9}(?:[0-9]{3})?(?:\.[0-9]++)?\0)++")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)?")
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
 _CLOCK = re.compile(r"\s(\d\d?):(\d\d)(?::(\d\d))?(?:\s?([AaPp])[Mm])?$")
@@ -43,8 +46,10 @@ class Times:
 
     def read(self, batch: Batch) -> Span:
         cells = batch.column(self._name)
-        if (exact := self._read_iso(cells)) is not None:
-            return Span(exact, exact)
+        # Quick ways, for batches in which every cell has one of the usual forms.
+        for quick in (self._read_iso, _read_unix, self._read_day_and_clock):
+            if (exact := quick(cells)) is not None:
+                return Span(exact, exact)
         ends: dict[str, float] = {}
 
         def start_of(cell: str) -> float:
@@ -55,7 +60,7 @@ class Times:
         return Span(starts, convert(batch, self._name, cells, ends.__getitem__))
 
     def _read_iso(self, cells: list[str]) -> Floats | None:
-        """The quick way, for a batch in which every cell is like 2026-03-31T14:05."""
+        """Like 2026-03-31T14:05."""
         first = _ISO.fullmatch(cells[0])
         if not first or min(map(len, cells)) < len("2026-03-31T14:05"):
             return None
@@ -71,11 +76,44 @@ class Times:
             return np.array([_seconds(datetime.fromisoformat(c), self._zone) for c in cells])
         return None
 
+    def _read_day_and_clock(self, cells: list[str]) -> Floats | None:
+        """Like 31/03/2026 14:05. A log has few days, and in UTC they are all equally long."""
+        if self._zone is not UTC or not _CLOCK.search(cells[0]):
+            return None
+        days, _, clocks = zip(*map(str.partition, cells, repeat(" ")), strict=True)
+        with suppress(ValueError):
+            if all(map(_DAY_AND_MONTH.fullmatch, set(days))):
+                starts = {day: _span(day, self._order_for(day), UTC)[0] for day in set(days)}
+                times = map(add, map(starts.get, days), map(_seconds_into_day, clocks))
+                return np.fromiter(times, float)
+        return None
+
     def _order_for(self, cell: str) -> str | None:
         if self._order is None and _DAY_AND_MONTH.search(cell):
             cells = (c for batch in self._table.batches() for c in batch.column(self._name))
             self._order = next(filter(None, map(_evident_order, cells)), "")
         return self._order or None
+
+
+def _read_unix(cells: list[str]) -> Floats | None:
+    """Seconds or milliseconds since 1970."""
+    if not _ALL_UNIX.fullmatch("\0".join(cells) + "\0"):
+        return None
+    with suppress(ValueError):
+        numbers = np.fromiter(map(float, cells), float)
+        fraction, whole = np.modf(np.where(numbers < 1e10, numbers, numbers / 1e3))
+        return (whole * 1e6 + (fraction * 1e6).round()) / 1e6
+    return None
+
+
+@lru_cache(maxsize=86_400)
+def _seconds_into_day(text: str) -> int:
+    if clock := _CLOCK.fullmatch(f" {text}"):
+        hour, minute, second = (int(part or 0) for part in clock.groups()[:3])
+        if hour < (13 if clock[4] else 24) and minute < 60 and second < 60:
+            hour = hour % 12 + 12 * (clock[4] in "Pp") if clock[4] else hour
+            return 3600 * hour + 60 * minute + second
+    raise ValueError(_UNREADABLE)
 
 
 def span_of(name: str, when: When, reading: Reading) -> tuple[float, float]:
@@ -113,7 +151,7 @@ def _seconds(moment: datetime, zone: tzinfo) -> float:
 
 def _moment(text: str, order: str | None) -> tuple[datetime, bool]:
     """The moment, and whether the text gives only a day."""
-    if _NUMBER.fullmatch(text) and not re.fullmatch(r"(19|20)\d{6}(\d{6})?", text):
+    if _NUMBER.fullmatch(text) and not re.fullmatch(r"(19|20)\d{6}(\d{4}|\d{6})?", text):
         number = float(text.replace(",", "."))
         if 20_000 <= number < 80_000:
             return _SERIAL_EPOCH + timedelta(seconds=round(number * 86_400)), number.is_integer()
@@ -124,12 +162,12 @@ def _moment(text: str, order: str | None) -> tuple[datetime, bool]:
     with suppress(ValueError):
         return datetime.fromisoformat(text), len(text) <= len("2026-03-31")
     # A log has few days and many times of day, and parsing in full is slow.
-    if (clock := _CLOCK.search(text)) and int(clock[1]) < (13 if clock[4] else 24):
-        day, _ = _spelled(text[: clock.start()], order)
-        hour, minute, second = (int(part or 0) for part in clock.groups()[:3])
-        if clock[4]:
-            hour = hour % 12 + 12 * (clock[4] in "Pp")
-        return day.replace(hour=hour, minute=minute, second=second), False
+    if clock := _CLOCK.search(text):
+        with suppress(ValueError):
+            into_day = timedelta(seconds=_seconds_into_day(clock[0][1:]))
+            day, whole = _spelled(text[: clock.start()], order)
+            if whole:
+                return day + into_day, False
     return _spelled(text, order)
 
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from liveband import Experiment, files
 from liveband.errors import InvalidInput
 from liveband.files import escaping, writing
 from liveband.files.cells import Numbers, texts
@@ -198,3 +199,27 @@ def test_spool_sorts_stably_and_keeps_equal_keys_together():
         chunks = list(spool.sorted_by(lambda part: part["key"], 5000))
     assert (np.concatenate([c["row"] for c in chunks]) == keys.argsort(kind="stable")).all()
     assert sum(len(set(chunk["key"])) for chunk in chunks) == len(set(keys))
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "{0:.3f}",
+        "{1:.0f}",
+        "{2:%d/%m/%Y %H:%M:%S}",
+        "{2:%m/%d/%y %I:%M:%S %p}",
+        "{2:%d.%m.%Y %X}",
+        "{2:%Y%m%d%H%M%S}",
+        "{2:%Y%m%d%H%M}",
+    ],
+)
+@pytest.mark.parametrize("stray", ["", "a,1,2030-01-01\n"])
+def test_times_read_the_same_whether_or_not_all_are_alike(save, spelling, stray):
+    times = [
+        1_772_409_600.0 + (46_860 if spelling.endswith("%M}") else 46_811) * n for n in range(50)
+    ]
+    cells = (spelling.format(t, t * 1000, datetime.fromtimestamp(t, UTC)) for t in times)
+    path = save("arm,reward,time\n" + "".join(f"a,1,{cell}\n" for cell in cells) + stray)
+    experiment = Experiment("log", ["a", "b"], db=":memory:")
+    files.import_history(experiment, path)
+    assert [row["time"].timestamp() for row in files.records(experiment)][:50] == times
