@@ -4,6 +4,7 @@ import difflib
 import math
 import numbers
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 from liveband.errors import InvalidInput
 
@@ -13,8 +14,10 @@ def number(
 ) -> float:
     """A finite number from `low` (left out if `above`) to `high`."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        result = float(value) if -1e308 < value < 1e308 else math.nan  # type: ignore[operator]
-        if low <= result <= high and not (above and result == low):
+        result = math.nan
+        with suppress(OverflowError):
+            result = float(value)
+        if math.isfinite(result) and low <= result <= high and not (above and result == low):
             return result
     bounds = [f"{'above' if above else 'at least'} {low:g}"] if low > -math.inf else []
     bounds += [f"at most {high:g}"] if high < math.inf else []

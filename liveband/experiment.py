@@ -126,6 +126,11 @@ class Experiment:
         return self._declaration.name
 
     @property
+    def database(self) -> str:
+        """The database's path or URL, without any password."""
+        return self._database.label
+
+    @property
     def arms(self) -> tuple[Arm, ...]:
         """Every arm that the experiment has had, the control first."""
         return self.service.reload().names

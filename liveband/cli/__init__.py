@@ -1,6 +1,7 @@
 """The `liveband` command. A command's module is imported only when it runs."""
 
 import importlib
+import re
 from typing import Any
 
 import click
@@ -51,6 +52,11 @@ JOBS = {
 _MODULES = {name: module for job in JOBS.values() for name, (module, _) in job.items()}
 
 
+def _hidden(message: str) -> str:
+    """A message may quote a database URL that was typed in the wrong place."""
+    return re.sub(r"(://[^\s:/@]*:)\S*(?=@)|(password=)[^\s&]*", r"\1\2***", message)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -75,10 +81,14 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects
+        except click.UsageError as error:
+            if _hidden(error.message) == error.message:
+                raise
+            raise click.UsageError(_hidden(error.format_message()), error.ctx) from None
         except (LivebandError, OSError) as error:
             from liveband.cli.common import printable
 
-            lines = map(printable, str(error).split("\n"))
+            lines = map(printable, _hidden(str(error)).split("\n"))
             raise click.ClickException("\n".join(lines)) from error
 
 

@@ -41,7 +41,7 @@ def create(name: str | None, db: str | None, as_json: bool, **options: Any) -> N
         stored = open_experiment(name, db).arms
         given["arms"] = [like(stored, arm) for arm in given["arms"]]
     experiment = Experiment(name, db=db, **given)
-    settings, place = experiment.settings, experiment.service.database.label
+    settings, place = experiment.settings, experiment.database
     if as_json:
         print_json({"name": name, "db": place, "created": not existed, **settings.to_dict()})
     else:

@@ -6,6 +6,8 @@ Silence means one of two things, and the ledger tells which:
   where F is the share of eventual conversions that have arrived by that age.
 - The service reports every outcome. A silent decision then says nothing, and is left out until
   its window, and the usual delay, have passed.
+
+A service that reports the default at once, and a conversion later, is of the first kind.
 """
 
 import numpy as np
@@ -32,10 +34,10 @@ def weigh(
     )
     implicit = np.zeros(len(now), dtype=bool)
     silent = tallies.decisions - tallies.reported.weight
-    if default is None or not silent.any():
+    if default is None or not (tallies.provisional or silent.any()):
         return history, implicit
     ages = tallies.ages(now)
-    many_silent = silent.sum(axis=(1, 2)) >= ENOUGH
+    many_silent = (silent.sum(axis=(1, 2)) >= ENOUGH) | tallies.provisional
     if not many_silent.any() and ages.max() < window:
         return history, implicit
 
@@ -48,6 +50,7 @@ def weigh(
     implicit = candidate & (
         seen.uneven | (lost > _MOST_LOST * old + ENOUGH) | (binary & (seen.defaults == 0))
     )
+    implicit |= candidate & tallies.provisional
     # A cell's weight is of_all * (its decisions) + of_reported * (those with a reward).
     of_all, of_reported, error = _without_the_waiting(tallies, silent, overdue, lost, old)
     noise: Floats | float = 0.0

@@ -29,6 +29,8 @@ class Tallies:
     faded: Sums | None = None
     origin: float = 0.0
     last_report: float | None = None  # the time of the latest reward, if reports can stall
+    # Whether the service reports the default first, and a conversion later in its place.
+    provisional: bool = False
 
     def ages(self, now: Floats) -> Floats:
         """Shape (2, runs, buckets): of each bucket's first decision, and of its last."""

@@ -44,7 +44,7 @@ class LivebandCollector(Collector):
         self._db = db
 
     def describe(self) -> Iterable[Metric]:
-        return _families([], up=False)
+        return _families([], {}, up=False)
 
     def collect(self) -> Iterable[Metric]:
         found, up = [], True
@@ -60,7 +60,18 @@ class LivebandCollector(Collector):
         except LivebandError as error:
             up = False
             _logger.warning("No metrics from the database. %s", error)
-        return _families(found, up=up)
+        return _families(found, self._fallbacks(), up=up)
+
+    def _fallbacks(self) -> dict[str, int]:
+        counted = outage.fallbacks.copy()
+        if self._experiments:
+            given = self._experiments.items()
+            return {name: counted[experiment.database, name] for name, experiment in given}
+        try:
+            here = connect.open_database(self._db, timeout=_TIMEOUT).label
+        except LivebandError:  # `collect` has logged it
+            return {}
+        return {name: count for (database, name), count in counted.items() if database == here}
 
     def _names(self) -> list[str]:
         return declaring.names(connect.open_database(self._db, timeout=_TIMEOUT))
@@ -70,7 +81,7 @@ class LivebandCollector(Collector):
         return given or Experiment(name, db=self._db, create=False, timeout=_TIMEOUT)
 
 
-def _families(found: list[Stats], *, up: bool) -> Iterator[Metric]:
+def _families(found: list[Stats], fell_back: dict[str, int], *, up: bool) -> Iterator[Metric]:
     yield GaugeMetricFamily("liveband_up", "Whether every experiment could be read.", float(up))
     for field, (kind, name, text) in _BY_ARM.items():
         family = kind(f"liveband_{name}", text, labels=["experiment", "arm"])
@@ -83,9 +94,7 @@ def _families(found: list[Stats], *, up: bool) -> Iterator[Metric]:
                 family.add_metric([stats.name, ""], sum(getattr(row, field) for row in stats))
         yield family
 
-    served = dict.fromkeys((stats.name for stats in found), 0)
-    for (_, name), count in outage.fallbacks.copy().items():
-        served[name] = served.get(name, 0) + count
+    served = dict.fromkeys((stats.name for stats in found), 0) | fell_back
     text = "Fallbacks that this process served while the database was down."
     fallbacks = CounterMetricFamily("liveband_fallbacks", text, labels=["experiment"])
     for name, count in served.items():

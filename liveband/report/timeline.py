@@ -73,6 +73,7 @@ class _Replay:
         self.summary = Summary(self.settings.estimator, self.arms, self.settings.policy.state_size)
         self.summary.origin = snapshot.tallies.origin
         self.summary.last_event = snapshot.last_event
+        self.summary.raised = snapshot.count * snapshot.tallies.provisional
         self.gain, self.unexplored = Gain(self.arms), 0
         self._traffic = np.zeros(self.arms)
         with service.database.read() as session:

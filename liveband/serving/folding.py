@@ -69,6 +69,7 @@ class Folder:
             its_later = np.broadcast_to(later, len(ids))[revised]
             summary.add_rewards(bucket[revised], arms[revised], times[revised], its_later, old, -1)
             summary.add_delays(old_ats - times[revised], old == default, -1)
+            summary.raised += int(((old == default) & (ats[revised] > old_ats + 1)).sum())
             # Taking out a giant typo leaves nothing but rounding error of the rest.
             left = summary.cells[SQUARES, bucket[revised], arms[revised]]
             swamped = (old - summary.origin) ** 2 > 1e5 * left

@@ -8,6 +8,7 @@ import copy
 import numpy as np
 
 from liveband.estimators import Estimator, buckets, delay
+from liveband.estimators.reporting import ENOUGH
 from liveband.evidence import Floats, Ints, Sums
 
 # The planes of `Summary.cells`. The last four exist for estimators that fade.
@@ -21,6 +22,7 @@ class Summary:
     def __init__(self, estimator: Estimator, arms: int, state_size: int) -> None:
         self.estimator = estimator
         self.count = self.rewarded = 0
+        self.raised = 0  # reports of the default that a conversion replaced some time later
         self.epoch = 0.0  # the first decision's time, from which sums of times count
         self.origin = 0.0  # see `History.origin`
         self.last_event = -np.inf
@@ -137,7 +139,10 @@ class Summary:
         )
         if self.estimator.fades:
             tallies.faded_decisions, tallies.faded = cells[6], Sums(cells[7], cells[8], cells[9])
-        if self.rewarded < self.count:
+        # The textbook estimators promise to take each reported reward as it stands.
+        if self.estimator.needs_buckets and self.raised >= ENOUGH:
+            tallies.provisional = bool(2 * self.raised > self.delays[1].sum())
+        if self.rewarded < self.count or tallies.provisional:
             cells[REPORTED_TIMES] = cells[TIMES] - cells[REPORTED_TIMES]
             counts = np.maximum([cells[DECISIONS], cells[DECISIONS] - cells[REPORTED]], 1)
             since = cells[TIMES:REPORTED] / counts - (self.earliest - self.epoch)[:, None]
@@ -149,23 +154,24 @@ class Summary:
         return copy.deepcopy(self, {id(self.estimator): self.estimator})
 
     def to_bytes(self) -> bytes:
-        head = [self.arms, self.count, self.rewarded, self.epoch, self.origin, self.last_event]
+        counts = [self.arms, self.count, self.rewarded, self.raised]
+        head = [*counts, self.epoch, self.origin, self.last_event]
         return np.concatenate([head, *self._arrays()], axis=None, dtype="<f8").tobytes()
 
     @classmethod
     def from_bytes(cls, stored: bytes, estimator: Estimator, state_size: int) -> "Summary":
         """Raises ValueError if the length is wrong."""
         numbers = np.frombuffer(stored, "<f8")
-        arms, count, rewarded, epoch, origin, last_event = numbers[:6].tolist()
-        if not (0 < arms < len(numbers) and 0 <= rewarded <= count < 2**53):
+        arms, count, rewarded, raised, epoch, origin, last_event = numbers[:7].tolist()
+        if not (0 < arms < len(numbers) and all(0 <= n < 2**53 for n in (count, rewarded, raised))):
             raise ValueError("the stored summary's header is damaged")
         summary = cls(estimator, int(arms), state_size)
-        summary.count, summary.rewarded = int(count), int(rewarded)
+        summary.count, summary.rewarded, summary.raised = int(count), int(rewarded), int(raised)
         summary.epoch, summary.origin, summary.last_event = epoch, origin, last_event
         summary.starts = buckets.starts(summary.count)
         summary.first_ids, summary.earliest, summary.latest = np.zeros((3, len(summary.starts)))
         summary.cells = np.zeros((len(summary.cells), len(summary.starts), summary.arms))
-        rest = numbers[6:]
+        rest = numbers[7:]
         for array in summary._arrays():
             array[...], rest = rest[: array.size].reshape(array.shape), rest[array.size :]
         if len(rest):

@@ -83,6 +83,12 @@ def test_a_typed_arm_is_an_integer_among_integers():
     assert experiment.arms == (10, 20, 30, 40, 50, "007")
 
 
+@pytest.mark.parametrize("command", ["", "db", "db upgrade", "list", "stats", "stats x --dbb"])
+@pytest.mark.parametrize("url", ["postgresql://me:s3@cret@here/x", "postgresql:///x?password=cret"])
+def test_a_misplaced_url_shows_no_password(command, url):
+    assert "cret" not in run(*command.split(), url, ok=False)
+
+
 def test_names_stay_text_in_the_terminal():
     name, arm = "[red]x{0}\x1b[2J", "[/bold]:smile:\x1b]0;title\x07"
     outputs = [run("create", name, "--arm", arm), run("choose", name), run("rollout", name, arm)]

@@ -144,3 +144,20 @@ def test_pending_is_exact_as_the_window_moves(db, clock):
         silent += [(d.arm, clock.now) for i, d in enumerate(decisions) if i % 3]
         for row in experiment.stats():
             assert row.pending == sum(a == row.arm and t > clock.now - 1000 for a, t in silent)
+
+
+def test_a_zero_at_exposure_and_a_one_later_is_no_fall(sqlite_db, clock):
+    experiment = Experiment("x", ["a", "b"], db=sqlite_db, policy="fixed", clock=clock, seed=1)
+    rng, due = np.random.default_rng(0), []
+    for step in range(200):
+        made = experiment.choose_many(50)
+        experiment.record_many([0] * 50, decisions=made)
+        due += [(clock.now + rng.lognormal(8.5, 1), d) for d in made if rng.random() < 0.2]
+        clock.advance(600)
+        arrived, due = [c for c in due if c[0] <= clock.now], [c for c in due if c[0] > clock.now]
+        times, decisions = [c[0] for c in arrived], [c[1] for c in arrived]
+        experiment.record_many([1] * len(arrived), decisions=decisions, at=times)
+        if step > 100:
+            stats = experiment.stats()
+            assert [row.estimate for row in stats] == pytest.approx([0.2, 0.2], abs=0.03)
+            assert stats.changed_at is None
