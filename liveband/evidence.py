@@ -44,6 +44,7 @@ class History:
     # (runs, buckets, arms), the variance that delay adds to a total, over (mean − default)²
     unsettled: Floats | None = None
     default: float = 0.0  # the default reward, from origin
+    wants_doubt: bool = True  # False spares the work of `Evidence.doubt`
 
 
 @dataclass(slots=True)
@@ -57,3 +58,4 @@ class Evidence:
     initial: float | None = None
     change: Floats | None = None  # (runs,), decisions made before the latest change, or NaN
     doubt: Floats | None = None  # (runs, arms), the chance that an arm has overtaken unnoticed
+    restarted: Bools | None = None  # (runs,), whether it acts on a change, dated or not

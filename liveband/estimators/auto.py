@@ -48,13 +48,17 @@ class Auto(Estimator):
             earlier = np.arange(len(tails.weight)) < cuts.certain[:, None]
             before = (history.decisions.sum(axis=2) * earlier).sum(axis=1)
             change = np.where(cuts.certain > 0, before, np.nan)
+        doubts = None
+        if history.wants_doubt:
+            doubts = doubt.overtaking(tails, stretch, mean, variance, history.default).T
         return Evidence(
             mean=in_reward_units(mean.T, weight.T, history),
             weight=weight.T,
             variance=variance.T,
             memory=np.add.reduce(weight),
             change=change,
-            doubt=doubt.overtaking(tails, stretch, mean, variance, history.default).T,
+            doubt=doubts,
+            restarted=None if cuts is None else cuts.latest > 0,
         )
 
 

@@ -80,7 +80,7 @@ def _joint(by_arm: Floats) -> Floats:
     """Each boundary's score, shape (buckets, runs): what its arms show beyond chance, summed."""
     arms = by_arm.shape[1]
     chance = 2 * math.log(arms)
-    scores: Floats = np.add.reduce(np.maximum(by_arm, chance), axis=1) - arms * chance
+    scores: Floats = np.add.reduce(by_arm.clip(chance, np.inf), axis=1) - arms * chance
     return scores
 
 

@@ -43,8 +43,7 @@ def overtaking(
         # Young rewards are noisier than their weight says.
         spread = noise * tails.weight + (level - default) ** 2 * tails.unsettled
         ratios *= 2 * gap * tails.weight / (spread + _TINY)
-    np.minimum(ratios, 30.0, out=ratios)
-    np.exp(np.maximum(ratios, -30.0, out=ratios), out=ratios)
+    np.exp(ratios.clip(-30.0, 30.0, out=ratios), out=ratios)
 
     odds = np.einsum("bar,br->ar", ratios, stretch.widths)
     odds *= _HAZARD / max(arms - 1, 1) / (np.add.reduce(stretch.widths) + _SETTLING)

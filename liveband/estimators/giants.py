@@ -16,12 +16,12 @@ _ORDINARY_CELLS = 4
 
 def tamed(sums: Sums) -> Sums:
     """The same sums, shape (runs, buckets, arms), without any run's giant."""
-    runs, _, arms = sums.weight.shape
-    deviations = _deviations(sums)[1].reshape(runs, -1)
-    suspects = np.flatnonzero(deviations.max(axis=1) > 0.5 * deviations.sum(axis=1))
+    deviations = _deviations(sums)[1]
+    suspects = np.flatnonzero(deviations.max(axis=(1, 2)) > 0.5 * deviations.sum(axis=(1, 2)))
     if not len(suspects):
         return sums
-    bucket, arm = np.divmod(deviations[suspects].argmax(axis=1), arms)
+    largest = deviations[suspects].reshape(len(suspects), -1).argmax(axis=1)
+    bucket, arm = np.divmod(largest, deviations.shape[2])
     cell = (np.arange(len(suspects)), bucket, arm)
     rest = Sums(*(values[suspects] for values in sums))
     weight, total, squares = (values[cell] for values in rest)
@@ -53,4 +53,8 @@ def _deviations(sums: Sums) -> tuple[Floats, Floats]:
     """The mean of all rewards (runs,), and each cell's sum of squares about it."""
     mean = sums.total.sum(axis=(1, 2)) / (sums.weight.sum(axis=(1, 2)) + 1e-30)
     centre = mean[:, None, None]
-    return mean, sums.squares - centre * (2 * sums.total - centre * sums.weight)
+    deviations = sums.weight * (centre / 2)
+    deviations -= sums.total
+    deviations *= 2 * centre
+    deviations += sums.squares
+    return mean, deviations

@@ -10,6 +10,8 @@ import numpy as np
 
 from liveband.evidence import Floats, History, Ints, Sums
 
+_LONG_ROW = 1_000
+
 
 class Stretch(NamedTuple):
     """The part of each run's history that is taken to be steady."""
@@ -62,9 +64,15 @@ class Tails(NamedTuple):
 def since(cells: Floats) -> Floats:
     """Sum cells of shape (runs, buckets, arms) from each bucket on, and put the runs last."""
     runs, buckets, arms = cells.shape
-    # A matrix product is several times faster than cumsum.
+    # A matrix product is several times faster than cumsum, and on long rows a loop is faster yet.
     columns = cells.transpose(1, 2, 0).reshape(buckets, -1)
-    return (_triangle(buckets) @ columns).reshape(buckets, arms, runs)
+    if runs * arms < _LONG_ROW:
+        return (_triangle(buckets) @ columns).reshape(buckets, arms, runs)
+    tails = np.empty(columns.shape)
+    tails[-1] = columns[-1]
+    for bucket in reversed(range(buckets - 1)):
+        np.add(tails[bucket + 1], columns[bucket], out=tails[bucket])
+    return tails.reshape(buckets, arms, runs)
 
 
 def row(values: Floats, bucket: Ints | None) -> Floats:

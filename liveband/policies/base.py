@@ -55,6 +55,8 @@ class Policy(Named):
     default_floor: ClassVar[float] = 0.0
     # Whether the chances move with each decision, even while no reward arrives.
     counts_decisions: ClassVar[bool] = False
+    # Whether `Situation.doubt` is needed. Simulations skip it otherwise.
+    reads_doubt: ClassVar[bool] = False
     # Numbers kept for each arm, starting at 0 and updated by `learn`.
     state_size: ClassVar[int] = 0
 

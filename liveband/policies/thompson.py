@@ -21,6 +21,7 @@ class Thompson(Policy):
 
     name: ClassVar[str] = "thompson"
     default_floor: ClassVar[float] = 0.01
+    reads_doubt: ClassVar[bool] = True
 
     def probabilities(self, situation: Situation) -> Floats:
         chances = chance_of_best(situation)

@@ -59,7 +59,7 @@ class SlowFeed:
             window=settings.window,
             default=settings.default_reward,
         )
-        self._history = history
+        self._history, history.wants_doubt = history, settings.policy.reads_doubt
         young = (self._step - self._latest()) / pace < settings.window
         waiting = (plain[0] - plain[1])[:, young].sum(axis=1)
         return Known(settings.estimator.evidence(history), waiting, self._state, implicit)

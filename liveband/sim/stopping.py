@@ -117,7 +117,7 @@ class Referee:
 
     def _outdated(self, history: History, claim: Ints) -> Bools:
         settings, evidence = self._job.settings, Auto().evidence(history)
-        if evidence.change is None:
+        if evidence.restarted is None:
             return np.zeros(len(claim), dtype=bool)
         recent = allocation.situation(
             evidence,
@@ -129,7 +129,7 @@ class Referee:
             goal=settings.goal,
         )
         contradicted = ruling.outdated(ruling.clear_gaps(recent), claim, self._job.margin)
-        return contradicted & ~np.isnan(evidence.change)
+        return contradicted & evidence.restarted
 
 
 def _of_runs(history: History, rows: Ints) -> History:
@@ -139,4 +139,5 @@ def _of_runs(history: History, rows: Ints) -> History:
         sums=Sums(*(values[rows] for values in history.sums)),
         decisions=history.decisions[rows],
         unsettled=None if history.unsettled is None else history.unsettled[rows],
+        wants_doubt=False,
     )

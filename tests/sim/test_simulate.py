@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from liveband.errors import InvalidInput
 from liveband.estimators import buckets
+from liveband.policies import EpsilonGreedy, Thompson
 from liveband.sim import NAMES, World, compare, named_world, simulate, simulate_spec
 from liveband.sim.cuts import Cuts
 
@@ -185,6 +186,16 @@ def test_updating_one_arm_gives_what_updating_all_would(monkeypatch, estimator, 
     assert quick.pulls.tolist() == plain.pulls.tolist()
     assert quick.regret == pytest.approx(plain.regret)
     assert quick.certainty == pytest.approx(plain.certainty)
+
+
+def test_doubt_is_worked_out_for_the_policies_that_read_it(monkeypatch):
+    def pulls(policy):
+        return simulate("riser", policy=policy, runs=5, seed=1).pulls.tolist()
+
+    hedged, indifferent = pulls("thompson"), pulls("epsilon-greedy")
+    monkeypatch.setattr(Thompson, "reads_doubt", False)
+    monkeypatch.setattr(EpsilonGreedy, "reads_doubt", True)
+    assert pulls("thompson") != hedged and pulls("epsilon-greedy") == indifferent
 
 
 def test_buckets_have_the_ledgers_cuts_when_decisions_come_singly():
