@@ -16,7 +16,7 @@ from liveband.experiment import Experiment
 from liveband.files.cells import texts
 from liveband.files.escaping import defuse, escape
 from liveband.files.options import Progress, Reading, no_progress
-from liveband.files.pacing import MOST_ROWS, Pace
+from liveband.files.pacing import Pace
 from liveband.files.spool import Columns, Spool, length, objects, regroup, take
 from liveband.files.table import Table
 from liveband.files.times import When, span_of
@@ -26,6 +26,7 @@ from liveband.serving.service import Service
 from liveband.store import bulk, lookup
 
 _ADDED = ("arm", "decision", "probability")
+_MIXED_ROWS = 50_000
 _TIME_KEPT = (
     "Units that were assigned before keep the time of that send, whatever --sent-at says now. "
     "For another send, pass --round."
@@ -71,7 +72,7 @@ def assign(
             write_columns(stream, [[name] for name in header])
             _await_outcomes(service, at)
             drawer, copied = _Drawer(service, at, label), iter(copies)
-            for group in regroup(units, MOST_ROWS):
+            for group in regroup(units, _MIXED_ROWS):
                 drawn = dict(zip(added, drawer.draw(group), strict=False))
                 while length(drawn):
                     own = next(copied)
@@ -86,7 +87,7 @@ def assign(
 class _Drawer:
     def __init__(self, service: Service, at: float | None, round: str | None) -> None:
         self._service, self._at, self._round = service, at, round
-        self._pace, self._rng = Pace(), np.random.default_rng(0)
+        self._pace, self._rng = Pace(_MIXED_ROWS), np.random.default_rng(0)
         self.counts, self.new = Counter[Arm](), 0
         self.moved = False  # whether a unit was assigned before, for a time other than `at`
 

@@ -26,6 +26,7 @@ from liveband.serving.service import Service
 from liveband.store import bulk, urls
 from liveband.store.database import Session
 
+_MOST_ROWS = 30_000
 _KEPT = "Rows that were there already keep the split, or the lack of one, that they came with."
 
 
@@ -159,7 +160,7 @@ def _commits(service: Service, rows: HistoryRows, ready: Spool) -> Iterator[tupl
     """Add the rows that remain. Yields what each commit added, and how many rows are done."""
     with service.database.read() as session:
         loads = bulk.loads(session, service.id)
-    merger, pace = Merger(service, rows.table, ready), Pace()
+    merger, pace = Merger(service, rows.table, ready), Pace(_MOST_ROWS)
 
     def work(session: Session, chunk: Columns, digest: str, done: int) -> tuple[Plan, Ints]:
         if bulk.loads(session, service.id) != loads:

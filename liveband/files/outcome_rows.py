@@ -94,7 +94,7 @@ class OutcomeRows:
                 bulk.note_load(session, self._service.id, self._digest, self._mark)
 
     def notes(self) -> Iterator[str]:
-        if self._undated:
+        if self._undated and not self._service.settings.trial:
             yield (
                 f"Rows without a time ({self._undated:,}) count as within the window. "
                 "If the file has times, pass --time-column."

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from liveband.files.spool import Columns, join, length, take
 
-_FEWEST_ROWS, MOST_ROWS = 5_000, 50_000
+_FEWEST_ROWS = 5_000
 _HELD, _GAP = 0.3, 0.01  # seconds
 
 
@@ -14,8 +14,9 @@ class Pace:
     """A commit rewrites each page of the index of units that it touches, so few large ones cost
     least. But SQLite has one writer at a time, and the others wait for as long as one takes."""
 
-    def __init__(self) -> None:
-        self._rows = 2 * _FEWEST_ROWS
+    def __init__(self, most_rows: int) -> None:
+        """`most_rows` bounds the memory."""
+        self._rows, self._most_rows = 2 * _FEWEST_ROWS, most_rows
 
     def chunks(self, parts: Iterable[Columns]) -> Iterator[Columns]:
         """The same rows, cut to the size that the commits so far suggest."""
@@ -36,5 +37,5 @@ class Pace:
         yield
         if rows >= _FEWEST_ROWS:
             fitting = int(rows * _HELD / (time.perf_counter() - start))
-            self._rows = max(_FEWEST_ROWS, min(fitting, 2 * self._rows, MOST_ROWS))
+            self._rows = max(_FEWEST_ROWS, min(fitting, 2 * self._rows, self._most_rows))
             time.sleep(_GAP)

@@ -4,6 +4,7 @@ import csv
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -32,12 +33,18 @@ def replacing(target: Target, *, bom: bool = False) -> Iterator[TextIO]:
             with path.open("rb") as old:
                 if old.read(16) == b"SQLite format 3\0":
                     raise InvalidInput(f"{target} is a database; name another file")
-        with draft.open("x", encoding="utf-8-sig" if bom else "utf-8", newline="") as stream:
-            if path.exists():
-                shutil.copymode(path, draft)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+        # Nameless until it is whole, so that a killed command leaves no list of people behind.
+        with tempfile.TemporaryFile(dir=path.parent) as whole:
+            encoding = "utf-8-sig" if bom else "utf-8"
+            with open(whole.fileno(), "w", encoding=encoding, newline="", closefd=False) as stream:
+                yield stream
+            whole.seek(0)
+            with draft.open("xb") as copy:
+                if path.exists():
+                    shutil.copymode(path, draft)
+                shutil.copyfileobj(whole, copy)
+                copy.flush()
+                os.fsync(copy.fileno())
         draft.replace(path)
     except OSError as error:
         raise InvalidInput(f"Cannot write {target}: {error.strerror}") from error
