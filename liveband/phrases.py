@@ -55,6 +55,15 @@ def memory(stats: Stats) -> str:
     return sentence
 
 
+def coverage(stats: Stats) -> str:
+    if stats.known_through is None or not any(arm.pending for arm in stats):
+        return ""
+    return (
+        f"Outcomes are known up to {durations.iso(stats.known_through)}. "
+        "Silence counts further once you load more, or pass --through to liveband outcomes."
+    )
+
+
 def caution(stats: Stats) -> str:
     if stats.blinded:
         return "This trial is blinded. To see results by arm, run: liveband unblind"

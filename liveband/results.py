@@ -41,6 +41,8 @@ class Stats(Sequence[ArmStats]):
     time: float
     memory: float | None = None  # how many rewards the estimator remembers
     changed_at: float | None = None  # when the latest change that the estimator sees began
+    # If outcomes come from files: silence counts only up to this time.
+    known_through: float | None = None
     blinded: bool = False
 
     def __len__(self) -> int:

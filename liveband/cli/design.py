@@ -34,6 +34,7 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 @click.option("--power", type=float, help="Find the size for this power, such as 0.8.")
 @click.option("--plot", type=_OUTPUT, metavar="FILE.png", help="Draw the results: PNG, SVG or PDF.")
 @click.option("--report", type=_OUTPUT, metavar="FILE.html", help="Write a self-contained page.")
+@click.option("--db", hidden=True, expose_value=False)
 @json_option
 def design(
     spec: str, plot: Path | None, report: Path | None, as_json: bool, **options: Any

@@ -37,7 +37,7 @@ def render(stats: Stats, screen: Console) -> Group:
         header, *rows = ([*row[:2], row[3], *row[5:]] for row in [header, *rows])
     title = f"{stats.name} ({stats.status}): {stats.policy}, {stats.estimator}"
     title += ", lower is better" * (stats.goal == "min")
-    notes = [phrases.memory(stats), phrases.caution(stats)]
+    notes = [phrases.memory(stats), phrases.coverage(stats), phrases.caution(stats)]
     return Group(
         Text(printable(title), "bold"),
         table(header, rows, left=(0, len(header) - 1)),

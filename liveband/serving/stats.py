@@ -62,6 +62,7 @@ def stats(handle: Handle) -> Stats:
         reward_kind=settings.rewards,
         goal=settings.goal,
         time=snapshot.now,
+        known_through=None if config.lineup.through is None else snapshot.known_through,
         memory=float(evidence.memory[0]),
         changed_at=change.detail["began"] if change else snapshot.changed_at,
     )

@@ -12,7 +12,7 @@ from liveband.store import lookup
 from liveband.store.database import Session
 
 # Hosts' clocks differ, so an event may seem to come this many seconds before its decision.
-_CLOCK_SKEW = 60.0
+CLOCK_SKEW = 60.0
 
 
 class Targets(NamedTuple):
@@ -60,7 +60,7 @@ def of_units(
             row = rows[-1]
             if time is not None and time < row.time:
                 row = ([r for r in rows if r.time <= time] or rows[:1])[-1]
-                row = row if time >= row.time - _CLOCK_SKEW else None  # not enrolled yet
+                row = row if time >= row.time - CLOCK_SKEW else None  # not enrolled yet
             if key and len(rows) > 1:
                 # An order that is sent again after the unit's next decision is still one order.
                 keyed = (r for r in rows if any(e.key == key for e in entries.get(r.id, ())))

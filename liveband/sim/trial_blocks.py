@@ -38,7 +38,8 @@ class Blocks:
             short[needy] -= started * length[run]
         unused = _sample(last, -short, random)
         self._ratio[runs], self._left[runs] = ratio, unused
-        return left - unused
+        taken: Ints = left - unused
+        return taken
 
 
 def _sample(urns: Ints, size: Ints, random: np.random.Generator) -> Ints:
