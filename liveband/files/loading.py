@@ -80,6 +80,8 @@ def outcomes(
         for batch in table.batches():
             reader.read(batch, matched, unknown)
             progress(0.4 * batch.done, 1)
+        if reward is None and "reward" not in table:
+            _refuse_the_send_itself(service, table, matched.rows)
         # Only numbers, and a trial's outcomes, can conflict.
         rehearse = not dry_run and (not settings.binary or settings.trial is not None)
         with Spool() as ordered:
@@ -115,6 +117,15 @@ def outcomes(
         dry_run=dry_run,
         notes=(*[_CONVERTERS] * (reward is None and "reward" not in table), *reader.notes()),
     )
+
+
+def _refuse_the_send_itself(service: Service, table: Table, converters: int) -> None:
+    assigned = all(table.find(name) is not None for name in ("arm", "decision"))
+    if assigned and converters >= max(service.snapshot().count, 20):
+        raise InvalidInput(
+            f"{table.path} looks like the list that assign wrote, not like its results: it names "
+            "every unit and has no rewards. If they all did convert, pass --reward 1"
+        )
 
 
 def _fixed_reward(table: Table, reward: float | None, binary: bool) -> float | None:

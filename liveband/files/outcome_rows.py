@@ -17,11 +17,9 @@ from liveband.files.spool import Spool, objects, take
 from liveband.files.table import Batch, Table
 from liveband.files.times import Span, Times
 from liveband.serving.service import Service
+from liveband.serving.targets import CLOCK_SKEW
 from liveband.store import bulk
 from liveband.store.database import Raced
-
-# Hosts' clocks differ, and spreadsheets drop the seconds.
-_CLOCK_SKEW = 60.0
 
 
 class OutcomeRows:
@@ -63,7 +61,7 @@ class OutcomeRows:
         start, end = self._span(batch, given)
         keys = texts(batch, "key") if "key" in self._table else None
         names, found = self._match(batch, end, keys)
-        early = (found["id"] > 0) & (end < found["time"] - _CLOCK_SKEW)
+        early = (found["id"] > 0) & (end < found["time"] - CLOCK_SKEW)
         known = (found["id"] > 0) & ~early
         lines = np.array(batch.lines)
         if settings.trial and (lost := (given & ~known).nonzero()[0]).size:

@@ -35,6 +35,7 @@ class Snapshot:
             default=settings.default_reward,
         )
         self.implicit = bool(self._implicit[0])  # whether the service reports only conversions
+        self.history.wants_doubt = settings.policy.reads_doubt
         self.evidence = settings.estimator.evidence(self.history)
         self.decisions: Floats = self.tallies.decisions.sum(axis=1)
         self.state = summary.state[None] if settings.policy.state_size else None

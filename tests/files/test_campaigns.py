@@ -208,3 +208,13 @@ def test_a_trial_from_spreadsheets(mail, save, rows_in, clock):
         files.import_history(trial, save("arm,reward\na,1\n"))
     trial.unblind("the end")
     assert [row["reward"] for row in files.records(trial)] == [1, None]
+
+
+def test_the_send_itself_is_not_taken_for_converters(sqlite_db, tmp_path):
+    experiment = Experiment("mail", ["a", "b"], db=sqlite_db)
+    (tmp_path / "list.csv").write_text("unit\n" + "".join(f"u{i}\n" for i in range(30)))
+    files.assign(experiment, "list.csv", "send.csv")
+    with pytest.raises(InvalidInput, match="--reward 1"):
+        files.outcomes(experiment, "send.csv")
+    assert sum(row.rewards for row in experiment.stats()) == 0
+    assert files.outcomes(experiment, "send.csv", reward=1).recorded == 30
