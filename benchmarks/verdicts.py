@@ -1,6 +1,7 @@
 """Error rates, power and speed of verdicts: python benchmarks/verdicts.py [PART ...]
 
-The parts are errors, coverage, top-two, change, ratio and speed. `ratio` needs the Upworthy counts.
+The parts are errors, gaps, coverage, top-two, change, ratio and speed.
+`ratio` needs the Upworthy counts.
 """
 
 import argparse
@@ -49,6 +50,43 @@ def errors(options):
         shared = {"runs": options.runs, "seed": seed, "stop": "verdict", "window": "7d"}
         found = [simulate(world, policy=policy, workers=1, **shared).winner for policy in POLICIES]
         print(f"{name:26}" + "".join(f"{(w >= 0).mean():16.1%}" for w in found), flush=True)
+
+
+def names_a_winner(seed, rates, lost, settings):
+    """Serve two equal arms, whose rate moves between `rates`. Lose a share of each's reports."""
+    rng, now = np.random.default_rng(seed), [0.0]
+    with Experiment(
+        "gaps", [0, 1], db=":memory:", seed=seed, clock=lambda: now[0], **settings
+    ) as experiment:
+        for rate in np.linspace(*rates, 15):
+            made = experiment.choose_many(200)
+            told = [d.id for d in made if rng.random() >= lost[d.arm]]
+            experiment.record_many((rng.random(len(told)) < rate) * 1, decisions=told)
+            now[0] += 600
+            if experiment.verdict().status == "winner":
+                return True
+    return False
+
+
+def gaps(options):
+    closed, runs = {"window": 60}, options.runs // 10
+    dropped = closed | {"default_reward": None}
+    cases = {
+        "rising, one loses 50%, left out": ((0.2, 0.8), (0, 0.5), dropped),
+        "rising, both lose 50%, left out": ((0.2, 0.8), (0.5, 0.5), dropped),
+        "50%, one loses 50%": ((0.5, 0.5), (0, 0.5), closed),
+        "85%, one loses 50%": ((0.85, 0.85), (0, 0.5), closed),
+        "85%, they lose 5% and 20%": ((0.85, 0.85), (0.05, 0.2), closed),
+        "rising, one loses 3%, windows open": ((0.2, 0.8), (0, 0.03), {}),
+    }
+    print(f"False winners in {runs:,} live runs that lose reports (target: at most 5%)")
+    print(f"{'':36}{'top-two':>10}{'fixed':>10}")
+    for name, (rates, lost, settings) in cases.items():
+        found = [
+            [names_a_winner(seed, rates, lost, settings | {"policy": p}) for seed in range(runs)]
+            for p in ("top-two", "fixed")
+        ]
+        print(f"{name:36}" + "".join(f"{np.mean(named):10.1%}" for named in found), flush=True)
 
 
 def ever_missed(policy, rates, lift, order, runs, horizon=50_000):
@@ -244,7 +282,8 @@ def speed(options):
 
 if __name__ == "__main__":
     parts = {
-        f.__name__.replace("_", "-"): f for f in (errors, coverage, top_two, change, ratio, speed)
+        f.__name__.replace("_", "-"): f
+        for f in (errors, gaps, coverage, top_two, change, ratio, speed)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")

@@ -1,13 +1,13 @@
 """Feed the settled part of an experiment's ledger to the sequential test."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from liveband.analysis.blocks import Block, in_blocks
+from liveband.analysis.attrition import Attrition, Uneven
+from liveband.analysis.blocks import Block
+from liveband.analysis.settling import STRAY_SHARE, Cause, Settling
 from liveband.evidence import Bools, Floats
 from liveband.inference.bounds import FIRST_REWARDS, Bounds, from_first_rewards
 from liveband.inference.ratio import RatioTest
@@ -16,16 +16,6 @@ from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
 from liveband.store import pages
 from liveband.store.pages import Page
-
-# A service that reports every outcome may lose this many without waiting for their windows.
-_LOST_REPORTS = 5
-
-
-class _Settled(NamedTuple):
-    page: Page
-    blocks: list[Block]
-    settled: Bools  # which decisions have an allocation and a final outcome
-    passed_over: int  # silent decisions, with open windows, before the last of those
 
 
 @dataclass
@@ -37,7 +27,10 @@ class Measurement:
     running: Bools  # (arms,)
     bounds: Bounds
     rewards_to_cap: int  # how many more it takes to fix the cap
+    optional: bool  # whether decisions without a reward are left out
     period: tuple[float, float] | None = None
+    uneven: Uneven | None = None  # among the running arms
+    waits_for: Cause | None = None
     # Counts of decisions.
     unallocated: int = 0
     waiting: int = 0
@@ -59,10 +52,13 @@ class Measurement:
         return self.rewards_to_cap < FIRST_REWARDS
 
 
-def measure(service: Service, snapshot: Snapshot, alpha: float) -> Measurement:
+def measure(
+    service: Service, snapshot: Snapshot, alpha: float, stray_share: float = STRAY_SHARE
+) -> Measurement:
     settings = snapshot.config.settings
     arms = len(settings.arms)
-    bounds, rewards_to_cap = _bounds(service, snapshot)
+    ledger, attrition = Settling(service, snapshot, stray_share), Attrition(service, snapshot)
+    bounds, rewards_to_cap = _bounds(ledger, snapshot)
     low, high, start = bounds
     running = np.isin(np.arange(arms), snapshot.config.active)
     tracker = Tracker(
@@ -74,11 +70,16 @@ def measure(service: Service, snapshot: Snapshot, alpha: float) -> Measurement:
         minimise=settings.goal == "min",
         running=running,
     )
-    result = Measurement(tracker, RatioTest(arms), running, bounds, rewards_to_cap)
+    optional = settings.default_reward is None
+    result = Measurement(tracker, RatioTest(arms), running, bounds, rewards_to_cap, optional)
     ends: list[int] = []  # the first and last decisions of each block in the present period
-    for page, blocks, settled, passed_over in _settled(service, snapshot):
-        tracker.passed_over = max(tracker.passed_over, passed_over)
+    for page, blocks, settled, passed_over in ledger:
+        tracker.passed_over = passed_over
         _take_in(result, page, blocks, settled, ends)
+        attrition.add(page, blocks)
+    result.uneven = attrition.uneven(snapshot.config.active)
+    if result.waiting:
+        result.waits_for = ledger.cause
     if ends:
         result.period = pages.period(service.database, service.id, ends)
     return result
@@ -112,40 +113,15 @@ def _take_in(
             # A decision that is not counted at all stands, in effect, at the baseline.
             left_out = block.sums(excess) - tracker.baseline * block.sums(only_late)
         sums = block.sums(used), block.sums(values), block.sums(squares)
-        tracker.add(block.chances, *sums, left_out)
+        tracker.add(
+            block.chances, *sums, left_out, block.sums(settled) if result.optional else None
+        )
         ends += ids[[0, -1]].tolist()
         if not tracker.decisions[0]:
             ends.clear()
 
 
-def _settled(service: Service, snapshot: Snapshot) -> Iterator[_Settled]:
-    """Taking whichever decisions have been reported would favour the arm that reports sooner.
-
-    But the test holds at every length, so it may run on into open windows as far as the first
-    silent decision, provided that a first report is also the last.
-    """
-    settings, database = snapshot.config.settings, service.database
-    since = snapshot.known_through - settings.window
-    # Until rewards differ, they may be placeholders that conversions will overwrite.
-    unbroken = None if snapshot.tallies.reported.squares.any() else False
-    tolerated, gaps = 0 if snapshot.implicit else _LOST_REPORTS, 0
-    ledger = pages.pages(database, service.id, settings, snapshot.marks, since)
-    for page, blocks in in_blocks(ledger):
-        young, passed_over = page.young & page.allocated, 0
-        settled = page.allocated & ~young
-        if unbroken is None and young.any():
-            unbroken = not pages.comes_in_parts(database, service.id)
-        if unbroken and young.any():
-            silent = young & ~pages.reported(database, service.id, page.id, snapshot.marks)
-            before = gaps + silent.cumsum()
-            early = young & ~silent & (before <= tolerated)
-            settled, passed_over = settled | early, int(before[early].max(initial=0))
-            gaps = before[-1]
-            unbroken = gaps <= tolerated
-        yield _Settled(page, blocks, settled, passed_over)
-
-
-def _bounds(service: Service, snapshot: Snapshot) -> tuple[Bounds, int]:
+def _bounds(ledger: Settling, snapshot: Snapshot) -> tuple[Bounds, int]:
     """The range of rewards, and how many more must come before it is fixed."""
     settings = snapshot.config.settings
     if settings.binary:
@@ -154,7 +130,7 @@ def _bounds(service: Service, snapshot: Snapshot) -> tuple[Bounds, int]:
         return Bounds(-settings.cap, settings.cap, 0.0), 0
     first: Floats = np.empty(0)
     usual: Counter[float] = Counter()
-    for page, _, settled, _ in _settled(service, snapshot):
+    for page, _, settled, _ in ledger:
         rewards = page.timely[settled & ~np.isnan(page.timely)]
         telling = ~np.isin(rewards, [0.0, settings.default_reward or 0.0])
         wanted = len(first) + telling.cumsum() - telling < FIRST_REWARDS

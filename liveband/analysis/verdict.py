@@ -1,14 +1,17 @@
 """Say whether an arm has won, and if not, why not."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
 
 from liveband import checks, limits, policies
 from liveband.analysis import outlook, wording
+from liveband.analysis.attrition import Grade
 from liveband.analysis.measuring import Measurement, measure
 from liveband.analysis.recent import Change, latest_change
 from liveband.analysis.results import Difference, Verdict
+from liveband.analysis.settling import STRAYS
 from liveband.inference import ruling
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
@@ -34,6 +37,11 @@ def verdict(service: Service, alpha: float = 0.05, margin: float | None = None) 
         margin = checks.number("margin, in the rewards' units,", margin, 0, widest, above=True)
     measured = measure(service, snapshot, alpha)
     finding = _find(measured, snapshot, alpha, margin)
+    if finding.status == "continue" and _held_up_by_strays(measured, margin):
+        # Reading on past them must not cost a verdict that the earlier decisions give.
+        shorter = measure(service, snapshot, alpha, stray_share=0.0)
+        if (found := _find(shorter, snapshot, alpha, margin)).status != "continue":
+            measured, finding = shorter, found
 
     # An arm keeps the spelling under which this process declared it.
     names = (*service.view.names, *settings.arms[len(service.view.names) :])
@@ -66,6 +74,15 @@ def verdict(service: Service, alpha: float = 0.05, margin: float | None = None) 
     )
 
 
+def _held_up_by_strays(measured: Measurement, margin: float | None) -> bool:
+    if measured.tracker.passed_over <= STRAYS:
+        return False
+    trusting = copy.copy(measured.tracker)
+    trusting.passed_over = 0
+    found = ruling.rule(trusting, margin and measured.scaled(margin))
+    return bool(found.winner[0] >= 0 or found.equivalent[0])
+
+
 def _find(
     measured: Measurement, snapshot: Snapshot, alpha: float, margin: float | None
 ) -> _Finding:
@@ -73,6 +90,12 @@ def _find(
         return _Finding("There is nothing to compare with one active arm. Add or resume another.")
     if measured.ratio.failed:
         return _Finding(f"No verdict is possible. {wording.ratio(measured.ratio, snapshot)}")
+    if measured.uneven and measured.uneven.grade is Grade.CERTAIN:
+        return _Finding(
+            f"The verdict is withheld. {wording.missing(measured.uneven, snapshot.config.settings)}"
+            " Then record them, with at= for when they happened. If they are lost for good, retire "
+            "that arm or start a new experiment."
+        )
     # A bandit that follows a change starves the former leader, so contrasts are slow to show it.
     change, leader = latest_change(snapshot), int(measured.tracker.leader()[0])
     overtaker = change.overtaker(leader) if change and measured.tracker.decisions[0] else None
@@ -116,6 +139,8 @@ def _proven(
             )
     else:
         return None
+    if measured.uneven and measured.uneven.grade is Grade.UNPROVEN:
+        return _Finding(f"Continue: {claim} as measured, but lost reports could explain that.")
     if found.overturned[0]:
         left_out, remedy = wording.left_out(measured)
         return _Finding(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from liveband import durations
+from liveband.analysis.attrition import Grade, Uneven
 from liveband.analysis.measuring import Measurement
 from liveband.evidence import Ints
 from liveband.inference.ratio import RatioTest
@@ -10,6 +11,13 @@ from liveband.serving.snapshot import Snapshot
 from liveband.settings import Settings
 
 _MOST_NAMES = 4
+_WAITS = {
+    "silence": "a decision with no report, or with one in parts, may yet earn more; recording "
+    "every outcome once and at once, failures too, avoids the wait",
+    "placeholders": "every first report so far is 0, which a later reward may replace",
+    "parts": "first reports have been followed by further rewards, so they are not final",
+    "keys": "some rewards have keys and others do not, so further parts may follow",
+}
 
 
 def moment(time: float) -> str:
@@ -40,6 +48,21 @@ def ratio(test: RatioTest, snapshot: Snapshot, *, blinded: bool = False) -> str:
         f"{'' if blinded else example}. "
         "Look for lost or repeated rows, a wrongly declared split, or an import that is not in "
         "the order of assignment."
+    )
+
+
+def missing(uneven: Uneven, settings: Settings, *, blinded: bool = False) -> str:
+    shares = zip(uneven.missing, uneven.arms, strict=True)
+    example = " and ".join(f"{share:.1%} for {settings.arms[arm]!r}" for share, arm in shares)
+    verb = "seem to be" if uneven.grade is Grade.UNPROVEN else "are"
+    found = f"Outcomes {verb} missing unevenly between arms{'' if blinded else f': {example}'}."
+    if uneven.grade is Grade.UNPROVEN:
+        return f"{found} More decisions will show whether reports are being lost."
+    if uneven.grade is Grade.CERTAIN:
+        return f"{found} That can bias the comparison; find out why they go unreported."
+    return (
+        f"{found} They count as {settings.default_reward:g}, which biases the comparison if they "
+        "are lost reports. If that is their true reward, record it."
     )
 
 
@@ -79,3 +102,13 @@ def what_was_measured(measured: Measurement, settings: Settings) -> Iterator[str
     }
     if parts := [f"{number:,} {why}" for why, number in omitted.items() if number]:
         yield f"Decisions left out: {'; '.join(parts)}."
+    passed_over = measured.tracker.passed_over
+    if measured.waits_for and measured.waiting > passed_over:
+        yield f"The verdict waits for the window because {_WAITS[measured.waits_for]}."
+    if passed_over:
+        yield (
+            f"Until their windows end, it assumes the worst of {passed_over:,} with no report, or "
+            "with one in parts."
+        )
+    if measured.uneven and measured.uneven.grade is not Grade.CERTAIN:
+        yield missing(measured.uneven, settings)

@@ -16,6 +16,10 @@ whatever the policy did and whatever moves both arms. So ΣX / Σmin(πa, πb) e
 averaged over the period with more weight where both arms had traffic. No step is larger than
 |R − m|, which is what `boundary` needs to give an interval that holds at every look.
 
+Where decisions without an outcome are left out, the chances that count are those of an arm among
+the rest: π times the arm's rate of reporting, rescaled to a sum of 1. That rate is an estimate, so
+the guarantee is then approximate, and it needs the outcomes to be missing at random within an arm.
+
 An average over the period can favour an arm long after it has fallen behind. So when a rival has
 clearly gained on a leader that once beat it, the period starts afresh.
 
@@ -31,6 +35,8 @@ from liveband.inference.boundary import boundary
 
 # The baseline follows the level of about this many decisions. It affects only the precision.
 _BASELINE_MEMORY = 1_000
+# An arm's rate of reporting follows about this many of its decisions.
+_RATE_MEMORY = 1_000
 # Pairs handled in one step, so that temporary arrays stay small.
 _STEP = 2**17
 
@@ -75,6 +81,7 @@ class Tracker:
         self._low, self._high = np.full(runs, low), np.full(runs, high)
         self.baseline = np.clip(np.full(runs, start), self._low, self._high)
         self._remembered = np.zeros(runs)
+        self._reporting = np.ones((runs, 2, arms))  # recent decisions: counted, and eligible
         self._reach = np.full(runs, np.finfo(float).tiny)
         # For each pair: ΣX, ΣX², Σmin(πa, πb), the highest ΣX so far, ΣX² at that time, and what
         # the excess would add to ΣX.
@@ -91,10 +98,12 @@ class Tracker:
         totals: Floats,
         squares: Floats,
         excess: Floats | None = None,
+        eligible: Floats | None = None,
     ) -> None:
         """Take in the next decisions: their number, rewards and squared rewards, by arm.
 
-        `excess` is what the totals leave out, for being late or beyond the bounds.
+        `excess` is what the totals leave out, for being late or beyond the bounds. `eligible` is
+        what the counts would be, had no decision been left out for want of an outcome.
         The baseline moves, and a change of places is noticed, only between calls.
         """
         runs, _, arms, _ = self._pairs.shape
@@ -104,6 +113,8 @@ class Tracker:
             return np.ascontiguousarray(cells.reshape(runs, -1, arms).swapaxes(1, 2), dtype=float)
 
         chances, counts, totals, squares = map(turned, (chances, counts, totals, squares))
+        if eligible is not None:
+            chances = self._among_counted(chances, counts, turned(eligible))
         # Steps are measured in the farthest that a reward can lie from the baseline.
         farthest = np.maximum(self._high - self.baseline, self.baseline - self._low)
         self._reach = np.maximum(self._reach, farthest)
@@ -201,6 +212,14 @@ class Tracker:
         factors = np.geomspace(1, 1e6, 145)[:, None, None]
         enough = factors * lead > self._radius(factors * variance)
         return np.asarray(np.where(enough, factors, np.inf).min(axis=0))
+
+    def _among_counted(self, chances: Floats, counts: Floats, eligible: Floats) -> Floats:
+        """Each arm's chance, given that a decision counts. Shapes are (runs, arms, allocations)."""
+        recent = self._reporting
+        recent *= np.minimum(_RATE_MEMORY / recent[:, 1:], 1)
+        recent += np.stack([counts.sum(axis=2), eligible.sum(axis=2)], axis=1)
+        weighted = chances * np.maximum(recent[:, 0] / recent[:, 1], 1e-9)[:, :, None]
+        return np.asarray(weighted / np.maximum(weighted.sum(axis=1, keepdims=True), 1e-100))
 
     def _radius(self, variance: Floats) -> Floats:
         return boundary(variance + self.passed_over, self._level) + self.passed_over

@@ -35,6 +35,15 @@ class Page(NamedTuple):
     chances: Floats  # (allocations, arms)
 
 
+class Reports(NamedTuple):
+    """Counts of the rewards in a ledger."""
+
+    first: int  # each decision's first
+    nonzero: int  # of those
+    keyed: int  # of those
+    further: int  # later ones, other than corrections
+
+
 def pages(
     database: Database, experiment: int, settings: Settings, upto: Marks, since: float
 ) -> Iterator[Page]:
@@ -67,10 +76,18 @@ def reported(database: Database, experiment: int, ids: Ints, upto: Marks) -> Boo
     return np.isin(ids, _integers(found or ""))
 
 
-def comes_in_parts(database: Database, experiment: int) -> bool:
-    """Whether rewards have keys, or a first report has ever been followed by another."""
+def reports(database: Database, experiment: int, upto: Marks) -> Reports:
     with database.read() as session:
-        return bool(session.rows(_parts, experiment=experiment))
+        return Reports(*session.rows(_reports, experiment=experiment, upto=upto.reward)[0])
+
+
+def in_parts(database: Database, experiment: int, upto: Marks, *, keyed: bool) -> Ints:
+    """The decisions with a further reward and, if `keyed`, those with a key."""
+    with database.read() as session:
+        ((found,),) = session.rows(
+            _in_parts, experiment=experiment, upto=upto.reward, keyed=int(keyed)
+        )
+    return _integers(found or "")
 
 
 def period(database: Database, experiment: int, ids: Sequence[int]) -> tuple[float, float]:
@@ -192,13 +209,26 @@ def _chances(session: Session, experiment: int, ids: Ints, arms: int) -> Floats:
     return lookup.chances(session, experiment, ids.tolist(), arms)
 
 
+def _known() -> sa.ColumnElement[bool]:
+    return mine(rewards) & (rewards.c.id <= integer("upto"))
+
+
+def _further() -> sa.ColumnElement[bool]:
+    return (rewards.c.revision > constant(0)) & rewards.c.corrects.is_distinct_from(constant(1))
+
+
 @Statement
-def _parts(postgres: bool) -> sa.ClauseElement:
+def _reports(postgres: bool) -> sa.ClauseElement:
     own = rewards.c
-    further = own.key.is_not(None) | (
-        (own.revision > constant(0)) & own.corrects.is_distinct_from(constant(1))
-    )
-    return sa.select(own.id).where(mine(rewards), further).limit(constant(1))
+    first = own.revision == constant(0)
+    kinds = first, (own.value != constant(0)) & first, own.key.is_not(None) & first, _further()
+    return sa.select(*(sa.func.count().filter(kind) for kind in kinds)).where(_known())
+
+
+@Statement
+def _in_parts(postgres: bool) -> sa.ClauseElement:
+    keyed = rewards.c.key.is_not(None) & (integer("keyed") == constant(1))
+    return sa.select(_joined(rewards.c.decision, postgres)).where(_known(), _further() | keyed)
 
 
 @Statement

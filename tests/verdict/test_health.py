@@ -73,9 +73,40 @@ def test_slow_rewards_have_not_stopped(start, serve, clock):
     assert kinds(shop) == []
 
 
+def test_a_nightly_job_with_true_times_is_waited_for_until_it_fails(start, serve, clock):
+    shop, found = start(), []
+    for day in range(4):
+        made = []
+        for _ in range(6):
+            made += [(decision.id, clock.now + 60) for decision in shop.choose_many(200)]
+            clock.advance(4 * HOUR - 1)
+            found.append(kinds(shop))
+        if day < 2:
+            ids, times = zip(*made[::5], strict=True)
+            shop.record_many([1] * len(ids), decisions=ids, at=times)
+    assert found[:18] == [[]] * 18 and found[-1] == ["rewards_stopped"]
+
+
+@pytest.mark.parametrize("zeros", [True, False])
+def test_a_stop_is_not_also_a_change(start, serve, clock, zeros):
+    shop = start(window="1h")
+    serve(shop, EVEN, 2000, batches=20, zeros=zeros)
+    serve(shop, SILENT, 2000, batches=20)
+    clock.advance(DAY)
+    assert kinds(shop) == ["rewards_stopped"]
+
+
+def test_a_few_rewards_that_are_all_late(start, clock):
+    shop = start(window="1h")
+    ids = [decision.id for decision in shop.choose_many(30)]
+    clock.advance(3 * HOUR)
+    shop.record_many([1] * 9 + [0] * 21, decisions=ids)
+    assert kinds(shop) == ["short_window"]
+
+
 def test_rewards_that_never_started(start, serve, clock):
     shop = start()
-    serve(shop, SILENT, 1000)
+    serve(shop, SILENT, 300)
     assert kinds(shop) == []
     clock.advance(DAY)
     assert kinds(shop) == ["rewards_stopped"]
@@ -114,7 +145,6 @@ def test_a_change_is_news_for_a_month(start, serve, clock, estimator):
     serve(shop, {"a": 0.3, "b": 0.7}, 1000)
     assert kinds(shop) == ["change"]
     clock.advance(31 * DAY)
-    serve(shop, {"a": 0.3, "b": 0.7}, 100)
     assert kinds(shop) == []
 
 
