@@ -222,7 +222,7 @@ def fill(experiment, count, each, reports, rng):
         rewards = 1.0 * (rng.random(batch) < 0.05 + 0.005 * arms)
         if not experiment.settings.binary:
             rewards = rng.normal(10 + 0.1 * arms)
-        told = np.flatnonzero(rewards) if reports == "conversions" else np.arange(batch)
+        told = np.flatnonzero(rewards if reports == "conversions" else rng.random(batch) < reports)
         times = time.time() - 7 * 86_400 + (first + np.arange(batch)) / 1000
         with service.database.write() as session:
 
@@ -255,9 +255,10 @@ def speed(options):
     print(f"verdict() on {options.decisions:,} decisions (target: about a second for a million)")
     cases = {
         "only conversions reported": ("binary", 1000, "conversions"),
-        "every outcome reported": ("binary", 1000, "all"),
-        "and an allocation for each decision": ("binary", 1, "all"),
-        "a different number for each decision": ("number", 1000, "all"),
+        "every outcome reported": ("binary", 1000, 1.0),
+        "all but one in a thousand": ("binary", 1000, 0.999),
+        "and an allocation for each decision": ("binary", 1, 1.0),
+        "a different number for each decision": ("number", 1000, 1.0),
     }
     for name, (kind, each, reports) in cases.items():
         with tempfile.TemporaryDirectory() as folder:

@@ -13,7 +13,7 @@ import numpy as np
 
 from liveband.analysis.blocks import Block
 from liveband.evidence import Bools, Ints
-from liveband.inference.sequential import Tracker
+from liveband.inference.sequential import Contrasts, Tracker
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
 from liveband.store import pages
@@ -22,6 +22,8 @@ from liveband.store.pages import Page
 _ALPHA = 0.01
 # An arm that is never silent shows the service's habit once it has reported this many failures.
 _FAILURES = 5
+# An interval that reaches this far says little about a share.
+_VAGUE = 0.3
 
 
 class Grade(IntEnum):
@@ -91,7 +93,11 @@ class Attrition:
             return np.where(fuller, Grade.CERTAIN, 0)
         never_silent = (silent == 0) & (failures >= _FAILURES)
         proven = fuller & (self._of_failures.beaten_by(arm)[0] | never_silent)
-        likely = _leaning(self._of_all, arm) & (_leaning(self._of_failures, arm) | never_silent)
+        of_all, of_failures = self._of_all.against(arm), self._of_failures.against(arm)
+        # With few failures to go by, a service that reports many of them is taken to mean all.
+        gap = of_failures.difference[0]
+        presumed = (gap - of_failures.low[0] > _VAGUE) & (gap > 0) & (failures > silent / 2)
+        likely = _leaning(of_all) & (presumed | (_leaning(of_failures) & (gap > _VAGUE / 2)))
         # An arm that reports only its conversions may have lost nothing.
         comparable = (failures > 0) & (failures[arm] > 0 or earned == 0)
         # A number from nearly everyone looks like a measurement, and not like a purchase.
@@ -99,13 +105,12 @@ class Attrition:
         cases = {
             Grade.CERTAIN: proven & comparable & (silent < closed / 2),
             Grade.AMBIGUOUS: proven | (fuller & measured),
-            Grade.UNPROVEN: likely & (failures > 0) & (silent < closed / 4),
+            Grade.UNPROVEN: likely & (failures > 0) & (silent < closed / 2),
         }
         return np.select(list(cases.values()), list(cases))
 
 
-def _leaning(tracker: Tracker, arm: int) -> Bools:
-    """Which arms seem to report more than this one, by some one and a half standard errors."""
-    contrasts = tracker.against(arm)
+def _leaning(contrasts: Contrasts) -> Bools:
+    """Which arms seem to report more than the reference, by some one and a half standard errors."""
     gap, proof = contrasts.difference[0], (contrasts.difference - contrasts.low)[0]
     return np.asarray(gap > 0.4 * proof)

@@ -22,7 +22,7 @@ from liveband.store.pages import Page
 # So many decisions may be passed over, and this share of the reports besides.
 STRAYS, STRAY_SHARE = 5, 0.02
 
-Cause = Literal["silence", "placeholders", "parts", "keys"]
+Cause = Literal["silence", "placeholders", "parts", "keys", "unloaded"]
 
 
 class Settled(NamedTuple):
@@ -46,6 +46,9 @@ class Settling:
     @property
     def cause(self) -> Cause:
         """Why decisions wait for their windows, if any do."""
+        snapshot = self._snapshot
+        if snapshot.known_through <= snapshot.now - snapshot.config.settings.window:
+            return "unloaded"
         return self._habit.doubt or "silence"
 
     def __iter__(self) -> Iterator[Settled]:

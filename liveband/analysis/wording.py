@@ -17,6 +17,8 @@ _WAITS = {
     "placeholders": "every first report so far is 0, which a later reward may replace",
     "parts": "first reports have been followed by further rewards, so they are not final",
     "keys": "some rewards have keys and others do not, so further parts may follow",
+    "unloaded": "silence counts only up to the time that the loaded outcomes cover; load newer "
+    "ones, or pass --through to `liveband outcomes`",
 }
 
 

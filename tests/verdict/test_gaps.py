@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from liveband.files import assign
 from liveband.inference.sequential import Tracker
 from liveband.store import pages
 
@@ -168,3 +169,11 @@ def test_a_verdict_that_waits_says_why(start, zeros_from, buyers, order, cause):
         shop.record(5, decision=id, **order)
     verdict = shop.verdict(margin=5)
     assert verdict.decisions == 0 and cause in verdict.reason
+
+
+def test_a_verdict_that_waits_for_a_file_says_so(start, clock, tmp_path):
+    shop = start()
+    (tmp_path / "units.csv").write_text("unit\n1\n2\n3\n")
+    assign(shop, tmp_path / "units.csv", tmp_path / "arms.csv")
+    clock.advance(2 * DAY)
+    assert shop.verdict().waiting == 3 and "--through" in shop.verdict().reason
