@@ -81,7 +81,7 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
         situation = _situation(job, feed, step, pulls)
         going = step < world.horizon
         if referee and judged:
-            decided, winner = referee.look(chances, judged, step, feed)
+            decided, winner = referee.look(chances, count, judged, step, feed)
             rows = live[decided]
             ends.decided[rows], ends.winner[rows] = True, winner
             ends.right[rows] = (winner >= 0) & _alone_best(span.best[decided], winner)

@@ -77,9 +77,11 @@ class Referee:
     def longest(self, step: Ints) -> Ints:
         return np.maximum((step * allocation.STALENESS).astype(np.int64), _FEWEST_BETWEEN_LOOKS)
 
-    def look(self, chances: Floats, judged: Judged, step: Ints, feed: Feed) -> tuple[Bools, Ints]:
+    def look(
+        self, chances: Floats, pulls: Floats, judged: Judged, step: Ints, feed: Feed
+    ) -> tuple[Bools, Ints]:
         """Which runs have a verdict now, and their winners."""
-        self._take_in(chances, judged)
+        self._take_in(chances, pulls, judged)
         found = ruling.rule(self._tracker, self._job.margin)
         proven = ((found.winner >= 0) | found.equivalent) & ~found.overturned & (self._to_cap <= 0)
         claim = np.where(proven, found.winner, _NOTHING)
@@ -96,14 +98,15 @@ class Referee:
         self._to_cap = self._to_cap[rows]
         self._claims = deque((step, claim[rows]) for step, claim in self._claims)
 
-    def _take_in(self, chances: Floats, judged: Judged) -> None:
+    def _take_in(self, chances: Floats, pulls: Floats, judged: Judged) -> None:
         if late := judged.late:
             instead: Floats | float | None = self._job.settings.default_reward
             if instead is None:
                 instead = self._tracker.baseline[:, None, None] + self._job.origin
             none = np.zeros_like(late.count)
             self._tracker.add(late.chances, none, none, none, late.total - instead * late.count)
-        self._tracker.add(chances, *judged.counted, judged.beyond_cap)
+        eligible = pulls if self._job.settings.default_reward is None else None
+        self._tracker.add(chances, *judged.counted, judged.beyond_cap, eligible)
         self._to_cap -= judged.telling
 
     def _delayed(self, claim: Ints, step: int) -> Ints:

@@ -74,3 +74,10 @@ def test_runs_stop_when_a_real_experiment_would(sqlite_db, clock, rewards):
 @pytest.mark.parametrize("level", [0.0, 3.0, -3.0])
 def test_rewards_that_never_vary_have_no_winner(level):
     assert (simulate(World([level, level], 200, 0), **EQUAL_SPLIT).winner == -1).all()
+
+
+def test_outcomes_that_are_left_out_unevenly_make_no_winner():
+    rising = np.linspace(0.2, 0.8, 4000)[:, None].repeat(2, axis=1)
+    world = World(rising, dropout=[0, 0.5])
+    result = simulate(world, default_reward=None, window=60, **EQUAL_SPLIT)
+    assert (result.winner >= 0).mean() <= 0.1
