@@ -92,10 +92,13 @@ def postgres(seconds):
     with PostgresServer(postgres_binaries(), fsync=True) as server:
         for processes, target in ((1, 1), (8, 3)):
             print(f"PostgreSQL, {processes} process{'es' * (processes > 1)}")
-            theirs = measure(peers.orm, server.new_database(), processes, seconds)
-            show("SQLAlchemy ORM", theirs)
-            ours = measure(peers.liveband, server.new_database(), processes, seconds)
-            show("liveband", ours, theirs[0], target)
+            # A young experiment recomputes its allocation at nearly every call, so go on with it.
+            places = server.new_database(), server.new_database()
+            for phase in ("from empty", "continued"):
+                theirs = measure(peers.orm, places[0], processes, seconds)
+                show(f"SQLAlchemy ORM, {phase}", theirs)
+                ours = measure(peers.liveband, places[1], processes, seconds)
+                show(f"liveband, {phase}", ours, theirs[0], target)
 
 
 def batches():

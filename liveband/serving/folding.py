@@ -15,7 +15,7 @@ from liveband.store.database import Database, Session
 from liveband.store.outcomes import outcomes
 from liveband.store.tail import Marks
 
-_CHUNK = 20_000
+_CHUNK, _FEW = 20_000, 256
 
 
 @dataclass(slots=True)
@@ -114,6 +114,14 @@ class Folder:
         reach = self.summary.estimator.reach
         if not reach or (self.summary.last_ids[arms] == decisions).all():
             return 0.0
+        first = int(decisions.min())
+        if max(self.upto.decision - first, len(decisions)) < _FEW:
+            # Other workers' decisions of a moment ago: the usual case, in a few steps.
+            ids, places, _ = tail.read_decisions(
+                self.session, self.experiment, first, self.upto.decision, _FEW
+            )
+            alike = (places == arms[:, None]) & (self.summary.bucket_of(ids) == bucket[:, None])
+            return np.add.reduce(alike & (ids > decisions[:, None]), axis=1, dtype=float)
         later = np.full(len(decisions), float(reach))
         for index in set(bucket.tolist()):
             wanted = (bucket == index).nonzero()[0]

@@ -61,13 +61,18 @@ class Follower:
             self.summary.widen(len(settings.arms))
             if heads == self.marks:
                 return self.summary, heads
-            final = tail.final(session, self.experiment, heads).or_later(self.marks)
+            final = self.marks
+            # Asking a server which rows are final costs more than reading a few rows again.
+            if not session.postgres or heads.rows_since(final) > _ROWS_PER_SAVE // 2:
+                final = tail.final(session, self.experiment, heads).or_later(final)
             heads = heads.or_later(final)
             before = self.summary.count + self.summary.rewarded
             folder = Folder(database, session, self.experiment, settings, self.summary, final)
             offered, self._offered = self._offered, {}
             folder.fold(self.marks, offered)
-            self._unsaved += max(self.summary.count + self.summary.rewarded - before, 1)
+            self._unsaved += max(
+                self.summary.count + self.summary.rewarded - before, final != self.marks
+            )
             self.marks = final
         except BaseException:
             self._start_over(settings)  # a stretch may be half added

@@ -152,7 +152,10 @@ class Handle:
         follower.save(self.database, wait=True)
 
     def uniform(self) -> float:
-        return _system.random() if self.seed is None else self._generator().random()
+        if self.seed is not None:
+            return self._generator().random()
+        # The operating system's randomness has no state for a forked worker to repeat.
+        return (int.from_bytes(os.urandom(7)) >> 3) / 2**53
 
     def uniforms(self, count: int) -> Floats:
         generator = np.random.default_rng() if self.seed is None else self._generator()
@@ -166,7 +169,3 @@ class Handle:
             entropy = random.Random(f"{self.seed}/{number}/{self.name}").getrandbits(128)
             self._stream = (os.getpid(), np.random.default_rng(entropy))
         return self._stream[1]
-
-
-# The operating system's randomness has no state for a forked worker to repeat.
-_system = random.SystemRandom()

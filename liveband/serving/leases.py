@@ -43,6 +43,7 @@ class Lease:
     cumulative: list[float]
     guard: dict[str, int]  # parameters of `append.decision`
     spent: bool = False
+    leads: bool = False  # whether this process is to issue the next one
 
 
 def current(handle: Handle, view: View, now: float) -> Lease | None:
@@ -51,7 +52,7 @@ def current(handle: Handle, view: View, now: float) -> Lease | None:
     if not lease or lease.spent or not 0 <= (age := now - lease.terms.time) < lease.terms.seconds:
         return None
     if age >= 1:  # only in a replay: see `_seconds`
-        lease.guard["reward_limit"] = lease.terms.reward_mark
+        lease.guard["reward_limit"] = lease.guard["reward_mark"] = lease.terms.reward_mark
     return lease
 
 
@@ -59,7 +60,8 @@ def note_row(handle: Handle, view: View, limit: str, row: int) -> None:
     """Spare the next call an insert that is bound to be refused."""
     lease: Lease | None = handle.database.cache.get(view.audience)
     if lease and row > lease.guard[limit]:
-        lease.spent = True
+        # PostgreSQL's ids have gaps, so there this proves little unless the lease was short.
+        lease.spent = lease.spent or not handle.database.postgres or lease.terms.rewards < 16
 
 
 def renew(handle: Handle) -> tuple[View, Lease | None]:
@@ -69,13 +71,15 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
         view, heads = handle.heads(session)
         if not view.enrols:
             return view, None
-        if lease := _adopt(session, view, heads, handle.clock()):
+        own: Lease | None = database.cache.get(view.audience)
+        leads = own is not None and own.leads and own.guard["allocation"] == heads.allocation
+        if not leads and (lease := _adopt(session, view, heads, handle.clock())):
             database.cache[view.audience] = lease
             return view, lease
         snapshot = handle.snapshot_at(session, view, heads.marks)
     if snapshot.config is not view.config:
         return renew(handle)
-    lease = _issue(handle, view, snapshot, database.cache.get(view.audience))
+    lease = _issue(handle, view, snapshot, own)
     database.cache[view.audience] = lease
     detections.keep(handle, snapshot)
     handle.follower(view).save(database)
@@ -108,7 +112,13 @@ def _issue(handle: Handle, view: View, snapshot: Snapshot, own: Lease | None) ->
         shared = _PACKED.pack(*terms) if max(budget) > 1 else None
         values = {"experiment": view.id, "chances": stored, "lease": shared}
         allocation = handle.database.commit(append.allocation, values)[0][0]
-    return _lease(view, allocation, stored, terms, snapshot.marks, budget)
+    # With a server, all workers would notice the end at once and each compute the next lease. So
+    # whoever issued this one renews it early, and the others adopt that.
+    leads = handle.database.postgres
+    left = (budget[0] - budget[0] // 3, budget[1] - budget[1] // 3) if leads else budget
+    lease = _lease(view, allocation, stored, terms, snapshot.marks, left)
+    lease.leads = leads
+    return lease
 
 
 def _budget(snapshot: Snapshot, situation: Situation) -> tuple[int, int]:
@@ -146,6 +156,7 @@ def _lease(
         "stamp": view.stamp,
         "allocation": allocation,
         "decision_mark": heads.decision,
+        "reward_mark": heads.reward,
         "decision_limit": heads.decision + left[0] - 1,
         "reward_limit": heads.reward + left[1] - 1,
     }

@@ -151,7 +151,9 @@ class Summary:
         return tallies
 
     def copy(self) -> "Summary":
-        return copy.deepcopy(self, {id(self.estimator): self.estimator})
+        twin = copy.copy(self)
+        vars(twin).update({k: v.copy() for k, v in vars(self).items() if isinstance(v, np.ndarray)})
+        return twin
 
     def to_bytes(self) -> bytes:
         counts = [self.arms, self.count, self.rewarded, self.raised]
@@ -184,7 +186,10 @@ class Summary:
 
     def _recut(self, ids: Floats, times: Floats) -> None:
         """Merge old buckets, and add empty ones, as the count after these decisions requires."""
-        starts = buckets.starts(self.count + len(ids))
+        count, step = self.count + len(ids), buckets.SMALLEST
+        opened = np.arange(max(self.count - 1, 0) // step * step + step, count, step)
+        starts = np.concatenate([self.starts, opened])
+        starts = starts[buckets.kept(starts, count)]
         old = int(starts.searchsorted(max(self.count, 1)))
         firsts = self.starts.searchsorted(starts[:old])
         latest = np.maximum.reduceat(self.latest, firsts)

@@ -15,16 +15,18 @@ def _insert(
     table: sa.Table, values: Mapping[str, Any], postgres: bool, *conditions: Any
 ) -> sa.ClauseElement:
     """Insert one row if the conditions hold and its keys are free, and return its id."""
-    row = sa.select(integer("experiment"), next_id(table, postgres), *values.values())
-    # SQLite needs a WHERE to tell ON CONFLICT from a join.
-    row = row.where(*conditions or [sa.true()])
-    if postgres:
-        from sqlalchemy.dialects.postgresql import insert
+    if not postgres:
+        # Faster than INSERT ... SELECT, which SQLite stages in a table. A NULL id is ignored.
+        id = sa.select(next_id(table, postgres)).where(*conditions).scalar_subquery()
+        insert = table.insert().prefix_with("OR IGNORE")
+        return insert.values(experiment=integer("experiment"), id=id, **values).returning(
+            table.c.id
+        )
+    from sqlalchemy.dialects import postgresql
 
-        row = row.select_from(locks.announcement())
-    else:
-        from sqlalchemy.dialects.sqlite import insert  # type: ignore[assignment]
-    filled = insert(table).from_select(["experiment", "id", *values], row)
+    row = sa.select(integer("experiment"), next_id(table, postgres), *values.values())
+    row = row.select_from(locks.announcement()).where(*conditions)
+    filled = postgresql.insert(table).from_select(["experiment", "id", *values], row)
     return filled.on_conflict_do_nothing().returning(table.c.id)
 
 
@@ -36,13 +38,25 @@ def _unchanged() -> sa.ColumnElement[bool]:
 def _decision(postgres: bool, **more: Any) -> sa.ClauseElement:
     """Only while the configuration is the same, and the allocation has missed few enough rows."""
     values = {name: integer(name) for name in ("token", "arm", "allocation")}
+    limits = integer("decision_mark"), integer("decision_limit")
+
+    def within(table: sa.Table, kind: str, by_id: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+        if not postgres:
+            return by_id
+        # Ids have gaps here, so past the limit the rows themselves must be counted.
+        newer = sa.select(sa.func.count()).where(mine(table), table.c.id > integer(f"{kind}_mark"))
+        allowed = integer(f"{kind}_limit") - integer(f"{kind}_mark")
+        return by_id | (
+            (head(table) > integer(f"{kind}_mark")) & (newer.scalar_subquery() <= allowed)
+        )
+
     return _insert(
         decisions,
         {**values, "time": real("time"), **more},
         postgres,
         _unchanged(),
-        head(decisions).between(integer("decision_mark"), integer("decision_limit")),
-        head(rewards) <= integer("reward_limit"),
+        within(decisions, "decision", head(decisions).between(*limits)),
+        within(rewards, "reward", head(rewards) <= integer("reward_limit")),
     )
 
 
@@ -56,34 +70,35 @@ def decision_for_unit(postgres: bool) -> sa.ClauseElement:
     return _decision(postgres, unit=string("unit"), turn=integer("turn"))
 
 
-def _first_reward(postgres: bool, *conditions: Any) -> sa.ClauseElement:
+def _first_reward(postgres: bool, decision: Any, *conditions: Any) -> sa.ClauseElement:
     """Only if the decision has no reward yet, and this one is within its window."""
     values = {
-        "decision": decisions.c.id,
+        "decision": decision,
         "revision": constant(0),
         "value": real("value"),
         "at": real("at"),
         "key": string("key"),
     }
+    found = decisions.c.id == decision
     timely = decisions.c.time + real("window") >= real("at")
-    return _insert(rewards, values, postgres, _unchanged(), mine(decisions), timely, *conditions)
+    return _insert(
+        rewards, values, postgres, _unchanged(), mine(decisions), found, timely, *conditions
+    )
 
 
 @Statement
 def first_reward(postgres: bool) -> sa.ClauseElement:
-    genuine = decisions.c.id == integer("decision"), decisions.c.token == integer("token")
-    return _first_reward(postgres, *genuine)
+    return _first_reward(postgres, integer("decision"), decisions.c.token == integer("token"))
 
 
 @Statement
 def first_reward_for_unit(postgres: bool) -> sa.ClauseElement:
     """Only for a unit that has had one decision, before the event."""
-    later = decisions.alias()
-    moved = sa.exists().where(
-        mine(later), later.c.unit == string("unit"), later.c.turn > constant(0)
-    )
-    first = decisions.c.unit == string("unit"), decisions.c.turn == constant(0)
-    return _first_reward(postgres, *first, decisions.c.time <= real("at"), ~moved)
+    held = decisions.alias()
+    own = mine(held), held.c.unit == string("unit")
+    first = sa.select(held.c.id).where(*own, held.c.turn == constant(0)).scalar_subquery()
+    moved = sa.exists().where(*own, held.c.turn > constant(0))
+    return _first_reward(postgres, first, decisions.c.time <= real("at"), ~moved)
 
 
 @Statement

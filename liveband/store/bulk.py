@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from liveband.errors import StoreUnavailable
 from liveband.store.database import Database, Session
 from liveband.store.schema import decisions, imports, rewards
-from liveband.store.statement import Row, Statement, among, constant, integer, mine, span
+from liveband.store.statement import Row, Statement, among, constant, integer, looked_up, mine, span
 from liveband.store.tail import Marks
 
 _DECIDED = ("id", "token", "time", "arm", "allocation", "probability")
@@ -52,8 +52,8 @@ def _ledger(postgres: bool) -> sa.ClauseElement:
         # The addition keeps the planner on the index of decisions.
         & (rewards.c.id + constant(0) <= integer("reward_mark"))
     )
-    joined = sa.select(page, *(rewards.c[name] for name in _EARNED))
-    return joined.select_from(page.outerjoin(rewards, earned))
+    joined, given = looked_up(page, rewards, earned, postgres)
+    return sa.select(page, *(given.c[name] for name in _EARNED)).select_from(joined)
 
 
 _tokens = Statement(lambda _: _page("id", "token"))
@@ -103,9 +103,11 @@ def _of_units(postgres: bool) -> sa.ClauseElement:
     # Outer joins keep the planner from starting at the decisions. Without statistics, SQLite uses
     # the index of units only for columns that are in it, hence the second join.
     indexed = decisions.alias()
-    held = given.outerjoin(indexed, mine(indexed) & (indexed.c.unit == given.c.value))
-    held = held.outerjoin(decisions, mine(decisions) & (own.id == indexed.c.id))
-    found = (sa.func.coalesce(own[name], constant(0)) for name in ("id", "token", "time", "arm"))
+    of_unit = mine(indexed) & (indexed.c.unit == given.c.value)
+    held, row = looked_up(given, indexed, of_unit, postgres)
+    if not postgres:
+        held, row = looked_up(held, decisions, mine(decisions) & (own.id == row.c.id), postgres)
+    found = (sa.func.coalesce(row.c[name], constant(0)) for name in ("id", "token", "time", "arm"))
     return sa.select(place, *found).select_from(held)
 
 

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from liveband.store.database import Session
 from liveband.store.schema import allocations, decisions, log, rewards, summaries
-from liveband.store.statement import Statement, constant, integer, mine, real, string
+from liveband.store.statement import Statement, constant, has, integer, mine, real, string
 
 
 def _broken(table: sa.Table, rule: sa.ColumnElement[bool]) -> Statement:
@@ -12,13 +12,13 @@ def _broken(table: sa.Table, rule: sa.ColumnElement[bool]) -> Statement:
 
 
 def _has(table: sa.Table, id: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
-    return sa.exists().where(mine(table), table.c.id == id)
+    return has(table, table.c.id == id)
 
 
 def _follows_on() -> sa.ColumnElement[bool]:
     earlier = rewards.alias()
-    previous = sa.exists().where(
-        mine(earlier),
+    previous = has(
+        earlier,
         earlier.c.decision == rewards.c.decision,
         earlier.c.revision == rewards.c.revision - constant(1),
     )

@@ -1,6 +1,7 @@
 """Find particular rows of the ledger."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from liveband.evidence import Floats
 from liveband.scoring import Entry
 from liveband.store.database import Session
 from liveband.store.schema import allocations, decisions, rewards
-from liveband.store.statement import Row, Statement, among, integer, mine
+from liveband.store.statement import Row, Statement, among, integer, looked_up, mine
 
 
 class Logged(NamedTuple):
@@ -28,31 +29,43 @@ class Logged(NamedTuple):
     round: str | None
 
 
-def _logged() -> sa.Select[*Row]:
-    return sa.select(*(decisions.c[name] for name in Logged._fields)).where(mine(decisions))
-
-
-@Statement
-def _of_units(postgres: bool) -> sa.ClauseElement:
+def _with(table: sa.Table, column: str, names: Sequence[str], postgres: bool) -> sa.Select[*Row]:
+    """Some columns of the rows whose `column` is in the list `wanted`, each found by index."""
+    if postgres:
+        listed = sa.bindparam("wanted", type_=sa.ARRAY(table.c[column].type))
+        wanted = sa.select(sa.func.unnest(listed).label("value")).distinct().subquery()
+        joined, found = looked_up(
+            wanted, table, mine(table) & (table.c[column] == wanted.c.value), True
+        )
+        rows = sa.select(*(found.c[name] for name in names)).select_from(joined)
+        return rows.where(found.c.id.is_not(None))
+    rows = sa.select(*(table.c[name] for name in names)).where(mine(table))
+    if column == "id":
+        return rows.where(among(table.c.id, "wanted", False))
     # Without statistics, SQLite would rather scan the experiment than leave the index for a row.
-    held = decisions.alias()
-    ids = sa.select(held.c.id).where(mine(held), among(held.c.unit, "units", postgres))
-    return _logged().where(
-        among(decisions.c.unit, "units", postgres) if postgres else decisions.c.id.in_(ids)
-    )
+    indexed = table.alias()
+    ids = sa.select(indexed.c.id).where(mine(indexed), among(indexed.c[column], "wanted", False))
+    return rows.where(table.c.id.in_(ids))
+
+
+_of_units = Statement(partial(_with, decisions, "unit", Logged._fields))
+_issued = Statement(partial(_with, decisions, "id", ("id", "token", "time", "arm")))
+_entries = Statement(partial(_with, rewards, "decision", ("id", "decision", *Entry._fields)))
+_chances = Statement(partial(_with, allocations, "id", ("id", "chances")))
 
 
 def of_units(session: Session, experiment: int, units: Sequence[str]) -> dict[str, list[Logged]]:
     """Each enrolled unit's decisions, in the order of their turns."""
     found: dict[str, list[Logged]] = {}
-    for row in sorted(session.rows(_of_units, experiment=experiment, units=session.listed(units))):
+    for row in sorted(session.rows(_of_units, experiment=experiment, wanted=session.listed(units))):
         found.setdefault(row[6], []).append(Logged(*row))
     return found
 
 
 @Statement
 def _latest(postgres: bool) -> sa.ClauseElement:
-    return _logged().order_by(decisions.c.id.desc()).limit(integer("count"))
+    rows = sa.select(*(decisions.c[name] for name in Logged._fields)).where(mine(decisions))
+    return rows.order_by(decisions.c.id.desc()).limit(integer("count"))
 
 
 def latest(session: Session, experiment: int, count: int) -> list[Logged]:
@@ -60,27 +73,9 @@ def latest(session: Session, experiment: int, count: int) -> list[Logged]:
     return [Logged(*row) for row in session.rows(_latest, experiment=experiment, count=count)][::-1]
 
 
-@Statement
-def _issued(postgres: bool) -> sa.ClauseElement:
-    columns = sa.select(decisions.c.id, decisions.c.token, decisions.c.time, decisions.c.arm)
-    return columns.where(mine(decisions), among(decisions.c.id, "ids", postgres))
-
-
 def issued(session: Session, experiment: int, ids: Sequence[int]) -> list[list[Any]]:
     """The ids, tokens, times and arms of those decisions that exist."""
-    return session.columns(_issued, experiment=experiment, ids=session.listed(ids))
-
-
-@Statement
-def _entries(postgres: bool) -> sa.ClauseElement:
-    # As above: find the ids in the index first.
-    given = rewards.alias()
-    ids = sa.select(given.c.id).where(mine(given), among(given.c.decision, "ids", postgres))
-    names = ("id", "decision", "value", "at", "key", "corrects")
-    return sa.select(*(rewards.c[name] for name in names)).where(
-        mine(rewards),
-        among(rewards.c.decision, "ids", postgres) if postgres else rewards.c.id.in_(ids),
-    )
+    return session.columns(_issued, experiment=experiment, wanted=session.listed(ids))
 
 
 def entries(
@@ -88,22 +83,18 @@ def entries(
 ) -> dict[int, list[Entry]]:
     """Each decision's rewards with an id up to `upto`; a reward's index is its revision."""
     found: dict[int, list[Entry]] = {}
-    rows = session.rows(_entries, experiment=experiment, ids=session.listed(decision_ids))
+    rows = session.rows(_entries, experiment=experiment, wanted=session.listed(decision_ids))
     for id, decision, value, at, key, corrects in sorted(rows):
         if id <= upto:
             found.setdefault(decision, []).append(Entry(value, at, key, bool(corrects)))
     return found
 
 
-@Statement
-def _chances(postgres: bool) -> sa.ClauseElement:
-    columns = sa.select(allocations.c.id, allocations.c.chances)
-    return columns.where(mine(allocations), among(allocations.c.id, "ids", postgres))
-
-
 def chances(session: Session, experiment: int, ids: Sequence[int], arms: int) -> Floats:
     """Shape (len(ids), arms). Arms added later, and ids that do not exist, have the chance 0."""
-    stored: dict[int, bytes] = dict(session.rows(_chances, experiment=experiment, ids=session.listed(ids)))
+    stored: dict[int, bytes] = dict(
+        session.rows(_chances, experiment=experiment, wanted=session.listed(ids))
+    )
     padded = b"".join(bytes(stored.get(id, b"")).ljust(8 * arms, b"\0")[: 8 * arms] for id in ids)
     return np.frombuffer(padded, "<f8").reshape(len(ids), arms)
 

@@ -12,7 +12,7 @@ from liveband.settings import Settings
 from liveband.store import lookup
 from liveband.store.database import Database
 from liveband.store.schema import decisions, rewards
-from liveband.store.statement import Statement, constant, integer, mine, span
+from liveband.store.statement import Statement, constant, integer, looked_up, mine, span
 from liveband.store.tail import Marks
 
 
@@ -46,8 +46,8 @@ def _joined(postgres: bool) -> sa.ClauseElement:
         # The addition keeps the planner on the index of decisions.
         & (rewards.c.id + constant(0) <= integer("reward_mark"))
     )
-    columns = sa.select(page, rewards.c.value, rewards.c.at, rewards.c.revision)
-    return columns.select_from(page.outerjoin(rewards, earned))
+    joined, given = looked_up(page, rewards, earned, postgres)
+    return sa.select(page, given.c.value, given.c.at, given.c.revision).select_from(joined)
 
 
 def outcomes(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
 
 from liveband.store import schema
 
@@ -46,9 +47,22 @@ def constant(value: int) -> sa.ColumnElement[int]:
     return sa.literal_column(str(value), sa.BigInteger)
 
 
+class _Experiment(sa.ColumnElement[int]):
+    type = sa.BigInteger()
+    inherit_cache = True
+
+
+@compiles(_Experiment)
+def _compile_experiment(_: _Experiment, compiler: Any, **options: Any) -> str:
+    # PostgreSQL takes an id that its statistics lack for one row, and then finds any index that
+    # starts with the experiment as good as the right one. It cannot see into a subquery.
+    id = compiler.process(integer("experiment"), **options)
+    return f"(SELECT {id})" if compiler.dialect.name == "postgresql" else str(id)
+
+
 def mine(table: sa.FromClause) -> sa.ColumnElement[bool]:
     """The rows of the experiment whose id is the parameter `experiment`."""
-    return table.c.experiment == integer("experiment")
+    return table.c.experiment == _Experiment()
 
 
 def span(column: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
@@ -61,6 +75,25 @@ def among(column: sa.ColumnElement[Any], name: str, postgres: bool) -> sa.Column
     if postgres:
         return column == sa.any_(sa.bindparam(name, type_=sa.ARRAY(column.type)))
     return column.in_(sa.select(sa.func.json_each(string(name)).table_valued("value").c.value))
+
+
+def looked_up(
+    left: sa.FromClause, right: sa.FromClause, on: sa.ColumnElement[bool], postgres: bool
+) -> tuple[sa.Join, sa.FromClause]:
+    """An outer join that finds the rows for each left one by index, and its right side.
+
+    Left to itself, PostgreSQL scans a table that has outgrown its statistics once for each row.
+    """
+    if not postgres:
+        return left.outerjoin(right, on), right
+    found = sa.select(right).where(on).correlate_except(right).offset(constant(0)).lateral()
+    return left.outerjoin(found, sa.true()), found
+
+
+def has(table: sa.FromClause, *conditions: sa.ColumnElement[bool]) -> sa.Exists:
+    """Whether the experiment has such a row. The offset keeps it a look-up, as in `looked_up`."""
+    found = sa.select(constant(1)).select_from(table).where(mine(table), *conditions)
+    return found.correlate_except(table).offset(constant(0)).exists()
 
 
 def head(table: sa.Table) -> sa.ColumnElement[int]:

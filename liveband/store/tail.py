@@ -15,8 +15,10 @@ from liveband.store.statement import (
     Row,
     Statement,
     constant,
+    has,
     head,
     integer,
+    looked_up,
     mine,
     real,
     span,
@@ -123,12 +125,12 @@ def read_decisions(
 @Statement
 def _rewards(postgres: bool) -> sa.ClauseElement:
     earned = rewards.c.id, rewards.c.revision, rewards.c.value, rewards.c.at
-    allocation = sa.func.coalesce(decisions.c.allocation, constant(0))
-    # An outer join keeps the planner from starting at the decisions.
     decided = mine(decisions) & (decisions.c.id == rewards.c.decision)
+    joined, made = looked_up(rewards, decisions, decided, postgres)
+    allocation = sa.func.coalesce(made.c.allocation, constant(0))
     return (
-        sa.select(*earned, decisions.c.id, decisions.c.arm, decisions.c.time, allocation)
-        .select_from(rewards.outerjoin(decisions, decided))
+        sa.select(*earned, made.c.id, made.c.arm, made.c.time, allocation)
+        .select_from(joined)
         .where(mine(rewards), span(rewards.c.id))
         .order_by(rewards.c.id)
         .limit(integer("count"))
@@ -144,9 +146,7 @@ def read_rewards(session: Session, experiment: int, after: int, upto: int, count
 
 @Statement
 def _silent(postgres: bool) -> sa.ClauseElement:
-    rewarded = sa.exists().where(
-        mine(rewards), rewards.c.decision == decisions.c.id, rewards.c.revision == constant(0)
-    )
+    rewarded = has(rewards, rewards.c.decision == decisions.c.id, rewards.c.revision == constant(0))
     return (
         sa.select(decisions.c.arm, sa.func.count())
         .where(mine(decisions), span(decisions.c.id), decisions.c.time > real("since"), ~rewarded)

@@ -1,8 +1,10 @@
-"""No call may scan the ledger. SQLite counts its own steps, so nothing here is timed."""
+"""No call may scan the ledger. The databases count their own work, so nothing here is timed."""
 
 import pytest
 
 from liveband import Experiment
+from liveband.files import records
+from liveband.report import report
 
 CALLS = {
     "choose": lambda e: e.choose().record(1),
@@ -30,3 +32,32 @@ def test_a_call_takes_as_many_steps_on_a_long_ledger(tmp_path, estimator):
             steps[name, size] = len(counted)
     for name in CALLS:
         assert 0 < steps[name, 40_000] < 3 * steps[name, 4000], name
+
+
+@pytest.mark.parametrize("analysed", [False, True], ids=["no statistics", "outdated statistics"])
+def test_postgres_reads_few_rows_whatever_its_statistics(postgres_db, analysed):
+    other, experiment = (Experiment(name, ["a", "b"], db=postgres_db) for name in "yx")
+    database, size = experiment.service.database, 5000
+    with database.read() as session:
+        for table in ("decisions", "rewards"):
+            session.cursor.execute(f"ALTER TABLE liveband_{table} SET (autovacuum_enabled = false)")
+        if analysed:
+            other.record_many([1] * size, decisions=other.choose_many(units=range(size)))
+            session.cursor.execute("ANALYZE")
+    for unit in range(-30, 0):  # statements are prepared, and planned for good, while it is small
+        experiment.choose().record(1)
+        experiment.choose(unit), experiment.record(1, unit=unit), experiment.stats()
+    experiment.record_many([1] * size, decisions=experiment.choose_many(units=range(size)))
+
+    def rows_read(call):
+        query = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
+        with database.write() as session:
+            before = session.cursor.execute(query).fetchone()[0]
+            call(experiment)
+            experiment.stats()
+            return session.cursor.execute(query).fetchone()[0] - before
+
+    for name in ("choose", "sticky", "correct", "batch", "history"):
+        assert 0 < rows_read(CALLS[name]) < 500, name
+    for whole in (Experiment.verdict, Experiment.check, report, lambda e: list(records(e))):
+        assert size < rows_read(whole) < 20 * size, whole
