@@ -1,6 +1,7 @@
 """Time serving and inspecting through the library and the CLI, on small and large inputs."""
 
 import argparse
+import compileall
 import functools
 import itertools
 import multiprocessing
@@ -16,6 +17,7 @@ import uuid
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import liveband
 from liveband import Experiment
 
 ARMS = ["a", "b", "c"]
@@ -122,6 +124,8 @@ def history(folder, sizes):
 
 
 def start_up(folder):
+    # An install does this, but an editable one may not have.
+    compileall.compile_dir(Path(liveband.__file__).parent, quiet=1)
     db = f"{folder}/start.db"
     fill(Experiment("x", ARMS, db=db), 1000)
     for arguments, imports, target in [

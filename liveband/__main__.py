@@ -1,4 +1,4 @@
-from liveband.cli import main
+from liveband.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="liveband")
+    run()

@@ -1,5 +1,6 @@
 """The `liveband` command. A command's module is imported only when it runs."""
 
+import gc
 import importlib
 import re
 from typing import Any
@@ -96,3 +97,10 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="liveband")
 def main() -> None:
     """Durable online A/B decisions that follow drifting arms. Try: liveband demo"""
+
+
+def run() -> None:
+    """The program, as opposed to the command that other programs may embed."""
+    # Imports and loads make many objects and little garbage.
+    gc.set_threshold(100_000)
+    main(prog_name="liveband")

@@ -121,7 +121,8 @@ class Folder:
                 self.session, self.experiment, first, self.upto.decision, _FEW
             )
             alike = (places == arms[:, None]) & (self.summary.bucket_of(ids) == bucket[:, None])
-            return np.add.reduce(alike & (ids > decisions[:, None]), axis=1, dtype=float)
+            counted: Floats = np.add.reduce(alike & (ids > decisions[:, None]), axis=1, dtype=float)
+            return counted
         later = np.full(len(decisions), float(reach))
         for index in set(bucket.tolist()):
             wanted = (bucket == index).nonzero()[0]

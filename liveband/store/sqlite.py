@@ -227,7 +227,7 @@ class Sqlite(Database):
                 f"PRAGMA fullfsync = {self.sync};"  # macOS needs this to reach the disk
                 "PRAGMA wal_autocheckpoint = 8000;"
                 "PRAGMA journal_size_limit = 33554432;"
-                "PRAGMA cache_size = -16000;"
+                "PRAGMA cache_size = -4000;"
                 "PRAGMA secure_delete = ON;"
             )
             migrate.refuse_newer(_revision(cursor), self.label)
