@@ -23,7 +23,7 @@ else:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
-_SHORT_PAUSE, _LONG_PAUSE = 0.0005, 0.05
+_SPIN, _SHORT_PAUSE, _LONG_PAUSE = 0.0002, 0.0005, 0.05
 
 
 class FileLock:
@@ -43,11 +43,14 @@ class FileLock:
         # A process that can keep the lock busy by itself takes long turns with others like it,
         # since each change of hands empties SQLite's cache. Anyone else gets in quickly.
         pause = _LONG_PAUSE if self._greed > _SHORT_PAUSE / 2 else _SHORT_PAUSE
-        deadline = now + timeout
+        # A write takes less time than falling asleep does, so they first keep trying for a moment.
+        deadline, spin_until = now + timeout, now + _SPIN * (pause == _SHORT_PAUSE)
         while True:
             try:
                 _take(self._descriptor)
             except (BlockingIOError, PermissionError):
+                if (now := time.monotonic()) < spin_until:
+                    continue
                 if now < deadline:
                     time.sleep(min(pause, deadline - now))
                     pause, now = max(pause / 2, _SHORT_PAUSE), time.monotonic()
