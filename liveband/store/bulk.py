@@ -6,9 +6,10 @@ from contextlib import contextmanager, suppress
 import sqlalchemy as sa
 
 from liveband.errors import StoreUnavailable
+from liveband.store import outcomes
 from liveband.store.database import Database, Session
 from liveband.store.schema import decisions, imports, rewards
-from liveband.store.statement import Row, Statement, among, constant, integer, looked_up, mine, span
+from liveband.store.statement import Row, Statement, among, constant, looked_up, mine
 from liveband.store.tail import Marks
 
 _DECIDED = ("id", "token", "time", "arm", "allocation", "probability")
@@ -36,28 +37,13 @@ def roomy(database: Database) -> Iterator[None]:
                 session.cursor.execute(f"PRAGMA cache_size = {usual}")
 
 
-def _page(*names: str) -> sa.Select[*Row]:
-    columns = sa.select(*(decisions.c[name] for name in names))
-    page = columns.where(mine(decisions), span(decisions.c.id))
-    return page.order_by(decisions.c.id).limit(integer("count"))
-
-
 @Statement
 def _ledger(postgres: bool) -> sa.ClauseElement:
-    page = _page(*_DECIDED, *_OF_UNIT).subquery()
-    earned = (
-        mine(rewards)
-        & (rewards.c.decision == page.c.id)
-        & (rewards.c.revision <= constant(1))
-        # The addition keeps the planner on the index of decisions.
-        & (rewards.c.id + constant(0) <= integer("reward_mark"))
-    )
-    joined, given = looked_up(page, rewards, earned, postgres)
-    return sa.select(page, *(given.c[name] for name in _EARNED)).select_from(joined)
+    return outcomes.page_with_rewards((*_DECIDED, *_OF_UNIT), _EARNED, postgres)
 
 
-_tokens = Statement(lambda _: _page("id", "token"))
-_units = Statement(lambda _: _page("id", "unit"))
+_tokens = Statement(lambda _: outcomes.page("id", "token"))
+_units = Statement(lambda _: outcomes.page("id", "unit"))
 
 
 def _pages(

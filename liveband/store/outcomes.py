@@ -1,6 +1,6 @@
 """Stream an experiment's decisions with what each has earned."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from liveband.settings import Settings
 from liveband.store import lookup
 from liveband.store.database import Database
 from liveband.store.schema import decisions, rewards
-from liveband.store.statement import Statement, constant, integer, looked_up, mine, span
+from liveband.store.statement import Row, Statement, constant, integer, looked_up, mine, span
 from liveband.store.tail import Marks
 
 
@@ -29,25 +29,33 @@ class Outcomes(NamedTuple):
     at: Floats
 
 
-@Statement
-def _joined(postgres: bool) -> sa.ClauseElement:
-    own = decisions.c
-    page = (
-        sa.select(own.id, own.arm, own.allocation, own.probability, own.time)
-        .where(mine(decisions), span(own.id))
-        .order_by(own.id)
-        .limit(integer("count"))
-        .subquery()
-    )
-    earned = (
+def page(*names: str) -> sa.Select[*Row]:
+    """Some columns of up to `count` consecutive decisions."""
+    columns = sa.select(*(decisions.c[name] for name in names))
+    within = columns.where(mine(decisions), span(decisions.c.id))
+    return within.order_by(decisions.c.id).limit(integer("count"))
+
+
+def page_with_rewards(
+    decided: Sequence[str], earned: Sequence[str], postgres: bool
+) -> sa.ClauseElement:
+    """A row for each decision and its first reward, and one for a second; as of `reward_mark`."""
+    made = page(*decided).subquery()
+    own = (
         mine(rewards)
-        & (rewards.c.decision == page.c.id)
+        & (rewards.c.decision == made.c.id)
         & (rewards.c.revision <= constant(1))
         # The addition keeps the planner on the index of decisions.
         & (rewards.c.id + constant(0) <= integer("reward_mark"))
     )
-    joined, given = looked_up(page, rewards, earned, postgres)
-    return sa.select(page, given.c.value, given.c.at, given.c.revision).select_from(joined)
+    joined, given = looked_up(made, rewards, own, postgres)
+    return sa.select(made, *(given.c[name] for name in earned)).select_from(joined)
+
+
+@Statement
+def _joined(postgres: bool) -> sa.ClauseElement:
+    decided = ("id", "arm", "allocation", "probability", "time")
+    return page_with_rewards(decided, ("value", "at", "revision"), postgres)
 
 
 def outcomes(
