@@ -21,6 +21,8 @@ _REWARDS_PER_SUMMARY = 2000
 class Service(Handle):
     """Units, keys and times arrive checked (see `values`); rewards and ids are checked here."""
 
+    # Whether a timely first reward may be written without going through `plan`.
+    has_shortcut = True
     _unsummarised = 0
 
     @property
@@ -62,7 +64,7 @@ class Service(Handle):
         key: str | None,
         replace: bool,
     ) -> Status:
-        if recording.record_first(self, value, decision, unit, at, key):
+        if self.has_shortcut and recording.record_first(self, value, decision, unit, at, key):
             self._wrote(1)
             return "recorded"
         target: dict[str, Any] = {"decisions": [decision]} if unit is None else {"units": [unit]}

@@ -27,6 +27,8 @@ class TrialService(Service):
     Recording never holds one, so a backlog of outcomes is not cut in two by a look.
     """
 
+    has_shortcut = False  # every outcome must meet the trial's rules
+
     @property
     def blinded(self) -> bool:
         with self.database.read() as session:
@@ -86,18 +88,6 @@ class TrialService(Service):
             pass
         roster.save(self)
         return made
-
-    def record(
-        self,
-        value: object,
-        decision: object,
-        unit: str | None,
-        at: float | None,
-        key: str | None,
-        replace: bool,
-    ) -> Status:
-        decisions, units = ([decision], None) if unit is None else (None, [unit])
-        return self.record_many(Rewards([value], decisions, units, [at], [key], replace))[0]
 
     def record_many(self, rewards: Rewards, *, dry_run: bool = False) -> list[Status]:
         if dry_run:
