@@ -11,7 +11,7 @@ import numpy as np
 
 from liveband import Experiment
 from liveband.sim import World, simulate
-from liveband.sim.builtin import DRIFT_WORLDS
+from liveband.sim.world.builtin import DRIFT_WORLDS
 
 RUNS = 400
 

@@ -5,7 +5,8 @@ python benchmarks/testbed.py
 
 import math
 
-from liveband.sim import builtin, simulate_spec
+from liveband.sim import simulate_spec
+from liveband.sim.world import builtin
 
 # Reward and % optimal over steps 901 to 1000, and reward over all steps, each with its error.
 REFERENCE = {

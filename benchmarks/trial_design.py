@@ -12,11 +12,11 @@ import numpy as np
 from scipy import stats
 
 from liveband import Experiment, Trial
-from liveband.inference.trial_rules import Rules, Status
-from liveband.settings import DAY, Settings
+from liveband.config.settings import DAY, Settings
+from liveband.config.spec import read_spec
+from liveband.inference.trial.rules import Rules, Status
 from liveband.sim.design import design
-from liveband.sim.trial_runs import Truth, simulate_trials
-from liveband.spec import read_spec
+from liveband.sim.design.trial_runs import Truth, simulate_trials
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "trial.toml"
 MEANS = {"null": [0.25, 0.25, 0.25], "alternative": [0.25, 0.20, 0.30]}

@@ -16,10 +16,10 @@ import numpy as np
 
 from liveband import Experiment, policies
 from liveband.estimators.base import moments
-from liveband.evidence import Evidence
+from liveband.evidence.arrays import Evidence
 from liveband.files import import_history
-from liveband.inference.ratio import RatioTest
-from liveband.inference.sequential import Tracker
+from liveband.inference.sequential.ratio import RatioTest
+from liveband.inference.sequential.tracker import Tracker
 from liveband.policies import allocation
 from liveband.sim import World, simulate
 from liveband.store import append, schema
@@ -196,7 +196,7 @@ def ratio(options):
         test = RatioTest(len(rows))
         counts = np.array([[float(row["impressions"]) for row in rows]])
         test.add(np.full(counts.shape, 1 / len(rows)), counts)
-        flagged[index] = test.doubtful
+        flagged[index] = test.suspect
     print(
         f"Upworthy: flagged {flagged[faulty].sum()} of {faulty.sum()} tests from the faulty period "
         f"(target: most) and {flagged[~faulty].sum()} of {(~faulty).sum():,} others (target: few)"

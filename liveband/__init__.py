@@ -18,10 +18,9 @@ from liveband.errors import (
 )
 
 if TYPE_CHECKING:
-    from liveband.decision import Decision, Receipt
+    from liveband.config.protocol import Trial
     from liveband.experiment import Experiment, experiments
-    from liveband.protocol import Trial
-    from liveband.results import ArmStats, LogEntry, Stats
+    from liveband.results import ArmStats, Decision, LogEntry, Receipt, Stats
 
 __version__ = "0.1.0"
 __all__ = [
@@ -49,12 +48,12 @@ __all__ = [
 # Loaded on first use, so that `liveband --help` does not wait for NumPy and SQLAlchemy.
 _HOMES = {
     "ArmStats": "results",
-    "Decision": "decision",
+    "Decision": "results",
     "Experiment": "experiment",
     "LogEntry": "results",
-    "Receipt": "decision",
+    "Receipt": "results",
     "Stats": "results",
-    "Trial": "protocol",
+    "Trial": "config.protocol",
     "experiments": "experiment",
 }
 

@@ -8,28 +8,28 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
 
-from liveband import checks, durations, limits, settings
-from liveband.decision import Decision, Receipt
-from liveband.durations import Duration, Moment
+from liveband.config import changes, settings
+from liveband.config.lineup import Config
+from liveband.declaration import Declaration
 from liveband.errors import InvalidInput, StoreUnavailable, UnknownExperiment
 from liveband.estimators import Estimator
-from liveband.evidence import Arm
-from liveband.lineup import Config
-from liveband.opening import Declaration
+from liveband.evidence.arrays import Arm
+from liveband.inputs import checks, durations, limits, values
+from liveband.inputs.durations import Duration, Moment
+from liveband.inputs.values import Unit
 from liveband.policies import Policy
-from liveband.results import LogEntry, Stats
-from liveband.serving import changes, declaring, values
+from liveband.results import Decision, LogEntry, Receipt, Stats, Status
+from liveband.serving import declaring
 from liveband.serving.handle import Clock
 from liveband.serving.outage import Outage
-from liveband.serving.recording import Rewards, Status
+from liveband.serving.recording import Rewards
 from liveband.serving.service import Service
-from liveband.serving.values import Unit
 from liveband.store import connect, urls
 
 if TYPE_CHECKING:
     from liveband.analysis.health import Problem
     from liveband.analysis.verdict import Verdict
-    from liveband.protocol import Trial
+    from liveband.config.protocol import Trial
 
 T = TypeVar("T")
 
@@ -116,7 +116,7 @@ class Experiment:
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Self:
         """The experiment of a TOML spec. `options` are those of `Experiment`, such as `db`."""
-        from liveband.spec import read_spec
+        from liveband.config.spec import read_spec
 
         spec = read_spec(path)
         return cls(options.pop("name", spec.name), **spec.declared | options)

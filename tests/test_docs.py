@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-from liveband import limits
 from liveband.cli import JOBS
+from liveband.inputs import limits
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from liveband.analysis.blocks import Block
-from liveband.evidence import Bools, Ints
-from liveband.inference.sequential import Contrasts, Tracker
+from liveband.evidence.arrays import Bools, Ints
+from liveband.inference.sequential.tracker import Contrasts, Tracker
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
 from liveband.store import pages

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from liveband.evidence import Bools, Floats, Ints
+from liveband.evidence.arrays import Bools, Floats, Ints
 from liveband.store.pages import Page
 
 _LARGEST = 2_048

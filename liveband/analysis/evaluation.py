@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from liveband.evidence import Floats, Ints
-from liveband.inference.offpolicy import FEWEST_EFFECTIVE_ROWS, Estimate, Weighted
-from liveband.inference.offpolicy_replay import Thinned
+from liveband.config.settings import Settings
+from liveband.evidence.arrays import Floats, Ints
+from liveband.inference.offpolicy.replay import Thinned
+from liveband.inference.offpolicy.weighted import FEWEST_EFFECTIVE_ROWS, Estimate, Weighted
 from liveband.policies import Fixed
 from liveband.policies.allocation import allocate
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
-from liveband.settings import Settings
 from liveband.store import lookup
 from liveband.store.outcomes import outcomes
 
@@ -94,19 +94,23 @@ class _Log:
             return rewards
         over = times + settings.window <= self._snapshot.known_through
         filled = np.where(np.isnan(rewards), settings.default_reward, rewards)
-        return np.where(over, filled, np.nan if self._snapshot.implicit else rewards)
+        return np.where(
+            over, filled, np.nan if self._snapshot.reports_only_conversions else rewards
+        )
 
-    def result(self, policy: str, size: float, doubt: str | None) -> Evaluation:
-        """The log's own gaps come before any `doubt` of the estimator."""
+    def result(self, policy: str, size: float, objection: str | None) -> Evaluation:
+        """The log's own gaps come before any `objection` of the estimator."""
         used, arms = int(self.counts.sum()), self._snapshot.config.settings.arms
         unseen = [arms[place] for place in self._needed if not self.counts[place]]
         if unseen:
-            doubt = f"the log has no usable decision for the arm {unseen[0]!r}"
+            objection = f"the log has no usable decision for the arm {unseen[0]!r}"
         cause = max(self.left_out, key=self.left_out.__getitem__)
-        if doubt and self.left_out[cause] > used:
-            doubt = f"{self.left_out[cause]:,} decisions {_CAUSES[cause]}, and only {used:,} remain"
+        if objection and self.left_out[cause] > used:
+            objection = (
+                f"{self.left_out[cause]:,} decisions {_CAUSES[cause]}, and only {used:,} remain"
+            )
         mean = self._total / used if used else None
-        return Evaluation(policy, doubt is None, doubt, used, self.left_out, mean, size)
+        return Evaluation(policy, objection is None, objection, used, self.left_out, mean, size)
 
 
 def weigh(service: Service, rival: Settings, alpha: float) -> Evaluation:
@@ -120,7 +124,7 @@ def weigh(service: Service, rival: Settings, alpha: float) -> Evaluation:
     log, sums = _Log(service, snapshot, target.nonzero()[0]), Weighted(target, binary=rival.binary)
     for rows in log:
         sums.add(rows.arms, rows.chances, rows.rewards)
-    result = log.result(str(policy), sums.effective_sample_size, sums.doubt())
+    result = log.result(str(policy), sums.effective_sample_size, sums.objection())
     ips, snips, doubly_robust = sums.estimates(alpha, trusted=result.trusted)
     return replace(
         result,
@@ -147,13 +151,13 @@ def replay(service: Service, rival: Settings, alpha: float, seed: int, run: Run)
         sums.add(arms, chances, rewards)
         own = np.isin(arms, offered)
         kept.add(offered.searchsorted(arms[own]), chances[own], rewards[own], smallest_chance)
-    doubt = None
+    objection = None
     if kept.steps < FEWEST_EFFECTIVE_ROWS:
-        doubt = (
+        objection = (
             f"the log yields only {kept.steps} steps of replay, and {FEWEST_EFFECTIVE_ROWS} are "
             f"needed; its smallest probability is {kept.smallest_chance:.2g}"
         )
-    result = log.result(str(rival.policy), kept.steps, doubt or sums.doubt())
+    result = log.result(str(rival.policy), kept.steps, objection or sums.objection())
     if not result.trusted:
         return replace(result, replay=Estimate(None))
     earned, shares = run(kept.tables(), seed)

@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from liveband import durations
 from liveband.analysis import wording
 from liveband.analysis.attrition import Attrition, Grade
 from liveband.analysis.blocks import in_blocks
 from liveband.analysis.recent import latest_change
-from liveband.analysis.results import Problem
-from liveband.estimators import delay
-from liveband.evidence import Floats
-from liveband.inference.ratio import RatioTest
+from liveband.config.settings import DAY
+from liveband.evidence import delay
+from liveband.evidence.arrays import Floats
+from liveband.inference.sequential.ratio import RatioTest
+from liveband.inputs import durations
+from liveband.results import Problem
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
-from liveband.settings import DAY
 from liveband.store import pages
 
 __all__ = ["Problem", "check"]
@@ -60,7 +60,7 @@ def check(service: Service) -> list[Problem]:
         for wait in (_IN_FLIGHT, _IN_FLIGHT if usual <= _AT_ONCE else _NIGHTLY)
     )
     messages = {
-        "ratio": survey.ratio.doubtful and wording.ratio(survey.ratio, snapshot, blinded=blinded),
+        "ratio": survey.ratio.suspect and wording.ratio(survey.ratio, snapshot, blinded=blinded),
         "rewards_stopped": _never_started(snapshot, survey) or _stopped(snapshot, surely),
         "missing_outcomes": uneven and wording.missing(uneven, settings, blinded=blinded),
     }

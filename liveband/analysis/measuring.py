@@ -8,10 +8,10 @@ import numpy as np
 from liveband.analysis.attrition import Attrition, Uneven
 from liveband.analysis.blocks import Block
 from liveband.analysis.settling import STRAY_SHARE, Cause, Settling
-from liveband.evidence import Bools, Floats
-from liveband.inference.bounds import FIRST_REWARDS, Bounds, from_first_rewards
-from liveband.inference.ratio import RatioTest
-from liveband.inference.sequential import Tracker
+from liveband.evidence.arrays import Bools, Floats
+from liveband.inference.sequential.cap import FIRST_REWARDS, Bounds, from_first_rewards
+from liveband.inference.sequential.ratio import RatioTest
+from liveband.inference.sequential.tracker import Tracker
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
 from liveband.store import pages

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from liveband import durations, policies
+from liveband import policies
 from liveband.analysis import wording
 from liveband.analysis.measuring import Measurement
-from liveband.evidence import Floats
+from liveband.config.settings import DAY
+from liveband.evidence.arrays import Floats
+from liveband.inputs import durations
 from liveband.serving.snapshot import Snapshot
-from liveband.settings import DAY
 
 _SWITCH = 'A contender gets little traffic; configure(policy="top-two") would decide sooner.'
 _YEAR = 365 * DAY

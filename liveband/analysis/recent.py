@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from liveband.estimators import Auto
-from liveband.evidence import Floats
-from liveband.inference import ruling
+from liveband.evidence.arrays import Floats
+from liveband.inference import gates
 from liveband.serving.snapshot import Snapshot
 
 
@@ -16,12 +16,12 @@ class Change(NamedTuple):
 
     began: float | None  # None while the change is likely, but not sure enough to report
     active: tuple[int, ...]
-    gaps: Floats  # between the active arms; see `ruling.clear_gaps`
+    gaps: Floats  # between the active arms; see `gates.clear_gaps`
 
     def contradicts(self, winner: int | None, margin: float | None = None) -> bool:
         """Whether it speaks against this winner or, without one, against equivalence."""
         place = -1 if winner is None else self.active.index(winner)
-        return bool(ruling.outdated(self.gaps, np.array([place]), margin)[0])
+        return bool(gates.outdated(self.gaps, np.array([place]), margin)[0])
 
     def overtaker(self, arm: int) -> int | None:
         """The arm that is most clearly ahead of this one, if any is."""
@@ -34,4 +34,4 @@ def latest_change(snapshot: Snapshot) -> Change | None:
     recent.evidence = Auto().evidence(snapshot.history)
     if recent.evidence.change is None:
         return None
-    return Change(recent.changed_at, active, ruling.clear_gaps(recent.situation(active)))
+    return Change(recent.changed_at, active, gates.clear_gaps(recent.situation(active)))

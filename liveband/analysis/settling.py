@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from liveband.analysis.blocks import Block, in_blocks
-from liveband.evidence import Bools, Ints
+from liveband.evidence.arrays import Bools, Ints
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
 from liveband.store import pages
@@ -56,7 +56,9 @@ class Settling:
         settings, database = snapshot.config.settings, service.database
         since = snapshot.known_through - settings.window
         # Where only conversions are reported, silence is no accident.
-        strays, share = (0, 0.0) if snapshot.implicit else (STRAYS, self._stray_share)
+        strays, share = (
+            (0, 0.0) if snapshot.reports_only_conversions else (STRAYS, self._stray_share)
+        )
         taken = skipped = passed_over = 0
         ledger = pages.pages(database, service.id, settings, snapshot.marks, since)
         for page, blocks in in_blocks(ledger):

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from liveband import checks, limits, policies
+from liveband import policies
 from liveband.analysis import outlook, wording
 from liveband.analysis.attrition import Grade
 from liveband.analysis.measuring import Measurement, measure
 from liveband.analysis.recent import Change, latest_change
-from liveband.analysis.results import Difference, Verdict
 from liveband.analysis.settling import STRAYS
-from liveband.inference import ruling
+from liveband.inference import gates
+from liveband.inputs import checks, limits
+from liveband.results import Difference, Verdict
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
 
@@ -79,7 +80,7 @@ def _held_up_by_strays(measured: Measurement, margin: float | None) -> bool:
         return False
     trusting = copy.copy(measured.tracker)
     trusting.passed_over = 0
-    found = ruling.rule(trusting, margin and measured.scaled(margin))
+    found = gates.rule(trusting, margin and measured.scaled(margin))
     return bool(found.winner[0] >= 0 or found.equivalent[0])
 
 
@@ -120,7 +121,7 @@ def _proven(
     change: Change | None,
 ) -> _Finding | None:
     """A winner or equivalence, or the reason for holding it back."""
-    found = ruling.rule(measured.tracker, margin and measured.scaled(margin))
+    found = gates.rule(measured.tracker, margin and measured.scaled(margin))
     winner = int(found.winner[0])
     risk = f"The risk of error is at most {alpha * 100:.3g}%, however often you have looked."
     if winner >= 0:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from liveband import durations
 from liveband.analysis.attrition import Grade, Uneven
 from liveband.analysis.measuring import Measurement
-from liveband.evidence import Ints
-from liveband.inference.ratio import RatioTest
+from liveband.config.settings import Settings
+from liveband.evidence.arrays import Ints
+from liveband.inference.sequential.ratio import RatioTest
+from liveband.inputs import durations
 from liveband.serving.snapshot import Snapshot
-from liveband.settings import Settings
 
 _MOST_NAMES = 4
 _WAITS = {

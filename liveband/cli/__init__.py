@@ -66,7 +66,7 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             if ctx.resilient_parsing:
                 return None
-            from liveband.checks import suggest
+            from liveband.inputs.checks import suggest
 
             ctx.fail(f"No such command {cmd_name!r}. {suggest(cmd_name, _MODULES)}")
         defined = vars(importlib.import_module(f"liveband.cli.{_MODULES[cmd_name]}")).values()

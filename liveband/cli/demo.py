@@ -25,8 +25,8 @@ def demo(workers: int, patients: int, db: str | None, as_json: bool) -> None:
     \b
     liveband demo --db demo.db
     """
-    from liveband import demo as clinic
-    from liveband.phrases import percent
+    from liveband.demos import seasonal_medicine as clinic
+    from liveband.display.phrases import percent
 
     say(f"{workers} processes share one database, and treat patients week by week.", err=True)
     weeks, length = [], (clinic.SEASONS - 1) * clinic.WEEKS_PER_SEASON + 1

@@ -18,7 +18,7 @@ from liveband.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from liveband.sim.design_results import Design
+    from liveband.sim.design.results import Design
 
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 
@@ -54,9 +54,9 @@ def design(
         if not path.parent.is_dir():
             raise click.UsageError(f"There is no folder {str(path.parent)!r}; create it first.")
     if plot:
-        from liveband.sim import design_plot
+        from liveband.sim.design.plot import check_format, figure
 
-        design_plot.check_format(plot)
+        check_format(plot)
 
     with progress("Simulating") as advance:
         result = work_out(spec, progress=lambda done: advance(done, 1), **options)
@@ -65,7 +65,7 @@ def design(
     else:
         _show(result)
     if plot:
-        design_plot.figure(result).savefig(plot, dpi=130)
+        figure(result).savefig(plot, dpi=130)
         say(f"Wrote {plot}", err=True)
     if report:
         from liveband.report import page_for

@@ -159,7 +159,7 @@ def outcomes(name: str, path: str, db: str | None, as_json: bool, **options: Any
 
 
 def _print_loaded(result: "Loaded") -> None:
-    from liveband.durations import iso
+    from liveband.inputs.durations import iso
 
     counts = [f"{getattr(result, s):,} {s}" for s in ("recorded", "duplicate", "unknown", "late")]
     counts += [f"{result.blank:,} blank"] if result.blank else []
@@ -209,7 +209,7 @@ def import_history(name: str, path: str, db: str | None, as_json: bool, **option
     liveband import headline counts.csv --count-column views --total-column clicks
     """
     from liveband import files
-    from liveband.settings import KEYS
+    from liveband.config.settings import KEYS
 
     _, given = declared(**{key: options.pop(key) for key in (*KEYS, "file") if key in options})
     with _working("Importing") as update:

@@ -29,7 +29,7 @@ def list_experiments(db: str | None, as_json: bool) -> None:
     \b
     liveband list
     """
-    from liveband.overview import overview
+    from liveband.operations.overview import overview
 
     rows = overview(db)
     if as_json:
@@ -120,9 +120,9 @@ def history(name: str, limit: int, db: str | None, as_json: bool) -> None:
     \b
     liveband history checkout
     """
-    from liveband import phrases
-    from liveband.durations import iso
-    from liveband.overview import latest_decisions
+    from liveband.display import phrases
+    from liveband.inputs.durations import iso
+    from liveband.operations.overview import latest_decisions
 
     experiment = open_experiment(name, db)
     log, now = experiment.history(), experiment.stats()

@@ -47,7 +47,7 @@ def like(arms: Sequence[str | int], typed: str | int) -> str | int:
 
 def declared(file: str | None, **options: Any) -> tuple[str | None, dict[str, Any]]:
     """The spec's name, and its settings with the options on top."""
-    from liveband.spec import read_spec
+    from liveband.config.spec import read_spec
 
     given = {key: value for key, value in options.items() if value not in (None, ())}
     if file is None:

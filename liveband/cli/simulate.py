@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> object:
-    from liveband.textform import scalar
+    from liveband.inputs.textform import scalar
 
     sweep = {}
     for axis in given:
@@ -74,9 +74,9 @@ def simulate(
       liveband simulate medicines --policy thompson --policy ucb:c=1
       liveband simulate seasonal --estimator constant-alpha --sweep alpha=0.001,0.01,0.1
     """
+    from liveband.config.spec import read_spec
+    from liveband.inputs.textform import scalar
     from liveband.sim import NAMES, simulate_spec
-    from liveband.spec import read_spec
-    from liveband.textform import scalar
 
     options |= {"rivals": policies or None, "horizon": horizon and scalar(horizon)}
     given = {key: value for key, value in options.items() if value is not None}

@@ -3,8 +3,8 @@
 from rich.console import Console, Group
 from rich.text import Text
 
-from liveband import phrases
 from liveband.cli.common import printable, table
+from liveband.display import phrases
 from liveband.results import Stats
 
 _BAR = 10

@@ -7,7 +7,7 @@ import click
 from liveband.cli import common
 
 if TYPE_CHECKING:
-    from liveband.analysis.results import Verdict
+    from liveband.results import Verdict
 
 
 @click.command()

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from liveband.evidence import Evidence, Floats, History
-from liveband.textform import Named
+from liveband.evidence.arrays import Evidence, Floats, History
+from liveband.inputs.textform import Named
 
 
 @dataclass(frozen=True)

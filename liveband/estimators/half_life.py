@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from liveband import durations
 from liveband.estimators.base import Estimator, in_reward_units, moments
-from liveband.evidence import Evidence, Floats, History
+from liveband.evidence.arrays import Evidence, Floats, History
+from liveband.inputs import durations
 
 # Beyond this many half-lives a weight would underflow, and an idle arm would lose its estimate.
 _DEEPEST = 900.0

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from liveband import checks, limits
 from liveband.estimators.base import Estimator, in_reward_units, moments
-from liveband.evidence import Evidence, History
+from liveband.evidence.arrays import Evidence, History
+from liveband.inputs import checks, limits
 
 
 @dataclass(frozen=True)

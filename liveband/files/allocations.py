@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from liveband import checks, policies
+from liveband import policies
+from liveband.config.settings import Settings
 from liveband.errors import InvalidInput
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.files.spool import Spool
-from liveband.settings import Settings
+from liveband.inputs import checks
 
 Split = str | Sequence[float] | Mapping[str | int, float]
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from liveband.config import changes
 from liveband.errors import InvalidInput
-from liveband.evidence import Arm
+from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment
 from liveband.files.cells import texts
 from liveband.files.escaping import defuse, escape
@@ -21,7 +22,8 @@ from liveband.files.spool import Columns, Spool, length, objects, regroup, take
 from liveband.files.table import Table
 from liveband.files.times import When, span_of
 from liveband.files.writing import Target, replacing, spell_numbers, write_columns
-from liveband.serving import changes, ids, values
+from liveband.inputs import values
+from liveband.serving import ids
 from liveband.serving.service import Service
 from liveband.store import bulk, lookup
 

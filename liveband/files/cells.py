@@ -9,13 +9,13 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from liveband import checks, limits
 from liveband.errors import InvalidInput
-from liveband.evidence import Bools, Floats
+from liveband.evidence.arrays import Bools, Floats
 from liveband.files.escaping import DAMAGED_ID, ERROR_CELL, unescape
 from liveband.files.sources import Delimited, JsonLines
 from liveband.files.spool import objects
 from liveband.files.table import Batch, Table
+from liveband.inputs import checks, limits
 
 BLANK = "it is blank. Fill it in, or delete the row"
 TRUTHS = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from liveband.errors import InvalidInput
-from liveband.evidence import Ints
+from liveband.evidence.arrays import Ints
 from liveband.files.cells import Numbers, require
 from liveband.files.spool import Columns
 from liveband.files.table import Batch, Table

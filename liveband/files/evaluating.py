@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from functools import partial
 
-from liveband import checks, policies, settings
+from liveband import policies
 from liveband.analysis import evaluation
 from liveband.analysis.evaluation import Evaluation
+from liveband.config import settings
 from liveband.errors import ConfigConflict, InvalidInput
 from liveband.estimators import Estimator
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.experiment import Experiment
+from liveband.inputs import checks
 from liveband.policies import Fixed, Policy
 
 

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from liveband import checks, scoring
+from liveband.evidence import scoring
 from liveband.experiment import Experiment
 from liveband.files.escaping import escape
 from liveband.files.options import Progress, no_progress
 from liveband.files.writing import Target, replacing, spell_numbers, write_columns
+from liveband.inputs import checks
 from liveband.serving import ids
 from liveband.serving.handle import View
 from liveband.serving.service import Service

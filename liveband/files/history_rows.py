@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from liveband import checks, durations, limits
+from liveband.config.lineup import Config
 from liveband.errors import InvalidInput, LivebandError, UnknownDecision
-from liveband.evidence import Floats, Ints
+from liveband.evidence.arrays import Floats, Ints
+from liveband.evidence.scoring import Entry
 from liveband.files import counts
 from liveband.files.cells import Numbers, labels_in, require, texts
 from liveband.files.exporting import page_rows
@@ -23,9 +24,8 @@ from liveband.files.rewards import read_rewards, refuse_unnamed_rewards
 from liveband.files.spool import Columns, Spool, objects, regroup
 from liveband.files.table import Batch, Table
 from liveband.files.times import Times
-from liveband.lineup import Config
-from liveband.scoring import Entry
-from liveband.serving import ids, values
+from liveband.inputs import checks, durations, limits, values
+from liveband.serving import ids
 
 _LABELS = ("unit", "key", "round", "stratum")
 _READS = ("reward", "probability", "time", "reward_time", "decision", "count", "total", *_LABELS)

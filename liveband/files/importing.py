@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from liveband import settings
+from liveband.config import settings
+from liveband.config.lineup import Config, Lineup
 from liveband.errors import ConfigConflict, InvalidInput
-from liveband.evidence import Ints
+from liveband.evidence.arrays import Ints
 from liveband.experiment import Experiment, experiments
 from liveband.files import preparing, resuming
 from liveband.files.allocations import Split
@@ -21,7 +22,6 @@ from liveband.files.merging import Merger, Plan
 from liveband.files.options import COLUMNS, Progress, Reading, no_progress
 from liveband.files.pacing import Pace
 from liveband.files.spool import Columns, Spool, length
-from liveband.lineup import Config, Lineup
 from liveband.serving.service import Service
 from liveband.store import bulk, urls
 from liveband.store.database import Session

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from liveband import checks
 from liveband.errors import InvalidInput, RewardConflict
 from liveband.experiment import Experiment
 from liveband.files import unmatched
@@ -20,7 +19,8 @@ from liveband.files.table import Table
 from liveband.files.times import When, span_of
 from liveband.files.unmatched import UnknownRow
 from liveband.files.writing import Target
-from liveband.serving import ids, values
+from liveband.inputs import checks, values
+from liveband.serving import ids
 from liveband.serving.recording import Rewards
 from liveband.serving.service import Service
 from liveband.store import bulk

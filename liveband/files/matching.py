@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liveband.errors import UnknownDecision
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.serving import ids
 from liveband.store import bulk, lookup
 from liveband.store.database import Session

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from liveband import scoring
 from liveband.errors import RewardConflict
-from liveband.evidence import Bools, Ints
+from liveband.evidence import scoring
+from liveband.evidence.arrays import Bools, Ints
+from liveband.evidence.scoring import Entry
 from liveband.files.rewards import placed, write_first
 from liveband.files.spool import Columns, Spool, length, objects, take
 from liveband.files.table import Table
-from liveband.scoring import Entry
 from liveband.serving import ids
 from liveband.serving.service import Service
 from liveband.store import append, bulk, lookup, schema

@@ -6,8 +6,8 @@ from datetime import UTC, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from liveband import checks
 from liveband.errors import InvalidInput
+from liveband.inputs import checks
 
 # Called with the work done and the work in all.
 Progress = Callable[[float, float], None]

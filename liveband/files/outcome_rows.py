@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liveband.errors import UnknownDecision
-from liveband.evidence import Bools, Floats
+from liveband.evidence.arrays import Bools, Floats
 from liveband.files import matching
 from liveband.files.cells import BLANK, Numbers, require, texts
 from liveband.files.rewards import read_rewards
 from liveband.files.spool import Spool, objects, take
 from liveband.files.table import Batch, Table
 from liveband.files.times import Span, Times
+from liveband.serving.attribution import CLOCK_SKEW
 from liveband.serving.service import Service
-from liveband.serving.targets import CLOCK_SKEW
 from liveband.store import bulk
 from liveband.store.database import Raced
 

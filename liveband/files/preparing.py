@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from liveband import checks
+from liveband.config.settings import Settings
 from liveband.files import allocations
 from liveband.files.allocations import Split
 from liveband.files.history_rows import HistoryRows
 from liveband.files.spool import Columns, Spool, length, objects
-from liveband.settings import Settings
+from liveband.inputs import checks
 
 _CHUNK = 5_000
 _CONTROLS = ("control", "placebo", "baseline", "original")

@@ -4,15 +4,15 @@ import re
 
 import numpy as np
 
-from liveband import limits
 from liveband.errors import InvalidInput, LivebandError
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.files.cells import TRUTHS, Numbers, require
 from liveband.files.spool import Columns, length
 from liveband.files.table import Batch, Table
+from liveband.inputs import limits
 from liveband.serving import recording
+from liveband.serving.attribution import Targets
 from liveband.serving.service import Service
-from liveband.serving.targets import Targets
 from liveband.store.database import Session
 
 _ANSWERS = {*TRUTHS, "0", "1", "0.0", "1.0"}
@@ -58,7 +58,9 @@ def write_first(service: Service, session: Session, rows: Columns) -> None:
     ids, times, arms, values, ats = (rows[name].tolist() for name in names)
     keys = rows["key"].tolist() if "key" in rows else [None] * count
     columns = [ids, [0] * count, values, ats, keys, [None] * count]
-    recording.write(service, session, recording.Plan([], columns, Targets(ids, times, arms, {})))
+    recording.write(
+        service, session, recording.RewardBatch([], columns, Targets(ids, times, arms, {}))
+    )
 
 
 def placed(table: Table, line: int, value: float, error: LivebandError) -> LivebandError:

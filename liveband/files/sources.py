@@ -13,9 +13,9 @@ from itertools import accumulate, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol
 
-from liveband import checks
 from liveband.errors import InvalidInput
 from liveband.files.options import Reading
+from liveband.inputs import checks
 
 # A workbook is held in memory, unlike the other forms.
 WORKBOOK_BYTES = 400_000_000

@@ -12,10 +12,10 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from liveband import checks
 from liveband.errors import InvalidInput
 from liveband.files.options import COLUMNS, Reading
 from liveband.files.sources import Sheet, Source, open_sources
+from liveband.inputs import checks
 
 HEADER_WITHIN = 50
 _BATCH_ROWS, _BATCH_CELLS = 5_000, 200_000

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from liveband import checks, durations
 from liveband.errors import InvalidInput
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.files.cells import convert
 from liveband.files.options import Reading
 from liveband.files.table import Batch, Table
+from liveband.inputs import checks, durations
 
 When = str | float | date
 

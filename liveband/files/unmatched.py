@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from liveband.evidence import Ints
+from liveband.evidence.arrays import Ints
 from liveband.files.escaping import escape
 from liveband.files.spool import Spool
 from liveband.files.writing import Target, replacing, write_columns

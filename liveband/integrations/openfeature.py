@@ -15,7 +15,7 @@ from liveband.errors import (
     StoreUnavailable,
     UnknownExperiment,
 )
-from liveband.evidence import Arm
+from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment
 from liveband.store import urls
 

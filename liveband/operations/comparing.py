@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.serving.summary import (
     DECISIONS,
     FADED_DECISIONS,

@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from liveband import checks, limits
+from liveband.config.lineup import Config
 from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
-from liveband.lineup import Config
+from liveband.inputs import checks, limits, values
+from liveband.inputs.values import Unit
 from liveband.results import LogEntry
-from liveband.serving import declaring, values
-from liveband.serving.values import Unit
+from liveband.serving import declaring
 from liveband.store import catalog, connect, erasure, lookup, tail, urls
 from liveband.store.database import Database, Session
 

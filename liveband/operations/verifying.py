@@ -7,16 +7,16 @@ from typing import Literal
 
 import numpy as np
 
-from liveband import limits
+from liveband.config.lineup import Config
+from liveband.config.settings import Settings
 from liveband.errors import LivebandError
-from liveband.lineup import Config
+from liveband.inputs import limits
 from liveband.operations.comparing import difference
 from liveband.operations.upgrading import nothing_at
 from liveband.results import LogEntry
-from liveband.serving.folding import Folder
-from liveband.serving.follower import recipe_for
 from liveband.serving.summary import Summary
-from liveband.settings import Settings
+from liveband.serving.summary_cache import recipe_for
+from liveband.serving.summary_update import SummaryUpdate
 from liveband.store import catalog, connect, erasure, integrity, schema, tail, transfer, urls
 from liveband.store.database import Database, Session
 from liveband.store.tail import Marks
@@ -165,5 +165,5 @@ def _from_ledger(
     database: Database, session: Session, experiment: int, settings: Settings, upto: Marks
 ) -> Summary:
     summary = Summary(settings.estimator, len(settings.arms), settings.policy.state_size)
-    Folder(database, session, experiment, settings, summary, upto).fold(Marks(0, 0))
+    SummaryUpdate(database, session, experiment, settings, summary, upto).apply(Marks(0, 0))
     return summary

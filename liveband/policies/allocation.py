@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from liveband import checks
 from liveband.errors import InvalidInput
-from liveband.evidence import Arm, Bools, Evidence, Floats, Ints
+from liveband.evidence.arrays import Arm, Bools, Evidence, Floats, Ints
+from liveband.inputs import checks
 from liveband.policies.base import Policy, Situation
 from liveband.policies.scores import row_sums, shares
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
-from liveband.evidence import Arm, Bools, Floats, Ints
-from liveband.textform import Named, Registry
+from liveband.evidence.arrays import Arm, Bools, Floats, Ints
+from liveband.inputs.textform import Named, Registry
 
 if TYPE_CHECKING:
     from liveband.estimators import Estimator

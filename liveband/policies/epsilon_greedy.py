@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from liveband import checks
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
+from liveband.inputs import checks
 from liveband.policies.base import Policy, Situation, register
 from liveband.policies.scores import highest, row_sums, shares
 

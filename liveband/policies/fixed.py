@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from liveband import checks, limits
 from liveband.errors import InvalidInput
 from liveband.estimators import Estimator
-from liveband.evidence import Arm, Floats
+from liveband.evidence.arrays import Arm, Floats
+from liveband.inputs import checks, limits
 from liveband.policies.base import Policy, Situation, register
 
 

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from liveband import checks, limits
 from liveband.errors import InvalidInput
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
+from liveband.inputs import checks, limits
 from liveband.policies.base import Feedback, Policy, Situation, register
 from liveband.policies.scores import deviation, highest, softmax
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.policies.base import Policy, Situation, register
 from liveband.policies.scores import highest, shares
 

@@ -7,7 +7,7 @@ one, whose variance borrows from the other arms. Results have the shape (runs, a
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.policies import quadrature
 from liveband.policies.base import Situation
 from liveband.policies.scores import hopeful_means, row_sums

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy.special import betaln
 
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 
 _REACH = 5.0  # deviations from an arm's centre to its ends
 # Posteriors of so few rewards and arms are resolved, without underflow, by one fixed grid.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from liveband.evidence import Bools, Floats
+from liveband.evidence.arrays import Bools, Floats
 from liveband.policies.base import Situation
 
 

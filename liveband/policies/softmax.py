@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from liveband import checks, limits
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
+from liveband.inputs import checks, limits
 from liveband.policies.base import Policy, Situation, register
 from liveband.policies.scores import deviation, hopeful_means, softmax
 

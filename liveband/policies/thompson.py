@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from liveband.estimators.doubt import hedged
-from liveband.evidence import Floats
+from liveband.estimators.auto.doubt import hedged
+from liveband.evidence.arrays import Floats
 from liveband.policies.base import Policy, Situation, register
 from liveband.policies.posterior import chance_of_best
 

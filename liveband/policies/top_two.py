@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import log_ndtr
 
-from liveband import checks
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
+from liveband.inputs import checks
 from liveband.policies.base import Policy, Situation, register
 from liveband.policies.posterior import chance_of_best, mean_and_error
 from liveband.policies.scores import row_sums, softmax
@@ -37,13 +37,13 @@ class TopTwo(Policy):
             return best
         leader = np.arange(best.shape[1]) == best.argmax(axis=1, keepdims=True)
         rest = np.where(leader, 0.0, best)
-        doubt = row_sums(rest)
+        rivals_best = row_sums(rest)
         # Tiny chances are below the quadrature's precision; a duel with the leader ranks them.
         mean, error = mean_and_error(situation)
         lead = (mean[leader][:, None] - mean) / np.hypot(error[leader][:, None], error)
         duels = softmax(np.where(leader, -np.inf, log_ndtr(-lead)))
-        rival = np.where(doubt > 1e-3, rest / np.maximum(doubt, 1e-3), duels)
+        rival = np.where(rivals_best > 1e-3, rest / np.maximum(rivals_best, 1e-3), duels)
         odds = rest / (1 - rest)
-        challenger = (1 - doubt) * rival + best * (row_sums(odds) - odds)
+        challenger = (1 - rivals_best) * rival + best * (row_sums(odds) - odds)
         chances: Floats = self.beta * best + (1 - self.beta) * challenger
         return chances

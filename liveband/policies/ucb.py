@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from liveband import checks, limits
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
+from liveband.inputs import checks, limits
 from liveband.policies.base import Situation, register
 from liveband.policies.upper_bound import UpperBound, reward_range
 

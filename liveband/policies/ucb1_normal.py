@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.policies.base import Situation, register
 from liveband.policies.upper_bound import UpperBound
 

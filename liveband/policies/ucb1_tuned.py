@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.policies.base import Situation, register
 from liveband.policies.upper_bound import UpperBound, reward_range
 
@@ -22,8 +22,8 @@ class UCB1Tuned(UpperBound):
     name: ClassVar[str] = "ucb1-tuned"
 
     def bonus(self, situation: Situation, plays: Floats, log_step: Floats) -> Floats:
-        doubt = log_step / plays
+        uncertainty = log_step / plays
         unit = reward_range(situation) ** 2
-        variance = np.minimum(unit / 4, situation.variance + unit * np.sqrt(2 * doubt))
-        bonus: Floats = np.sqrt(doubt * variance)
+        variance = np.minimum(unit / 4, situation.variance + unit * np.sqrt(2 * uncertainty))
+        bonus: Floats = np.sqrt(uncertainty * variance)
         return bonus

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.policies.base import Policy, Situation
 from liveband.policies.scores import deviation, highest, hopeful_means, shares
 

@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from liveband import checks
 from liveband.errors import InvalidInput
 from liveband.experiment import Experiment
+from liveband.inputs import checks
 from liveband.report import experiment_page, notebook
 from liveband.results import Stats
 
 if TYPE_CHECKING:
-    from liveband.analysis.results import Verdict
-    from liveband.sim.design_results import Design
+    from liveband.results import Verdict
+    from liveband.sim.design.results import Design
     from liveband.sim.results import Comparison, Simulation
 
 __all__ = ["page_for", "report", "table_for"]

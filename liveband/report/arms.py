@@ -1,6 +1,6 @@
 """The table of arms, and which of them the charts draw."""
 
-from liveband import phrases
+from liveband.display import phrases
 from liveband.report import axes, charts, layout
 from liveband.report.markup import Html, join, tag
 from liveband.results import ArmStats, Stats

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 from numpy.typing import ArrayLike
 
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 
 _MINUTE, _HOUR, _DAY = 60, 3_600, 86_400
 _TIME_STEPS = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.report import axes
 from liveband.report.axes import Axis
 from liveband.report.markup import Html, join, tag

@@ -8,7 +8,7 @@ from liveband.report.markup import Html, join, tag
 from liveband.results import Stats
 
 if TYPE_CHECKING:
-    from liveband.analysis.results import Problem, Verdict
+    from liveband.results import Problem, Verdict
 
 _HEADLINES = {
     "continue": "There is no verdict yet.",

@@ -10,7 +10,7 @@ from urllib.parse import urlencode, urlsplit
 
 from liveband.errors import InvalidInput, LivebandError, MissingExtra, UnknownExperiment
 from liveband.experiment import Experiment
-from liveband.overview import overview
+from liveband.operations.overview import overview
 from liveband.report import layout
 from liveband.report.experiment_page import page
 from liveband.report.markup import tag

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from liveband import phrases
 from liveband.analysis import wording
+from liveband.display import phrases
 from liveband.report import axes, charts, layout
 from liveband.report.charts import Mark
 from liveband.report.markup import Html, join, tag

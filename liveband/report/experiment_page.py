@@ -1,8 +1,8 @@
 """The page of a live experiment."""
 
-from liveband import durations
 from liveband.analysis import wording
 from liveband.experiment import Experiment
+from liveband.inputs import durations
 from liveband.report import arms, conclusion, events, layout, trends
 from liveband.report.markup import Html, tag
 from liveband.report.timeline import timeline

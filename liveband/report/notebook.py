@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from liveband import phrases
+from liveband.display import phrases
 from liveband.report import conclusion
 from liveband.report.markup import Html, join, table, tag
 from liveband.results import Stats

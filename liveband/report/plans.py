@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from liveband import checks
 from liveband.errors import InvalidInput
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
+from liveband.inputs import checks
 from liveband.report import axes, charts, layout
 from liveband.report.charts import Series
 from liveband.report.markup import Html, join, table, tag
-from liveband.sim.design_results import Design
+from liveband.sim.design.results import Design
 from liveband.sim.results import Comparison, Figure, Simulation
 
 _POINTS = 100

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from liveband.evidence import Floats, Ints
-from liveband.inference.gain import Gain
-from liveband.lineup import Config
+from liveband.config.lineup import Config
+from liveband.evidence.arrays import Floats, Ints
+from liveband.inference.offpolicy.gain import Gain
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.summary import Summary, later_in_group
@@ -96,7 +96,7 @@ class _Replay:
 
         rewards = piece.reward
         if self.settings.default_reward is not None:
-            silent = np.isnan(rewards) & (lapsed | self.snapshot.implicit)
+            silent = np.isnan(rewards) & (lapsed | self.snapshot.reports_only_conversions)
             rewards = np.where(silent, self.settings.default_reward, rewards)
         explored = (chances >= _LEAST_CHANCE).sum(axis=1)[drawn_from] >= self._needed_at(piece.time)
         self.unexplored += int((logged & ~explored).sum())

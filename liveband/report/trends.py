@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from liveband import durations, phrases
+from liveband.display import phrases
+from liveband.inputs import durations
 from liveband.report import arms, axes, charts, layout
 from liveband.report.charts import Series
 from liveband.report.events import Track

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from liveband.errors import ExperimentClosed
-from liveband.evidence import Arm, Floats, Ints
+from liveband.evidence.arrays import Arm, Floats, Ints
 from liveband.policies.allocation import draw
-from liveband.serving import detections, ids, leases
+from liveband.serving import allocation_cache, detected_changes, ids
 from liveband.serving.handle import Handle, View
 from liveband.store import append, lookup, schema
 from liveband.store.database import Session
@@ -41,20 +41,20 @@ def choose(handle: Handle, unit: str | None) -> Choice:
                         return _repeat(session, view, held[-1:])[0]
             statement, row = append.decision_for_unit, {"unit": unit, "turn": _next_turn(held)}
         now = handle.clock()
-        if lease := leases.current(handle, view, now):
+        if lease := allocation_cache.current(handle, view, now):
             row |= lease.guard
         else:
-            seen, (view, lease) = view, leases.renew(handle)
+            seen, (view, lease) = view, allocation_cache.renew(handle)
             if unit is not None and view.stamp != seen.stamp:
                 continue
             if lease is None:
                 return _unlogged(view)
             # It was fresh during this call. Checking again could starve us under load.
-            row |= lease.guard | leases.UNLIMITED
+            row |= lease.guard | allocation_cache.UNLIMITED
         arm = bisect_right(lease.cumulative, handle.uniform() * lease.cumulative[-1])
         row["arm"], row["time"], row["token"] = arm, float(now), ids.new_token()
         if logged := handle.database.commit(statement, row):
-            leases.note_row(handle, view, "decision_limit", logged[0][0])
+            allocation_cache.note_row(handle, view, "decision_limit", logged[0][0])
             return view.names[arm], ids.write(logged[0][0], row["token"]), lease.chances[arm]
         lease.spent = True
 
@@ -155,7 +155,7 @@ def _enrol(
     tokens = ids.new_tokens(count)
     own = {"token": tokens, "arm": arms, "allocation": allocations, **columns}
     rows = append.many(session, schema.decisions, view.id, shared, own)
-    handle.follower(view).offer("decisions", rows, arms, shared["time"])
+    handle.summary_cache(view).offer("decisions", rows, arms, shared["time"])
     public: list[Any] = ids.write_many(rows, tokens)
     return Choices(list(map(view.names.__getitem__, arms)), public, chances, count)
 
@@ -169,7 +169,7 @@ def _draws(
     """
     settings = view.config.settings
     snapshot = handle.snapshot_at(session, view, handle.heads(session)[1].marks)
-    detections.keep(handle, snapshot)
+    detected_changes.keep(handle, snapshot)
     extra, done = np.zeros(len(view.names)), 0
     while done < len(uniforms):
         situation = snapshot.situation(view.offered, extra)

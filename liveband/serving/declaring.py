@@ -3,15 +3,16 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from liveband import checks, settings
+from liveband.config import settings
+from liveband.config.lineup import Config
+from liveband.config.settings import Settings
+from liveband.config.unregistered import stored_policy
 from liveband.errors import ConfigConflict, UnknownExperiment
-from liveband.lineup import Config
+from liveband.inputs import checks
 from liveband.results import LogEntry
 from liveband.serving.handle import View
-from liveband.settings import Settings
 from liveband.store import catalog
 from liveband.store.database import Database, Session
-from liveband.unregistered import stored_policy
 
 
 def find(database: Database, name: str) -> catalog.Stored | None:

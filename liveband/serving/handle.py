@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from liveband.config.lineup import Config, Lineup
+from liveband.config.settings import Settings
 from liveband.errors import UnknownExperiment
-from liveband.evidence import Arm, Floats
-from liveband.lineup import Config, Lineup
+from liveband.evidence.arrays import Arm, Floats
 from liveband.policies.base import registry
-from liveband.serving.follower import Follower, recipe_for
 from liveband.serving.snapshot import Snapshot
-from liveband.settings import Settings
+from liveband.serving.summary_cache import SummaryCache, recipe_for
 from liveband.store import catalog, tail
 from liveband.store.database import Database, Session
 
@@ -112,26 +112,26 @@ class Handle:
             view = self.reload()
         return view, heads
 
-    def follower(self, view: View) -> Follower:
+    def summary_cache(self, view: View) -> SummaryCache:
         """Each version starts from the stored summary, which a repair may have replaced."""
-        stamp, follower = self.database.cache.get((view.id, "follower"), (None, None))
+        stamp, cached = self.database.cache.get((view.id, "summary"), (None, None))
         if stamp != view.stamp:
-            follower = Follower(view.id, view.config.settings)
-            self.database.cache[view.id, "follower"] = view.stamp, follower
-        return follower  # type: ignore[no-any-return]
+            cached = SummaryCache(view.id, view.config.settings)
+            self.database.cache[view.id, "summary"] = view.stamp, cached
+        return cached  # type: ignore[no-any-return]
 
     def snapshot(self) -> Snapshot:
         """Exact at the time of the call. Its cost does not grow with the history."""
         with self.database.read() as session:
             view, heads = self.heads(session)
             snapshot = self.snapshot_at(session, view, heads.marks)
-        self.follower(view).save(self.database)
+        self.summary_cache(view).save(self.database)
         return snapshot
 
     def snapshot_at(self, session: Session, view: View, marks: tail.Marks) -> Snapshot:
-        follower = self.follower(view)
-        with follower.lock:
-            summary, reached = follower.advance(self.database, session, view.config.settings, marks)
+        cached = self.summary_cache(view)
+        with cached.lock:
+            summary, reached = cached.advance(self.database, session, view.config.settings, marks)
             if reached == marks and summary.arms == len(view.names):
                 return Snapshot(view.config, summary, reached, self.clock())
             # Another thread or process got further, perhaps with arms that are new to us.
@@ -146,10 +146,10 @@ class Handle:
         """Bring the stored summary up to date, so that no reader has to."""
         with self.database.read() as session:
             view, heads = self.heads(session)
-            follower = self.follower(view)
-            with follower.lock:
-                follower.advance(self.database, session, view.config.settings, heads.marks)
-        follower.save(self.database, wait=True)
+            cached = self.summary_cache(view)
+            with cached.lock:
+                cached.advance(self.database, session, view.config.settings, heads.marks)
+        cached.save(self.database, wait=True)
 
     def uniform(self) -> float:
         if self.seed is not None:

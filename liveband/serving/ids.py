@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from liveband import checks
 from liveband.errors import UnknownDecision
+from liveband.inputs import checks
 
 _BYTES = 14
 _FORM = re.compile(r"\s*d([0-7][0-9a-f]{15})([0-9a-f]{12})\s*", re.IGNORECASE | re.ASCII)

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from liveband import scoring
 from liveband.errors import RewardConflict
-from liveband.scoring import Entry
-from liveband.serving import ids, leases, targets, values
+from liveband.evidence import scoring
+from liveband.evidence.scoring import Entry
+from liveband.inputs import values
+from liveband.results import Status
+from liveband.serving import allocation_cache, attribution, ids
+from liveband.serving.attribution import Targets
 from liveband.serving.handle import Handle
-from liveband.serving.targets import Targets
 from liveband.store import append, schema
 from liveband.store.database import Session
 
-Status = Literal["recorded", "duplicate", "late", "unknown", "unlogged"]
 _COLUMNS = ("decision", "revision", "value", "at", "key", "corrects")
 
 
@@ -30,7 +31,7 @@ class Rewards:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class RewardBatch:
     """What recording a batch does."""
 
     statuses: list[Status]
@@ -67,11 +68,11 @@ def record_first(
     else:
         statement, row["unit"] = append.first_reward_for_unit, unit
     if logged := handle.database.commit(statement, row):
-        leases.note_row(handle, view, "reward_limit", logged[0][0])
+        allocation_cache.note_row(handle, view, "reward_limit", logged[0][0])
     return bool(logged)
 
 
-def plan(handle: Handle, session: Session, rewards: Rewards) -> Plan:
+def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
     """Raises if any reward is invalid, has an unknown id, or conflicts. It writes nothing."""
     view = handle.reload()
     window, binary = view.config.settings.window, view.config.settings.binary
@@ -80,9 +81,9 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> Plan:
     times, keys = rewards.times or [None] * count, rewards.keys or [None] * count
     missing: Status = "unlogged" if rewards.units is None else "unknown"
     if rewards.units is None:
-        found = targets.of_ids(handle, session, view, rewards.decisions or ())
+        found = attribution.of_ids(handle, session, view, rewards.decisions or ())
     else:
-        found = targets.of_units(session, view, rewards.units, times, keys)
+        found = attribution.of_units(session, view, rewards.units, times, keys)
     decisions, made, _, entries = found
     ats = [now if time is None else time for time in times]
     # First take each for its decision's first reward, which nearly all of a batch are.
@@ -92,7 +93,7 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> Plan:
     columns: list[Sequence[Any]] = [decisions, [0] * count, numbers, ats, keys, [None] * count]
     distinct = set(decisions)
     if not entries and len(distinct) == count and 0 not in distinct:
-        return Plan(statuses, columns, found)
+        return RewardBatch(statuses, columns, found)
     rows: list[Any] = list(zip(*columns, strict=True))
     firsts = dict(zip(reversed(decisions), range(count - 1, -1, -1), strict=True))
     for index, decision in enumerate(decisions):
@@ -114,12 +115,14 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> Plan:
                 statuses[index] = "recorded"
             rows[index] = (decision, len(earlier), *entry[:3], 1 if entry.corrects else None)
             earlier.append(entry)
-    return Plan(statuses, list(zip(*filter(None, rows), strict=True)) or [()] * len(_COLUMNS))
+    return RewardBatch(
+        statuses, list(zip(*filter(None, rows), strict=True)) or [()] * len(_COLUMNS)
+    )
 
 
-def write(handle: Handle, session: Session, planned: Plan) -> None:
+def write(handle: Handle, session: Session, planned: RewardBatch) -> None:
     columns = dict(zip(_COLUMNS, planned.columns, strict=True))
     ids = append.many(session, schema.rewards, handle.id, {}, columns)
     if (found := planned.targets) and not handle.settings.policy.state_size:
         own = (0, columns["value"], columns["at"], found.decisions, found.arms, found.times, 0)
-        handle.follower(handle.view).offer("rewards", ids, *own)
+        handle.summary_cache(handle.view).offer("rewards", ids, *own)

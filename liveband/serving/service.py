@@ -4,14 +4,15 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from liveband.config import changes
+from liveband.config.lineup import Config
 from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
-from liveband.lineup import Config
-from liveband.results import LogEntry, Stats
-from liveband.serving import changes, choosing, detections, recording, stats
+from liveband.results import LogEntry, Stats, Status
+from liveband.serving import choosing, detected_changes, recording, stats
 from liveband.serving.choosing import Choice, Choices
-from liveband.serving.follower import Follower, recipe_for
 from liveband.serving.handle import Handle
-from liveband.serving.recording import Rewards, Status
+from liveband.serving.recording import Rewards
+from liveband.serving.summary_cache import SummaryCache, recipe_for
 from liveband.store import catalog, tail
 from liveband.store.database import Session
 
@@ -78,7 +79,7 @@ class Service(Handle):
             with self.database.read() as session:
                 return self.plan(session, rewards).statuses
 
-        def work(session: Session) -> recording.Plan:
+        def work(session: Session) -> recording.RewardBatch:
             planned = self.plan(session, rewards)
             recording.write(self, session, planned)
             return planned
@@ -88,7 +89,7 @@ class Service(Handle):
         self._wrote(len(planned.columns[0]))
         return planned.statuses
 
-    def plan(self, session: Session, rewards: Rewards) -> recording.Plan:
+    def plan(self, session: Session, rewards: Rewards) -> recording.RewardBatch:
         return recording.plan(self, session, rewards)
 
     def stats(self) -> Stats:
@@ -98,7 +99,7 @@ class Service(Handle):
         snapshot = self.snapshot()
         with self.database.read() as session:
             log = catalog.read_log(session, self.id)
-        return [*log, entry] if (entry := detections.entry_for(snapshot, log)) else log
+        return [*log, entry] if (entry := detected_changes.entry_for(snapshot, log)) else log
 
     def change(
         self,
@@ -112,10 +113,10 @@ class Service(Handle):
         planned = edit(view.config).settings
         if recipe_for(planned) != view.recipe:
             # Rebuild first, so that no serving process has to.
-            follower = Follower(view.id, planned)
+            cached = SummaryCache(view.id, planned)
             with self.database.read() as session:
-                follower.advance(self.database, session, planned, self.heads(session)[1].marks)
-            follower.save(self.database, wait=True)
+                cached.advance(self.database, session, planned, self.heads(session)[1].marks)
+            cached.save(self.database, wait=True)
 
         def work(session: Session) -> None:
             view, heads = self.heads(session)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from liveband.estimators import delay
-from liveband.evidence import Floats
-from liveband.lineup import Config
+from liveband.config.lineup import Config
+from liveband.evidence import delay
+from liveband.evidence.arrays import Floats
 from liveband.policies import allocation
 from liveband.policies.base import Situation
 from liveband.serving.summary import Summary
@@ -34,7 +34,7 @@ class Snapshot:
             window=settings.window,
             default=settings.default_reward,
         )
-        self.implicit = bool(self._implicit[0])  # whether the service reports only conversions
+        self.reports_only_conversions = bool(self._implicit[0])
         self.history.wants_doubt = settings.policy.reads_doubt
         self.evidence = settings.estimator.evidence(self.history)
         self.decisions: Floats = self.tallies.decisions.sum(axis=1)

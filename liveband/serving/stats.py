@@ -2,17 +2,17 @@
 
 import numpy as np
 
+from liveband.config.unregistered import Unregistered
 from liveband.estimators import SampleAverage
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.policies import posterior
 from liveband.results import ArmStats, Stats
-from liveband.serving import detections
+from liveband.serving import detected_changes
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.summary import span
 from liveband.store import catalog, tail
 from liveband.store.database import Session
-from liveband.unregistered import Unregistered
 
 
 def stats(handle: Handle) -> Stats:
@@ -23,7 +23,7 @@ def stats(handle: Handle) -> Stats:
         pending = _pending(session, view, snapshot)
         log = [] if snapshot.changed_at is None else catalog.read_log(session, view.id)
     # The time that was logged when the change was young is the more exact one.
-    change = detections.logged(snapshot, log)
+    change = detected_changes.logged(snapshot, log)
     config, evidence, reported = snapshot.config, snapshot.evidence, snapshot.tallies.reported
     settings = config.settings
     rewards = reported.weight[0].sum(axis=0)

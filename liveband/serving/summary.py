@@ -7,9 +7,10 @@ import copy
 
 import numpy as np
 
-from liveband.estimators import Estimator, buckets, delay
-from liveband.estimators.reporting import ENOUGH
-from liveband.evidence import Floats, Ints, Sums
+from liveband.estimators import Estimator
+from liveband.evidence import buckets, delay
+from liveband.evidence.arrays import Floats, Ints, Sums
+from liveband.evidence.reporting import ENOUGH
 
 # The planes of `Summary.cells`. The last four exist for estimators that fade.
 DECISIONS, TIMES, REPORTED_TIMES, REPORTED, TOTAL, SQUARES, FADED_DECISIONS = range(7)

@@ -1,9 +1,9 @@
 """Simulate experiments with the very policies and estimators that serve them."""
 
 from liveband.sim.api import compare, simulate, simulate_spec
-from liveband.sim.builtin import NAMES, named_world
 from liveband.sim.results import Comparison, Figure, Simulation
-from liveband.sim.world import World
+from liveband.sim.world.builtin import NAMES, named_world
+from liveband.sim.world.definition import World
 
 __all__ = [
     "NAMES",

@@ -5,16 +5,17 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-from liveband import checks, settings
+from liveband.config import settings
 from liveband.errors import InvalidInput
 from liveband.estimators import Estimator
+from liveband.inputs import checks
 from liveband.policies import Policy
-from liveband.sim.builtin import named_world
-from liveband.sim.job import OPTIONS, Job
+from liveband.sim.engine.job import OPTIONS, Job
+from liveband.sim.engine.workers import Progress, run_jobs
 from liveband.sim.plan import Plan, label, placed, read_plan, read_rivals
 from liveband.sim.results import Comparison, Simulation
-from liveband.sim.workers import Progress, run_jobs
-from liveband.sim.world import World
+from liveband.sim.world.builtin import named_world
+from liveband.sim.world.definition import World
 
 Rival = Policy | str | Mapping[str, Any]
 Rivals = Sequence[Rival] | Mapping[str, Rival]

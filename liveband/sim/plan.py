@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from liveband import checks
+from liveband.config.settings import Settings
+from liveband.config.spec import PLANNING_KEYS, read_spec
 from liveband.errors import InvalidInput
+from liveband.inputs import checks
 from liveband.policies import Policy
-from liveband.settings import Settings
-from liveband.sim import bounds, builtin, sweep
-from liveband.sim.job import OPTIONS, Job, new_seed
-from liveband.sim.world import World
-from liveband.spec import PLANNING_KEYS, read_spec
+from liveband.sim import size_limits, sweep
+from liveband.sim.engine.job import OPTIONS, Job, new_seed
+from liveband.sim.world import builtin
+from liveband.sim.world.definition import World
 
 _WORLD_KEYS = tuple(inspect.signature(World).parameters)
 _RIVAL_KEYS = ("name", "policy", "estimator", "floor", "warmup", "window", "batch", "world")
@@ -46,7 +47,9 @@ class Plan:
             named = [{"name": ", ".join(f"{k}={v}" for k, v in p.items())} for p in points]
             designs = [sweep.varied(first, p) | name for p, name in zip(points, named, strict=True)]
             designs += self.rivals[1:]
-        bounds.check_size("The number of designs", len(designs), bounds.DESIGNS, "Compare fewer.")
+        size_limits.check_size(
+            "The number of designs", len(designs), size_limits.DESIGNS, "Compare fewer."
+        )
         jobs: dict[str, Job] = {}
         for design in designs:
             given = shared | design

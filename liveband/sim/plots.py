@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from liveband.errors import InvalidInput, MissingExtra
-from liveband.evidence import Floats
-from liveband.sim import builtin
+from liveband.evidence.arrays import Floats
 from liveband.sim.results import Comparison, Simulation
+from liveband.sim.world import builtin
 
 try:
     import matplotlib

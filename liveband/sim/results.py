@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from liveband.evidence import Bools, Floats, Ints
-from liveband.settings import Settings
+from liveband.config.settings import Settings
+from liveband.evidence.arrays import Bools, Floats, Ints
 
 _WIDEST_TRAFFIC_TABLE = 8
 _TABLES = {

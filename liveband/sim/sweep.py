@@ -6,10 +6,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from liveband import checks, estimators, policies
+from liveband import estimators, policies
 from liveband.errors import InvalidInput
-from liveband.sim import bounds
-from liveband.textform import Named
+from liveband.inputs import checks
+from liveband.inputs.textform import Named
+from liveband.sim import size_limits
 
 _WHOLE = ("policy", "estimator", "floor", "warmup", "window", "batch")
 
@@ -33,7 +34,9 @@ def grid(sweep: object) -> list[dict[str, Any]]:
                 f"sweep needs a list of values for {key}, got {checks.brief(values)}"
             )
     count = math.prod(map(len, axes.values()))
-    bounds.check_size("The number of designs", count, bounds.DESIGNS, "Sweep fewer values.")
+    size_limits.check_size(
+        "The number of designs", count, size_limits.DESIGNS, "Sweep fewer values."
+    )
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import sqlalchemy as sa
 
-from liveband.evidence import Floats
-from liveband.scoring import Entry
+from liveband.evidence.arrays import Floats
+from liveband.evidence.scoring import Entry
 from liveband.store.database import Session
 from liveband.store.schema import allocations, decisions, rewards
 from liveband.store.statement import Row, Statement, among, integer, looked_up, mine

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import sqlalchemy as sa
 
-from liveband import scoring
-from liveband.evidence import Floats, Ints
-from liveband.settings import Settings
+from liveband.config.settings import Settings
+from liveband.evidence import scoring
+from liveband.evidence.arrays import Floats, Ints
 from liveband.store import lookup
 from liveband.store.database import Database
 from liveband.store.schema import decisions, rewards

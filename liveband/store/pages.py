@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import sqlalchemy as sa
 
-from liveband import limits, scoring
-from liveband.evidence import Bools, Floats, Ints
-from liveband.settings import Settings
+from liveband.config.settings import Settings
+from liveband.evidence import scoring
+from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.inputs import limits
 from liveband.store import lookup
 from liveband.store.database import Database, Session
 from liveband.store.schema import allocations, decisions, rewards

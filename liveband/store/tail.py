@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import sqlalchemy as sa
 
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
 from liveband.store import locks
 from liveband.store.database import Session
 from liveband.store.schema import allocations, decisions, experiments, rewards, summaries

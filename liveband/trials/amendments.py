@@ -1,7 +1,7 @@
 """What may change in a running trial."""
 
+from liveband.config.lineup import Config
 from liveband.errors import ConfigConflict
-from liveband.lineup import Config
 from liveband.trials.state import State
 
 

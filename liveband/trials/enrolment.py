@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from liveband import checks
+from liveband.config.protocol import Trial, stratum_name, whole_ratio
 from liveband.errors import ConfigConflict, ExperimentClosed, InvalidInput
-from liveband.evidence import Floats
+from liveband.evidence.arrays import Floats
+from liveband.inputs import checks
 from liveband.policies.allocation import draw
-from liveband.protocol import Trial, stratum_name, whole_ratio
 from liveband.serving import ids
 from liveband.serving.choosing import Choice, Choices
 from liveband.serving.handle import Handle

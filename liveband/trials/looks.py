@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from liveband.evidence import Bools, Floats
-from liveband.inference.trial_rules import Drop, Status, informed
+from liveband.evidence.arrays import Bools, Floats
+from liveband.inference.trial.rules import Drop, Status, informed
 from liveband.results import LogEntry
 from liveband.store import catalog
 from liveband.store.database import Session

@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-from liveband import checks
 from liveband.errors import InvalidInput, RewardConflict, UnknownDecision
-from liveband.results import LogEntry
+from liveband.inputs import checks
+from liveband.results import LogEntry, Status
 from liveband.serving import ids, recording
 from liveband.serving.handle import Handle
-from liveband.serving.recording import Plan, Rewards, Status
+from liveband.serving.recording import RewardBatch, Rewards
 from liveband.store import catalog, lookup
 from liveband.store.database import Session
 
 
-def plan(handle: Handle, session: Session, rewards: Rewards) -> Plan:
+def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
     if any(key is not None for key in rewards.keys or ()):
         raise InvalidInput("A patient has one outcome, so a trial takes no key; leave it out")
     # Planned as corrections, the rows after a patient's first are exactly the differing ones.
@@ -41,7 +41,7 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> Plan:
     return replace(planned, statuses=statuses)
 
 
-def log_corrections(handle: Handle, session: Session, planned: Plan) -> None:
+def log_corrections(handle: Handle, session: Session, planned: RewardBatch) -> None:
     """After the rows are written. The log names decisions, so that a unit can be forgotten."""
     corrections = [row[:3] for row in planned.rows if row[1]]
     if not corrections:

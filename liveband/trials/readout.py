@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from liveband.inference.trial_rules import FEWEST_OUTCOMES, Drop, informed
+from liveband.inference.trial.rules import FEWEST_OUTCOMES, Drop, informed
 from liveband.results import ArmStats, Stats
 from liveband.trials.state import State
 

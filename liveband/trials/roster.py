@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from liveband.errors import StoreUnavailable
-from liveband.evidence import Bools, Floats, Ints, Sums
+from liveband.evidence.arrays import Bools, Floats, Ints, Sums
 from liveband.serving.handle import Handle, View
 from liveband.store import tail
 from liveband.store.database import Session

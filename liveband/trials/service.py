@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from liveband.analysis.results import Verdict
+from liveband.config.lineup import Config
 from liveband.errors import InvalidInput
-from liveband.lineup import Config
-from liveband.results import LogEntry, Stats
+from liveband.results import LogEntry, Stats, Status, Verdict
 from liveband.serving import recording
 from liveband.serving.choosing import Choice, Choices
-from liveband.serving.recording import Rewards, Status
+from liveband.serving.recording import Rewards
 from liveband.serving.service import Service
 from liveband.store import catalog, trials
 from liveband.store.database import Session
@@ -101,7 +100,7 @@ class TrialService(Service):
 
         return self.database.transact(work, self.id)
 
-    def plan(self, session: Session, rewards: Rewards) -> recording.Plan:
+    def plan(self, session: Session, rewards: Rewards) -> recording.RewardBatch:
         return outcomes.plan(self, session, rewards)
 
     def stats(self) -> Stats:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from liveband.evidence import Bools, Floats, Ints, Sums
-from liveband.inference.trial_rules import LEAST_REPORTED, Drop, Rules
+from liveband.evidence.arrays import Bools, Floats, Ints, Sums
+from liveband.inference.trial.rules import LEAST_REPORTED, Drop, Rules
 from liveband.serving.handle import Handle, View
 from liveband.store import trials
 from liveband.store.database import Session

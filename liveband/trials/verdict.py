@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from liveband import durations
-from liveband.analysis.results import Difference, Verdict
 from liveband.analysis.wording import moment
-from liveband.inference.trial_rules import FEWEST_OUTCOMES
+from liveband.inference.trial.rules import FEWEST_OUTCOMES
+from liveband.inputs import durations
+from liveband.results import Difference, Verdict
 from liveband.trials import looks
 from liveband.trials.state import State
 

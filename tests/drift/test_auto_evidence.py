@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from liveband.estimators import Auto, SampleAverage, buckets
-from liveband.estimators.doubt import hedged
-from liveband.evidence import History, Sums
+from liveband.estimators import Auto, SampleAverage
+from liveband.estimators.auto.doubt import hedged
+from liveband.evidence import buckets
+from liveband.evidence.arrays import History, Sums
 
 
 def history(arm, reward, arms, binary=True):

@@ -5,7 +5,7 @@ import pytest
 
 from liveband import Experiment
 from liveband.sim import World, named_world, simulate
-from liveband.sim.builtin import DRIFT_WORLDS
+from liveband.sim.world.builtin import DRIFT_WORLDS
 
 
 def regret(world, runs, **settings):

@@ -3,7 +3,7 @@ import csv
 import numpy as np
 import pytest
 
-from liveband.inference.offpolicy import Weighted
+from liveband.inference.offpolicy.weighted import Weighted
 
 MEANS = np.array([0.1, 0.3, 0.2])
 TARGET = np.array([0.5, 0.2, 0.3])
@@ -25,14 +25,14 @@ def uniform_on(path, arms):
 def test_open_bandit_men(shared_data):
     sums = uniform_on(shared_data / "obd_men_bts.csv", 34)
     ips, snips, _ = sums.estimates(0.05, trusted=True)
-    assert sums.doubt() is None
+    assert sums.objection() is None
     assert (ips.value, snips.value) == pytest.approx((0.00300863, 0.00318942), abs=1e-8)
     assert (ips.standard_error, snips.standard_error) == pytest.approx((77e-5, 83e-5), abs=5e-6)
     assert sums.effective_sample_size == pytest.approx(655.710, abs=1e-3)
 
 
 def test_open_bandit_women_cannot_be_trusted(shared_data):
-    assert "69% of all weight" in uniform_on(shared_data / "obd_women_bts.csv", 46).doubt()
+    assert "69% of all weight" in uniform_on(shared_data / "obd_women_bts.csv", 46).objection()
 
 
 def test_intervals_cover_the_truth_on_adaptive_logs():
@@ -65,4 +65,4 @@ def test_large_rewards_keep_their_precision():
 
 def test_wrong_probabilities_are_noticed():
     arms = np.arange(3000) % 3
-    assert "instead of 1" in weighted(arms, np.full(3000, 0.5), arms % 2.0).doubt()
+    assert "instead of 1" in weighted(arms, np.full(3000, 0.5), arms % 2.0).objection()

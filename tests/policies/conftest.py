@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from liveband.evidence import Evidence
+from liveband.evidence.arrays import Evidence
 from liveband.policies import allocation
 
 

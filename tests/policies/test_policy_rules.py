@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from liveband import policies
+from liveband.config.settings import Settings
 from liveband.errors import InvalidInput
 from liveband.policies import (
     UCB,
@@ -26,7 +27,6 @@ from liveband.policies import (
     UCB1Tuned,
 )
 from liveband.policies.allocation import allocate, draw, lifetime
-from liveband.settings import Settings
 
 NAMES = "thompson top-two greedy epsilon-greedy softmax ucb ucb1-normal ucb1-tuned gradient fixed"
 EVERY = [policies.parse(name) for name in NAMES.split()]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from liveband.inference.gain import Gain
+from liveband.inference.offpolicy.gain import Gain
 
 
 def adaptive_run(generator, means_at, size, *, noise=None, floor=0.01):

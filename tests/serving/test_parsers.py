@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from liveband import InvalidInput, UnknownDecision, durations, estimators, policies
+from liveband import InvalidInput, UnknownDecision, estimators, policies
+from liveband.inputs import durations
 from liveband.serving import ids
 
 NAMES = [*policies.base.registry.classes, "auto", "sample-average", "constant-alpha", "half-life"]

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from liveband.errors import InvalidInput
-from liveband.estimators import buckets
+from liveband.evidence import buckets
 from liveband.policies import EpsilonGreedy, Thompson
 from liveband.sim import NAMES, World, compare, named_world, simulate, simulate_spec
-from liveband.sim.cuts import Cuts
+from liveband.sim.engine.cuts import Cuts
 
 PLAIN = {"estimator": "sample-average"}
 WORLDS = [

@@ -9,8 +9,8 @@ from support import ROOT, liveband
 from liveband import Experiment, Trial
 from liveband.errors import InvalidInput
 from liveband.sim.design import design
-from liveband.sim.design_plot import figure
-from liveband.sim.trial_blocks import Blocks
+from liveband.sim.design.plot import figure
+from liveband.sim.design.trial_blocks import Blocks
 
 EXAMPLE = ROOT / "examples" / "trial.toml"
 

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
+from liveband.config.protocol import Trial
+from liveband.config.settings import Settings
 from liveband.errors import InvalidInput
-from liveband.protocol import Trial
-from liveband.settings import Settings
 
 
 def declare(trial=None, **settings):

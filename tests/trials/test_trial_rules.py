@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from liveband.evidence import Sums
-from liveband.inference.trial_posterior import Posterior
-from liveband.inference.trial_rules import Drop, Rules, Status
-from liveband.protocol import Trial
+from liveband.config.protocol import Trial
+from liveband.evidence.arrays import Sums
+from liveband.inference.trial.posterior import Posterior
+from liveband.inference.trial.rules import Drop, Rules, Status
 
 quick = settings(max_examples=40, deadline=None, derandomize=True)
 

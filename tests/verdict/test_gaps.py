@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from liveband.files import assign
-from liveband.inference.sequential import Tracker
+from liveband.inference.sequential.tracker import Tracker
 from liveband.store import pages
 
 DAY = 86_400

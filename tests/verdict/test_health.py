@@ -8,7 +8,7 @@ from support import liveband
 
 from liveband import Trial
 from liveband.files import import_history
-from liveband.inference.ratio import RatioTest
+from liveband.inference.sequential.ratio import RatioTest
 
 HOUR, DAY = 3_600, 86_400
 EVEN = {"a": 0.2, "b": 0.2}
@@ -49,7 +49,7 @@ def test_most_upworthy_tests_with_faulty_assignment_are_flagged_and_few_others(s
         impressions = counts[None, numbers == number]
         test = RatioTest(impressions.size)
         test.add(np.full(impressions.shape, 1 / impressions.size), impressions)
-        flagged[348 <= number <= 1394].append(test.doubtful)
+        flagged[348 <= number <= 1394].append(test.suspect)
     assert np.mean(flagged[True]) > 0.6 and np.mean(flagged[False]) < 0.01
 
 

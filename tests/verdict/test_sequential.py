@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special
 
-from liveband.inference import boundary as mixture
-from liveband.inference.bounds import from_first_rewards
-from liveband.inference.ratio import RatioTest
-from liveband.inference.sequential import Tracker
+from liveband.inference.sequential import boundary as mixture
+from liveband.inference.sequential.cap import from_first_rewards
+from liveband.inference.sequential.ratio import RatioTest
+from liveband.inference.sequential.tracker import Tracker
 from liveband.sim import World, simulate
 
 POLICIES = ["thompson", "top-two", "epsilon-greedy:epsilon=0.1", "fixed"]
@@ -142,7 +142,7 @@ def test_the_ratio_test_seldom_alarms_however_often_it_is_read():
         for size in np.geomspace(5, 50_000, 60).astype(int):
             chances = rng.dirichlet([1, 1, 1], 1)
             test.add(chances, rng.multinomial(size, chances).astype(float))
-            seen |= test.doubtful
+            seen |= test.suspect
         alarms += seen
     assert alarms <= 4
 

@@ -1,0 +1,1 @@
+"""What an experiment is declared to be: settings, arms, a trial's protocol, and specs."""

@@ -1,0 +1,95 @@
+"""The changes that an experiment can undergo. Each maps a configuration to the next."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from liveband.config import settings
+from liveband.config.lineup import Config
+from liveband.config.settings import Settings
+from liveband.errors import ConfigConflict, InvalidInput
+from liveband.evidence.arrays import Arm
+
+
+def configure(config: Config, changes: Mapping[str, Any]) -> Config:
+    """`arms` adds the names that are new; arms are never removed."""
+    stored, given = config.settings.to_dict(), dict(changes)
+    stored["policy"] = config.settings.policy  # its text may name one that is not registered here
+    if "arms" in given:
+        named = settings.normalise({"arms": given["arms"]})["arms"]
+        given["arms"] = stored["arms"] + [arm for arm in named if str(arm) not in config.places]
+    if given.get("goal") == "min" != stored["goal"] and not stored["trial"]:
+        del stored["default_reward"]  # it must be thought over, since silence would now be good
+    if "trial" in given and bool(given["trial"]) != bool(stored["trial"]):
+        raise ConfigConflict(
+            "An experiment cannot become a trial, or stop being one; create another"
+        )
+    if given.get("trial") and "window" not in given:
+        del stored["window"]  # it follows from the trial's follow-up
+    return replace(config, settings=Settings.declare(stored | given))
+
+
+def add_arm(config: Config, arm: Arm) -> Config:
+    if str(arm) in config.places and config.places[str(arm)] in config.lineup.retired:
+        raise ConfigConflict(f"The arm {arm!r} was retired for good; give the new one another name")
+    try:
+        return configure(config, {"arms": [arm]})
+    except InvalidInput as error:
+        remedy = f"To add an arm and change a setting at once: configure(arms=[{arm!r}], ...)"
+        raise InvalidInput(f"{str(error).rstrip('.')}. {remedy}") from error
+
+
+def pause_arm(config: Config, arm: Arm) -> Config:
+    place = _not_retired(config, arm)
+    _may_withdraw(config, place)
+    return _with(config, paused=config.lineup.paused | {place})
+
+
+def resume_arm(config: Config, arm: Arm) -> Config:
+    return _with(config, paused=config.lineup.paused - {_not_retired(config, arm)})
+
+
+def retire_arm(config: Config, arm: Arm) -> Config:
+    place, lineup = config.place_of(arm), config.lineup
+    _may_withdraw(config, place)
+    return _with(config, paused=lineup.paused - {place}, retired=lineup.retired | {place})
+
+
+def close(config: Config) -> Config:
+    return _with(config, closed=True)
+
+
+def rollout(config: Config, arm: Arm) -> Config:
+    place = _not_retired(config, arm)
+    if place in config.lineup.paused:
+        raise ConfigConflict(f"The arm {arm!r} is paused; resume it before rolling it out")
+    return _with(config, rollout=place)
+
+
+def reopen(config: Config) -> Config:
+    return _with(config, closed=False, rollout=None)
+
+
+def outcomes_loaded(config: Config, through: float) -> Config:
+    known = config.lineup.through
+    return _with(config, through=through if known is None else max(known, through))
+
+
+def _with(config: Config, **changes: Any) -> Config:
+    return replace(config, lineup=replace(config.lineup, **changes))
+
+
+def _not_retired(config: Config, arm: Arm) -> int:
+    if (place := config.place_of(arm)) in config.lineup.retired:
+        raise ConfigConflict(f"The arm {arm!r} was retired for good; add it under a new name")
+    return place
+
+
+def _may_withdraw(config: Config, place: int) -> None:
+    arm = config.settings.arms[place]
+    if config.active == (place,):
+        raise ConfigConflict(
+            f"{arm!r} is the last active arm; add another, or close the experiment"
+        )
+    if config.lineup.rollout == place:
+        raise ConfigConflict(f"{arm!r} is rolled out; reopen, or roll out another arm, first")

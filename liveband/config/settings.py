@@ -1,0 +1,147 @@
+"""The validated settings of an experiment, shared by serving and simulation."""
+
+import dataclasses
+import numbers
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from liveband import estimators, policies
+from liveband.config.unregistered import Unregistered
+from liveband.errors import InvalidInput
+from liveband.evidence.arrays import Arm
+from liveband.inputs import checks, durations, limits
+
+if TYPE_CHECKING:
+    from liveband.config.protocol import Trial
+
+DAY = 86_400.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Build one with `Settings.declare`, which checks every value."""
+
+    arms: tuple[Arm, ...]
+    policy: policies.Policy
+    estimator: estimators.Estimator
+    rewards: str = "binary"
+    goal: str = "max"
+    window: float = DAY
+    default_reward: float | None = 0.0
+    cap: float | None = None
+    trial: "Trial | None" = None
+    floor: float | None = None
+    warmup: int = 0
+
+    @property
+    def binary(self) -> bool:
+        return self.rewards == "binary"
+
+    @property
+    def floor_in_force(self) -> float:
+        return self.policy.default_floor if self.floor is None else self.floor
+
+    @classmethod
+    def declare(cls, given: Mapping[str, Any]) -> "Settings":
+        """Fill in the defaults for whatever `given` leaves out."""
+        values: dict[str, Any] = {"policy": policies.Thompson(), "estimator": estimators.Auto()}
+        values |= normalise(given)
+        if "arms" not in values:
+            raise InvalidInput('An experiment needs arms, such as arms = ["blue", "green"]')
+        if trial := values.get("trial"):
+            values |= normalise(trial.defaults(given))
+        elif values.get("goal") == "min" and "default_reward" not in given:
+            raise InvalidInput(
+                'With goal="min", silence could look like success. Give default_reward: the value '
+                "of a decision that is never reported, or None to leave such decisions out"
+            )
+        settings = cls(**values)
+        if settings.binary and settings.default_reward not in (0, 1, None):
+            raise InvalidInput("With binary rewards, default_reward must be 0, 1 or None")
+        if settings.binary and settings.cap is not None:
+            raise InvalidInput('cap bounds numeric rewards; leave it out, or set rewards="number"')
+        settings.policy.check(settings.arms, settings.estimator, binary=settings.binary)
+        if settings.trial:
+            settings.trial.check(settings.arms, binary=settings.binary)
+        return settings
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values, which `declare` reads back."""
+        return plain({key: getattr(self, key) for key in KEYS})
+
+
+KEYS = tuple(field.name for field in dataclasses.fields(Settings))
+
+
+def normalise(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check each setting by itself, and give it its one form."""
+    checks.known_keys(given, KEYS, "the settings")
+    return {key: _normalise(key, value) for key, value in given.items()}
+
+
+def plain(normalised: Mapping[str, Any]) -> dict[str, Any]:
+    """Normalised settings as JSON values."""
+    writers: dict[str, Any] = {
+        "arms": list,
+        "policy": str,
+        "estimator": str,
+        "trial": lambda trial: trial and trial.to_dict(),
+    }
+    return {k: writers[k](value) if k in writers else value for k, value in normalised.items()}
+
+
+def check_arm(arm: object) -> Arm:
+    if isinstance(arm, numbers.Integral) and not isinstance(arm, bool):
+        return checks.whole("An integer arm", arm, -(2**62))
+    if not isinstance(arm, str):
+        raise InvalidInput(f"An arm must be a string or an integer, got {checks.brief(arm)}")
+    return checks.text("An arm's name", arm, limits.NAME_LENGTH)
+
+
+def _check_arms(given: object) -> tuple[Arm, ...]:
+    if not isinstance(given, Iterable) or isinstance(given, str | bytes | set | frozenset):
+        raise InvalidInput(f"arms must be a list, the control first; got {checks.brief(given)}")
+    arms: dict[str, Arm] = {}
+    for arm in map(check_arm, given):
+        # Files and the command line cannot tell 10 from "10".
+        if str(arm) in arms:
+            raise InvalidInput(f"The arm {arm!r} is named twice; give each arm its own name")
+        if len(arms) == limits.ARMS:
+            raise InvalidInput(f"An experiment can have at most {limits.ARMS:,} arms")
+        arms[str(arm)] = arm
+    if not arms:
+        raise InvalidInput("arms is empty; name at least one arm")
+    return tuple(arms.values())
+
+
+def _normalise(key: str, value: Any) -> Any:
+    if value is None and key in ("default_reward", "cap", "trial", "floor"):
+        return None
+    match key:
+        case "arms":
+            return _check_arms(value)
+        case "policy":
+            return value if isinstance(value, Unregistered) else policies.parse(value)
+        case "estimator":
+            return estimators.parse(value)
+        case "rewards":
+            return checks.one_of(key, value, ("binary", "number"))
+        case "goal":
+            return checks.one_of(key, value, ("max", "min"))
+        case "window":
+            return durations.seconds(key, value)
+        case "default_reward" if isinstance(value, str) and value.lower() == "none":
+            return None  # TOML and the command line have no None
+        case "default_reward":
+            return checks.number(key, value, -limits.REWARD, limits.REWARD)
+        case "cap":
+            return checks.number(key, value, 0, limits.REWARD, above=True)
+        case "floor":
+            return checks.number(key, value, 0, 1)
+        case "warmup":
+            return checks.whole(key, value)
+        case _:
+            from liveband.config.protocol import Trial
+
+            return value if isinstance(value, Trial) else Trial.from_dict(value)

@@ -1,0 +1,43 @@
+"""Read a TOML spec: the one file that is both simulated and served."""
+
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from liveband.config import settings
+from liveband.errors import InvalidInput
+from liveband.inputs import checks, limits
+
+# Serving ignores these; the simulator and the trial designer read them.
+PLANNING_KEYS = ("world", "rivals", "simulation", "sweep", "design")
+
+
+@dataclass(frozen=True)
+class Spec:
+    path: Path
+    name: str
+    declared: dict[str, Any]  # the settings that the file gives
+    planning: dict[str, Any]
+
+
+def read_spec(path: str | os.PathLike[str]) -> Spec:
+    file = Path(path)
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(limits.SPEC_BYTES + 1)
+        if len(content) > limits.SPEC_BYTES:
+            raise InvalidInput(f"it is over {limits.SPEC_BYTES:,} bytes, the limit for a spec")
+        table = tomllib.loads(content.decode("utf-8-sig"))
+        checks.known_keys(table, ("name", *settings.KEYS, *PLANNING_KEYS), "the top level")
+        name = checks.text("name", table.get("name", file.stem), limits.NAME_LENGTH)
+        declared = {key: value for key, value in table.items() if key in settings.KEYS}
+        settings.normalise(declared)
+    except OSError as error:
+        raise InvalidInput(f"Cannot read the spec {file}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"{file}: TOML must be UTF-8; save it with that encoding") from error
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"{file}: {error}") from error
+    return Spec(file, name, declared, {k: v for k, v in table.items() if k in PLANNING_KEYS})

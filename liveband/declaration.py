@@ -1,0 +1,68 @@
+"""From a declaration to the service that runs it."""
+
+import functools
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from liveband.config import changes
+from liveband.config.lineup import Config
+from liveband.config.settings import Settings
+from liveband.errors import InvalidInput
+from liveband.evidence.arrays import Arm
+from liveband.serving import declaring
+from liveband.serving.handle import Clock, view_of
+from liveband.serving.service import Service
+from liveband.store import connect
+from liveband.store.database import Database
+
+_logger = logging.getLogger("liveband")
+
+
+@dataclass
+class Declaration:
+    name: str
+    given: dict[str, Any]  # the settings that the caller gave, normalised
+    create: bool
+    default_file: bool  # whether the caller left the database's place to us
+    fallback: Arm | None
+    clock: Clock
+    seed: int | None
+
+    def open(self, database: Database) -> Service:
+        arms: tuple[Arm, ...] | None = self.given.get("arms")
+        stored = declaring.find(database, self.name)
+        if stored is None:
+            if arms is None or not self.create:
+                raise declaring.unknown(database, self.name)
+            settings = Settings.declare(self.given)
+            self._check_fallback(Config(settings))
+            if self.default_file:
+                connect.note_default_file(database)
+            stored = declaring.create(database, self.name, settings, self.clock)
+        view = view_of(stored, arms)
+        declaring.check(database, self.name, view, self.given)
+        config = view.config
+        self._check_fallback(config)
+        control = config.settings.arms[0]
+        if str(control) in map(str, (arms or ())[1:]):
+            _logger.warning("The control of %r stays %r, its first arm", self.name, control)
+        kind = Service
+        if config.settings.trial:
+            from liveband.trials.service import TrialService
+
+            kind = TrialService
+        service = kind(database, self.name, stored, declared=arms, clock=self.clock, seed=self.seed)
+        for arm in arms or ():
+            if str(arm) not in config.places:
+                add = functools.partial(changes.add_arm, arm=arm)
+                service.change("add_arm", {"arm": arm}, None, add)
+        return service
+
+    def _check_fallback(self, config: Config) -> None:
+        if self.fallback is None:
+            return
+        if config.settings.trial:
+            raise InvalidInput("A trial cannot treat a patient unlogged; remove fallback")
+        if "arms" not in self.given:
+            config.place_of(self.fallback)

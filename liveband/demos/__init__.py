@@ -1,0 +1,1 @@
+"""What `liveband demo` runs."""

@@ -1,0 +1,1 @@
+"""Figures and sentences for people, shared by the terminal, notebooks and pages."""

@@ -1,0 +1,1 @@
+"""What rewards add up to, as arrays: scores, buckets, sums and delay. It knows no database."""

@@ -1,0 +1,1 @@
+"""What another allocation would have earned on a log."""

@@ -1,0 +1,1 @@
+"""Tests that keep their error rate however often one looks."""

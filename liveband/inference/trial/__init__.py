@@ -1,0 +1,1 @@
+"""A clinical trial's analysis and stopping rules."""

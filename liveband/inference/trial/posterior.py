@@ -1,0 +1,169 @@
+"""What a trial believes about each arm's mean, and the probabilities that its rules compare.
+
+Binary outcomes have the prior Beta(1, 1). Numeric ones have a normal posterior around the
+sample mean. Probabilities are integrated, not sampled, so a look has no Monte Carlo error.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from liveband.evidence.arrays import Bools, Floats, Ints, Sums
+from liveband.policies import quadrature
+
+_REACH = 5.5  # standard deviations
+_FEWEST_NODES, _MOST_DOUBLINGS = 24, 7
+_CELLS = 1_000_000  # bounds the memory of one integration
+
+
+@dataclass(frozen=True, slots=True)
+class Posterior:
+    """Independent beliefs, shape (runs, arms). Higher is better, whatever the goal."""
+
+    mean: Floats
+    deviation: Floats
+    beta: tuple[Floats, Floats] | None = None
+
+    @classmethod
+    def of(cls, outcomes: Sums, *, binary: bool, goal: str) -> "Posterior":
+        """From the count, sum and sum of squares of each arm's outcomes."""
+        count, total, squares = outcomes
+        if binary:
+            good = total if goal == "max" else count - total
+            a, b = 1 + good, 1 + count - good
+            return cls(a / (a + b), np.sqrt(a * b / (a + b + 1)) / (a + b), (a, b))
+        mean = total / np.maximum(count, 1)
+        scatter = np.maximum(squares - total * mean, 0)
+        freedom = np.maximum(count - 1, 0).sum(axis=1, keepdims=True)
+        # One more observation with the pooled variance keeps a few equal outcomes from looking
+        # certain. Dividing by n − 2 gives the variance of Student's t.
+        pooled = scatter.sum(axis=1, keepdims=True) / np.maximum(freedom, 1)
+        deviation = np.sqrt((scatter + pooled) / np.maximum(count * (count - 2), 1))
+        least = 1e-9 * np.abs(mean).max(axis=1, keepdims=True) + 1e-150
+        return cls(mean if goal == "max" else -mean, np.maximum(deviation, least))
+
+    def rows(self, runs: Bools | Ints) -> "Posterior":
+        beta = self.beta and (self.beta[0][runs], self.beta[1][runs])
+        return Posterior(self.mean[runs], self.deviation[runs], beta)
+
+    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
+        tail = (1 - level) / 2
+        if self.beta:
+            low, high = (special.betaincinv(*self.beta, q).astype(float) for q in (tail, 1 - tail))
+            return low, high
+        reach = -special.ndtri(tail) * self.deviation
+        return self.mean - reach, self.mean + reach
+
+    def best(self, active: Bools) -> Floats:
+        """The chance that each active arm is the best of them; 0 for the others."""
+        chances = np.zeros(active.shape)
+        patterns = active @ (1 << np.arange(active.shape[1]))
+        for pattern in np.unique(patterns):
+            runs = np.flatnonzero(patterns == pattern)
+            cells = np.ix_(runs, np.flatnonzero(active[runs[0]]))
+            if self.beta:
+                a, b = (shape[cells] for shape in self.beta)
+                chances[cells] = quadrature.largest_beta(a - 1, a + b - 2)
+            else:
+                chances[cells] = quadrature.largest_normal(self.mean[cells], self.deviation[cells])
+        return chances
+
+    def within(self, active: Bools, margin: float) -> Floats:
+        """The chance that all active arms lie within `margin` of each other, shape (runs,)."""
+        chance = np.zeros(len(active))
+        for lowest in range(active.shape[1]):
+            runs = np.flatnonzero(active[:, lowest])
+            others = active[runs]
+            others[:, lowest] = False
+            chance[runs] += self.rows(runs)._integrate(
+                lowest, others, lambda p, arm, x: p._below(arm, x + margin) - p._below(arm, x)
+            )
+        return np.minimum(chance, 1.0)
+
+    def within_at_most(self, active: Bools, margin: float) -> Floats:
+        """A cheap bound on `within`: disjoint pairs are independent, and each must be close.
+
+        The highest arm is paired with the lowest, and so on inwards. `slack` covers the error of
+        taking a Beta belief to be normal.
+        """
+        order = np.where(active, self.mean, np.inf).argsort(axis=1)
+        low = np.arange(active.shape[1] // 2)
+        high = active.sum(axis=1, keepdims=True) - 1 - low
+        runs = np.arange(len(active))[:, None]
+        bottom, top = (runs, order[:, low]), (runs, order[runs, high])
+        gap = self.mean[top] - self.mean[bottom]
+        error = np.hypot(self.deviation[top], self.deviation[bottom])
+        chance = special.ndtr((margin - gap) / error) - special.ndtr((-margin - gap) / error)
+        slack: Floats | float = 1e-6
+        if self.beta:
+            events = np.minimum(*self.beta)
+            slack = 0.4 / np.sqrt(np.minimum(events[top], events[bottom]))
+        bound: Floats = np.where(low < high, np.minimum(chance + slack, 1), 1).prod(axis=1)
+        return bound
+
+    def beats_control(self, active: Bools, by: float = 0.0) -> Floats:
+        """The chance that each active arm beats the first by more than `by`; NaN for the rest."""
+        result = np.full(active.shape, np.nan)
+        for arm in range(1, active.shape[1]):
+            runs = np.flatnonzero(active[:, arm])
+            others = np.zeros((len(runs), active.shape[1]), dtype=bool)
+            others[:, arm] = True
+            result[runs, arm] = self.rows(runs)._integrate(
+                0, others, lambda p, arm, x: 1 - p._below(arm, x + by)
+            )
+        return result
+
+    def _integrate(self, arm: int, others: Bools, factor: "_Factor") -> Floats:
+        """The mean, over the belief about `arm`, of the product of `factor` over `others`.
+
+        The trapezoid rule converges very fast on smooth bells, given nodes as close as the
+        narrowest arm is wide. A run's nodes depend on its own counts alone.
+        """
+        ratios = np.where(others, self.deviation[:, arm, None] / self.deviation, 0)
+        needed = 11 * np.sqrt(1 + (np.minimum(ratios, 1e6) ** 2).sum(axis=1))
+        if self.beta:
+            needed *= 1 + 8 / np.minimum(*self.beta)[:, arm]  # few events: a skewed belief
+        doublings = np.clip(np.ceil(np.log2(needed / _FEWEST_NODES)), 0, _MOST_DOUBLINGS)
+        result = np.empty(len(others))
+        for level in np.unique(doublings):
+            count = _FEWEST_NODES << int(level)
+            alike = np.flatnonzero(doublings == level)
+            for runs in np.array_split(alike, 1 + len(alike) * count // _CELLS):
+                part = self.rows(runs)
+                x, weight = part._nodes(arm, count)
+                for other in range(others.shape[1]):
+                    used = others[runs, other]
+                    weight[used] *= factor(part.rows(used), other, x[used])
+                result[runs] = weight.sum(axis=1)
+        return result
+
+    def _nodes(self, arm: int, count: int) -> tuple[Floats, Floats]:
+        """Values of the arm's mean and their probabilities, shape (runs, count)."""
+        steps = np.linspace(0, 1, count)
+        if self.beta:
+            # On the logit scale a Beta density is smooth, with exponential tails.
+            a, b = (shape[:, arm, None] for shape in self.beta)
+            centre, reach = np.log(a / b), _REACH * np.sqrt(1 / a + 1 / b)
+            low, high = centre - reach - 7 / a, centre + reach + 7 / b
+            logit = low + (high - low) * steps
+            x = special.expit(logit)
+            log_density = (a + b) * np.log(x) - b * logit
+        else:
+            z = _REACH * (2 * steps - 1) * np.ones((len(self.mean), 1))
+            x = self.mean[:, arm, None] + self.deviation[:, arm, None] * z
+            log_density = -z * z / 2
+        return x, special.softmax(log_density, axis=1)
+
+    def _below(self, arm: int, x: Floats) -> Floats:
+        result: Floats
+        if self.beta:
+            a, b = (shape[:, arm, None] for shape in self.beta)
+            result = np.asarray(special.betainc(a, b, np.clip(x, 0, 1)), dtype=float)
+        else:
+            result = special.ndtr((x - self.mean[:, arm, None]) / self.deviation[:, arm, None])
+        return result
+
+
+_Factor = Callable[[Posterior, int, Floats], Floats]

@@ -1,0 +1,1 @@
+"""Check what users pass in: numbers, text, durations and text forms, each against its limit."""

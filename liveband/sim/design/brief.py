@@ -1,0 +1,103 @@
+"""The [design] table: which scenarios to simulate, and what to search for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from liveband.config.settings import DAY, Settings
+from liveband.errors import InvalidInput
+from liveband.evidence.arrays import Floats
+from liveband.inputs import checks, limits
+from liveband.sim.design.results import NULL, TREND, WORLD
+from liveband.sim.world.definition import World
+
+MOST_RUNS = 1_000_000
+MOST_ALTERNATIVES = 20
+_TREND_STEPS = 100
+_KEYS = ("runs", "seed", "alpha", "calibrate", "power", "null", "alternatives", "trend")
+
+# Called with the share of the work that is done.
+Progress = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Brief:
+    scenarios: dict[str, Floats]  # true means (steps, arms): the null, alternatives, the trend
+    runs: int
+    seed: int
+    alpha: float
+    power: float | None
+    per_day: float | None  # arrivals, if the world has a pace
+    calibrate: bool
+
+    @property
+    def alternatives(self) -> list[str]:
+        return [name for name in self.scenarios if name not in (NULL, TREND)]
+
+
+def read_brief(table: Mapping[str, Any], settings: Settings, world: World, *, paced: bool) -> Brief:
+    checks.known_keys(table, _KEYS, "[design]")
+    if not isinstance(calibrate := table.get("calibrate", False), bool):
+        raise InvalidInput("calibrate must be true or false; give the wanted error as alpha")
+    if calibrate and not settings.trial:
+        raise InvalidInput("Only a [trial] has thresholds to calibrate; a verdict keeps its alpha")
+    brief = Brief(
+        scenarios=_scenarios(table, settings, world),
+        runs=checks.whole(
+            "runs", table.get("runs", 2000 if settings.trial else 200), 10, MOST_RUNS
+        ),
+        seed=checks.whole("seed", table.get("seed", 1)),
+        alpha=checks.number("alpha", table.get("alpha", 0.05), 0.0001, 0.5),
+        power=checks.number("power", table["power"], 0.1, 0.995) if "power" in table else None,
+        per_day=world.per_second * DAY if paced else None,
+        calibrate=calibrate,
+    )
+    if brief.power and not brief.alternatives:
+        raise InvalidInput("power needs arms that differ; give such means in [world]")
+    if brief.calibrate and brief.runs * brief.alpha < 20:
+        raise InvalidInput(
+            f"{brief.runs:,} runs are too few to calibrate an error of {brief.alpha:g}; "
+            f"set runs to at least {np.ceil(20 / brief.alpha):.0f}"
+        )
+    return brief
+
+
+def _scenarios(table: Mapping[str, Any], settings: Settings, world: World) -> dict[str, Floats]:
+    arms, means = world.arms, world.means[0]
+    low, high = world.possible(np.array([[-limits.REWARD], [limits.REWARD]]))[:, 0].tolist()
+    null = checks.number("null", table.get("null", float(means[:, 0].mean())), low, high)
+    scenarios = {NULL: np.full((1, arms), null)}
+    if np.ptp(means, axis=1).any():
+        scenarios[WORLD] = means
+    for name, given in _named(table.get("alternatives", {})).items():
+        if not isinstance(given, Sequence) or len(given) != arms:
+            raise InvalidInput(f"The alternative {name!r} must list a mean for each of {arms} arms")
+        row = np.array([[checks.number(f"A mean of {name!r}", x, low, high) for x in given]])
+        if name in (*scenarios, TREND):
+            raise InvalidInput(f"Another scenario is named {name!r}; pick another name")
+        if not np.ptp(row):
+            raise InvalidInput(f"The arms of the alternative {name!r} are equal; that is the null")
+        scenarios[name] = row
+    # Outcomes that improve flatter whichever arm leads early, since it gets the later patients.
+    # By default the odds about double, or a normal outcome moves by half its deviation.
+    usual = 0.7 * null * (1 - null / high) if world.noise is None else 0.5 * float(world.noise[0])
+    trend = table.get("trend", usual if settings.goal == "max" else -usual)
+    reach = 2 * min(null - low, high - null)
+    change = checks.number("trend (the change from first to last)", trend, -reach, reach)
+    steps = (np.arange(_TREND_STEPS)[:, None] + 0.5) / _TREND_STEPS - 0.5
+    return scenarios | {TREND: scenarios[NULL] + change * steps}
+
+
+def _named(alternatives: object) -> Mapping[str, Any]:
+    if isinstance(alternatives, list | tuple):
+        alternatives = {f"alternative {n}": means for n, means in enumerate(alternatives, 2)}
+    if not isinstance(alternatives, Mapping) or len(alternatives) > MOST_ALTERNATIVES:
+        raise InvalidInput(
+            f"alternatives must name at most {MOST_ALTERNATIVES} lists of means, "
+            "as in alternatives = { modest = [0.25, 0.22] }"
+        )
+    return {
+        checks.text("A scenario's name", k, limits.NAME_LENGTH): v for k, v in alternatives.items()
+    }

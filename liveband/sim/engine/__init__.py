@@ -1,0 +1,1 @@
+"""Run the live policies in a world, many runs at once."""

@@ -1,0 +1,52 @@
+"""What the run loop needs from whatever stands in for the ledger."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from liveband.evidence.arrays import Bools, Evidence, Floats, History, Ints, Sums
+from liveband.policies import Feedback
+from liveband.sim.world.truth import Span
+
+
+class Known(NamedTuple):
+    """What the experiment knows at one moment."""
+
+    evidence: Evidence
+    waiting: Floats  # (runs, arms)
+    state: Floats | None  # (runs, state_size, arms)
+    implicit: Bools | None  # (runs,)
+
+
+class Judged(NamedTuple):
+    """What a verdict takes from one draw."""
+
+    counted: Sums  # (runs, arms), reported within the window, and capped
+    telling: Floats  # (runs,), how many of those help to fix the cap
+    beyond_cap: Floats | None = None  # (runs, arms), what the cap took off
+    late: Feedback | None = None  # rewards of earlier draws that missed the window
+
+
+class Drawn(NamedTuple):
+    """Sums over one draw, with rewards measured from `Job.origin`."""
+
+    pulls: Floats  # (runs, arms)
+    gained: Floats  # (3, runs): reward, optimal choices and regret
+    judged: Judged | None = None
+
+    @classmethod
+    def of(cls, earned: Sums, span: Span, judged: Judged | None) -> "Drawn":
+        pairs = (np.einsum("ra,ra->r", earned.weight, part) for part in (span.best, span.gap))
+        return cls(earned.weight, np.array([earned.total.sum(axis=1), *pairs]), judged)
+
+
+class Feed(Protocol):
+    """Draws decisions, and tells the estimator about them when their rewards are reported."""
+
+    longest: int  # the most decisions that one draw may hold
+    lockstep: bool  # whether all runs must share one clock
+
+    def known(self, step: Ints) -> Known: ...
+    def history(self) -> History: ...  # in buckets, for a verdict
+    def draw(self, chances: Floats, span: Span, step: Ints, size: Ints) -> Drawn: ...
+    def keep(self, rows: Bools) -> None: ...

@@ -1,0 +1,145 @@
+"""One design in one world, checked and cut into chunks of runs."""
+
+import dataclasses
+import math
+import secrets
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from liveband.config.settings import Settings
+from liveband.errors import InvalidInput
+from liveband.evidence.arrays import Floats, Ints
+from liveband.inputs import checks
+from liveband.sim import size_limits
+from liveband.sim.world.definition import World
+from liveband.sim.world.truth import draw_ends
+
+OPTIONS = ("runs", "seed", "batch", "stop", "alpha", "margin")
+_DEFAULT_RUNS = 1_000
+# A chunk is large enough to hide Python's overhead, and small enough for the processor's cache.
+_CHUNK_RUNS, _CHUNK_CELLS, _CHUNK_PENDING = 2_000, 100_000, 1_000_000
+# Long runs go in smaller chunks, so that every core gets some.
+_CHUNK_STEPS, _FEWEST_RUNS = 4_000_000, 250
+
+
+@dataclass(frozen=True)
+class Job:
+    """Build one with `Job.declare`, which checks every value."""
+
+    world: World
+    settings: Settings
+    runs: int
+    seed: int
+    batch: int
+    stop: str | None
+    alpha: float
+    margin: float | None
+    ends: Ints | None  # see `draw_ends`
+
+    @classmethod
+    def declare(cls, world: World, given: Mapping[str, Any]) -> "Job":
+        """`given` holds settings of an experiment, and any of OPTIONS."""
+        options = {key: given[key] for key in OPTIONS if given.get(key) is not None}
+        settings = _settings(world, {k: v for k, v in given.items() if k not in OPTIONS})
+        runs = options.get("runs", world.runs or _DEFAULT_RUNS)
+        runs = checks.whole("runs", runs, 1, size_limits.RUNS)
+        if world.runs not in (None, 1, runs):
+            raise InvalidInput(
+                f"The world has means for {world.runs:,} runs, but runs is {runs:,}; "
+                "leave runs out, or make them agree"
+            )
+        size_limits.check_size(
+            "runs × arms", runs * world.arms, size_limits.CELLS, "Use fewer runs."
+        )
+        stop, margin = options.get("stop"), options.get("margin")
+        if stop is None and options.keys() & {"alpha", "margin"}:
+            raise InvalidInput('alpha and margin belong to the verdict, so add stop = "verdict"')
+        return cls(
+            world,
+            settings,
+            runs,
+            seed=checks.whole("seed", options.get("seed", new_seed()), 0, 2**128),
+            batch=checks.whole("batch", options.get("batch", 1), 1, size_limits.HORIZON),
+            stop=None if stop is None else checks.one_of("stop", stop, ("verdict",)),
+            alpha=checks.number("alpha", options.get("alpha", 0.05), 0, 0.5, above=True),
+            margin=margin if margin is None else checks.number("margin", margin, 0, above=True),
+            ends=draw_ends(world),
+        )
+
+    @property
+    def sign(self) -> float:
+        return -1.0 if self.settings.goal == "min" else 1.0
+
+    @property
+    def origin(self) -> float:
+        """What normal rewards are measured from, to keep their squares precise."""
+        return 0.0 if self.world.noise is None else float(self.world.means[0, 0, 0])
+
+    @property
+    def one_by_one(self) -> bool:
+        """Whether each decision must be followed by itself, rather than in sums."""
+        capped = self.world.order is not None or self.settings.cap is not None
+        return self.world.silent or self.ends is None or bool(self.stop and capped)
+
+    @property
+    def bucketed(self) -> bool:
+        """Whether the past is kept in buckets. A verdict looks for changes under any estimator."""
+        return self.one_by_one or self.settings.estimator.needs_buckets or bool(self.stop)
+
+    def chunks(self) -> Iterator["Chunk"]:
+        """They depend on the job alone, so results do not depend on who runs them."""
+        world = self.world
+        count = math.ceil(self.runs / self._chunk_size())
+        # Rival designs with one seed meet the same worlds.
+        offset = np.zeros((self.runs, world.arms))
+        if world.spread:
+            offset += world.spread * np.random.default_rng(self.seed).standard_normal(offset.shape)
+        for index in range(count):
+            rows = slice(self.runs * index // count, self.runs * (index + 1) // count)
+            job = self
+            if len(world.means) > 1:
+                job = dataclasses.replace(self, world=world.of_runs(rows))
+            yield Chunk(job, offset[rows], np.random.SeedSequence(self.seed, spawn_key=(index,)))
+
+    def _chunk_size(self) -> int:
+        world = self.world
+        width = 2 * world.horizon.bit_length() if self.bucketed else 1
+        size = min(_CHUNK_RUNS, _CHUNK_CELLS // (world.arms * width))
+        size = min(size, max(_CHUNK_STEPS // world.horizon, _FEWEST_RUNS))
+        if self.stop:
+            size = min(size, 4 * _CHUNK_CELLS // world.arms**2)
+        if self.one_by_one:
+            median = 0.0 if world.delay is None else world.delay.max() * world.per_second
+            wait = median * math.exp(world.delay_spread**2 / 2) + self.batch
+            size = min(size, int(_CHUNK_PENDING / min(wait, world.horizon)))
+        return max(size, 1)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    job: Job
+    offset: Floats  # (runs, arms), what `World.spread` adds to each run's means
+    seed: np.random.SeedSequence
+
+
+def new_seed() -> int:
+    return secrets.randbelow(10**9)
+
+
+def _settings(world: World, given: dict[str, Any]) -> Settings:
+    kind = "binary" if world.binary else "number"
+    implied: dict[str, Any] = {"arms": range(world.arms), "rewards": kind}
+    if not world.silent:
+        implied["default_reward"] = None
+    settings = Settings.declare(implied | given)
+    if len(settings.arms) != world.arms:
+        raise InvalidInput(
+            f"The experiment has {len(settings.arms)} arms but the world has {world.arms}; "
+            "give one mean for each arm"
+        )
+    if settings.binary and not world.binary:
+        raise InvalidInput('The world has numeric rewards, so set rewards = "number"')
+    return settings

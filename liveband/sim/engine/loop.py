@@ -1,0 +1,158 @@
+"""The run loop: the live estimator and policy, vectorised across the runs of one chunk.
+
+Each run has its own clock. An allocation stands for as many decisions as serving would cache
+it, and those decisions are drawn together.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.policies import Situation, allocation, posterior
+from liveband.sim.engine.curves import Curves
+from liveband.sim.engine.delayed_feed import DelayedFeed
+from liveband.sim.engine.feed import Feed
+from liveband.sim.engine.job import Chunk, Job
+from liveband.sim.engine.prompt_feed import PromptFeed
+from liveband.sim.engine.stopping import Referee
+from liveband.sim.world.truth import Truth
+
+
+@dataclass
+class Ends:
+    """How each run ended. Runs are the last axis."""
+
+    sums: Floats  # (3, runs): reward, optimal choices and regret
+    pulls: Floats  # (arms, runs)
+    certainty: Floats
+    decided: Bools
+    winner: Ints
+    right: Bools
+    stopped_at: Ints
+
+
+def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tuple[Ends, Curves]:
+    """`tell` hears the share of the chunk that is done."""
+    # Once it has freed one large block, glibc reuses the memory of temporary arrays instead of
+    # handing it back and faulting it in again, which took up to half of the time.
+    np.empty(3_000_000)
+    job, settings, world = chunk.job, chunk.job.settings, chunk.job.world
+    runs, rng = len(chunk.offset), np.random.default_rng(chunk.seed)
+    truth = Truth(world, chunk.offset, job.sign, rng)
+    feed: Feed = (
+        DelayedFeed(job, truth, runs, rng) if job.one_by_one else PromptFeed(job, runs, rng)
+    )
+    referee = Referee(job, runs) if job.stop else None
+    curves = Curves(world.horizon, world.arms)
+    ends = Ends(
+        sums=np.zeros((3, runs)),
+        pulls=np.zeros((world.arms, runs)),
+        certainty=np.zeros(runs),
+        decided=np.zeros(runs, dtype=bool),
+        winner=np.full(runs, -1),
+        right=np.zeros(runs, dtype=bool),
+        stopped_at=np.full(runs, world.horizon),
+    )
+    # These cover the runs under way.
+    live, step = np.arange(runs), np.zeros(runs, dtype=np.int64)
+    sums, pulls = ends.sums.copy(), ends.pulls.copy()
+    situation = _situation(job, feed, step, pulls)
+
+    while len(live):
+        chances = allocation.allocate(
+            settings.policy, situation, floor=settings.floor_in_force, warmup=settings.warmup
+        )
+        size = np.minimum(_standing(job, situation, step), world.horizon - step)
+        size = np.minimum(size, min(feed.longest, truth.longest()))
+        if referee:
+            size = np.minimum(size, referee.longest(step))
+        size = _aligned(job, step, size, lockstep=feed.lockstep)
+
+        span = truth.advance(step, size)
+        count, gained, judged = feed.draw(chances, span, step, size)
+        curves.add(step, size, gained, count)
+        step = step + size
+        sums += gained
+        pulls += count.T
+
+        situation = _situation(job, feed, step, pulls)
+        going = step < world.horizon
+        if referee and judged:
+            decided, winner = referee.look(chances, count, judged, step, feed)
+            rows = live[decided]
+            ends.decided[rows], ends.winner[rows] = True, winner
+            ends.right[rows] = (winner >= 0) & _alone_best(span.best[decided], winner)
+            going &= ~decided
+        if not going.all():
+            rows = live[~going]
+            ends.stopped_at[rows] = step[~going]
+            ends.sums[:, rows], ends.pulls[:, rows] = sums[:, ~going], pulls[:, ~going]
+            belief = posterior.chance_of_best(_of_runs(situation, ~going))
+            ends.certainty[rows] = (belief * span.best[~going]).sum(axis=1)
+            live, step, situation = live[going], step[going], _of_runs(situation, going)
+            sums, pulls = sums.compress(going, axis=1), pulls.compress(going, axis=1)
+            for part in (truth, feed, referee):
+                if part:
+                    part.keep(going)
+        if tell:
+            tell(1 - (world.horizon * len(live) - step.sum()) / (world.horizon * runs))
+    return ends, curves
+
+
+def _situation(job: Job, feed: Feed, step: Ints, pulls: Floats) -> Situation:
+    known, settings = feed.known(step), job.settings
+    return allocation.situation(
+        known.evidence,
+        decisions=pulls.T,
+        waiting=known.waiting,
+        arms=settings.arms,
+        offered=np.arange(len(pulls)),
+        binary=settings.binary,
+        goal=settings.goal,
+        state=known.state,
+        implicit=known.implicit,
+        default_reward=settings.default_reward,
+    )
+
+
+def _standing(job: Job, situation: Situation, step: Ints) -> Ints:
+    """For how many decisions the allocation stands."""
+    policy, warmup, world = job.settings.policy, job.settings.warmup, job.world
+    size = allocation.lifetime(policy, situation, warmup=warmup)
+    if policy.counts_decisions or (job.batch == 1 and world.delay is None):
+        return size
+    # Nothing is learnt within a batch, and little within a fiftieth of a short delay.
+    blind = job.batch - step % job.batch
+    if world.delay is not None:
+        short = world.delay.min() * math.exp(-world.delay_spread) * world.per_second
+        blind = np.maximum(blind, int(min(short * allocation.STALENESS, world.horizon)))
+    return np.where(step < warmup, size, np.maximum(size, blind))
+
+
+def _aligned(job: Job, step: Ints, size: Ints, *, lockstep: bool) -> Ints:
+    """Shorten draws to end where the means have moved, and where a batch ends."""
+    if job.ends is not None and len(job.ends) > 1:
+        size = np.minimum(size, job.ends[job.ends.searchsorted(step, "right")] - step)
+    if not lockstep:
+        return size
+    shortest = size.min()
+    whole_batches = (step[0] + shortest) // job.batch * job.batch - step[0]
+    return np.full(len(size), whole_batches if whole_batches > 0 else shortest)
+
+
+def _alone_best(best: Floats, arm: Ints) -> Bools:
+    result: Bools = 2 * best[np.arange(len(arm)), arm] > best.sum(axis=1)
+    return result
+
+
+def _of_runs(situation: Situation, rows: Bools) -> Situation:
+    parts = {field.name: getattr(situation, field.name) for field in dataclasses.fields(situation)}
+    by_run: dict[str, Any] = {
+        k: v[rows] for k, v in parts.items() if isinstance(v, np.ndarray) and k != "offered"
+    }
+    return dataclasses.replace(situation, **by_run)

@@ -1,0 +1,1 @@
+"""The truth that a simulation draws from."""
