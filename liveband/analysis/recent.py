@@ -18,9 +18,9 @@ class Change(NamedTuple):
     active: tuple[int, ...]
     gaps: Floats  # between the active arms; see `gates.clear_gaps`
 
-    def contradicts(self, winner: int | None, margin: float | None = None) -> bool:
-        """Whether it speaks against this winner or, without one, against equivalence."""
-        place = -1 if winner is None else self.active.index(winner)
+    def contradicts(self, winner: int, margin: float | None = None) -> bool:
+        """Whether it speaks against this winner or, given -1, against equivalence."""
+        place = -1 if winner < 0 else self.active.index(winner)
         return bool(gates.outdated(self.gaps, np.array([place]), margin)[0])
 
     def overtaker(self, arm: int) -> int | None:

@@ -1,6 +1,5 @@
 """Say whether an arm has won, and if not, why not."""
 
-import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +8,10 @@ from liveband import policies
 from liveband.analysis import outlook, wording
 from liveband.analysis.attrition import Grade
 from liveband.analysis.measuring import Measurement, measure
-from liveband.analysis.recent import Change, latest_change
+from liveband.analysis.recent import latest_change
 from liveband.analysis.settling import STRAYS
 from liveband.inference import gates
+from liveband.inference.gates import Gate
 from liveband.inputs import checks, limits
 from liveband.results import Difference, Verdict
 from liveband.serving.service import Service
@@ -38,7 +38,7 @@ def verdict(service: Service, alpha: float = 0.05, margin: float | None = None) 
         margin = checks.number("margin, in the rewards' units,", margin, 0, widest, above=True)
     measured = measure(service, snapshot, alpha)
     finding = _find(measured, snapshot, alpha, margin)
-    if finding.status == "continue" and _held_up_by_strays(measured, margin):
+    if finding.status == "continue" and measured.tracker.passed_over > STRAYS:
         # Reading on past them must not cost a verdict that the earlier decisions give.
         shorter = measure(service, snapshot, alpha, stray_share=0.0)
         if (found := _find(shorter, snapshot, alpha, margin)).status != "continue":
@@ -75,80 +75,64 @@ def verdict(service: Service, alpha: float = 0.05, margin: float | None = None) 
     )
 
 
-def _held_up_by_strays(measured: Measurement, margin: float | None) -> bool:
-    if measured.tracker.passed_over <= STRAYS:
-        return False
-    trusting = copy.copy(measured.tracker)
-    trusting.passed_over = 0
-    found = gates.rule(trusting, margin and measured.scaled(margin))
-    return bool(found.winner[0] >= 0 or found.equivalent[0])
-
-
 def _find(
     measured: Measurement, snapshot: Snapshot, alpha: float, margin: float | None
 ) -> _Finding:
-    if measured.running.sum() < 2:
-        return _Finding("There is nothing to compare with one active arm. Add or resume another.")
-    if measured.ratio.failed:
-        return _Finding(f"No verdict is possible. {wording.ratio(measured.ratio, snapshot)}")
-    if measured.uneven and measured.uneven.grade is Grade.CERTAIN:
-        return _Finding(
-            f"The verdict is withheld. {wording.missing(measured.uneven, snapshot.config.settings)}"
-            " Then record them, with at= for when they happened. If they are lost for good, retire "
-            "that arm or start a new experiment."
-        )
-    # A bandit that follows a change starves the former leader, so contrasts are slow to show it.
-    change, leader = latest_change(snapshot), int(measured.tracker.leader()[0])
-    overtaker = change.overtaker(leader) if change and measured.tracker.decisions[0] else None
-    finding = (
-        None if measured.rewards_to_cap else _proven(measured, snapshot, alpha, margin, change)
+    settings, uneven, change = snapshot.config.settings, measured.uneven, latest_change(snapshot)
+    leader = int(measured.tracker.leader()[0])
+    gate, winner = gates.rule(
+        measured.tracker,
+        margin and measured.scaled(margin),
+        has_cap=not measured.rewards_to_cap,
+        outdated=lambda winners: np.array(
+            [bool(change and change.contradicts(winners[0], margin))]
+        ),
+        wrong_counts=measured.ratio.failed,
+        missing_outcomes=bool(uneven and uneven.grade is Grade.CERTAIN),
+        lost_reports=bool(uneven and uneven.grade is Grade.UNPROVEN),
     )
-    if finding and (finding.winner is None or overtaker is None):
-        return finding
+    won, name = winner[0] >= 0, repr(settings.arms[leader])
+    claim = f"{name} is ahead" if won else f"the arms differ by less than {margin or 0:g}"
+    risk = f"The risk of error is at most {alpha * 100:.3g}%, however often you have looked."
+    match gate[0]:
+        case Gate.PASSED if won:
+            return _Finding(
+                f"{name} beats every other active arm: roll it out. {risk}", "winner", leader
+            )
+        case Gate.PASSED:
+            reason = f"The active arms differ by less than {margin:g}: keep whichever you like."
+            return _Finding(f"{reason} {risk}", "equivalent")
+        case Gate.ONE_ARM:
+            return _Finding(
+                "There is nothing to compare with one active arm. Add or resume another."
+            )
+        case Gate.WRONG_COUNTS:
+            return _Finding(f"No verdict is possible. {wording.ratio(measured.ratio, snapshot)}")
+        case Gate.MISSING_OUTCOMES if uneven:
+            return _Finding(
+                f"The verdict is withheld. {wording.missing(uneven, settings)} Then record them, "
+                "with at= for when they happened. If they are lost for good, retire that arm or "
+                "start a new experiment."
+            )
+        case Gate.OUTDATED if change and not won:
+            since = wording.change(change.began)
+            return _Finding(f"Continue: {claim} over the whole period, but not since {since}.")
+        case Gate.LOST_REPORTS:
+            return _Finding(f"Continue: {claim} as measured, but lost reports could explain that.")
+        case Gate.LEFT_OUT:
+            left_out, remedy = wording.left_out(measured)
+            return _Finding(
+                f"The verdict is withheld: {claim} as measured, but not once the {left_out} "
+                f"count in full. To measure those too, {remedy}."
+            )
     if obstacle := _obstacle(measured, snapshot):
         return _Finding(obstacle)
+    # A bandit that follows a change starves the former leader, so contrasts are slow to show it.
+    overtaker = change.overtaker(leader) if change and measured.tracker.decisions[0] else None
     if change and overtaker is not None:
         return _Finding(outlook.overtaken(snapshot, leader, overtaker, change.began))
     reason, more_decisions = outlook.outlook(measured, snapshot, margin)
     return _Finding(reason, more_decisions=more_decisions)
-
-
-def _proven(
-    measured: Measurement,
-    snapshot: Snapshot,
-    alpha: float,
-    margin: float | None,
-    change: Change | None,
-) -> _Finding | None:
-    """A winner or equivalence, or the reason for holding it back."""
-    found = gates.rule(measured.tracker, margin and measured.scaled(margin))
-    winner = int(found.winner[0])
-    risk = f"The risk of error is at most {alpha * 100:.3g}%, however often you have looked."
-    if winner >= 0:
-        name = repr(snapshot.config.settings.arms[winner])
-        claim = f"{name} is ahead"
-        reason = f"{name} beats every other active arm: roll it out. {risk}"
-        finding = _Finding(reason, "winner", winner)
-    elif found.equivalent[0]:
-        claim = f"the arms differ by less than {margin:g}"
-        reason = f"The active arms differ by less than {margin:g}: keep whichever you like. {risk}"
-        finding = _Finding(reason, "equivalent")
-        if change and change.contradicts(None, margin):
-            return _Finding(
-                f"Continue: {claim} over the whole period, but not since "
-                f"{wording.change(change.began)}."
-            )
-    else:
-        return None
-    if measured.uneven and measured.uneven.grade is Grade.UNPROVEN:
-        return _Finding(f"Continue: {claim} as measured, but lost reports could explain that.")
-    if found.overturned[0]:
-        left_out, remedy = wording.left_out(measured)
-        return _Finding(
-            f"The verdict is withheld: {claim} as measured, but not once the {left_out} "
-            f"count in full. To measure those too, {remedy}."
-        )
-    return finding
 
 
 def _obstacle(measured: Measurement, snapshot: Snapshot) -> str | None:

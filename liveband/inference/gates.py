@@ -1,5 +1,7 @@
-"""When a result is proven, and when it is held back: one rule for live and simulated verdicts."""
+"""The gates that a result must pass to become a verdict: one list, served and simulated."""
 
+from collections.abc import Callable
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -12,29 +14,62 @@ from liveband.policies.posterior import mean_and_error
 _NINETY_PERCENT = 1.28
 
 
+class Gate(IntEnum):
+    """Why there is no verdict. The first that applies is the one reported."""
+
+    PASSED = 0
+    ONE_ARM = 1
+    WRONG_COUNTS = 2  # the arms' counts disagree with their logged chances
+    MISSING_OUTCOMES = 3  # clearly more in one arm than in another
+    NOT_PROVEN = 4
+    LOST_REPORTS = 5  # they are not proven to be uneven, but could explain the result
+    LEFT_OUT = 6  # it would not hold if late and capped rewards counted in full
+    OUTDATED = 7  # the rewards since a change contradict the result
+
+
 class Ruling(NamedTuple):
-    """What the contrasts prove. Each has the shape (runs,)."""
+    """Each has the shape (runs,)."""
 
-    winner: Ints  # or -1
-    equivalent: Bools  # only where there is no winner
-    overturned: Bools  # whether it would not hold if late and capped rewards counted in full
+    gate: Ints
+    winner: Ints  # the arm that the contrasts prove best, or -1
 
 
-def rule(tracker: Tracker, margin: float | None) -> Ruling:
-    """`margin` is in the tracker's units."""
+def rule(
+    tracker: Tracker,
+    margin: float | None,
+    *,
+    has_cap: Bools | bool,
+    outdated: Callable[[Ints], Bools],
+    wrong_counts: bool = False,
+    missing_outcomes: bool = False,
+    lost_reports: bool = False,
+) -> Ruling:
+    """`margin` is in the tracker's units. `outdated` gets the winners, and is slow."""
     winner = tracker.winner()
-    equivalent = np.zeros(len(winner), dtype=bool)
-    if margin is not None:
-        equivalent = tracker.equivalent(margin) & (winner < 0)
-    if not (equivalent | (winner >= 0)).any():
-        return Ruling(winner, equivalent, equivalent)
+    proven = (winner >= 0) | (margin is not None and tracker.equivalent(margin))
+    proven &= has_cap
+    closed = {
+        Gate.ONE_ARM: tracker.running.sum() < 2,
+        Gate.WRONG_COUNTS: wrong_counts,
+        Gate.MISSING_OUTCOMES: missing_outcomes,
+        Gate.NOT_PROVEN: ~proven,
+        Gate.LOST_REPORTS: lost_reports,
+        Gate.LEFT_OUT: proven.any() and _overturned(tracker, winner, margin),
+        Gate.OUTDATED: proven.any() and outdated(winner),
+    }
+    gate = np.zeros(len(winner), np.int64)
+    for kind, applies in reversed(closed.items()):
+        gate = np.where(applies, kind, gate)
+    return Ruling(gate, winner)
+
+
+def _overturned(tracker: Tracker, winner: Ints, margin: float | None) -> Bools:
     contrasts = tracker.against(tracker.leader())
     whole = tracker.sign * contrasts.whole[:, tracker.running]
-    overturned = (winner >= 0) & ((whole >= 0).sum(axis=1) > 1)
-    if margin is not None:
-        overturned |= equivalent & (np.ptp(whole, axis=1) >= margin)
-    any_left_out = (contrasts.whole != contrasts.difference).any(axis=1)
-    return Ruling(winner, equivalent, overturned & any_left_out)
+    apart = np.ptp(whole, axis=1) >= (margin or np.inf)
+    overturned: Bools = np.where(winner >= 0, (whole >= 0).sum(axis=1) > 1, apart)
+    overturned &= (contrasts.whole != contrasts.difference).any(axis=1)
+    return overturned
 
 
 def clear_gaps(recent: Situation) -> Floats:

@@ -82,9 +82,14 @@ class Referee:
     ) -> tuple[Bools, Ints]:
         """Which runs have a verdict now, and their winners."""
         self._take_in(chances, pulls, judged)
-        found = gates.rule(self._tracker, self._job.margin)
-        proven = ((found.winner >= 0) | found.equivalent) & ~found.overturned & (self._to_cap <= 0)
-        claim = np.where(proven, found.winner, _NOTHING)
+        gate, winner = gates.rule(
+            self._tracker,
+            self._job.margin,
+            has_cap=self._to_cap <= 0,
+            # A claim that waits for its outcomes is checked when it falls due, below.
+            outdated=lambda winners: np.zeros(len(winners), dtype=bool),
+        )
+        claim = np.where(gate == gates.Gate.PASSED, winner, _NOTHING)
         if self._lag:
             claim = self._delayed(claim, int(step[0]))
         decided = (claim != _NOTHING) & (step % self._job.batch == 0)
