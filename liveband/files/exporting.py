@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from liveband.evidence import scoring
+from liveband.evidence import scoring, undated
 from liveband.experiment import Experiment
 from liveband.files.escaping import escape
 from liveband.files.options import Progress, no_progress
@@ -150,8 +150,6 @@ def _page(service: Service, view: View, marks: Marks, rows: list[Row]) -> Page:
         deadline = page["time"][row] + settings.window
         rewards[row], _, times[row] = scoring.score(given, deadline, binary=settings.binary)
         keys[row], listed[row] = None, [entry._asdict() for entry in given]
-    # An imported reward whose time is unknown is dated before its decision.
-    times = [
-        at if at is None or at > t - 1 else None for at, t in zip(times, page["time"], strict=True)
-    ]
+    known = undated.is_known(np.array(times, float) - page["time"])
+    times = np.where(known, np.array(times, object), None).tolist()  # type: ignore[call-overload]
     return page | {"reward": rewards, "reward_time": times, "key": keys, "entries": listed}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from liveband.config.settings import Settings
+from liveband.evidence import undated
 from liveband.files import allocations
 from liveband.files.allocations import Split
 from liveband.files.history_rows import HistoryRows
@@ -16,8 +17,6 @@ from liveband.inputs import checks
 
 _CHUNK = 5_000
 _CONTROLS = ("control", "placebo", "baseline", "original")
-# A reward that is dated this long before its decision has no known delay, and teaches none.
-_UNKNOWN_DELAY = 2.0
 
 
 def new_settings(rows: HistoryRows, given: Mapping[str, Any]) -> Settings:
@@ -96,10 +95,11 @@ def prepare(
             known = {each: stored(np.frombuffer(each)) for each in set(given) if each}
             chunk["chances"] = objects(map(known.get, given))
         chunk["arm"] = places[chunk["arm"]]
-        # History is over: without a time, its window has just closed.
-        chunk["time"] = np.nan_to_num(chunk["time"], nan=now - settings.window - 1)
+        chunk["time"] = np.nan_to_num(
+            chunk["time"], nan=undated.decision_time(now, settings.window)
+        )
         at = chunk.pop("reward_time", blank)
-        chunk["at"] = np.where(np.isnan(at), chunk["time"] - _UNKNOWN_DELAY, at)
+        chunk["at"] = np.where(np.isnan(at), chunk["time"] + undated.UNKNOWN_DELAY, at)
         yield chunk
 
 

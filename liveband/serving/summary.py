@@ -8,14 +8,12 @@ import copy
 import numpy as np
 
 from liveband.estimators import Estimator
-from liveband.evidence import buckets, delay
+from liveband.evidence import buckets, delay, undated
 from liveband.evidence.arrays import Floats, Ints, Sums
 from liveband.evidence.reporting import ENOUGH
 
 # The planes of `Summary.cells`. The last four exist for estimators that fade.
 DECISIONS, TIMES, REPORTED_TIMES, REPORTED, TOTAL, SQUARES, FADED_DECISIONS = range(7)
-# An imported reward of unknown time is dated a second before its decision, and teaches no delay.
-_UNDATED = -0.999
 _FADED = slice(FADED_DECISIONS, None)
 
 
@@ -102,7 +100,7 @@ class Summary:
 
     def add_delays(self, delays: Floats, is_default: Floats, sign: float = 1.0) -> None:
         slot = delay.bin_of(delays) + np.where(is_default, 0, delay.BINS)
-        np.add.at(self.delays.reshape(-1), slot[delays > _UNDATED], sign)
+        np.add.at(self.delays.reshape(-1), slot[undated.is_known(delays)], sign)
 
     def clear_rewards(self, bucket: int) -> None:
         self.rewarded -= round(self.cells[REPORTED, bucket].sum())
