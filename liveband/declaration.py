@@ -5,6 +5,7 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
+from liveband.analysis.service import AnalysedService
 from liveband.config import changes
 from liveband.config.lineup import Config
 from liveband.config.settings import Settings
@@ -12,7 +13,6 @@ from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm
 from liveband.serving import declaring
 from liveband.serving.handle import Clock, view_of
-from liveband.serving.service import Service
 from liveband.store import connect
 from liveband.store.database import Database
 
@@ -29,7 +29,7 @@ class Declaration:
     clock: Clock
     seed: int | None
 
-    def open(self, database: Database) -> Service:
+    def open(self, database: Database) -> AnalysedService:
         arms: tuple[Arm, ...] | None = self.given.get("arms")
         stored = declaring.find(database, self.name)
         if stored is None:
@@ -47,7 +47,7 @@ class Declaration:
         control = config.settings.arms[0]
         if str(control) in map(str, (arms or ())[1:]):
             _logger.warning("The control of %r stays %r, its first arm", self.name, control)
-        kind = Service
+        kind = AnalysedService
         if config.settings.trial:
             from liveband.trials.service import TrialService
 

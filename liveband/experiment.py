@@ -6,10 +6,12 @@ import functools
 import os
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
+from typing import Any, Literal, Self, TypeVar, get_args
 
+from liveband.analysis.service import AnalysedService as Service
 from liveband.config import changes, settings
 from liveband.config.lineup import Config
+from liveband.config.protocol import Trial
 from liveband.declaration import Declaration
 from liveband.errors import InvalidInput, StoreUnavailable, UnknownExperiment
 from liveband.estimators import Estimator
@@ -18,18 +20,12 @@ from liveband.inputs import checks, durations, limits, values
 from liveband.inputs.durations import Duration, Moment
 from liveband.inputs.values import Unit
 from liveband.policies import Policy
-from liveband.results import Decision, LogEntry, Receipt, Stats, Status
+from liveband.results import Decision, LogEntry, Problem, Receipt, Stats, Status, Verdict
 from liveband.serving import declaring
 from liveband.serving.handle import Clock
 from liveband.serving.outage import Outage
 from liveband.serving.recording import Rewards
-from liveband.serving.service import Service
 from liveband.store import connect, urls
-
-if TYPE_CHECKING:
-    from liveband.analysis.health import Problem
-    from liveband.analysis.verdict import Verdict
-    from liveband.config.protocol import Trial
 
 T = TypeVar("T")
 
@@ -76,7 +72,7 @@ class Experiment:
         window: Duration | None = None,
         default_reward: float | _Omitted | None = _OMITTED,
         cap: float | None = None,
-        trial: "Trial | None" = None,
+        trial: Trial | None = None,
         floor: float | None = None,
         warmup: int | None = None,
         fallback: Arm | None = None,
@@ -157,15 +153,14 @@ class Experiment:
             view = self.service.view
             if str(force) not in view.config.places:
                 view = self.service.reload()
-            if view.config.settings.trial:
-                raise InvalidInput("A trial cannot treat a patient unlogged; leave out force")
+            self.service.allow_unlogged("leave out force")
             return Decision(view.names[view.config.place_of(force)], None, 1.0, self)
         label = None if unit is None else values.label("unit", unit)
         group = None if stratum is None else values.label("stratum", stratum)
         if self._service and self._declaration.fallback is None:
-            return Decision(*self._service.choose(label, group), self)  # type: ignore[arg-type]
+            return Decision(*self._service.choose(label, group), self)
         choice = self._unless_down(lambda service: service.choose(label, group), 1)
-        return Decision(*choice, self) if choice else self._fallback()  # type: ignore[arg-type]
+        return Decision(*choice, self) if choice else self._fallback()
 
     def choose_many(
         self,
@@ -185,7 +180,7 @@ class Experiment:
         made = self._unless_down(lambda s: s.choose_many(count, labels, strata=groups), count)
         if made is None:
             return [self._fallback() for _ in range(count)]
-        return list(map(Decision, *made[:3], [self] * count))  # type: ignore[arg-type]
+        return list(map(Decision, *made[:3], [self] * count))
 
     def record(
         self,
@@ -274,19 +269,13 @@ class Experiment:
         """Every change to the experiment, and each change that its estimator saw in the arms."""
         return self.service.history()
 
-    def verdict(self, alpha: float = 0.05, margin: float | None = None) -> "Verdict":
+    def verdict(self, alpha: float = 0.05, margin: float | None = None) -> Verdict:
         """A winner, equivalence within `margin`, or continue. Ask as often as you like."""
-        if self.service.settings.trial:
-            return self.service.verdict(alpha, margin)  # type: ignore[attr-defined,no-any-return]
-        from liveband.analysis.verdict import verdict
+        return self.service.verdict(alpha, margin)
 
-        return verdict(self.service, alpha, margin)
-
-    def check(self) -> "list[Problem]":
+    def check(self) -> list[Problem]:
         """Health problems; empty if there are none."""
-        from liveband.analysis.health import check
-
-        return check(self.service)
+        return self.service.check()
 
     def add_arm(self, arm: Arm, *, reason: str | None = None) -> None:
         self._change(changes.add_arm, reason, arm=settings.check_arm(arm))
@@ -323,9 +312,7 @@ class Experiment:
 
     def unblind(self, reason: str) -> None:
         """Show a trial's results by arm from now on. It is logged."""
-        if not self.service.settings.trial:
-            raise InvalidInput(f"{self.name!r} is not a trial, so nothing is hidden")
-        self.service.unblind(checks.text("reason", reason, limits.REASON_LENGTH))  # type: ignore[attr-defined]
+        self.service.unblind(checks.text("reason", reason, limits.REASON_LENGTH))
 
     def dispose(self) -> None:
         """Release this process's connections. The next call connects again."""

@@ -33,9 +33,9 @@ class Decision:
 
     arm: Arm
     id: str | None  # None if it was served without being logged
-    probability: float  # the chance with which this arm was drawn
+    probability: float | None  # the chance with which this arm was drawn; None while blinded
 
-    def __init__(self, arm: Arm, id: str | None, probability: float, experiment: _Recorder):
+    def __init__(self, arm: Arm, id: str | None, probability: float | None, experiment: _Recorder):
         self.arm, self.id, self.probability = arm, id, probability
         self._experiment = experiment
 
@@ -49,7 +49,7 @@ class Decision:
 
 @dataclass(frozen=True, slots=True)
 class ArmStats:
-    """One arm. A figure is None while nothing supports it, or while a trial is blinded."""
+    """One arm. A figure is None while nothing supports it."""
 
     arm: Arm
     status: str  # "active", "paused" or "retired"
@@ -57,11 +57,11 @@ class ArmStats:
     rewards: int  # decisions with a recorded reward
     total: float | None  # the sum of those rewards
     pending: int  # decisions without a reward, whose window is still open
-    mean: float | None  # over all history, allowing for delay
-    estimate: float | None  # the estimator's
-    interval: tuple[float, float] | None  # 95% credible; a description, not a test
-    chance_of_best: float | None  # among active arms; not a verdict
-    probability: float | None  # of being chosen next
+    mean: float | None = None  # over all history, allowing for delay
+    estimate: float | None = None  # the estimator's
+    interval: tuple[float, float] | None = None  # 95% credible; a description, not a test
+    chance_of_best: float | None = None  # among active arms; not a verdict
+    probability: float | None = None  # of being chosen next
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Stats(Sequence[ArmStats]):
     changed_at: float | None = None  # when the latest change that the estimator sees began
     # If outcomes come from files: silence counts only up to this time.
     known_through: float | None = None
-    blinded: bool = False
+    blinded: bool = False  # if so, one row with a blank `arm` stands for every arm
 
     def __len__(self) -> int:
         return len(self.arms)
@@ -99,7 +99,7 @@ class Stats(Sequence[ArmStats]):
 
     def of(self, arm: Arm) -> ArmStats:
         rows = {str(row.arm): row for row in self.arms}
-        return rows[checks.one_of("arm", str(arm), rows)]
+        return rows["" if self.blinded else checks.one_of("arm", str(arm), rows)]
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -43,14 +43,11 @@ class _Survey(NamedTuple):
     late: int  # those of them that came after the window
 
 
-def check(service: Service) -> list[Problem]:
+def check(service: Service, *, every_arm: bool = False) -> list[Problem]:
+    """`every_arm`: outcomes that are missing from withdrawn arms matter too."""
     snapshot = service.snapshot()
-    settings, survey, blinded = (
-        snapshot.config.settings,
-        _survey(service, snapshot),
-        service.blinded,
-    )
-    compared = range(len(settings.arms)) if settings.trial else snapshot.config.active
+    settings, survey = snapshot.config.settings, _survey(service, snapshot)
+    compared = range(len(settings.arms)) if every_arm else snapshot.config.active
     uneven = survey.attrition.uneven(compared)
     if uneven and uneven.grade is Grade.UNPROVEN:
         uneven = None
@@ -60,16 +57,14 @@ def check(service: Service) -> list[Problem]:
         for wait in (_IN_FLIGHT, _IN_FLIGHT if usual <= _AT_ONCE else _NIGHTLY)
     )
     messages = {
-        "ratio": survey.ratio.suspect and wording.ratio(survey.ratio, snapshot, blinded=blinded),
+        "ratio": survey.ratio.suspect and wording.ratio(survey.ratio, snapshot),
         "rewards_stopped": _never_started(snapshot, survey) or _stopped(snapshot, surely),
-        "missing_outcomes": uneven and wording.missing(uneven, settings, blinded=blinded),
+        "missing_outcomes": uneven and wording.missing(uneven, settings),
+        "short_window": _short_window(snapshot, survey),
     }
-    # A trial's outcomes are meant to follow its window, and its protocol allows for drift.
-    if not settings.trial:
-        messages["short_window"] = _short_window(snapshot, survey)
-        # A gap in the rewards looks like a fall in every arm, even before it is worth an alarm.
-        if not (messages["rewards_stopped"] or _stopped(snapshot, soon)):
-            messages["change"] = _change(snapshot)
+    # A gap in the rewards looks like a fall in every arm, even before it is worth an alarm.
+    if not (messages["rewards_stopped"] or _stopped(snapshot, soon)):
+        messages["change"] = _change(snapshot)
     return [Problem(kind, message) for kind, message in messages.items() if message]
 
 

@@ -41,23 +41,22 @@ def listed(settings: Settings, places: Ints) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def ratio(test: RatioTest, snapshot: Snapshot, *, blinded: bool = False) -> str:
+def ratio(test: RatioTest, snapshot: Snapshot) -> str:
     place, observed, expected = test.example
     arm = snapshot.config.settings.arms[place]
-    example = f": {arm!r} had {observed:,.0f} decisions when {expected:,.0f} were expected"
     return (
-        "The arms' counts disagree with the logged chances (a sample ratio mismatch)"
-        f"{'' if blinded else example}. "
+        "The arms' counts disagree with the logged chances (a sample ratio mismatch): "
+        f"{arm!r} had {observed:,.0f} decisions when {expected:,.0f} were expected. "
         "Look for lost or repeated rows, a wrongly declared split, or an import that is not in "
         "the order of assignment."
     )
 
 
-def missing(uneven: Uneven, settings: Settings, *, blinded: bool = False) -> str:
+def missing(uneven: Uneven, settings: Settings) -> str:
     shares = zip(uneven.missing, uneven.arms, strict=True)
     example = " and ".join(f"{share:.1%} for {settings.arms[arm]!r}" for share, arm in shares)
     verb = "seem to be" if uneven.grade is Grade.UNPROVEN else "are"
-    found = f"Outcomes {verb} missing unevenly between arms{'' if blinded else f': {example}'}."
+    found = f"Outcomes {verb} missing unevenly between arms: {example}."
     if uneven.grade is Grade.UNPROVEN:
         return f"{found} More decisions will show whether reports are being lost."
     if uneven.grade is Grade.CERTAIN:

@@ -72,9 +72,7 @@ def choose(
     experiment = open_experiment(name, db)
     decision = experiment.choose(unit, stratum=stratum, force=force)
     if as_json:
-        # An adaptive chance would give a blinded trial's results away.
-        probability = None if experiment.service.blinded else decision.probability
-        print_json({"arm": decision.arm, "id": decision.id, "probability": probability})
+        print_json({"arm": decision.arm, "id": decision.id, "probability": decision.probability})
     else:
         click.echo(f"{printable(decision.arm)}\t{decision.id or 'unlogged'}")
 

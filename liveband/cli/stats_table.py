@@ -26,9 +26,8 @@ def render(stats: Stats, screen: Console) -> Group:
         counts = [f"{count:,}" for count in (arm.decisions, arm.rewards, arm.pending)]
         best = phrases.percent(arm.chance_of_best, 0)
         traffic = share if arm.status == "active" else arm.status
-        rows.append(
-            [str(arm.arm), *counts, show(arm.mean), show(arm.estimate), interval, best, traffic]
-        )
+        name = str(arm.arm) or "all"
+        rows.append([name, *counts, show(arm.mean), show(arm.estimate), interval, best, traffic])
     header = ["arm", "decisions", "rewards", "pending", "mean", "estimate", "95% interval"]
     header += ["chance of best", "traffic"]
     if screen.width < 100:

@@ -4,16 +4,14 @@ import dataclasses
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from liveband import estimators, policies
+from liveband.config.protocol import Trial
 from liveband.config.unregistered import Unregistered
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm
 from liveband.inputs import checks, durations, limits
-
-if TYPE_CHECKING:
-    from liveband.config.protocol import Trial
 
 DAY = 86_400.0
 
@@ -30,7 +28,7 @@ class Settings:
     window: float = DAY
     default_reward: float | None = 0.0
     cap: float | None = None
-    trial: "Trial | None" = None
+    trial: Trial | None = None
     floor: float | None = None
     warmup: int = 0
 
@@ -142,6 +140,4 @@ def _normalise(key: str, value: Any) -> Any:
         case "warmup":
             return checks.whole(key, value)
         case _:
-            from liveband.config.protocol import Trial
-
             return value if isinstance(value, Trial) else Trial.from_dict(value)

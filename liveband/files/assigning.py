@@ -63,7 +63,7 @@ def assign(
     label = None if round is None else values.label("round", round)
     table = Table(path, reading, ["unit"], ["stratum"] if experiment.settings.trial else [])
     kept = _kept_columns(table)
-    added = _ADDED[:2] if service.blinded else _ADDED
+    added = service.visible(_ADDED)
     overwrites = isinstance(output, str | os.PathLike) and Path(output).exists()
     if overwrites and reading.where and table.path.samefile(output):  # type: ignore[arg-type]
         raise InvalidInput(f"Writing to {output} would lose the rows that --where leaves out")

@@ -7,7 +7,7 @@ from liveband import policies
 from liveband.analysis import evaluation
 from liveband.analysis.evaluation import Evaluation
 from liveband.config import settings
-from liveband.errors import ConfigConflict, InvalidInput
+from liveband.errors import InvalidInput
 from liveband.estimators import Estimator
 from liveband.evidence.arrays import Floats
 from liveband.experiment import Experiment
@@ -29,11 +29,7 @@ def evaluate(
     A fixed split is weighted, and any other policy is replayed, with the experiment's estimator
     unless one is given. Where the log cannot support an answer, the result says why instead.
     """
-    if experiment.service.blinded:
-        raise ConfigConflict(
-            f"The trial {experiment.name!r} is blinded, and this would show results by arm. "
-            "Unblind it first"
-        )
+    experiment.service.require_results()
     if isinstance(policy, str):
         policy = policies.parse(policy)
     if isinstance(policy, Fixed) and isinstance(policy.weights, Mapping):

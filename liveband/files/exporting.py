@@ -28,7 +28,6 @@ FIELDS = ("decision", "unit", "arm", "probability", "reward", "key", "time", "re
 MORE_FIELDS = ("round", "stratum", "entries")
 # What `import` needs besides. The last two are blank where an earlier row has said it.
 RESTORING_FIELDS = ("pinned", "allocation", "chances", "experiment")
-BLINDED_FIELDS = ("decision", "unit", "arm", "time", "stratum")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Page = dict[str, Sequence[Any]]
@@ -44,7 +43,7 @@ class Exported:
 def records(experiment: Experiment) -> Iterator[dict[str, Any]]:
     """A dict for each decision, streamed, as `pandas.DataFrame(records(experiment))` takes them."""
     service = experiment.service
-    fields = BLINDED_FIELDS if service.blinded else (*FIELDS, *MORE_FIELDS)
+    fields = service.visible((*FIELDS, *MORE_FIELDS))
     for page in _pages(service, no_progress):
         for name in ("time", "reward_time"):
             page[name] = [None if t is None else _EPOCH + timedelta(seconds=t) for t in page[name]]
@@ -68,8 +67,7 @@ def export(
         format = "jsonl" if suffix in (".jsonl", ".ndjson", ".json") else "csv"
     checks.one_of("format", format, ("csv", "jsonl"))
     service, rows = experiment.service, 0
-    blinded = service.blinded
-    fields = BLINDED_FIELDS if blinded else (*FIELDS, *MORE_FIELDS, *RESTORING_FIELDS)
+    fields = service.visible((*FIELDS, *MORE_FIELDS, *RESTORING_FIELDS))
     with replacing(output, bom=bom and format == "csv") as stream:
         if format == "csv":
             write_columns(stream, [[name] for name in fields])
@@ -81,7 +79,7 @@ def export(
             else:
                 stream.writelines(json.dumps(record) + "\n" for record in _dicts(page, fields))
             rows += len(page["decision"])
-    return Exported(rows, format, blinded)
+    return Exported(rows, format, blinded="reward" not in fields)
 
 
 def page_rows(arms: int) -> int:

@@ -155,11 +155,7 @@ class LivebandProvider(AbstractProvider):
             return
         with suppress(StoreUnavailable):  # `choose` may have a fallback
             view = experiment.service.reload()
-            if view.config.settings.trial:
-                raise exception.GeneralError(
-                    f"{experiment.name!r} is a trial. After an error a flag gives its default, "
-                    "which would treat a patient unlogged; call choose() instead"
-                )
+            experiment.service.allow_unlogged("a flag would after an error, so call choose()")
             for place in view.offered:
                 self._value(experiment.name, view.names[place], kind)
         self._vetted.add((experiment.name, kind))

@@ -18,7 +18,6 @@ except ImportError as error:
 _logger = logging.getLogger("liveband")
 # Well inside Prometheus's default of 10 s, so that an outage still gets its scrape.
 _TIMEOUT = 2.0
-_COUNTS = ("decisions", "rewards", "pending")
 # The field of ArmStats -> its metric.
 _BY_ARM: dict[str, tuple[type[CounterMetricFamily | GaugeMetricFamily], str, str]] = {
     "decisions": (CounterMetricFamily, "decisions", "Decisions logged by all processes."),
@@ -86,12 +85,9 @@ def _families(found: list[Stats], fell_back: dict[str, int], *, up: bool) -> Ite
     for field, (kind, name, text) in _BY_ARM.items():
         family = kind(f"liveband_{name}", text, labels=["experiment", "arm"])
         for stats in found:
-            if not stats.blinded:
-                for row in stats:
-                    if (value := getattr(row, field)) is not None:
-                        family.add_metric([stats.name, str(row.arm)], value)
-            elif field in _COUNTS:
-                family.add_metric([stats.name, ""], sum(getattr(row, field) for row in stats))
+            for row in stats:
+                if (value := getattr(row, field)) is not None:
+                    family.add_metric([stats.name, str(row.arm)], value)
         yield family
 
     served = dict.fromkeys((stats.name for stats in found), 0) | fell_back

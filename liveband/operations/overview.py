@@ -33,20 +33,18 @@ class PastDecision:
 def overview(db: urls.Source = None) -> list[Listing]:
     rows = []
     for name in experiments(db):
-        service = Experiment(name, db=db, create=False).service
-        now = service.snapshot()
-        settings = now.config.settings
-        # A trial can be over without anyone having closed it.
-        status = service.stats().status if settings.trial else now.config.lineup.status
-        rules = str(settings.policy), str(settings.estimator)
-        rows.append(Listing(name, status, settings.arms, now.count, now.rewarded, *rules))
+        experiment = Experiment(name, db=db, create=False)
+        stats = experiment.stats()
+        counts = sum(row.decisions for row in stats), sum(row.rewards for row in stats)
+        rules = stats.policy, stats.estimator
+        rows.append(Listing(name, stats.status, experiment.arms, *counts, *rules))
     return rows
 
 
 def latest_decisions(experiment: Experiment, count: int) -> list[PastDecision]:
     """Oldest first. None while a trial is blinded."""
     service = experiment.service
-    if service.blinded:
+    if not service.visible(["reward"]):
         return []
     with service.database.read() as session:
         rows = lookup.latest(session, service.id, count)

@@ -21,14 +21,14 @@ def page(
     problems, log = experiment.check(), experiment.history()
     service, happened = experiment.service, events.events(log)
     snapshot, stats = service.snapshot(), experiment.stats()
-    if len(stats) != len(snapshot.config.settings.arms):  # an arm was added meanwhile
-        return page(experiment, alpha=alpha, margin=margin, home=home, refresh=refresh)
 
     figures = _totals(stats, trial=bool(service.settings.trial))
     body: list[Html | None] = []
     if stats.blinded:
         hidden = "Results and allocation by arm stay hidden until someone runs: liveband unblind"
         body.append(layout.section("This trial is blinded", hidden))
+    elif len(stats) != len(snapshot.config.settings.arms):  # an arm was added meanwhile
+        return page(experiment, alpha=alpha, margin=margin, home=home, refresh=refresh)
     elif not snapshot.count:
         empty = layout.section("No decisions yet", "Charts appear once the experiment has traffic.")
         body += [arms.arms_section(stats), empty]

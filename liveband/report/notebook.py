@@ -24,22 +24,19 @@ def fragment(result: Any) -> str:
 def _stats(stats: Stats) -> Html:
     title = _heading(f"{stats.name} ({stats.status}): {stats.policy}, {stats.estimator}")
     show, header = phrases.reward_format(stats), ["arm", "decisions", "rewards", "pending"]
-    if stats.blinded:
-        rows = [["all", *(f"{sum(getattr(arm, key) for arm in stats):,}" for key in header[1:])]]
-    else:
-        header += ["mean", "estimate", "95% interval", "chance of best", "traffic"]
-        rows = [
-            [
-                str(arm.arm),
-                *(f"{count:,}" for count in (arm.decisions, arm.rewards, arm.pending)),
-                show(arm.mean),
-                show(arm.estimate),
-                " to ".join(map(show, arm.interval)) if arm.interval else "-",
-                phrases.percent(arm.chance_of_best, 0),
-                phrases.percent(arm.probability, 0) if arm.status == "active" else arm.status,
-            ]
-            for arm in stats
+    header += ["mean", "estimate", "95% interval", "chance of best", "traffic"]
+    rows = [
+        [
+            str(arm.arm) or "all",
+            *(f"{count:,}" for count in (arm.decisions, arm.rewards, arm.pending)),
+            show(arm.mean),
+            show(arm.estimate),
+            " to ".join(map(show, arm.interval)) if arm.interval else "-",
+            phrases.percent(arm.chance_of_best, 0),
+            phrases.percent(arm.probability, 0) if arm.status == "active" else arm.status,
         ]
+        for arm in stats
+    ]
     notes = ["Lower is better."] * (stats.goal == "min")
     notes += [phrases.memory(stats), phrases.caution(stats)]
     return join(title, table(header, rows), tag("p", tag("small", " ".join(notes))))

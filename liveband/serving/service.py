@@ -26,10 +26,15 @@ class Service(Handle):
     has_shortcut = True
     _unsummarised = 0
 
-    @property
-    def blinded(self) -> bool:
-        """Whether results by arm must stay hidden."""
-        return False
+    def visible(self, fields: Sequence[str]) -> Sequence[str]:
+        """Those of the ledger's fields that may be shown."""
+        return fields
+
+    def require_results(self) -> None:
+        """Raise unless results by arm may be shown."""
+
+    def allow_unlogged(self, remedy: str) -> None:
+        """Raise, with this remedy, unless an arm may be served without being logged."""
 
     def choose(self, unit: str | None, stratum: str | None = None) -> Choice:
         if stratum is not None:

@@ -16,9 +16,6 @@ from liveband.store import catalog
 from liveband.store.database import Session
 from liveband.trials.state import State
 
-# What a blinded log shows of a look.
-OPEN_FIELDS = ("look", "patients", "enrolled", "outcomes", "status", "arms_left")
-
 
 def overdue(state: State) -> list[int]:
     """The looks whose patients are all followed up and past waiting for, counted from 0."""

@@ -9,52 +9,26 @@ from liveband.results import ArmStats, Stats
 from liveband.trials.state import State
 
 
-def stats(name: str, state: State, *, blinded: bool) -> Stats:
+def stats(name: str, state: State) -> Stats:
     settings = state.view.config.settings
     lineup = state.view.config.lineup
     stopped = lineup.status == "open" and state.closed_because
     return Stats(
         name=name,
-        arms=tuple(_blinded_rows(state) if blinded else _open_rows(state)),
+        arms=tuple(_rows(state)),
         status="closed" if stopped else lineup.status,
         policy=str(settings.policy),
         estimator=str(settings.estimator),
         reward_kind=settings.rewards,
         goal=settings.goal,
         time=state.now,
-        blinded=blinded,
     )
 
 
-def _blinded_rows(state: State) -> list[ArmStats]:
-    """The first outcomes to be reported are mostly events, so only settled patients are counted."""
-    arms, settled = state.roster.arms, state.settled
-    reported = ~np.isnan(state.roster.outcomes[:settled])
-    enrolled, rewards, pending = (
-        np.bincount(chosen, minlength=state.arms).tolist()
-        for chosen in (arms, arms[:settled][reported], arms[settled:])
-    )
-    return [
-        ArmStats(
-            arm=arm,
-            status=state.view.config.lineup.status_of(place),
-            decisions=enrolled[place],
-            rewards=rewards[place],
-            total=None,
-            pending=pending[place],
-            mean=None,
-            estimate=None,
-            interval=None,
-            chance_of_best=None,
-            probability=None,
-        )
-        for place, arm in enumerate(state.view.names)
-    ]
-
-
-def _open_rows(state: State) -> list[ArmStats]:
+def _rows(state: State) -> list[ArmStats]:
     rules, roster = state.rules, state.roster
     missing = np.isnan(roster.outcomes)
+    enrolled = np.bincount(roster.arms, minlength=state.arms)
     recorded = np.bincount(roster.arms[~missing], minlength=state.arms)
     totals = np.bincount(roster.arms[~missing], roster.outcomes[~missing], state.arms)
     pending = np.bincount(roster.arms[missing & ~state.followed_up], minlength=state.arms)
@@ -65,14 +39,15 @@ def _open_rows(state: State) -> list[ArmStats]:
     best = rules.best(usable, rivals)[0] if informed(usable, rivals)[0] else None
     shares = np.zeros(state.arms) if state.closed_because else state.shares(len(roster))
     rows = []
-    for place, row in enumerate(_blinded_rows(state)):
+    for place, arm in enumerate(state.view.names):
         count = usable.weight[0, place]
         mean = float(origin + usable.total[0, place] / count) if count else None
         interval = (float(origin + low[0, place]), float(origin + high[0, place]))
         rows.append(
-            replace(
-                row,
-                status=row.status if state.active[0, place] else "retired",
+            ArmStats(
+                arm=arm,
+                status=state.status_of(place),
+                decisions=int(enrolled[place]),
                 rewards=int(recorded[place]),
                 total=float(totals[place]),
                 pending=int(pending[place]),

@@ -1,26 +1,24 @@
 """A live trial. Every write holds the experiment's lock."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
+from liveband.analysis import health
+from liveband.analysis.service import AnalysedService
 from liveband.config.lineup import Config
-from liveband.errors import InvalidInput
-from liveband.results import LogEntry, Stats, Status, Verdict
+from liveband.errors import ConfigConflict, InvalidInput
+from liveband.results import LogEntry, Problem, Stats, Status, Verdict
 from liveband.serving import recording
 from liveband.serving.choosing import Choice, Choices
 from liveband.serving.recording import Rewards
-from liveband.serving.service import Service
 from liveband.store import catalog, trials
 from liveband.store.database import Session
-from liveband.trials import amendments, enrolment, looks, outcomes, readout, roster
+from liveband.trials import amendments, blinding, enrolment, looks, outcomes, readout, roster
 from liveband.trials.state import State
 from liveband.trials.verdict import verdict
 
-_OPEN_FIELDS = {"look": looks.OPEN_FIELDS, "correction": ("decision",)}
 
-
-class TrialService(Service):
+class TrialService(AnalysedService):
     """A look that is due is held by the next call that depends on it: no job has to run.
 
     Recording never holds one, so a backlog of outcomes is not cut in two by a look.
@@ -29,9 +27,22 @@ class TrialService(Service):
     has_shortcut = False  # every outcome must meet the trial's rules
 
     @property
-    def blinded(self) -> bool:
+    def _blinded(self) -> bool:
         with self.database.read() as session:
             return trials.latest(session, self.id, "unblind") is None
+
+    def visible(self, fields: Sequence[str]) -> Sequence[str]:
+        return [f for f in fields if f in blinding.LEDGER_FIELDS] if self._blinded else fields
+
+    def require_results(self) -> None:
+        if self._blinded:
+            raise ConfigConflict(
+                f"The trial {self.name!r} is blinded, and this would show results by arm. "
+                "Unblind it first"
+            )
+
+    def allow_unlogged(self, remedy: str) -> None:
+        raise InvalidInput(f"A trial cannot treat a patient unlogged; {remedy}")
 
     def unblind(self, reason: str) -> None:
         """Show results by arm from now on, in every process. Each call is logged."""
@@ -86,7 +97,7 @@ class TrialService(Service):
         while (made := self.database.transact(work, self.id)) is None:
             pass
         roster.save(self)
-        return made
+        return made._replace(probabilities=[None] * count) if self._blinded else made
 
     def record_many(self, rewards: Rewards, *, dry_run: bool = False) -> list[Status]:
         if dry_run:
@@ -104,17 +115,25 @@ class TrialService(Service):
         return outcomes.plan(self, session, rewards)
 
     def stats(self) -> Stats:
-        return readout.stats(self.name, self.state(), blinded=self.blinded)
+        state = self.state()
+        full = readout.stats(self.name, state)
+        return blinding.stats(full, state) if self._blinded else full
 
     def verdict(self, alpha: float, margin: float | None) -> Verdict:
         asked_more = (alpha, margin) != (0.05, None)
-        return verdict(self.name, self.state(), blinded=self.blinded, asked_more=asked_more)
+        return verdict(self.name, self.state(), blinded=self._blinded, asked_more=asked_more)
+
+    def check(self) -> list[Problem]:
+        # A trial's outcomes are meant to follow its window, and its protocol allows for drift.
+        found = health.check(self, every_arm=True)
+        found = [problem for problem in found if problem.kind not in ("short_window", "change")]
+        return list(map(blinding.problem, found)) if self._blinded else found
 
     def history(self) -> list[LogEntry]:
         self.state()
         with self.database.read() as session:
             log = catalog.read_log(session, self.id)
-        return list(map(_blinded, log)) if self.blinded else log
+        return list(map(blinding.log_entry, log)) if self._blinded else log
 
     def change(
         self,
@@ -134,9 +153,3 @@ class TrialService(Service):
 
     def set_through(self, through: float) -> None:
         """Silence is never an outcome in a trial, so there is nothing to mark."""
-
-
-def _blinded(entry: LogEntry) -> LogEntry:
-    if entry.action not in _OPEN_FIELDS:
-        return entry
-    return replace(entry, detail={key: entry.detail[key] for key in _OPEN_FIELDS[entry.action]})

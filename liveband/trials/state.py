@@ -63,6 +63,9 @@ class State:
         active[0, list(self.view.config.lineup.retired)] = False
         return active
 
+    def status_of(self, place: int) -> str:
+        return self.view.config.lineup.status_of(place) if self.active[0, place] else "retired"
+
     @cached_property
     def offered(self) -> Bools:
         return self.active & np.isin(np.arange(self.arms), self.view.offered)

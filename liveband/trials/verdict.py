@@ -96,11 +96,10 @@ def _awaited(state: State, size: int) -> str:
 def _differences(state: State, rows: list[dict[str, Any]]) -> tuple[Difference, ...]:
     control, found = rows[0], []
     for place, row in enumerate(rows[1:], 1):
-        status = state.view.config.lineup.status_of(place) if state.active[0, place] else "retired"
         gap = interval = None
         if min(row["outcomes"], control["outcomes"]) >= FEWEST_OUTCOMES:
             gap = row["mean"] - control["mean"]
             reach = _Z * math.hypot(row["error"], control["error"])
             interval = (gap - reach, gap + reach)
-        found.append(Difference(state.view.names[place], gap, interval, status))
+        found.append(Difference(state.view.names[place], gap, interval, state.status_of(place)))
     return tuple(found)

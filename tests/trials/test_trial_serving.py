@@ -65,8 +65,8 @@ def test_an_early_death_does_not_sway_the_allocation(start, clock, looks):
         if died:
             patient.record(1)
     clock.now += 12 * DAY - 1
-    assert trial.choose().probability == 0.5
     trial.unblind("test")
+    assert trial.choose().probability == 0.5
     assert [(row.mean, row.probability) for row in trial.stats()] == [(None, 0.5)] * 2
 
     clock.now += 1
@@ -148,6 +148,7 @@ def test_a_missing_outcome_stays_missing(start, clock):
 
 def test_patients_of_a_dropped_arm_keep_it_and_count_for_it(start, clock, db):
     trial = start(["a", "b", "c"], "fixed", db, looks=[300, 400, 900])
+    trial.unblind("test")
     units = [f"p{n}" for n in range(400)]
     patients = trial.choose_many(units=units)
     outcomes = deaths(patients, {"a": 0.2, "b": 0.2, "c": 0.6})
@@ -159,7 +160,6 @@ def test_patients_of_a_dropped_arm_keep_it_and_count_for_it(start, clock, db):
     elsewhere = Experiment("t", db=db, clock=clock)
     assert elsewhere.choose_many(units=units) == patients
     elsewhere.record_many(outcomes[300:], units=units[300:])
-    elsewhere.unblind("test")
     own = [died for patient, died in zip(patients, outcomes, strict=True) if patient.arm == "c"]
     row = trial.stats()["c"]
     assert (row.status, row.rewards, row.total) == ("retired", len(own), sum(own))
@@ -291,13 +291,12 @@ def test_blinded_counts_do_not_give_early_deaths_away(start, clock, days):
         if patient.arm == "a":
             patient.record(1)
     clock.now += days * DAY
-    assert [(row.rewards, row.pending) for row in trial.stats()] == [
-        (0, row.decisions) for row in trial.stats()
-    ]
+    assert [(row.decisions, row.rewards, row.pending) for row in trial.stats()] == [(50, 0, 50)]
 
 
 def test_blocks_balance_each_stratum_and_vary_in_size(start):
     trial = start(policy="fixed:weights=2/1", block_repeats=[1, 3], strata=["x", "y"])
+    trial.unblind("test")
     strata = np.random.default_rng(0).choice(["x", "y"], 12_000)
     patients = trial.choose_many(12_000, strata=strata)
     assert {(p.arm, round(3 * p.probability, 9)) for p in patients} == {("a", 2), ("b", 1)}
@@ -317,6 +316,7 @@ def test_blocks_balance_each_stratum_and_vary_in_size(start):
 
 def test_adaptive_chances_are_the_real_ones(start, clock):
     trial = start(["a", "b", "c"], looks=[90, 30_000], min_share=0.15, superiority=1)
+    trial.unblind("test")
     patients = trial.choose_many(90)
     trial.record_many(deaths(patients, {"a": 0.2, "b": 0.25, "c": 0.6}), decisions=patients)
     clock.now += 14 * DAY

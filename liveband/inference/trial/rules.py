@@ -8,17 +8,14 @@ Journal of Open Source Software 7(72):4284.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from liveband.config.protocol import Trial
+from liveband.config.settings import Settings
 from liveband.evidence.arrays import Bools, Floats, Ints, Sums
 from liveband.inference.trial.posterior import Posterior
 from liveband.policies import Fixed
-
-if TYPE_CHECKING:
-    from liveband.config.protocol import Trial
-    from liveband.config.settings import Settings
 
 # Until every active arm has this many outcomes, the prior would decide: nothing adapts or stops.
 FEWEST_OUTCOMES = 5
@@ -55,7 +52,7 @@ class Look:
 class Rules:
     """A protocol, with the settings that it reads. Outcomes have the shape (runs, arms)."""
 
-    trial: "Trial"
+    trial: Trial
     binary: bool
     goal: str
     weights: tuple[float, ...] | None = None  # None if allocation adapts
@@ -63,7 +60,7 @@ class Rules:
     warmup: int = 0
 
     @classmethod
-    def of(cls, settings: "Settings") -> "Rules":
+    def of(cls, settings: Settings) -> "Rules":
         trial, policy, weights = settings.trial, settings.policy, None
         assert trial is not None
         if isinstance(policy, Fixed):

@@ -1,0 +1,22 @@
+"""A live experiment, with the questions that analysis answers."""
+
+from liveband.errors import InvalidInput
+from liveband.results import Problem, Verdict
+from liveband.serving.service import Service
+
+
+class AnalysedService(Service):
+    """The imports are late, so that a process which only serves never loads the statistics."""
+
+    def verdict(self, alpha: float, margin: float | None) -> Verdict:
+        from liveband.analysis.verdict import verdict
+
+        return verdict(self, alpha, margin)
+
+    def check(self) -> list[Problem]:
+        from liveband.analysis.health import check
+
+        return check(self)
+
+    def unblind(self, reason: str) -> None:
+        raise InvalidInput(f"{self.name!r} is not a trial, so nothing is hidden")
