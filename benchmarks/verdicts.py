@@ -17,6 +17,7 @@ import numpy as np
 from liveband import Experiment, policies
 from liveband.estimators.base import moments
 from liveband.evidence.arrays import Evidence
+from liveband.experiment import ledger_of
 from liveband.files import import_history
 from liveband.inference.sequential.ratio import RatioTest
 from liveband.inference.sequential.tracker import Tracker
@@ -215,7 +216,7 @@ def ratio(options):
 
 def fill(experiment, count, each, reports, rng):
     """Write a ledger directly, with a new allocation after `each` decisions."""
-    service, batch = experiment.service, 50_000
+    service, batch = ledger_of(experiment), 50_000
     for first in range(0, count, batch):
         chances = rng.dirichlet([20] * 3, batch // each)
         arms = allocation.draw(chances.repeat(each, axis=0), rng.random(batch))

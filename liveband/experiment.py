@@ -23,6 +23,7 @@ from liveband.policies import Policy
 from liveband.results import Decision, LogEntry, Problem, Receipt, Stats, Status, Verdict
 from liveband.serving import declaring
 from liveband.serving.handle import Clock
+from liveband.serving.ledger import Ledger
 from liveband.serving.outage import Outage
 from liveband.serving.recording import Rewards
 from liveband.store import connect, urls
@@ -41,9 +42,9 @@ _RECEIPTS = {status: Receipt(status) for status in get_args(Status)}
 _FALLBACK_TIMEOUT = 2.0
 
 
-def experiments(db: urls.Source = None) -> list[str]:
+def experiments(db: urls.Source = None, *, timeout: float = connect.TIMEOUT) -> list[str]:
     """The names of the experiments in a database. It creates nothing."""
-    return declaring.names(connect.open_database(db))
+    return declaring.names(connect.open_database(db, timeout=timeout))
 
 
 class Experiment:
@@ -129,18 +130,23 @@ class Experiment:
     @property
     def arms(self) -> tuple[Arm, ...]:
         """Every arm that the experiment has had, the control first."""
-        return self.service.reload().names
+        return self._open().reload().names
 
     @property
     def settings(self) -> settings.Settings:
-        return self.service.reload().config.settings
+        return self._open().reload().config.settings
 
     @property
-    def service(self) -> Service:
-        """For liveband's own modules; it may change in any release."""
-        if self._service is None:
-            self._service = self._declaration.open(self._database)
-        return self._service
+    def arm_statuses(self) -> dict[Arm, str]:
+        """Whether each arm is "active", "paused" or "retired"."""
+        view = self._open().reload()
+        return {arm: view.config.lineup.status_of(place) for place, arm in enumerate(view.names)}
+
+    @property
+    def offered_arms(self) -> tuple[Arm, ...]:
+        """The active arms that this process knows, and so may draw now."""
+        view = self._open().reload()
+        return tuple(view.names[place] for place in view.offered)
 
     def choose(
         self, unit: Unit | None = None, *, force: Arm | None = None, stratum: Unit | None = None
@@ -150,10 +156,10 @@ class Experiment:
         `force` serves that arm unlogged, for QA. `stratum` is for a trial's permuted blocks.
         """
         if force is not None:
-            view = self.service.view
+            view = self._open().view
             if str(force) not in view.config.places:
-                view = self.service.reload()
-            self.service.allow_unlogged("leave out force")
+                view = self._open().reload()
+            self._open().allow_unlogged("leave out force")
             return Decision(view.names[view.config.place_of(force)], None, 1.0, self)
         label = None if unit is None else values.label("unit", unit)
         group = None if stratum is None else values.label("stratum", stratum)
@@ -205,7 +211,7 @@ class Experiment:
                 return _RECEIPTS["unlogged"]
         elif decision is not _OMITTED and decision is not None:
             raise InvalidInput("Pass decision= or unit=, not both")
-        status = self.service.record(
+        status = self._open().record(
             reward,
             decision,
             None if unit is None else values.label("unit", unit),
@@ -246,7 +252,7 @@ class Experiment:
         if keys is not None:
             given = values.batch("keys", keys, count)
             columns["keys"] = [None if key is None else values.label("key", key) for key in given]
-        statuses = self.service.record_many(Rewards(numbers, **columns, replace=replace))
+        statuses = self._open().record_many(Rewards(numbers, **columns, replace=replace))
         return list(map(_RECEIPTS.__getitem__, statuses))
 
     async def achoose(self, unit: Unit | None = None, **options: Any) -> Decision:
@@ -263,19 +269,19 @@ class Experiment:
 
     def stats(self) -> Stats:
         """A row for each arm, exact at the time of the call."""
-        return self.service.stats()
+        return self._open().stats()
 
     def history(self) -> list[LogEntry]:
         """Every change to the experiment, and each change that its estimator saw in the arms."""
-        return self.service.history()
+        return self._open().history()
 
     def verdict(self, alpha: float = 0.05, margin: float | None = None) -> Verdict:
         """A winner, equivalence within `margin`, or continue. Ask as often as you like."""
-        return self.service.verdict(alpha, margin)
+        return self._open().verdict(alpha, margin)
 
     def check(self) -> list[Problem]:
         """Health problems; empty if there are none."""
-        return self.service.check()
+        return self._open().check()
 
     def add_arm(self, arm: Arm, *, reason: str | None = None) -> None:
         self._change(changes.add_arm, reason, arm=settings.check_arm(arm))
@@ -307,12 +313,12 @@ class Experiment:
         """Change stored settings for every process. Estimates are rebuilt from the ledger."""
         given = settings.normalise(new)
         edit = functools.partial(changes.configure, changes=given)
-        self.service.change("configure", settings.plain(given), _checked_reason(reason), edit)
+        self._open().change("configure", settings.plain(given), _checked_reason(reason), edit)
         self._learn_arms(given.get("arms", ()))
 
     def unblind(self, reason: str) -> None:
         """Show a trial's results by arm from now on. It is logged."""
-        self.service.unblind(checks.text("reason", reason, limits.REASON_LENGTH))
+        self._open().unblind(checks.text("reason", reason, limits.REASON_LENGTH))
 
     def dispose(self) -> None:
         """Release this process's connections. The next call connects again."""
@@ -343,16 +349,21 @@ class Experiment:
         self._service = None
         self._outage = Outage(self._database.label, self.name)
 
+    def _open(self) -> Service:
+        if self._service is None:
+            self._service = self._declaration.open(self._database)
+        return self._service
+
     def _change(self, edit: Callable[..., Config], reason: str | None, **detail: Arm) -> None:
         bound = functools.partial(edit, **detail)
-        self.service.change(edit.__name__, detail, _checked_reason(reason), bound)
+        self._open().change(edit.__name__, detail, _checked_reason(reason), bound)
 
     def _learn_arms(self, arms: Iterable[Arm]) -> None:
         """A process can render the arms that it adds itself."""
-        if declared := self.service.declared:
+        if declared := self._open().declared:
             new = [settings.check_arm(arm) for arm in arms if str(arm) not in map(str, declared)]
-            self.service.declared = (*declared, *new)
-            self.service.reload()
+            self._open().declared = (*declared, *new)
+            self._open().reload()
 
     def _unless_down(
         self,
@@ -365,11 +376,11 @@ class Experiment:
     ) -> T | None:
         """None if the fallback must be served instead."""
         if self._declaration.fallback is None:
-            return work(self.service)
+            return work(self._open())
         if not self._outage.resting():
             started = time.monotonic()
             try:
-                result = work(self.service)
+                result = work(self._open())
             except down as error:
                 self._outage.failed(error, started)
             else:
@@ -387,6 +398,11 @@ class Experiment:
     def _fallback(self) -> Decision:
         assert self._declaration.fallback is not None
         return Decision(self._declaration.fallback, None, 1.0, self)
+
+
+def ledger_of(experiment: Experiment) -> Ledger:
+    """For liveband's own features that work on rows in bulk; it may change in any release."""
+    return experiment._open()
 
 
 def _checked_reason(reason: str | None) -> str | None:

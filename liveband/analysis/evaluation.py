@@ -12,7 +12,7 @@ from liveband.inference.offpolicy.replay import Thinned
 from liveband.inference.offpolicy.weighted import FEWEST_EFFECTIVE_ROWS, Estimate, Weighted
 from liveband.policies import Fixed
 from liveband.policies.allocation import allocate
-from liveband.serving.service import Service
+from liveband.serving.ledger import Ledger
 from liveband.serving.snapshot import Snapshot
 from liveband.store import lookup
 from liveband.store.outcomes import outcomes
@@ -58,7 +58,7 @@ _CAUSES = {
 class _Log:
     """The decisions that can speak for a policy that picks among the arms `needed`."""
 
-    def __init__(self, service: Service, snapshot: Snapshot, needed: Ints) -> None:
+    def __init__(self, service: Ledger, snapshot: Snapshot, needed: Ints) -> None:
         self._service, self._snapshot, self._needed = service, snapshot, needed
         self.left_out = dict.fromkeys(_CAUSES, 0)
         self.counts = np.zeros(len(snapshot.config.settings.arms), np.int64)
@@ -113,7 +113,7 @@ class _Log:
         return Evaluation(policy, objection is None, objection, used, self.left_out, mean, size)
 
 
-def weigh(service: Service, rival: Settings, alpha: float) -> Evaluation:
+def weigh(service: Ledger, rival: Settings, alpha: float) -> Evaluation:
     snapshot, policy = service.snapshot(), rival.policy
     assert isinstance(policy, Fixed)
     target = np.zeros(len(snapshot.config.settings.arms))
@@ -136,7 +136,7 @@ def weigh(service: Service, rival: Settings, alpha: float) -> Evaluation:
     )
 
 
-def replay(service: Service, rival: Settings, alpha: float, seed: int, run: Run) -> Evaluation:
+def replay(service: Ledger, rival: Settings, alpha: float, seed: int, run: Run) -> Evaluation:
     """Among the arms that are served now."""
     snapshot, rng = service.snapshot(), np.random.default_rng(seed)
     offered = np.array(snapshot.config.active)

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from liveband import __version__
-from liveband.errors import LivebandError
 
 # Job -> command -> its module, and what it does. The module defines a command of that name.
 JOBS = {
@@ -80,17 +79,12 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly, as `| head` expects
-        except click.UsageError as error:
-            if _hidden(error.message) == error.message:
+        except click.ClickException as error:
+            if (shown := _hidden(error.format_message())) == error.format_message():
                 raise
-            raise click.UsageError(_hidden(error.format_message()), error.ctx) from None
-        except (LivebandError, OSError) as error:
-            from liveband.cli.common import printable
-
-            lines = map(printable, _hidden(str(error)).split("\n"))
-            raise click.ClickException("\n".join(lines)) from error
+            if isinstance(error, click.UsageError):
+                raise click.UsageError(shown, error.ctx) from None
+            raise click.ClickException(shown) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from liveband.cli.common import (
+    command,
     db_option,
     json_option,
     name_argument,
@@ -28,9 +29,9 @@ def _apply(
     if not as_json:
         say(done.format(name=name, arm=arguments.get("arm")))
         return
-    settings, lineup = experiment.settings, experiment.service.lineup
-    arms = [{"arm": arm, "status": lineup.status_of(i)} for i, arm in enumerate(settings.arms)]
-    print_json({"name": name, "status": lineup.status, **settings.to_dict(), "arms": arms})
+    arms = [{"arm": arm, "status": status} for arm, status in experiment.arm_statuses.items()]
+    settings = experiment.settings.to_dict()
+    print_json({"name": name, "status": experiment.stats().status, **settings, "arms": arms})
 
 
 def _command(name: str, method: str, summary: str, example: str, done: str) -> click.Command:
@@ -43,7 +44,7 @@ def _command(name: str, method: str, summary: str, example: str, done: str) -> c
     decorated: Any = run
     for parameter in reversed([*arguments, reason_option, db_option, json_option]):
         decorated = parameter(decorated)
-    return click.command(name, help=f"{summary}\n\n\b\nliveband {example}")(decorated)
+    return command(name, help=f"{summary}\n\n\b\nliveband {example}")(decorated)
 
 
 arm = click.Group(
@@ -99,7 +100,7 @@ reopen = _command(
 )
 
 
-@click.command()
+@command()
 @name_argument
 @settings_options
 @reason_option

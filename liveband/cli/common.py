@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from liveband.cli.spelling import respell
+from liveband.errors import LivebandError
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def _complete_name(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    from liveband import LivebandError, experiments
+    from liveband import experiments
 
     try:
         return [name for name in experiments(ctx.params.get("db")) if name.startswith(typed)]
@@ -32,6 +35,23 @@ db_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 reason_option = click.option("--reason", help="Why, for the log. A trial needs one.")
+
+
+class Command(click.Command):
+    """Ends with a message in the command line's own words, in place of a traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects
+        except (LivebandError, OSError) as error:
+            lines = map(printable, respell(str(error)).split("\n"))
+            raise click.ClickException("\n".join(lines)) from error
+
+
+def command(name: str | None = None, **settings: Any) -> Callable[[Any], Command]:
+    return click.command(name, Command, **settings)
 
 
 def open_experiment(name: str, db: str | None) -> "Experiment":
@@ -68,6 +88,11 @@ def printable(text: object) -> str:
 def say(text: str, *, err: bool = False) -> None:
     """One line, which may hold users' text."""
     click.echo(printable(text), err=err)
+
+
+def advise(text: str, *, err: bool = False) -> None:
+    """A note or a reason from the library, whose keywords become this command's options."""
+    say(respell(text), err=err)
 
 
 def console(*, stderr: bool = False) -> "Console":

@@ -5,10 +5,18 @@ import tempfile
 
 import click
 
-from liveband.cli.common import console, json_option, print_json, progress, say, table
+from liveband.cli.common import (
+    command,
+    console,
+    json_option,
+    print_json,
+    progress,
+    say,
+    table,
+)
 
 
-@click.command()
+@command()
 @click.option("--workers", type=click.IntRange(1, 64), default=4, show_default=True)
 @click.option(
     "--patients",

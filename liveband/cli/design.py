@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from liveband.cli.common import (
+    advise,
+    command,
     console,
     db_option,
     json_option,
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
-@click.command()
+@command()
 @click.argument("spec", metavar="SPEC.toml")
 @click.option(
     "--runs", type=int, help="Simulations of each scenario. [default: 2000; 200 without a trial]"
@@ -76,20 +78,20 @@ def design(
 
 def _show(result: "Design") -> None:
     for warning in result.warnings:
-        say(f"Warning: {warning}")
+        advise(f"Warning: {warning}")
     if result.changes:
         click.echo(f"\n[trial]\n{result.changes}")
     if result.warnings:
         click.echo()
     for finding in result.findings:
-        say(finding)
+        advise(finding)
     for title, header, rows in result.tables():
         click.echo()
         say(title)
         console().print(table(header, rows))
 
 
-@click.command()
+@command()
 @name_argument
 @click.option("--reason", required=True, help="Why, for the log.")
 @db_option

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from liveband.cli.common import (
+    command,
     console,
     db_option,
     json_option,
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from liveband.files import Evaluation
 
 
-@click.command()
+@command()
 @name_argument
 @click.option("--policy", required=True, help="Such as fixed, fixed:weights=9/1 or thompson.")
 @click.option("--estimator", help="For a learning policy. [default: the experiment's]")

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 import click
 
 from liveband.cli.common import (
+    advise,
+    command,
     db_option,
     json_option,
     name_argument,
@@ -93,7 +95,7 @@ def _target(output: str, as_json: bool) -> str | TextIO:
     return sys.stdout if output == "-" else output
 
 
-@click.command()
+@command()
 @name_argument
 @_path_argument
 @_output_option
@@ -122,10 +124,10 @@ def assign(
     shares = ", ".join(f"{arm} {count:,}" for arm, count in result.arms.items() if count)
     wrote = f"Wrote {_many(result.rows, 'row')} to {output}, {result.new:,} of them newly assigned"
     for line in (f"{wrote}: {shares}.", *result.notes):
-        say(line, err=output == "-")
+        advise(line, err=output == "-")
 
 
-@click.command()
+@command()
 @name_argument
 @_path_argument
 @click.option(
@@ -176,7 +178,7 @@ def _print_loaded(result: "Loaded") -> None:
     if result.unknown > _SHOWN:
         say(f"  and {result.unknown - _SHOWN:,} more; --unknown-output FILE lists them all")
     for note in result.notes:
-        say(note)
+        advise(note)
 
 
 def _print_columns(columns: dict[str, str]) -> None:
@@ -184,7 +186,7 @@ def _print_columns(columns: dict[str, str]) -> None:
         say(f"Read {', '.join(other)}.")
 
 
-@click.command("import")
+@command("import")
 @name_argument
 @_path_argument
 @click.option(
@@ -228,10 +230,10 @@ def import_history(name: str, path: str, db: str | None, as_json: bool, **option
     say(f"Added {added}{repeats}.")
     _print_columns(result.columns)
     for note in result.notes:
-        say(note)
+        advise(note)
 
 
-@click.command()
+@command()
 @name_argument
 @_output_option
 @click.option(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from liveband.cli.common import (
+    command,
     console,
     db_option,
     json_option,
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from liveband.experiment import Experiment
 
 
-@click.command("list")
+@command("list")
 @db_option
 @json_option
 def list_experiments(db: str | None, as_json: bool) -> None:
@@ -53,7 +54,7 @@ def list_experiments(db: str | None, as_json: bool) -> None:
         say("No experiments here. Start one with: liveband create NAME --arm A --arm B", err=True)
 
 
-@click.command()
+@command()
 @name_argument
 @click.option("--watch", is_flag=True, help="Redraw every second, until Ctrl-C.")
 @db_option
@@ -102,7 +103,7 @@ def _watch(experiment: "Experiment") -> None:
             return
 
 
-@click.command()
+@command()
 @name_argument
 @click.option(
     "--limit",

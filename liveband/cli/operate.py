@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 import click
 
 from liveband.cli.common import (
+    Command,
+    command,
     db_option,
     json_option,
     name_argument,
@@ -47,7 +49,7 @@ def database() -> None:
     """
 
 
-@database.command()
+@database.command(cls=Command)
 @db_option
 @json_option
 def upgrade(db: str | None, as_json: bool) -> None:
@@ -67,7 +69,7 @@ def upgrade(db: str | None, as_json: bool) -> None:
     _show(done, sentences.get(done.before, upgraded), as_json)
 
 
-@database.command()
+@database.command(cls=Command)
 @click.argument("file", type=click.Path())
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
 @db_option
@@ -85,7 +87,7 @@ def backup(file: str, overwrite: bool, db: str | None, as_json: bool) -> None:
     _show(done, f"Backed up {_contents(done)} to {done.target}.", as_json)
 
 
-@database.command()
+@database.command(cls=Command)
 @click.argument("url")
 @click.option("--live", is_flag=True, help="Go ahead even if new rows would be left behind.")
 @db_option
@@ -103,7 +105,7 @@ def copy(url: str, live: bool, db: str | None, as_json: bool) -> None:
     _show(done, f"Copied {_contents(done)} to {done.target}. Point your services there.", as_json)
 
 
-@database.command()
+@database.command(cls=Command)
 @click.option("--repair", is_flag=True, help="Rebuild whatever can be derived from the ledger.")
 @db_option
 @json_option
@@ -132,7 +134,7 @@ def verify(repair: bool, db: str | None, as_json: bool) -> None:
         raise click.ClickException(f"{printable(done.database)} has faults. {remedy}")
 
 
-@click.command()
+@command()
 @name_argument
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @db_option
@@ -146,7 +148,7 @@ def delete(name: str, yes: bool, db: str | None, as_json: bool) -> None:
     from liveband import operations
 
     if not yes:
-        count = open_experiment(name, db).service.snapshot().count
+        count = sum(arm.decisions for arm in open_experiment(name, db).stats())
         question = f"Delete {printable(name)} and its {_count(count, 'decision')} for good?"
         try:
             agreed = click.confirm(question, err=True)
@@ -157,7 +159,7 @@ def delete(name: str, yes: bool, db: str | None, as_json: bool) -> None:
     _show(operations.delete(name, db=db), f"Deleted {name}.", as_json)
 
 
-@click.command()
+@command()
 @name_argument
 @click.option("--unit", "units", required=True, multiple=True, help="Whom to forget. Repeatable.")
 @reason_option

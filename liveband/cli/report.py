@@ -5,6 +5,7 @@ import sys
 import click
 
 from liveband.cli.common import (
+    command,
     db_option,
     json_option,
     name_argument,
@@ -14,7 +15,7 @@ from liveband.cli.common import (
 )
 
 
-@click.command()
+@command()
 @name_argument
 @click.option(
     "--output",
@@ -54,7 +55,7 @@ def report(
         say(f"Wrote {output}", err=True)
 
 
-@click.command()
+@command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
     "--port", type=click.IntRange(0, 65_535), default=8050, show_default=True, help="0 for any."

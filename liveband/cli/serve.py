@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from liveband.cli.common import (
+    command,
     db_option,
     json_option,
     name_argument,
@@ -17,7 +18,7 @@ from liveband.cli.common import (
 from liveband.cli.settings import declared, like, settings_options
 
 
-@click.command()
+@command()
 @click.argument("name", required=False)
 @settings_options
 @db_option
@@ -49,7 +50,7 @@ def create(name: str | None, db: str | None, as_json: bool, **options: Any) -> N
         say(f"{'Found' if existed else 'Created'} {name} in {place}, with the arms {arms}.")
 
 
-@click.command()
+@command()
 @name_argument
 @click.option("--unit", help="A user or patient, who keeps their decision.")
 @click.option("--stratum", help="In a trial with blocks, the patient's site or group.")
@@ -78,7 +79,7 @@ def choose(
 
 
 # A negative reward is not an option.
-@click.command(context_settings={"ignore_unknown_options": True})
+@command(context_settings={"ignore_unknown_options": True})
 @name_argument
 @click.argument("reward", type=float)
 @click.option("--decision", metavar="ID", help="The id that choose printed.")

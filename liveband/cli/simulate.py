@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from liveband.cli.common import console, json_option, print_json, progress, say, table
+from liveband.cli.common import (
+    command,
+    console,
+    json_option,
+    print_json,
+    progress,
+    say,
+    table,
+)
 
 if TYPE_CHECKING:
     from liveband.sim import Comparison
@@ -24,7 +32,7 @@ def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     return sweep or None
 
 
-@click.command("simulate")
+@command("simulate")
 @click.argument("source", metavar="SPEC.toml|WORLD")
 @click.option("--policy", "policies", multiple=True, help="Compare these instead. Repeatable.")
 @click.option("--estimator", help="The estimator, such as constant-alpha:alpha=0.1.")

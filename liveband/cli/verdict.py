@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING
 import click
 
 from liveband.cli import common
+from liveband.cli.common import advise, command
+from liveband.cli.spelling import respell
 
 if TYPE_CHECKING:
     from liveband.results import Verdict
 
 
-@click.command()
+@command()
 @common.name_argument
 @click.option("--alpha", default=0.05, show_default=True, help="The chance of a false winner.")
 @click.option(
@@ -43,10 +45,10 @@ def _print(result: "Verdict") -> None:
     screen.print(common.printable(f"{result.name}: {result.status}{winner}"), style="bold")
     if result.differences:
         screen.print(common.table(*result.table()))
-    screen.print(common.printable(result.reason))
+    screen.print(common.printable(respell(result.reason)))
 
 
-@click.command()
+@command()
 @common.name_argument
 @common.db_option
 @common.json_option
@@ -65,6 +67,6 @@ def check(name: str, db: str | None, as_json: bool) -> None:
         common.print_json({"name": name, "healthy": not problems, "problems": problems})
     else:
         for line in [f"{p.kind}: {p.message}" for p in problems] or [f"{name}: no problems found."]:
-            common.say(line)
+            advise(line)
     if problems:
         raise click.exceptions.Exit(1)

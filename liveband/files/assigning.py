@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from liveband.config import changes
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm
-from liveband.experiment import Experiment
+from liveband.experiment import Experiment, ledger_of
 from liveband.files.cells import texts
 from liveband.files.escaping import defuse, escape
 from liveband.files.options import Progress, Reading, no_progress
@@ -24,7 +24,7 @@ from liveband.files.times import When, span_of
 from liveband.files.writing import Target, replacing, spell_numbers, write_columns
 from liveband.inputs import values
 from liveband.serving import ids
-from liveband.serving.service import Service
+from liveband.serving.ledger import Ledger
 from liveband.store import bulk, lookup
 
 _ADDED = ("arm", "decision", "probability")
@@ -58,7 +58,7 @@ def assign(
 
     Windows start at `sent_at`. Units draw afresh in each `round`. `options` are those of `Reading`.
     """
-    service, reading = experiment.service, Reading.of(options)
+    service, reading = ledger_of(experiment), Reading.of(options)
     at = None if sent_at is None else span_of("--sent-at", sent_at, reading)[0]
     label = None if round is None else values.label("round", round)
     table = Table(path, reading, ["unit"], ["stratum"] if experiment.settings.trial else [])
@@ -87,7 +87,7 @@ def assign(
 
 
 class _Drawer:
-    def __init__(self, service: Service, at: float | None, round: str | None) -> None:
+    def __init__(self, service: Ledger, at: float | None, round: str | None) -> None:
         self._service, self._at, self._round = service, at, round
         self._pace, self._rng = Pace(_MIXED_ROWS), np.random.default_rng(0)
         self.counts, self.new = Counter[Arm](), 0
@@ -151,7 +151,7 @@ def _kept_columns(table: Table) -> list[int]:
     return [place for place in range(len(table.header)) if place not in dropped]
 
 
-def _await_outcomes(service: Service, sent_at: float | None) -> None:
+def _await_outcomes(service: Ledger, sent_at: float | None) -> None:
     """A send has not failed just because its outcomes are not loaded yet."""
     if service.view.enrols and service.lineup.through is None and not service.settings.trial:
         now = float(service.clock())

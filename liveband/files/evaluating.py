@@ -10,7 +10,7 @@ from liveband.config import settings
 from liveband.errors import InvalidInput
 from liveband.estimators import Estimator
 from liveband.evidence.arrays import Floats
-from liveband.experiment import Experiment
+from liveband.experiment import Experiment, ledger_of
 from liveband.inputs import checks
 from liveband.policies import Fixed, Policy
 
@@ -29,7 +29,7 @@ def evaluate(
     A fixed split is weighted, and any other policy is replayed, with the experiment's estimator
     unless one is given. Where the log cannot support an answer, the result says why instead.
     """
-    experiment.service.require_results()
+    ledger_of(experiment).require_results()
     if isinstance(policy, str):
         policy = policies.parse(policy)
     if isinstance(policy, Fixed) and isinstance(policy.weights, Mapping):
@@ -40,14 +40,14 @@ def evaluate(
     rival = settings.Settings.declare(experiment.settings.to_dict() | changes)
     alpha = checks.number("alpha", alpha, 1e-9, 0.5)
     if isinstance(rival.policy, Fixed):
-        return evaluation.weigh(experiment.service, rival, alpha)
+        return evaluation.weigh(ledger_of(experiment), rival, alpha)
     if rival.estimator.fades and not rival.estimator.reach:
         raise InvalidInput(
             f"A replay keeps the order of decisions but not their times, so it cannot run the "
             f"estimator {rival.estimator}. Pass another --estimator, such as auto"
         )
     run = partial(_run, rival)
-    return evaluation.replay(experiment.service, rival, alpha, checks.whole("seed", seed), run)
+    return evaluation.replay(ledger_of(experiment), rival, alpha, checks.whole("seed", seed), run)
 
 
 def _run(rival: settings.Settings, rewards: Floats, seed: int) -> tuple[Floats, Floats]:

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from liveband.evidence import scoring, undated
-from liveband.experiment import Experiment
+from liveband.experiment import Experiment, ledger_of
 from liveband.files.escaping import escape
 from liveband.files.options import Progress, no_progress
 from liveband.files.writing import Target, replacing, spell_numbers, write_columns
 from liveband.inputs import checks
 from liveband.serving import ids
 from liveband.serving.handle import View
-from liveband.serving.service import Service
+from liveband.serving.ledger import Ledger
 from liveband.store import bulk, lookup, tail
 from liveband.store.statement import Row
 from liveband.store.tail import Marks
@@ -42,7 +42,7 @@ class Exported:
 
 def records(experiment: Experiment) -> Iterator[dict[str, Any]]:
     """A dict for each decision, streamed, as `pandas.DataFrame(records(experiment))` takes them."""
-    service = experiment.service
+    service = ledger_of(experiment)
     fields = service.visible((*FIELDS, *MORE_FIELDS))
     for page in _pages(service, no_progress):
         for name in ("time", "reward_time"):
@@ -66,7 +66,7 @@ def export(
         suffix = Path(output).suffix.lower() if isinstance(output, str | os.PathLike) else ""
         format = "jsonl" if suffix in (".jsonl", ".ndjson", ".json") else "csv"
     checks.one_of("format", format, ("csv", "jsonl"))
-    service, rows = experiment.service, 0
+    service, rows = ledger_of(experiment), 0
     fields = service.visible((*FIELDS, *MORE_FIELDS, *RESTORING_FIELDS))
     with replacing(output, bom=bom and format == "csv") as stream:
         if format == "csv":
@@ -111,7 +111,7 @@ def _iso(times: Sequence[float | None]) -> list[str | None]:
     return list(map(dict[float | None, str](zip(distinct, texts, strict=True)).get, times))
 
 
-def _pages(service: Service, progress: Progress) -> Iterator[Page]:
+def _pages(service: Ledger, progress: Progress) -> Iterator[Page]:
     with service.database.read() as session:
         view, heads = service.heads(session)
         total, _ = tail.counts_since(session, view.id, Marks(0, 0), heads.marks)
@@ -125,7 +125,7 @@ def _pages(service: Service, progress: Progress) -> Iterator[Page]:
         progress(done, total)
 
 
-def _page(service: Service, view: View, marks: Marks, rows: list[Row]) -> Page:
+def _page(service: Ledger, view: View, marks: Marks, rows: list[Row]) -> Page:
     revised = [row[0] for row in rows if row[-1]]
     if revised:
         rows = [row for row in rows if not row[-1]]

@@ -14,7 +14,7 @@ from liveband.config import settings
 from liveband.config.lineup import Config, Lineup
 from liveband.errors import ConfigConflict, InvalidInput
 from liveband.evidence.arrays import Ints
-from liveband.experiment import Experiment, experiments
+from liveband.experiment import Experiment, experiments, ledger_of
 from liveband.files import preparing, resuming
 from liveband.files.allocations import Split
 from liveband.files.history_rows import HistoryRows
@@ -22,7 +22,7 @@ from liveband.files.merging import Merger, Plan
 from liveband.files.options import COLUMNS, Progress, Reading, no_progress
 from liveband.files.pacing import Pace
 from liveband.files.spool import Columns, Spool, length
-from liveband.serving.service import Service
+from liveband.serving.ledger import Ledger
 from liveband.store import bulk, urls
 from liveband.store.database import Session
 
@@ -84,22 +84,22 @@ def import_history(
             # Nothing is created until the file has passed every check, on an empty stand-in.
             target = Experiment(experiment, db=":memory:", **planned.to_dict())
         unweighted = 0
-        for chunk in preparing.prepare(rows, read, planned, split, target.service.clock()):
+        for chunk in preparing.prepare(rows, read, planned, split, ledger_of(target).clock()):
             ready.add(chunk)
             unweighted += int((~chunk["chances"].astype(bool)).sum())
         if not planned.binary:
-            _check_conflicts(target.service, rows, ready)
+            _check_conflicts(ledger_of(target), rows, ready)
         if isinstance(experiment, str):
             target = Experiment(experiment, db=db, **planned.to_dict())
         elif planned.arms != target.settings.arms:
             target.configure(arms=planned.arms)
-        earlier = target.service.snapshot().count
-        _restore_lineup(target.service, rows, empty=not earlier)
-        with bulk.roomy(target.service.database):
-            decisions, rewards = _write(target.service, rows, ready, progress)
+        earlier = ledger_of(target).snapshot().count
+        _restore_lineup(ledger_of(target), rows, empty=not earlier)
+        with bulk.roomy(ledger_of(target).database):
+            decisions, rewards = _write(ledger_of(target), rows, ready, progress)
     notes = [*_notes(rows, unweighted, earlier)] if decisions else [_KEPT] * bool(split)
     if decisions and rows.config:
-        notes += _export_notes(rows.config, target.service)
+        notes += _export_notes(rows.config, ledger_of(target))
     return Imported(
         rows=ready.rows,
         decisions=decisions,
@@ -111,7 +111,7 @@ def import_history(
     )
 
 
-def _check_conflicts(service: Service, rows: HistoryRows, ready: Spool) -> None:
+def _check_conflicts(service: Ledger, rows: HistoryRows, ready: Spool) -> None:
     if "decision" not in rows.table and "unit" not in rows.table:
         return
 
@@ -127,7 +127,7 @@ def _check_conflicts(service: Service, rows: HistoryRows, ready: Spool) -> None:
             merger.plan(session, chunk)
 
 
-def _restore_lineup(service: Service, rows: HistoryRows, *, empty: bool) -> None:
+def _restore_lineup(service: Ledger, rows: HistoryRows, *, empty: bool) -> None:
     """From an export: which arms are served, and how far the outcomes reach."""
     if rows.config is None:
         return
@@ -142,9 +142,7 @@ def _restore_lineup(service: Service, rows: HistoryRows, *, empty: bool) -> None
         service.set_through(lineup.through)
 
 
-def _write(
-    service: Service, rows: HistoryRows, ready: Spool, progress: Progress
-) -> tuple[int, int]:
+def _write(service: Ledger, rows: HistoryRows, ready: Spool, progress: Progress) -> tuple[int, int]:
     """How many decisions and rewards were added."""
     decisions = rewards = 0
     while True:
@@ -156,7 +154,7 @@ def _write(
             return decisions, rewards
 
 
-def _commits(service: Service, rows: HistoryRows, ready: Spool) -> Iterator[tuple[Plan, int]]:
+def _commits(service: Ledger, rows: HistoryRows, ready: Spool) -> Iterator[tuple[Plan, int]]:
     """Add the rows that remain. Yields what each commit added, and how many rows are done."""
     with service.database.read() as session:
         loads = bulk.loads(session, service.id)
@@ -179,7 +177,7 @@ def _commits(service: Service, rows: HistoryRows, ready: Spool) -> Iterator[tupl
         yield plan, done
 
 
-def _export_notes(exported: Config, service: Service) -> Iterator[str]:
+def _export_notes(exported: Config, service: Ledger) -> Iterator[str]:
     theirs, ours, lineup = exported.settings.to_dict(), service.settings.to_dict(), service.lineup
     if lineup.status != "open":
         yield f"The experiment is {lineup.status}. To enrol newcomers, run: liveband reopen"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from liveband.errors import InvalidInput, RewardConflict
-from liveband.experiment import Experiment
+from liveband.experiment import Experiment, ledger_of
 from liveband.files import unmatched
 from liveband.files.options import Progress, Reading, no_progress
 from liveband.files.outcome_rows import OutcomeRows
@@ -21,8 +21,8 @@ from liveband.files.unmatched import UnknownRow
 from liveband.files.writing import Target
 from liveband.inputs import checks, values
 from liveband.serving import ids
+from liveband.serving.ledger import Ledger
 from liveband.serving.recording import Rewards
-from liveband.serving.service import Service
 from liveband.store import bulk
 from liveband.store.database import Session
 
@@ -65,7 +65,7 @@ def outcomes(
     `reward` is the value of every row, and 1 for a bare list of converters. The file is complete
     up to `through`: by default its latest time, or else now. `options` are those of `Reading`.
     """
-    service, reading, settings = experiment.service, Reading.of(options), experiment.settings
+    service, reading, settings = ledger_of(experiment), Reading.of(options), experiment.settings
     reads = ["time", "key"] + ["reward"] * (reward is None)
     table = Table(path, reading, ["unit", "decision"], reads)
     if "reward" in table and reward is not None:
@@ -119,7 +119,7 @@ def outcomes(
     )
 
 
-def _refuse_the_send_itself(service: Service, table: Table, converters: int) -> None:
+def _refuse_the_send_itself(service: Ledger, table: Table, converters: int) -> None:
     assigned = all(table.find(name) is not None for name in ("arm", "decision"))
     if assigned and converters >= max(service.snapshot().count, 20):
         raise InvalidInput(
@@ -144,7 +144,7 @@ def _fixed_reward(table: Table, reward: float | None, binary: bool) -> float | N
 
 
 def _record(
-    service: Service, table: Table, chunk: Columns, *, replace: bool, dry_run: bool
+    service: Ledger, table: Table, chunk: Columns, *, replace: bool, dry_run: bool
 ) -> Counter[str]:
     """`chunk` is sorted by decision."""
 
@@ -172,7 +172,7 @@ def _record(
 
 
 def _record_by_rules(
-    service: Service, table: Table, rows: Columns, replace: bool, dry_run: bool
+    service: Ledger, table: Table, rows: Columns, replace: bool, dry_run: bool
 ) -> Iterable[str]:
     rewards = Rewards(
         rows["reward"].tolist(),

@@ -16,7 +16,7 @@ from liveband.files.rewards import placed, write_first
 from liveband.files.spool import Columns, Spool, length, objects, take
 from liveband.files.table import Table
 from liveband.serving import ids
-from liveband.serving.service import Service
+from liveband.serving.ledger import Ledger
 from liveband.store import append, bulk, lookup, schema
 from liveband.store.database import Session
 
@@ -42,7 +42,7 @@ class Plan:
 class Merger:
     """Two rows are one decision if they share its id, or else its unit, arm, round and time."""
 
-    def __init__(self, service: Service, table: Table, spool: Spool) -> None:
+    def __init__(self, service: Ledger, table: Table, spool: Spool) -> None:
         self._service, self._table = service, table
         self._dated = "time" in table
         # The only state that grows with the file: 16 bytes for each row with a decision id.

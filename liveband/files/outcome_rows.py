@@ -17,7 +17,7 @@ from liveband.files.spool import Spool, objects, take
 from liveband.files.table import Batch, Table
 from liveband.files.times import Span, Times
 from liveband.serving.attribution import CLOCK_SKEW
-from liveband.serving.service import Service
+from liveband.serving.ledger import Ledger
 from liveband.store import bulk
 from liveband.store.database import Raced
 
@@ -28,7 +28,7 @@ class OutcomeRows:
 
     def __init__(
         self,
-        service: Service,
+        service: Ledger,
         table: Table,
         reward: float | None,
         through: float | None,

@@ -12,7 +12,7 @@ from liveband.files.table import Batch, Table
 from liveband.inputs import limits
 from liveband.serving import recording
 from liveband.serving.attribution import Targets
-from liveband.serving.service import Service
+from liveband.serving.ledger import Ledger
 from liveband.store.database import Session
 
 _ANSWERS = {*TRUTHS, "0", "1", "0.0", "1.0"}
@@ -50,7 +50,7 @@ def refuse_unnamed_rewards(table: Table, otherwise: str) -> None:
             )
 
 
-def write_first(service: Service, session: Session, rows: Columns) -> None:
+def write_first(service: Ledger, session: Session, rows: Columns) -> None:
     """Append one reward each for decisions that have none, inside a write."""
     if not (count := length(rows)):
         return
@@ -58,8 +58,8 @@ def write_first(service: Service, session: Session, rows: Columns) -> None:
     ids, times, arms, values, ats = (rows[name].tolist() for name in names)
     keys = rows["key"].tolist() if "key" in rows else [None] * count
     columns = [ids, [0] * count, values, ats, keys, [None] * count]
-    recording.write(
-        service, session, recording.RewardBatch([], columns, Targets(ids, times, arms, {}))
+    service.write_rewards(
+        session, recording.RewardBatch([], columns, Targets(ids, times, arms, {}))
     )
 
 

@@ -12,7 +12,7 @@ from liveband.evidence.arrays import Ints
 from liveband.files.escaping import escape
 from liveband.files.spool import Spool
 from liveband.files.writing import Target, replacing, write_columns
-from liveband.serving.service import Service
+from liveband.serving.ledger import Ledger
 from liveband.store import bulk
 
 _LISTED = 1_000
@@ -27,7 +27,7 @@ class UnknownRow:
     before_decision: bool  # the unit is known, but had no decision yet at the row's time
 
 
-def report(service: Service, unknown: Spool, output: Target | None) -> tuple[UnknownRow, ...]:
+def report(service: Ledger, unknown: Spool, output: Target | None) -> tuple[UnknownRow, ...]:
     """Write all rows to `output`, and return some, near matches first."""
     near: list[UnknownRow] = []
     others: list[UnknownRow] = []
@@ -44,7 +44,7 @@ def report(service: Service, unknown: Spool, output: Target | None) -> tuple[Unk
     return tuple(near + others)[:_LISTED]
 
 
-def _describe(service: Service, unknown: Spool) -> Iterator[UnknownRow]:
+def _describe(service: Ledger, unknown: Spool) -> Iterator[UnknownRow]:
     near = _near_matches(service, unknown) if unknown.rows else {}
     for part in unknown:
         for line, id, early in zip(*(column.tolist() for column in part.values()), strict=True):
@@ -52,7 +52,7 @@ def _describe(service: Service, unknown: Spool) -> Iterator[UnknownRow]:
             yield UnknownRow(line, id, match if match != id else None, early)
 
 
-def _near_matches(service: Service, unknown: Spool) -> dict[str, str]:
+def _near_matches(service: Ledger, unknown: Spool) -> dict[str, str]:
     """Enrolled units by their folded form. Holding hashes keeps memory small."""
     wanted = np.concatenate([_hashes(part["id"].tolist()) for part in unknown])
     wanted.sort()

@@ -71,4 +71,4 @@ def brief(value: object) -> str:
     if isinstance(value, int) and value.bit_length() > 256:
         return "a huge integer"
     shown = repr(value)
-    return shown if len(shown) <= 80 else shown[:77] + "..."
+    return shown if len(shown) <= 80 else f"{shown[:76]}...{shown[-1]}"  # with its closing quote

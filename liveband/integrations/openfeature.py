@@ -154,10 +154,13 @@ class LivebandProvider(AbstractProvider):
         if (experiment.name, kind) in self._vetted:
             return
         with suppress(StoreUnavailable):  # `choose` may have a fallback
-            view = experiment.service.reload()
-            experiment.service.allow_unlogged("a flag would after an error, so call choose()")
-            for place in view.offered:
-                self._value(experiment.name, view.names[place], kind)
+            if experiment.settings.trial:
+                raise exception.GeneralError(
+                    f"{experiment.name!r} is a trial. After an error a flag gives its default, "
+                    "which would treat a patient unlogged; call choose() instead"
+                )
+            for arm in experiment.offered_arms:
+                self._value(experiment.name, arm, kind)
         self._vetted.add((experiment.name, kind))
 
     def _value(self, flag: str, arm: Arm, kind: type) -> Any:
@@ -181,7 +184,7 @@ class LivebandProvider(AbstractProvider):
     def _record(
         self, experiment: Experiment, unit: str | None, details: TrackingEventDetails
     ) -> None:
-        settings, reward = experiment.service.settings, details.value
+        settings, reward = experiment.settings, details.value
         if settings.trial or not unit:
             raise InvalidInput("Tracking needs a targeting key, and cannot serve a trial")
         if settings.binary:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from liveband.evidence import scoring
 from liveband.evidence.arrays import Arm
-from liveband.experiment import Experiment, experiments
+from liveband.experiment import Experiment, experiments, ledger_of
 from liveband.serving import ids
 from liveband.store import lookup, urls
 
@@ -43,7 +43,7 @@ def overview(db: urls.Source = None) -> list[Listing]:
 
 def latest_decisions(experiment: Experiment, count: int) -> list[PastDecision]:
     """Oldest first. None while a trial is blinded."""
-    service = experiment.service
+    service = ledger_of(experiment)
     if not service.visible(["reward"]):
         return []
     with service.database.read() as session:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from urllib.parse import urlencode, urlsplit
 
 from liveband.errors import InvalidInput, LivebandError, MissingExtra, UnknownExperiment
-from liveband.experiment import Experiment
+from liveband.experiment import Experiment, ledger_of
 from liveband.operations.overview import overview
 from liveband.report import layout
 from liveband.report.experiment_page import page
@@ -131,7 +131,7 @@ class _Pages:
 
     def experiment(self, name: str) -> str:
         experiment = Experiment(name, db=self._db, create=False)
-        key = (name, experiment.service.id)  # a deleted experiment's name can be used again
+        key = (name, ledger_of(experiment).id)  # a deleted experiment's name can be used again
         with self._locks.setdefault(name, threading.Lock()):
             until, kept = self._costly.get(key, (0.0, ""))
             if time.monotonic() < until:

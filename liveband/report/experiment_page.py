@@ -1,7 +1,7 @@
 """The page of a live experiment."""
 
 from liveband.analysis import wording
-from liveband.experiment import Experiment
+from liveband.experiment import Experiment, ledger_of
 from liveband.inputs import durations
 from liveband.report import arms, conclusion, events, layout, trends
 from liveband.report.markup import Html, tag
@@ -19,7 +19,7 @@ def page(
 ) -> str:
     verdict = experiment.verdict(alpha, margin)
     problems, log = experiment.check(), experiment.history()
-    service, happened = experiment.service, events.events(log)
+    service, happened = ledger_of(experiment), events.events(log)
     snapshot, stats = service.snapshot(), experiment.stats()
 
     figures = _totals(stats, trial=bool(service.settings.trial))

@@ -9,7 +9,7 @@ import numpy as np
 from liveband.config.lineup import Config
 from liveband.evidence.arrays import Floats, Ints
 from liveband.inference.offpolicy.gain import Gain
-from liveband.serving.service import Service
+from liveband.serving.ledger import Ledger
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.summary import Summary, later_in_group
 from liveband.store import lookup, versions
@@ -39,7 +39,7 @@ class Timeline:
     unexplored: int  # decisions in which the policy gave some active arm no chance
 
 
-def timeline(service: Service, snapshot: Snapshot) -> Timeline:
+def timeline(service: Ledger, snapshot: Snapshot) -> Timeline:
     """Needs at least one decision. Memory does not grow with their number."""
     replay = _Replay(service, snapshot)
     size = math.ceil(snapshot.count / _POINTS)
@@ -54,7 +54,7 @@ def timeline(service: Service, snapshot: Snapshot) -> Timeline:
     return Timeline(snapshot.first_time, *columns, replay.gain, replay.unexplored)  # type: ignore[call-arg,arg-type]
 
 
-def _pieces(service: Service, snapshot: Snapshot, size: int) -> Iterator[Outcomes]:
+def _pieces(service: Ledger, snapshot: Snapshot, size: int) -> Iterator[Outcomes]:
     """The ledger, with a cut after every `size` decisions."""
     settings, done = snapshot.config.settings, 0
     rows = min(20_000, _MOST_CHANCES // len(settings.arms))
@@ -67,7 +67,7 @@ def _pieces(service: Service, snapshot: Snapshot, size: int) -> Iterator[Outcome
 class _Replay:
     """Each reward goes in with its decision, so the last point has the estimates of `stats`."""
 
-    def __init__(self, service: Service, snapshot: Snapshot) -> None:
+    def __init__(self, service: Ledger, snapshot: Snapshot) -> None:
         self.service, self.snapshot, self.settings = service, snapshot, snapshot.config.settings
         self.arms = len(self.settings.arms)
         self.summary = Summary(self.settings.estimator, self.arms, self.settings.policy.state_size)

@@ -97,6 +97,9 @@ class Service(Handle):
     def plan(self, session: Session, rewards: Rewards) -> recording.RewardBatch:
         return recording.plan(self, session, rewards)
 
+    def write_rewards(self, session: Session, planned: recording.RewardBatch) -> None:
+        recording.write(self, session, planned)
+
     def stats(self) -> Stats:
         return stats.stats(self)
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from liveband import Experiment
+from liveband.experiment import ledger_of
 
 HOUR, DAY = 3600.0, 86400.0
 
@@ -108,7 +109,7 @@ def test_the_first_of_many_slow_outcomes_are_not_diluted(sqlite_db, clock, value
 
 def test_the_delay_curve_is_learnt_despite_the_rewards_still_to_come(sqlite_db, clock):
     with Service("conversions", DAY, 0.7).run(sqlite_db, clock) as experiment:
-        delays, arrived = experiment.service.snapshot().delay_curve()
+        delays, arrived = ledger_of(experiment).snapshot().delay_curve()
     assert arrived == pytest.approx(norm.cdf(np.log(delays / DAY) / 0.7), abs=0.03)
 
 

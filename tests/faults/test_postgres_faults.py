@@ -19,6 +19,7 @@ from support import Clock, PostgresServer, free_port, need, postgres_binaries
 
 from liveband import Experiment, IncompatibleDatabase, LivebandError, StoreUnavailable
 from liveband.cli import main
+from liveband.experiment import ledger_of
 from liveband.operations import backup, copy, delete, forget, upgrade, verify
 
 ARMS = ["a", "b", "c"]
@@ -109,7 +110,7 @@ def test_a_transaction_that_commits_late_is_counted_once(postgres_db, ending):
     transaction = ExitStack()
 
     def begin():
-        transaction.enter_context(experiment.service.database.write())
+        transaction.enter_context(ledger_of(experiment).database.write())
         experiment.choose()
         early.record(1)
 
@@ -134,7 +135,7 @@ def test_a_worker_frozen_while_it_holds_the_lock(postgres_db):
     experiment = Experiment("x", ARMS, db=postgres_db, timeout=0.3)
 
     def freeze():
-        with experiment.service.database.write(experiment.service.id):
+        with ledger_of(experiment).database.write(ledger_of(experiment).id):
             experiment.choose_many(5)
             os.kill(os.getpid(), signal.SIGSTOP)
 

@@ -18,6 +18,7 @@ from operations.ledgers import shop, sql
 from support import liveband
 
 from liveband import Experiment, IncompatibleDatabase, InvalidInput
+from liveband.experiment import ledger_of
 from liveband.operations import backup, upgrade, verify
 
 
@@ -104,7 +105,7 @@ def test_a_worker_frozen_while_it_holds_the_lock(sqlite_db):
     decision = experiment.choose()
 
     def freeze():
-        with experiment.service.database.write():
+        with ledger_of(experiment).database.write():
             experiment.choose_many(5)
             os.kill(os.getpid(), signal.SIGSTOP)
 
@@ -289,7 +290,7 @@ def test_a_newer_database_that_crashed_is_not_even_checkpointed(sqlite_db):
 def test_sync_reaches_sqlite(sqlite_db, monkeypatch, option, variable, level):
     monkeypatch.setenv("LIVEBAND_SYNC", variable)
     experiment = Experiment("shop", ["a"], db=sqlite_db, sync=option)
-    with experiment.service.database.write() as session:
+    with ledger_of(experiment).database.write() as session:
         assert session.cursor.execute("PRAGMA synchronous").fetchall() == [(level,)]
 
 

@@ -18,6 +18,7 @@ from hypothesis.stateful import (
 from support import Clock
 
 from liveband import ConfigConflict, Experiment, InvalidReward, RewardConflict, UnknownDecision
+from liveband.experiment import ledger_of
 from liveband.operations import delete, forget, verify
 
 ALPHA, START = 0.25, 2.0
@@ -213,7 +214,7 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=picks)
     def restart(self, pick):
         self.on(pick).dispose()
-        self.on(pick).service.database.cache = {}
+        ledger_of(self.on(pick)).database.cache = {}
         self.handles[pick % 2] = self.open(pick % 2)
 
     @precondition(lambda self: self.model.units)

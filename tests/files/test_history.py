@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from liveband import Experiment, files
 from liveband.errors import InvalidInput, RewardConflict
+from liveband.experiment import ledger_of
 from liveband.files.counts import interleave
 
 
@@ -167,7 +168,7 @@ def test_a_killed_load_can_be_run_again(save, command):
         path = save("arm,reward\n" + "a,1\nb,0\n" * (rows // 2))
     arguments = [sys.executable, "-m", "liveband", command, "t", path]
     with subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as load:
-        while load.poll() is None and not experiment.service.snapshot().rewarded:
+        while load.poll() is None and not ledger_of(experiment).snapshot().rewarded:
             time.sleep(0.002)
         load.kill()
     assert 0 < sum(row.rewards for row in experiment.stats()) < rows

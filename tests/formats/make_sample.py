@@ -13,6 +13,7 @@ from contextlib import closing
 from pathlib import Path
 
 from liveband import Experiment, Trial, files, operations
+from liveband.experiment import ledger_of
 from liveband.store import schema
 
 START, DAY = 1_800_000_000.0, 86_400
@@ -55,7 +56,7 @@ def fill(db, folder):
     shop.add_arm("red")
     shop.configure(estimator="constant-alpha:alpha=0.1", policy="ucb:c=2")
     shop.record_many(range(130), decisions=shop.choose_many(130))
-    shop.service.summarise()
+    ledger_of(shop).summarise()
     shop.retire_arm(ann.arm)
 
     mail = Experiment("mail", ["short", "long"], policy="fixed", **options)

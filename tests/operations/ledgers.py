@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from liveband import Experiment
+from liveband.experiment import ledger_of
 from liveband.store import urls
 
 FORK = multiprocessing.get_context("fork")
@@ -30,7 +31,7 @@ def shop(db, name="shop", count=600, **options):
     experiment.record(5, decision=decisions[0], key="order-1")
     experiment.record(7, decision=decisions[1], replace=True)
     experiment.choose()
-    experiment.service.summarise()
+    ledger_of(experiment).summarise()
     return experiment, decisions
 
 

@@ -20,6 +20,7 @@ from liveband import (
     UnknownExperiment,
     experiments,
 )
+from liveband.experiment import ledger_of
 from liveband.operations import delete, forget, verify
 from liveband.store import connect, schema
 
@@ -127,7 +128,7 @@ def test_delete_takes_every_row_and_services_hear_of_it(db):
     assert everything(db).count("visitor") == before.count("visitor")
     for table in schema.metadata.tables.values():
         if "experiment" in table.c:
-            assert sql(db, f"SELECT 1 FROM {table} WHERE experiment <> {kept.service.id}") == []
+            assert sql(db, f"SELECT 1 FROM {table} WHERE experiment <> {ledger_of(kept).id}") == []
     calls = [doomed.choose, doomed.stats, doomed.close, lambda: decisions[-1].record(1)]
     for call in [*calls, lambda: doomed.choose("visitor-1"), lambda: doomed.choose_many(3)]:
         with pytest.raises(UnknownExperiment, match="has been deleted"):

@@ -8,6 +8,7 @@ from operations.ledgers import counts, shop, sql, traffic
 from support import liveband
 
 from liveband import Experiment
+from liveband.experiment import ledger_of
 from liveband.operations import verify
 from liveband.serving.summary import SQUARES, TOTAL, Summary
 
@@ -59,7 +60,7 @@ def test_a_damaged_summary_fails_and_is_repaired(db):
     experiment, _ = shop(db)
     right = counts(experiment)
     damage_summary(experiment, db, lambda s: add(s.cells, (TOTAL, 0, 0), 1000))
-    experiment.service.database.cache = {}
+    ledger_of(experiment).database.cache = {}
     assert counts(experiment) != right
 
     done = liveband("db", "verify", "--db", db, "--json", check=False)

@@ -13,6 +13,7 @@ from support import liveband
 
 from liveband import Experiment, InvalidInput, Trial
 from liveband.cli import main
+from liveband.experiment import ledger_of
 from liveband.report import axes, events, page_for, report
 from liveband.report.timeline import timeline
 from liveband.sim import World, compare, simulate
@@ -35,7 +36,7 @@ def swapping(generator, place, hour):
 
 
 def replayed(experiment):
-    return timeline(experiment.service, experiment.service.snapshot())
+    return timeline(ledger_of(experiment), ledger_of(experiment).snapshot())
 
 
 @pytest.mark.parametrize("reward", [swapping, conversions])

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from liveband import Experiment, InvalidInput
+from liveband.experiment import ledger_of
 
 POLICIES = [
     "thompson",
@@ -156,7 +157,7 @@ def test_the_floor_is_split_among_active_arms(sqlite_db):
 
 def test_async_calls_leave_the_loop_free(sqlite_db):
     experiment = Experiment("x", RATES, db=sqlite_db)
-    other = Experiment("x", db=sqlite_db, timeout=7).service.database
+    other = ledger_of(Experiment("x", db=sqlite_db, timeout=7)).database
 
     async def main():
         with other.write():

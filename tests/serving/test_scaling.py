@@ -3,6 +3,7 @@
 import pytest
 
 from liveband import Experiment
+from liveband.experiment import ledger_of
 from liveband.files import records
 from liveband.report import report
 
@@ -11,7 +12,7 @@ CALLS = {
     "sticky": lambda e: (e.choose("new"), e.choose(5), e.record(1, unit="new")),
     "correct": lambda e: e.record(0, unit=5, replace=True),
     "batch": lambda e: e.record_many([1, 1], units=[1, 2]) + e.choose_many(units=[1, "other"]),
-    "stats": lambda e: Experiment("x", db=e.service.database.label).stats(),
+    "stats": lambda e: Experiment("x", db=ledger_of(e).database.label).stats(),
     "history": lambda e: e.history(),
 }
 
@@ -25,7 +26,7 @@ def test_a_call_takes_as_many_steps_on_a_long_ledger(tmp_path, estimator):
         for name, call in CALLS.items():
             experiment.dispose()
             counted = []
-            with experiment.service.database.read() as session:
+            with ledger_of(experiment).database.read() as session:
                 session.cursor.connection.set_progress_handler(lambda c=counted: c.append(1), 10)
             call(experiment)
             experiment.stats()
@@ -37,7 +38,7 @@ def test_a_call_takes_as_many_steps_on_a_long_ledger(tmp_path, estimator):
 @pytest.mark.parametrize("analysed", [False, True], ids=["no statistics", "outdated statistics"])
 def test_postgres_reads_few_rows_whatever_its_statistics(postgres_db, analysed):
     other, experiment = (Experiment(name, ["a", "b"], db=postgres_db) for name in "yx")
-    database, size = experiment.service.database, 5000
+    database, size = ledger_of(experiment).database, 5000
     with database.read() as session:
         for table in ("decisions", "rewards"):
             session.cursor.execute(f"ALTER TABLE liveband_{table} SET (autovacuum_enabled = false)")

@@ -18,6 +18,7 @@ from liveband.errors import (
     RewardConflict,
     UnknownDecision,
 )
+from liveband.experiment import ledger_of
 from liveband.files import assign
 from liveband.store import tail
 
@@ -347,7 +348,7 @@ def test_a_new_process_starts_from_the_stored_roster(start, clock, db, monkeypat
     trial.stats()
     patients[0].record(1, replace=True)
     expected = trial.stats()
-    trial.service.database.cache.clear()
+    ledger_of(trial).database.cache.clear()
     monkeypatch.delattr(tail, "read_decisions")
     assert trial.stats() == expected
 
@@ -361,7 +362,7 @@ def test_a_damaged_roster_is_rebuilt_from_the_ledger(start, sqlite_db, place):
         (state,) = raw.execute("SELECT state FROM liveband_summaries").fetchone()
         damaged = state[:place] + b"damaged!" + state[place + 8 :]
         raw.execute("UPDATE liveband_summaries SET state = ?", [damaged])
-    trial.service.database.cache.clear()
+    ledger_of(trial).database.cache.clear()
     assert trial.stats() == expected
 
 
@@ -378,7 +379,7 @@ def test_looks_do_not_depend_on_restarts_or_readers(start, clock, tmp_path):
             waves.append(trial.choose_many(20 * (week < 9)))
             clock.now += 3 * DAY
             if disturbed:
-                trial.service.database.cache.clear()
+                ledger_of(trial).database.cache.clear()
                 trial.verdict()
             clock.now += 4 * DAY
         trial.unblind("End")

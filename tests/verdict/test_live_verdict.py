@@ -8,6 +8,7 @@ import pytest
 from support import liveband
 
 from liveband.errors import InvalidInput
+from liveband.experiment import ledger_of
 from liveband.files import import_history
 from liveband.store import outcomes, pages
 
@@ -217,7 +218,7 @@ def test_pages_agree_with_the_row_by_row_reader(start, db, clock, monkeypatch):
         clock.advance(5)
         target = made[-int(rng.integers(1, min(step + 2, 20)))]
         shop.record(int(rng.integers(4)), decision=target.id, key=str(step))
-    service, marks = shop.service, shop.service.snapshot().marks
+    service, marks = ledger_of(shop), ledger_of(shop).snapshot().marks
     source = (service.database, service.id, service.settings, marks)
     found, (expected,) = list(pages.pages(*source, 0.0)), outcomes.outcomes(*source)
     for ours, theirs in ("timely", expected.timely), ("whole", expected.reward):
