@@ -56,9 +56,10 @@ def design(
         if not path.parent.is_dir():
             raise click.UsageError(f"There is no folder {str(path.parent)!r}; create it first.")
     if plot:
-        from liveband.sim.design.plot import check_format, figure
+        from liveband.sim.design.plot import save
+        from liveband.sim.plots import check_path
 
-        check_format(plot)
+        check_path(plot)
 
     with progress("Simulating") as advance:
         result = work_out(spec, progress=lambda done: advance(done, 1), **options)
@@ -67,7 +68,7 @@ def design(
     else:
         _show(result)
     if plot:
-        figure(result).savefig(plot, dpi=130)
+        save(result, plot)
         say(f"Wrote {plot}", err=True)
     if report:
         from liveband.report import page_for

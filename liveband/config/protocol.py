@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ MOST_PATIENTS = 100_000_000
 MOST_STRATA = 10_000
 # The largest sum of an allocation ratio such as 2:1:1 that blocks can hold.
 LONGEST_RATIO = 100
+_RANGES = {"control_share": (0.01, 0.99), "min_share": (0, 0.5), "soften": (0, 1)}
 
 T = TypeVar("T")
 
@@ -92,13 +94,8 @@ class Trial:
         return high, round(1 - high, 15) if low is None else low
 
     @classmethod
-    def from_dict(cls, table: object) -> "Trial":
-        if not isinstance(table, Mapping):
-            raise InvalidInput(
-                'trial must be a table or a Trial, such as Trial(follow_up="14d"); '
-                f"got {checks.brief(table)}"
-            )
-        checks.known_keys(table, [field.name for field in dataclasses.fields(cls)], "[trial]")
+    def from_dict(cls, given: object) -> "Trial":
+        table = checks.table("[trial]", given, [field.name for field in dataclasses.fields(cls)])
         if "follow_up" not in table:
             raise InvalidInput('[trial] needs the time to an outcome, such as follow_up = "14d"')
         return cls(**table)
@@ -108,9 +105,8 @@ class Trial:
         values = dataclasses.asdict(self)
         return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
 
-    def check(self, arms: tuple[Arm, ...], *, binary: bool) -> None:
-        """Raise InvalidInput if these arms or outcomes do not fit the protocol."""
-        count = len(arms)
+    def check(self, count: int, *, binary: bool) -> None:
+        """Raise InvalidInput if so many arms or such outcomes do not fit the protocol."""
         if not 2 <= count <= MOST_ARMS:
             raise InvalidInput(f"A trial compares 2 to {MOST_ARMS} arms; this one has {count}")
         for name in ("equivalence_margin", "futility_margin"):
@@ -146,13 +142,13 @@ class Trial:
             raise InvalidInput("A trial forgets nothing and assumes nothing; remove estimator")
         if "window" in given and durations.seconds("window", given["window"]) != fixed["window"]:
             raise InvalidInput("In a trial follow_up takes the place of window; remove window")
-        self._check_allocation(policies.parse(given.get("policy", "thompson")), given.get("floor"))
         return fixed
 
-    def _check_allocation(self, policy: policies.Policy, floor: float | None) -> None:
+    def check_allocation(
+        self, policy: policies.Policy, arms: Sequence[Arm], floor: float | None
+    ) -> None:
         if isinstance(policy, policies.Fixed):
-            given = policy.weights or [1.0]
-            weights = list(given.values() if isinstance(given, Mapping) else given)
+            weights = policy.in_order(arms)
             if not all(weights):
                 raise InvalidInput("Every arm of a trial needs a weight above 0")
             if self.block_repeats:
@@ -200,11 +196,8 @@ def _normalise(key: str, value: Any) -> Any:
         case "looks":
             return _looks(value)
         case "superiority" | "inferiority":
-            low, high = (0.5, 1) if key == "superiority" else (0, 0.5)
-
-            def threshold(item: object) -> float:
-                return checks.number(key, item, low, high, above=key == "superiority")
-
+            low = 0.5 if key == "superiority" else 0
+            threshold = partial(checks.number, key, low=low, high=low + 0.5, above=low > 0)
             if isinstance(value, Iterable) and not isinstance(value, str):
                 return _each(key, value, threshold, MOST_LOOKS)
             return threshold(value)
@@ -213,15 +206,9 @@ def _normalise(key: str, value: Any) -> Any:
         case "equivalence_margin" | "futility_margin":
             return checks.number(key, value, 0, limits.REWARD, above=key == "equivalence_margin")
         case "common_control":
-            if not isinstance(value, bool):
-                raise InvalidInput(f"{key} must be true or false, got {checks.brief(value)}")
-            return value
-        case "control_share":
-            return checks.number(key, value, 0.01, 0.99)
-        case "min_share":
-            return checks.number(key, value, 0, 0.5)
-        case "soften":
-            return checks.number(key, value, 0, 1)
+            return checks.flag(key, value)
+        case _ if key in _RANGES:
+            return checks.number(key, value, *_RANGES[key])
         case "block_repeats":
             repeats = _each(key, value, lambda item: checks.whole(key, item, 1, 100), 100)
             if len(set(repeats)) == 1:
@@ -244,15 +231,13 @@ def _each(key: str, given: object, check: Callable[[object], T], most: int) -> t
 
 
 def _looks(given: object) -> tuple[int, ...]:
-    def patients(count: object) -> int:
-        return checks.whole("The patients at a look", count, 2, MOST_PATIENTS)
-
     if isinstance(given, Mapping):
         checks.known_keys(given, ("first", "every", "last"), "looks")
         every = checks.whole("every, in looks,", given.get("every"), 1, MOST_PATIENTS)
         last = checks.whole("last, in looks,", given.get("last"), 2, MOST_PATIENTS)
         first = checks.whole("first, in looks,", given.get("first", every), 2, last)
         given = [*range(first, last, every)[: MOST_LOOKS + 1], last]
+    patients = partial(checks.whole, "The patients at a look", low=2, high=MOST_PATIENTS)
     looks = _each("looks", given, patients, MOST_LOOKS)
     if any(earlier >= later for earlier, later in pairwise(looks)):
         raise InvalidInput(f"looks must rise, as in [200, 400, 600]; got {checks.brief(looks)}")

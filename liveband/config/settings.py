@@ -61,7 +61,8 @@ class Settings:
             raise InvalidInput('cap bounds numeric rewards; leave it out, or set rewards="number"')
         settings.policy.check(settings.arms, settings.estimator, binary=settings.binary)
         if settings.trial:
-            settings.trial.check(settings.arms, binary=settings.binary)
+            settings.trial.check(len(settings.arms), binary=settings.binary)
+            settings.trial.check_allocation(settings.policy, settings.arms, settings.floor)
         return settings
 
     def to_dict(self) -> dict[str, Any]:

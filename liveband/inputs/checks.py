@@ -3,8 +3,9 @@
 import difflib
 import math
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from liveband.errors import InvalidInput
 
@@ -33,6 +34,12 @@ def whole(name: str, value: object, low: int = 0, high: int = 2**62) -> int:
     raise InvalidInput(f"{name} must be a whole number from {low} to {high:,}, got {brief(value)}")
 
 
+def flag(name: str, value: object) -> bool:
+    if isinstance(value, bool):
+        return value
+    raise InvalidInput(f"{name} must be true or false, got {brief(value)}")
+
+
 def one_of(name: str, value: object, valid: Collection[str]) -> str:
     if isinstance(value, str) and value in valid:
         return value
@@ -48,6 +55,14 @@ def text(name: str, value: object, longest: int) -> str:
     if not value.isprintable() and any(c == "\0" or "\ud800" <= c <= "\udfff" for c in value):
         raise InvalidInput(f"{name} {brief(value)} holds a NUL or a lone surrogate; remove it")
     return str(value)
+
+
+def table(name: str, value: object, keys: Collection[str] | None = None) -> dict[str, Any]:
+    """A mapping, which has no other keys than `keys`."""
+    if not isinstance(value, Mapping):
+        raise InvalidInput(f"{name} must be a table, got {brief(value)}")
+    known_keys(value, value if keys is None else keys, name)
+    return dict(value)
 
 
 def known_keys(keys: Iterable[object], valid: Collection[str], place: str) -> None:

@@ -55,11 +55,14 @@ class Fixed(Policy):
                 'To add an arm, set the policy to "fixed", add the arm, then set the new weights'
             )
 
+    def in_order(self, arms: Sequence[Arm]) -> Sequence[float]:
+        """The weight of each arm."""
+        if isinstance(self.weights, Mapping):
+            return [self.weights[str(arm)] for arm in arms]
+        return self.weights or [1.0] * len(arms)
+
     def probabilities(self, situation: Situation) -> Floats:
-        weights = self.weights
-        if isinstance(weights, Mapping):
-            weights = [weights[str(arm)] for arm in situation.arms]
-        offered = np.array(weights)[situation.offered] if weights else np.zeros(1)
+        offered = np.array(self.in_order(situation.arms))[situation.offered]
         if not offered.any():
             return np.full(situation.mean.shape, 1 / len(situation.offered))
         return np.full(situation.mean.shape, offered / offered.sum())

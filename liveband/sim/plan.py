@@ -67,7 +67,7 @@ class Plan:
 
     def _world(self, changes: object) -> World:
         if not isinstance(self.world, World):
-            return _world_from(self.world | _table("a rival's world", changes), self.shared)
+            return _world_from(self.world | checks.table("a rival's world", changes), self.shared)
         if changes:
             raise InvalidInput("Rivals share the world; to change it, make another comparison")
         return self.world
@@ -90,11 +90,8 @@ def read_rivals(given: object) -> list[dict[str, Any]]:
         )
     rivals = []
     for number, rival in enumerate(given, 1):
-        place = f"rival {number}"
-        rivals.append(
-            {"policy": rival} if isinstance(rival, str | Policy) else _table(place, rival)
-        )
-        checks.known_keys(rivals[-1], _RIVAL_KEYS, place)
+        table = {"policy": rival} if isinstance(rival, str | Policy) else rival
+        rivals.append(checks.table(f"rival {number}", table, _RIVAL_KEYS))
     return rivals
 
 
@@ -137,9 +134,8 @@ def _plan(name: str, declared: dict[str, Any], planning: Mapping[str, Any]) -> P
             "decisions, such as means = [0.04, 0.05] and horizon = 10000"
         )
     world = planning["world"]
-    world = builtin.world_table(world) if isinstance(world, str) else _table("[world]", world)
-    options = _table("[simulation]", planning.get("simulation", {}))
-    checks.known_keys(options, OPTIONS, "[simulation]")
+    world = builtin.world_table(world) if isinstance(world, str) else checks.table("[world]", world)
+    options = checks.table("[simulation]", planning.get("simulation", {}), OPTIONS)
     rivals = [{}, *read_rivals(planning.get("rivals", []))]
     return Plan(name, world, declared | options, rivals, planning.get("sweep"))
 
@@ -155,12 +151,6 @@ def _world_from(table: dict[str, Any], shared: Mapping[str, Any]) -> World:
             raise InvalidInput(f"[world.means] needs a mean for the arm {missing[0]!r}")
         table = table | {"means": [means[arm] for arm in arms]}
     return World(**table)
-
-
-def _table(place: str, value: object) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise InvalidInput(f"{place} must be a table, got {checks.brief(value)}")
-    return dict(value)
 
 
 def _plain(value: object) -> object:

@@ -1,9 +1,11 @@
-"""Draw a comparison. Matplotlib is an extra, so only plotting imports this module."""
+"""Draw a comparison, in the style that designs share. Matplotlib is an extra, so import late."""
 
 import math
 import os
 import textwrap
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +25,7 @@ except ImportError as error:
     raise MissingExtra.naming("plot", "Plotting") from error
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
-_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
 # A longer curve is averaged down to so many points.
 _EVERY_STEP, _POINTS = 1_000, 200
 _CURVES = {
@@ -41,14 +43,21 @@ _BOOK_PANELS = (
 
 
 def check_path(path: str | os.PathLike[str]) -> None:
-    if Path(path).suffix.lower() not in (".png", ".svg"):
-        raise InvalidInput(f"A plot's file name must end in .png or .svg, got {str(path)!r}")
+    if Path(path).suffix.lower() not in (".pdf", ".png", ".svg"):
+        raise InvalidInput(f"A plot's file name must end in .pdf, .png or .svg, got {str(path)!r}")
 
 
 def save(comparison: Comparison, path: str | os.PathLike[str]) -> None:
+    with drawing(comparison.name, path) as figure:
+        (_draw_book if comparison.book else _draw_comparison)(figure, comparison)
+
+
+@contextmanager
+def drawing(title: str, path: str | os.PathLike[str]) -> Iterator[Figure]:
+    """A blank figure, which is saved at the end."""
     check_path(path)
     style = {
-        "axes.prop_cycle": cycler(color=_COLOURS),
+        "axes.prop_cycle": cycler(color=COLOURS),
         "axes.spines.right": False,
         "axes.spines.top": False,
         "axes.titlelocation": "left",
@@ -63,14 +72,14 @@ def save(comparison: Comparison, path: str | os.PathLike[str]) -> None:
     with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(layout="constrained")
-        figure.suptitle(_text(comparison.name), fontsize=13)
-        (_draw_book if comparison.book else _draw_comparison)(figure, comparison)
+        figure.suptitle(short(title), fontsize=13)
+        yield figure
         figure.savefig(path, dpi=120)
 
 
 def _draw_comparison(figure: Figure, comparison: Comparison) -> None:
     # Past the palette, lines could not be told apart: show the best designs.
-    best = sorted(comparison, key=lambda result: result.regret.mean())[: len(_COLOURS)]
+    best = sorted(comparison, key=lambda result: result.regret.mean())[: len(COLOURS)]
     shown = [result for result in comparison if result in best]
     heights = [3.8, 0.6 + 2.2 * math.ceil(len(shown) / 4)] + [3.0] * bool(comparison.swept)
     figure.set_size_inches(13, sum(heights))
@@ -80,7 +89,7 @@ def _draw_comparison(figure: Figure, comparison: Comparison) -> None:
     for axes, curve in zip(top.subplots(1, 3), _CURVES, strict=True):
         _draw_curve(axes, shown, curve)
     title = f"The best {len(shown)} of {len(comparison)}" if len(comparison) > len(shown) else None
-    names = [_text(result.name) for result in shown]
+    names = [short(result.name) for result in shown]
     top.legend(top.axes[0].lines, names, loc="outside lower center", ncols=4, title=title)
     _draw_allocations(middle, shown)
     if bottom:
@@ -97,7 +106,7 @@ def _draw_curve(axes: Axes, results: list[Simulation], curve: str) -> None:
     axes.set_ylabel(_CURVES[curve])
     _label_steps(axes)
     if curve == "optimal_share":
-        _percent(axes)
+        percent_axis(axes)
 
 
 def _draw_allocations(part: SubFigure, results: list[Simulation]) -> None:
@@ -105,21 +114,21 @@ def _draw_allocations(part: SubFigure, results: list[Simulation]) -> None:
     for place, result in enumerate(results, 1):
         axes = part.add_subplot(math.ceil(len(results) / columns), columns, place)
         names, shares = _busiest(results, result)
-        layers = axes.stackplot(result.allocation_steps + 1, shares, colors=_COLOURS, alpha=0.7)
-        axes.set_title(textwrap.fill(_text(result.name), 44), fontsize=9)
+        layers = axes.stackplot(result.allocation_steps + 1, shares, colors=COLOURS, alpha=0.7)
+        axes.set_title(textwrap.fill(short(result.name), 44), fontsize=9)
         axes.set_ylabel("Share of traffic" if place % columns == 1 % columns else "")
         _label_steps(axes)
-        _percent(axes)
+        percent_axis(axes)
     part.legend(layers, names, loc="outside lower center", ncols=len(names), title="Arms")
 
 
 def _busiest(results: list[Simulation], result: Simulation) -> tuple[list[str], Floats]:
     """The arms to name and their shares in `result`; any beyond the palette are pooled."""
-    names, shares = [_text(arm, 24) for arm in result.settings.arms], result.allocation.T
-    if len(names) <= len(_COLOURS):
+    names, shares = [short(arm, 24) for arm in result.settings.arms], result.allocation.T
+    if len(names) <= len(COLOURS):
         return names, shares
     order = np.argsort(-sum(other.pulls.sum(axis=0) for other in results))
-    named, rest = np.sort(order[: len(_COLOURS) - 1]), order[len(_COLOURS) - 1 :]
+    named, rest = np.sort(order[: len(COLOURS) - 1]), order[len(COLOURS) - 1 :]
     pooled = np.vstack([shares[named], shares[rest].sum(axis=0)])
     return [*(names[arm] for arm in named), f"{len(rest)} others"], pooled
 
@@ -130,15 +139,15 @@ def _draw_sweep(axes: Axes, comparison: Comparison) -> None:
     ticks = list(dict.fromkeys(values))
     lines: dict[str, list[tuple[int, float, float]]] = {}
     for index, value in enumerate(values):
-        name = _text(", ".join(f"{key}={column[index]}" for key, column in others))
+        name = short(", ".join(f"{key}={column[index]}" for key, column in others))
         point = (ticks.index(value), *comparison[index].summary()["regret"])
         lines.setdefault(name, []).append(point)
     drawn = []
     for points in lines.values():
         place, regret, error = np.array(points).T
         drawn.append(axes.errorbar(place, regret, 2 * np.nan_to_num(error), marker="o", capsize=3))
-    axes.set_xticks(range(len(ticks)), [_text(tick, 30) for tick in ticks])
-    axes.set(xlabel=_text(parameter), ylabel="Regret, ± 2 standard errors")
+    axes.set_xticks(range(len(ticks)), [short(tick, 30) for tick in ticks])
+    axes.set(xlabel=short(parameter), ylabel="Regret, ± 2 standard errors")
     if others:
         axes.legend(drawn, list(lines), loc="upper left", bbox_to_anchor=(1, 1))
 
@@ -168,12 +177,12 @@ def _label_steps(axes: Axes) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
 
 
-def _percent(axes: Axes) -> None:
+def percent_axis(axes: Axes) -> None:
     axes.set_ylim(0, 1.01)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _text(value: object, longest: int = 70) -> str:
+def short(value: object, longest: int = 70) -> str:
     """A user's text, short and without the control characters that XML forbids."""
     text = "".join(c if c.isprintable() else " " for c in str(value))
     return text if len(text) <= longest else text[: longest - 1] + "…"

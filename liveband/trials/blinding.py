@@ -1,14 +1,12 @@
-"""What a blinded trial shows. Nothing outside this file decides that.
-
-Each function names what may be shown, so whatever is added to a result later starts out hidden.
-"""
+"""What a blinded trial shows. Nothing outside this file decides that."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from liveband.results import ArmStats, LogEntry, Problem, Stats
+from liveband.results import ArmStats, LogEntry, Problem, Stats, Verdict
 from liveband.trials.state import State
+from liveband.trials.verdict import standing
 
 LEDGER_FIELDS = ("decision", "unit", "arm", "time", "stratum")
 _LOG_FIELDS = {
@@ -33,6 +31,11 @@ def stats(full: Stats, state: State) -> Stats:
     reported = int(np.count_nonzero(~np.isnan(state.roster.outcomes[:settled])))
     pooled = ArmStats("", "active", enrolled, reported, total=None, pending=enrolled - settled)
     return replace(full, arms=(pooled,), blinded=True)
+
+
+def verdict(full: Verdict, state: State) -> Verdict:
+    reason = f"{standing(state)} Results by arm are hidden until the trial is unblinded."
+    return replace(full, reason=reason, winner=None, differences=())
 
 
 def log_entry(entry: LogEntry) -> LogEntry:

@@ -17,20 +17,12 @@ from liveband.store.database import Session
 from liveband.trials.state import State
 
 
-def overdue(state: State) -> list[int]:
-    """The looks whose patients are all followed up and past waiting for, counted from 0."""
-    sizes = state.rules.trial.sizes if state.status == "continue" else ()
-    return [
-        number
-        for number, size in enumerate(sizes)
-        if state.analysed < size <= len(state.roster) and size <= state.settled
-    ]
-
-
 def due(state: State) -> int | None:
-    """The first overdue look with enough outcomes."""
-    sizes = state.rules.trial.sizes
-    return next((n for n in overdue(state) if state.mostly_reported(slice(sizes[n]))), None)
+    """The first look, counted from 0, whose patients are settled and mostly have an outcome."""
+    for number, size in enumerate(state.rules.trial.sizes if state.status == "continue" else ()):
+        if state.analysed < size <= state.settled and state.mostly_reported(slice(size)):
+            return number
+    return None
 
 
 def hold_due(session: Session, state: State) -> State:

@@ -6,6 +6,7 @@ import numpy as np
 
 from liveband.inference.trial.rules import FEWEST_OUTCOMES, Drop, informed
 from liveband.results import ArmStats, Stats
+from liveband.trials.looks import tally
 from liveband.trials.state import State
 
 
@@ -27,29 +28,26 @@ def stats(name: str, state: State) -> Stats:
 
 def _rows(state: State) -> list[ArmStats]:
     rules, roster = state.rules, state.roster
-    missing = np.isnan(roster.outcomes)
-    enrolled = np.bincount(roster.arms, minlength=state.arms)
-    recorded = np.bincount(roster.arms[~missing], minlength=state.arms)
-    totals = np.bincount(roster.arms[~missing], roster.outcomes[~missing], state.arms)
-    pending = np.bincount(roster.arms[missing & ~state.followed_up], minlength=state.arms)
+    awaited = np.isnan(roster.outcomes) & ~state.followed_up
+    pending = np.bincount(roster.arms[awaited], minlength=state.arms)
+    recorded, followed_up = tally(state, slice(None)), tally(state, state.followed_up)
     usable, origin = state.sums(state.followed_up)
-    low, high = replace(rules, goal="max").posterior(usable).interval()
+    low, high = map(replace(rules, goal="max").posterior(usable).quantile, (0.025, 0.975))
     # Arms that a look dropped stay in, or the last one left would seem certain to be best.
     rivals = state.active | (state.dropped != Drop.KEPT)
     best = rules.best(usable, rivals)[0] if informed(usable, rivals)[0] else None
     shares = np.zeros(state.arms) if state.closed_because else state.shares(len(roster))
     rows = []
     for place, arm in enumerate(state.view.names):
-        count = usable.weight[0, place]
-        mean = float(origin + usable.total[0, place] / count) if count else None
+        count, mean = followed_up[place]["outcomes"], followed_up[place]["mean"]
         interval = (float(origin + low[0, place]), float(origin + high[0, place]))
         rows.append(
             ArmStats(
                 arm=arm,
                 status=state.status_of(place),
-                decisions=int(enrolled[place]),
-                rewards=int(recorded[place]),
-                total=float(totals[place]),
+                decisions=recorded[place]["patients"],
+                rewards=recorded[place]["outcomes"],
+                total=recorded[place]["total"],
                 pending=int(pending[place]),
                 mean=mean,
                 estimate=mean,

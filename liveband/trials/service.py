@@ -13,7 +13,7 @@ from liveband.serving.choosing import Choice, Choices
 from liveband.serving.recording import Rewards
 from liveband.store import catalog, trials
 from liveband.store.database import Session
-from liveband.trials import amendments, blinding, enrolment, looks, outcomes, readout, roster
+from liveband.trials import amendments, blinding, enrolment, looks, outcomes, readout
 from liveband.trials.state import State
 from liveband.trials.verdict import verdict
 
@@ -58,7 +58,6 @@ class TrialService(AnalysedService):
         """After the looks that are due. It takes the lock only if there are any."""
         with self.database.read() as session:
             state = State.read(self, session)
-        roster.save(self)
         if looks.due(state) is None:
             return state
         return self.database.transact(lambda s: looks.hold_due(s, State.read(self, s)), self.id)
@@ -96,7 +95,6 @@ class TrialService(AnalysedService):
 
         while (made := self.database.transact(work, self.id)) is None:
             pass
-        roster.save(self)
         return made._replace(probabilities=[None] * count) if self._blinded else made
 
     def record_many(self, rewards: Rewards, *, dry_run: bool = False) -> list[Status]:
@@ -121,7 +119,9 @@ class TrialService(AnalysedService):
 
     def verdict(self, alpha: float, margin: float | None) -> Verdict:
         asked_more = (alpha, margin) != (0.05, None)
-        return verdict(self.name, self.state(), blinded=self._blinded, asked_more=asked_more)
+        state = self.state()
+        full = verdict(self.name, state, asked_more=asked_more)
+        return blinding.verdict(full, state) if self._blinded else full
 
     def check(self) -> list[Problem]:
         # A trial's outcomes are meant to follow its window, and its protocol allows for drift.

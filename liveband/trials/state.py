@@ -90,7 +90,13 @@ class State:
         return bool(np.count_nonzero(known) >= LEAST_REPORTED * len(known))
 
     def sums(self, patients: slice | Bools) -> tuple[Sums, float]:
-        return self.roster.sums(patients, self.arms, binary=self.rules.binary)
+        """Over the outcomes of some patients, and the origin from which they are measured."""
+        outcomes = self.roster.outcomes[patients]
+        known = ~np.isnan(outcomes)
+        outcomes, arm = outcomes[known], self.roster.arms[patients][known]
+        origin = 0.0 if self.rules.binary or not len(outcomes) else float(outcomes[0])
+        powers = ((outcomes - origin) ** power for power in range(3))
+        return Sums(*(np.bincount(arm, p, self.arms)[None].astype(float) for p in powers)), origin
 
     def shares(self, enrolled: int) -> Floats:
         """Each arm's chance of the patient who follows `enrolled` others, shape (arms,)."""

@@ -20,20 +20,18 @@ _ENDINGS = {
 }
 
 
-def verdict(name: str, state: State, *, blinded: bool, asked_more: bool) -> Verdict:
+def verdict(name: str, state: State, *, asked_more: bool) -> Verdict:
     """`asked_more`: the caller gave an alpha or a margin, which a trial cannot honour."""
     settings, names, look = state.view.config.settings, state.view.names, state.look
     patients = slice(state.analysed) if look else state.followed_up
     times = state.roster.times[patients]
     winner = None
-    if look and look["winner"] is not None and not blinded:
+    if look and look["winner"] is not None:
         winner = names[state.view.config.place_of(look["winner"])]
 
-    reason = [_standing(state, winner)]
+    reason = [standing(state, winner)]
     differences: tuple[Difference, ...] = ()
-    if blinded:
-        reason.append("Results by arm are hidden until the trial is unblinded.")
-    elif len(times):
+    if len(times):
         differences = _differences(state, look["arms"] if look else looks.tally(state, patients))
         reason.append(
             f"The differences are in the outcome at {durations.roughly(settings.window)}, over "
@@ -58,7 +56,7 @@ def verdict(name: str, state: State, *, blinded: bool, asked_more: bool) -> Verd
     )
 
 
-def _standing(state: State, winner: object) -> str:
+def standing(state: State, winner: object = None) -> str:
     sizes = state.rules.trial.sizes
     if state.look and state.status != "continue":
         superior = "one arm is superior" if winner is None else f"{winner!r} is superior"

@@ -9,7 +9,7 @@ from support import ROOT, liveband
 from liveband import Experiment, Trial
 from liveband.errors import InvalidInput
 from liveband.sim.design import design
-from liveband.sim.design.plot import figure
+from liveband.sim.design.plot import save
 from liveband.sim.design.trial_blocks import Blocks
 
 EXAMPLE = ROOT / "examples" / "trial.toml"
@@ -198,9 +198,8 @@ def test_a_bad_plan_is_refused(spec, trial, world, plan, message):
 
 def test_names_stay_text_in_a_plot(spec, tmp_path):
     path = spec("looks = [99]", "means = [0.2, 0.3]", plan="alternatives = { '$\\oops$' = [0, 1] }")
-    drawn = figure(design(path, runs=20))
-    drawn.savefig(tmp_path / "plot.png")
-    assert "$\\oops$, planned" in [label.get_text() for label in drawn.axes[0].get_yticklabels()]
+    save(design(path, runs=20), tmp_path / "plot.svg")
+    assert ">$\\oops$, planned<" in (tmp_path / "plot.svg").read_text(encoding="utf-8")
 
 
 def test_the_command_gives_json_a_plot_and_a_page(tmp_path):

@@ -1,9 +1,7 @@
 import json
 import multiprocessing
-import sqlite3
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -20,7 +18,6 @@ from liveband.errors import (
 )
 from liveband.experiment import ledger_of
 from liveband.files import assign
-from liveband.store import tail
 
 DAY = 86_400
 
@@ -337,33 +334,6 @@ def test_numeric_outcomes_far_from_zero(start, clock):
     assert trial.verdict().winner == "b"
     low, high = trial.stats()["a"].interval
     assert low < 1e9 < high and high - low == pytest.approx(0.4, abs=0.06)
-
-
-def test_a_new_process_starts_from_the_stored_roster(start, clock, db, monkeypatch):
-    trial = start(db=db)
-    patients = trial.choose_many(6000)
-    trial.record_many(deaths(patients, {"a": 0.2, "b": 0.21}), decisions=patients)
-    clock.now += 14 * DAY
-    trial.unblind("test")
-    trial.stats()
-    patients[0].record(1, replace=True)
-    expected = trial.stats()
-    ledger_of(trial).database.cache.clear()
-    monkeypatch.delattr(tail, "read_decisions")
-    assert trial.stats() == expected
-
-
-@pytest.mark.parametrize("place", [0, 100_000])
-def test_a_damaged_roster_is_rebuilt_from_the_ledger(start, sqlite_db, place):
-    trial = start()
-    trial.choose_many(10_000)
-    expected = trial.stats()
-    with closing(sqlite3.connect(sqlite_db)) as raw, raw:
-        (state,) = raw.execute("SELECT state FROM liveband_summaries").fetchone()
-        damaged = state[:place] + b"damaged!" + state[place + 8 :]
-        raw.execute("UPDATE liveband_summaries SET state = ?", [damaged])
-    ledger_of(trial).database.cache.clear()
-    assert trial.stats() == expected
 
 
 def test_looks_do_not_depend_on_restarts_or_readers(start, clock, tmp_path):

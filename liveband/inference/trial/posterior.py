@@ -48,13 +48,10 @@ class Posterior:
         beta = self.beta and (self.beta[0][runs], self.beta[1][runs])
         return Posterior(self.mean[runs], self.deviation[runs], beta)
 
-    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        tail = (1 - level) / 2
+    def quantile(self, chance: float) -> Floats:
         if self.beta:
-            low, high = (special.betaincinv(*self.beta, q).astype(float) for q in (tail, 1 - tail))
-            return low, high
-        reach = -special.ndtri(tail) * self.deviation
-        return self.mean - reach, self.mean + reach
+            return np.asarray(special.betaincinv(*self.beta, chance), dtype=float)
+        return np.asarray(self.mean + special.ndtri(chance) * self.deviation)
 
     def best(self, active: Bools) -> Floats:
         """The chance that each active arm is the best of them; 0 for the others."""
@@ -157,13 +154,12 @@ class Posterior:
         return x, special.softmax(log_density, axis=1)
 
     def _below(self, arm: int, x: Floats) -> Floats:
-        result: Floats
         if self.beta:
             a, b = (shape[:, arm, None] for shape in self.beta)
-            result = np.asarray(special.betainc(a, b, np.clip(x, 0, 1)), dtype=float)
-        else:
-            result = special.ndtr((x - self.mean[:, arm, None]) / self.deviation[:, arm, None])
-        return result
+            return np.asarray(special.betainc(a, b, np.clip(x, 0, 1)), dtype=float)
+        return np.asarray(
+            special.ndtr((x - self.mean[:, arm, None]) / self.deviation[:, arm, None])
+        )
 
 
 _Factor = Callable[[Posterior, int, Floats], Floats]

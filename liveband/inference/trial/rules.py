@@ -5,7 +5,6 @@ common control they are those of Granholm, Jensen, Lange and Kaas-Hansen (2022),
 Journal of Open Source Software 7(72):4284.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -64,9 +63,7 @@ class Rules:
         trial, policy, weights = settings.trial, settings.policy, None
         assert trial is not None
         if isinstance(policy, Fixed):
-            given = policy.weights or [1.0] * len(settings.arms)
-            if isinstance(given, Mapping):
-                given = [given[str(arm)] for arm in settings.arms]
+            given = policy.in_order(settings.arms)
             weights = tuple(weight / sum(given) for weight in given)
         # min_share takes the place of the policy's own floor.
         floor = (settings.floor or 0.0) if trial.min_share else settings.floor_in_force
@@ -77,12 +74,16 @@ class Rules:
         """Whether patients are randomised in permuted blocks."""
         return self.weights is not None and bool(self.trial.block_repeats)
 
+    @property
+    def sign(self) -> int:
+        return 1 if self.goal == "max" else -1
+
     def posterior(self, outcomes: Sums) -> Posterior:
         return Posterior.of(outcomes, binary=self.binary, goal=self.goal)
 
     def best(self, outcomes: Sums, active: Bools) -> Floats:
         """The chance that each active arm is best; equal while some have too few outcomes."""
-        chances = _normalised(active.astype(float))
+        chances = _in_proportion(1.0, active)
         ready = informed(outcomes, active)
         chances[ready] = self.posterior(outcomes).rows(ready).best(active[ready])
         return chances
@@ -95,7 +96,7 @@ class Rules:
             np.full(runs, -1),
             np.full(active.shape, Drop.KEPT),
             active.copy(),
-            _normalised(active.astype(float)),
+            _in_proportion(1.0, active),
         )
         ready = informed(outcomes, active) & (active.sum(axis=1) > 1)
         posterior = self.posterior(outcomes)
@@ -115,12 +116,12 @@ class Rules:
     def shares(self, best: Floats, offered: Bools, enrolled: int) -> Floats:
         """Each offered arm's chance of the next patient, given its chance of being best."""
         if enrolled < self.warmup:
-            return _normalised(offered.astype(float))
+            return _in_proportion(1.0, offered)
         if self.weights is not None:
             return _in_proportion(np.array(self.weights), offered)
         trial = self.trial
         wish = _in_proportion(best**trial.soften, offered)
-        wish += self.floor * (_normalised(offered.astype(float)) - wish)
+        wish += self.floor * (_in_proportion(1.0, offered) - wish)
         pinned = np.zeros(offered.shape)
         free = offered.copy()
         if trial.common_control:
@@ -200,12 +201,8 @@ def informed(outcomes: Sums, active: Bools) -> Bools:
     return np.asarray(((outcomes.weight >= FEWEST_OUTCOMES) | ~active).all(axis=1))
 
 
-def _normalised(amounts: Floats) -> Floats:
-    result: Floats = amounts / np.maximum(amounts.sum(axis=1, keepdims=True), 1e-300)
-    return result
-
-
-def _in_proportion(amounts: Floats, among: Bools) -> Floats:
+def _in_proportion(amounts: Floats | float, among: Bools) -> Floats:
     """Shares of 1 among some arms, equal where their amounts are all 0."""
     kept = np.where(among, amounts, 0.0)
-    return _normalised(np.where(kept.sum(axis=1, keepdims=True) > 1e-200, kept, among))
+    kept = np.where(kept.sum(axis=1, keepdims=True) > 1e-200, kept, among)
+    return np.asarray(kept / np.maximum(kept.sum(axis=1, keepdims=True), 1e-300))

@@ -1,7 +1,6 @@
 """Work out, from its spec, how a trial or a campaign will perform."""
 
 import os
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -43,16 +42,18 @@ def design(
     given = {"runs": runs, "seed": seed, "alpha": alpha, "calibrate": calibrate, "power": power}
     plan = None if read.declared.get("trial") else read_plan(read.path)
     with placed(spec):
-        table = _table(read, "design", {}) | {k: v for k, v in given.items() if v is not None}
+        table = checks.table("[design]", read.planning.get("design", {}))
+        table |= {k: v for k, v in given.items() if v is not None}
         if plan:
             return design_campaign(plan, table, progress)
         return _trial(read, table, progress)
 
 
 def _trial(spec: Spec, table: dict[str, Any], progress: Progress) -> Design:
-    settings, given = Settings.declare(spec.declared), _table(spec, "world", None)
+    settings = Settings.declare(spec.declared)
     assert settings.trial is not None
-    checks.known_keys(given, _TRIAL_WORLD + _MOVING_MEANS, "a trial's [world]")
+    keys = _TRIAL_WORLD + _MOVING_MEANS
+    given = checks.table("a trial's [world]", spec.planning.get("world", {}), keys)
     if not settings.binary and "noise" not in given:
         raise InvalidInput("[world] needs noise: the standard deviation of a patient's outcome")
     strata = read_strata(given.pop("strata", None), settings.trial.strata)
@@ -74,11 +75,3 @@ def _trial(spec: Spec, table: dict[str, Any], progress: Progress) -> Design:
             )
     brief = read_brief(table, settings, world, paced="arrivals" in given)
     return design_trial(spec.name, settings, world, strata, size, brief, progress)
-
-
-def _table(spec: Spec, key: str, default: Mapping[str, Any] | None) -> dict[str, Any]:
-    table = spec.planning.get(key, default)
-    if not isinstance(table, Mapping):
-        example = "means = [0.25, 0.2]" if key == "world" else "power = 0.8"
-        raise InvalidInput(f"The spec needs [{key}] as a table, with keys such as {example}")
-    return dict(table)

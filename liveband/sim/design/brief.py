@@ -39,8 +39,7 @@ class Brief:
 
 def read_brief(table: Mapping[str, Any], settings: Settings, world: World, *, paced: bool) -> Brief:
     checks.known_keys(table, _KEYS, "[design]")
-    if not isinstance(calibrate := table.get("calibrate", False), bool):
-        raise InvalidInput("calibrate must be true or false; give the wanted error as alpha")
+    calibrate = checks.flag("calibrate", table.get("calibrate", False))
     if calibrate and not settings.trial:
         raise InvalidInput("Only a [trial] has thresholds to calibrate; a verdict keeps its alpha")
     brief = Brief(

@@ -9,7 +9,7 @@ import numpy as np
 from liveband.config.protocol import Trial
 from liveband.config.settings import DAY, Settings
 from liveband.errors import InvalidInput
-from liveband.evidence.arrays import Arm, Bools, Floats, Ints
+from liveband.evidence.arrays import Arm, Floats, Ints
 from liveband.inference.trial.rules import Rules, Status
 from liveband.sim.design import search
 from liveband.sim.design.brief import Brief, Progress
@@ -171,7 +171,7 @@ class _Bench:
         ended = self.run(rules, scenario, runs)
         means, sizes = over_time.mean(axis=0), ended.patients.sum(axis=1)
         differ = scenario in self.brief.alternatives
-        best = _best(means, rules.goal)
+        best = rules.sign * means == (rules.sign * means).max()
         total = float(ended.expected_total.mean())
         ideal = float((sizes * ended.truths[:, best.argmax()]).mean())
         errors = ended.estimates - ended.truths
@@ -204,7 +204,7 @@ class _Bench:
             sample_size=Spread.of(sizes),
             days=days,
             share_on_best=float(np.mean(ended.patients @ best / sizes)) if differ else None,
-            given_up=(total - ideal if rules.goal == "min" else ideal - total) if differ else 0.0,
+            given_up=rules.sign * (ideal - total) if differ else 0.0,
             stopped_by=stopped_by(sizes, ended.status != Status.INCONCLUSIVE),
             failures=failures if rules.binary else None,
             mean_outcome=float(np.mean(ended.expected_total / sizes)),
@@ -219,17 +219,11 @@ class _Bench:
         )
 
 
-def _best(means: Floats, goal: str) -> Bools:
-    best: Bools = means == (means.max() if goal == "max" else means.min())
-    return best
-
-
 def _right_winners(over_time: Floats, rules: Rules) -> Ints:
     """The best arms; or, against a common control, all that beat it."""
-    means = over_time.mean(axis=0)
-    better = means > means[0] if rules.goal == "max" else means < means[0]
-    use_better = rules.trial.common_control and better.any()
-    return np.flatnonzero(better if use_better else _best(means, rules.goal))
+    merit = rules.sign * over_time.mean(axis=0)
+    use_better = rules.trial.common_control and (merit > merit[0]).any()
+    return np.flatnonzero(merit > merit[0] if use_better else merit == merit.max())
 
 
 def _warnings(result: Design, brief: Brief, rules: Rules) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from liveband.errors import InvalidInput
 from liveband.inputs import checks, limits
 
 MOST_SIMULATED = 200
+_KEYS = ("share", "shift")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +23,7 @@ def read_strata(given: object, listed: Sequence[str]) -> Strata:
     if given is None:
         count = min(len(listed), MOST_SIMULATED) or 1
         return Strata((1 / count,) * count, (0.0,) * count)
-    if (
-        not isinstance(given, Mapping)
-        or not 0 < len(given) <= MOST_SIMULATED
-        or not all(isinstance(row, Mapping) for row in given.values())
-    ):
+    if not isinstance(given, Mapping) or not 0 < len(given) <= MOST_SIMULATED:
         raise InvalidInput(
             f"strata in [world] must describe 1 to {MOST_SIMULATED} strata, as in "
             "strata = { north = { share = 2 }, south = { share = 1, shift = 0.05 } }"
@@ -35,12 +32,10 @@ def read_strata(given: object, listed: Sequence[str]) -> Strata:
         raise InvalidInput(f"strata in [world] must name those of [trial]: {checks.brief(listed)}")
     rows = []
     for name, row in given.items():
-        checks.known_keys(row, ("share", "shift"), f"the stratum {name!r}")
-        share = checks.number(f"The share of {name!r}", row.get("share", 1), 0, 1e9, above=True)
-        shift = row.get("shift", 0)
-        rows.append(
-            (share, checks.number(f"The shift of {name!r}", shift, -limits.REWARD, limits.REWARD))
-        )
+        row = {"share": 1, "shift": 0} | checks.table(f"the stratum {name!r}", row, _KEYS)
+        share = checks.number(f"The share of {name!r}", row["share"], 0, 1e9, above=True)
+        shift = checks.number(f"The shift of {name!r}", row["shift"], -limits.REWARD, limits.REWARD)
+        rows.append((share, shift))
     shares, shifts = np.transpose(rows)
     shares /= shares.sum()
     return Strata(tuple(shares.tolist()), tuple((shifts - shares @ shifts).tolist()))
