@@ -16,8 +16,9 @@ from liveband.declaration import Declaration
 from liveband.errors import InvalidInput, StoreUnavailable, UnknownExperiment
 from liveband.estimators import Estimator
 from liveband.evidence.arrays import Arm
-from liveband.inputs import checks, durations, limits, values
-from liveband.inputs.durations import Duration, Moment
+from liveband.inputs import checks, limits, values
+from liveband.inputs.durations import Duration
+from liveband.inputs.times import Span, When, span
 from liveband.inputs.values import Unit
 from liveband.policies import Policy
 from liveband.results import Decision, LogEntry, Problem, Receipt, Stats, Status, Verdict
@@ -194,7 +195,7 @@ class Experiment:
         *,
         decision: Decision | str | _Omitted | None = _OMITTED,
         unit: Unit | None = None,
-        at: Moment | None = None,
+        at: When | None = None,
         key: Unit | None = None,
         replace: bool = False,
     ) -> Receipt:
@@ -211,11 +212,15 @@ class Experiment:
                 return _RECEIPTS["unlogged"]
         elif decision is not _OMITTED and decision is not None:
             raise InvalidInput("Pass decision= or unit=, not both")
+        start, end = (None, None) if at is None else span("at", at)
+        if start != end:  # a whole day, which only the general rules can place
+            target: Any = {"decisions": [decision]} if unit is None else {"units": [unit]}
+            return self.record_many([reward], **target, at=at, keys=[key], replace=replace)[0]
         status = self._open().record(
             reward,
             decision,
             None if unit is None else values.label("unit", unit),
-            None if at is None else durations.timestamp("at", at),
+            start,
             None if key is None else values.label("key", key),
             replace,
         )
@@ -227,7 +232,7 @@ class Experiment:
         *,
         decisions: Iterable[Decision | str | None] | None = None,
         units: Iterable[Unit] | None = None,
-        at: Moment | Iterable[Moment | None] | None = None,
+        at: When | Iterable[When | None] | None = None,
         keys: Iterable[Unit | None] | None = None,
         replace: bool = False,
     ) -> list[Receipt]:
@@ -244,11 +249,13 @@ class Experiment:
             columns["decisions"] = [one.id if isinstance(one, Decision) else one for one in given]
             if columns["decisions"].count(None) == count and self._ignores(numbers):
                 return [_RECEIPTS["unlogged"]] * count
-        if isinstance(at, Iterable) and not isinstance(at, str):
-            times = values.batch("at", at, count)
-            columns["times"] = [None if t is None else durations.timestamp("at", t) for t in times]
-        elif at is not None:
-            columns["times"] = [durations.timestamp("at", at)] * count
+        if at is not None:
+            if isinstance(at, Iterable) and not isinstance(at, str | Span):
+                spans = [t if t is None else span("at", t) for t in values.batch("at", at, count)]
+            else:
+                spans = [span("at", at)] * count
+            columns["times"] = [each and each.start for each in spans]
+            columns["ends"] = [each and each.end for each in spans]
         if keys is not None:
             given = values.batch("keys", keys, count)
             columns["keys"] = [None if key is None else values.label("key", key) for key in given]

@@ -1,6 +1,5 @@
 """create, choose and record."""
 
-from datetime import datetime
 from typing import Any
 
 import click
@@ -84,12 +83,8 @@ def choose(
 @click.argument("reward", type=float)
 @click.option("--decision", metavar="ID", help="The id that choose printed.")
 @click.option("--unit", help="Or the unit whose decision earned it.")
-@click.option(
-    "--at",
-    type=datetime.fromisoformat,
-    metavar="TIME",
-    help="When it happened, such as 2026-03-04T15:00Z; local time without a zone.",
-)
+@click.option("--at", metavar="TIME", help="When it happened, such as 2026-03-04T15:00.")
+@click.option("--timezone", default="UTC", help="Of a time that names none. [default: UTC]")
 @click.option("--key", help="An order's id: each distinct key adds to the reward once.")
 @click.option("--replace", is_flag=True, help="Correct the recorded reward.")
 @db_option
@@ -104,6 +99,11 @@ def record(
     """
     if (decision is None) == (options["unit"] is None):
         raise click.UsageError("Say what earned the reward: give either --decision or --unit.")
+    from liveband.inputs import times
+
+    zone = times.zone_named(options.pop("timezone"))
+    if options["at"] is not None:
+        options["at"] = times.span("--at", options["at"], zone)
     target = None if decision == "unlogged" else decision
     receipt = open_experiment(name, db).record(reward, decision=target, **options)
     if as_json:

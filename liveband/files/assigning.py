@@ -20,9 +20,9 @@ from liveband.files.options import Progress, Reading, no_progress
 from liveband.files.pacing import Pace
 from liveband.files.spool import Columns, Spool, length, objects, regroup, take
 from liveband.files.table import Table
-from liveband.files.times import When, span_of
 from liveband.files.writing import Target, replacing, spell_numbers, write_columns
 from liveband.inputs import values
+from liveband.inputs.times import When
 from liveband.serving import ids
 from liveband.serving.ledger import Ledger
 from liveband.store import bulk, lookup
@@ -59,7 +59,7 @@ def assign(
     Windows start at `sent_at`. Units draw afresh in each `round`. `options` are those of `Reading`.
     """
     service, reading = ledger_of(experiment), Reading.of(options)
-    at = None if sent_at is None else span_of("--sent-at", sent_at, reading)[0]
+    at = None if sent_at is None else reading.span("--sent-at", sent_at).start
     label = None if round is None else values.label("round", round)
     table = Table(path, reading, ["unit"], ["stratum"] if experiment.settings.trial else [])
     kept = _kept_columns(table)

@@ -3,8 +3,9 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from liveband.files.spool import objects
 from liveband.files.table import Batch, Table
 from liveband.inputs import checks, limits
 
+T = TypeVar("T")
 BLANK = "it is blank. Fill it in, or delete the row"
 TRUTHS = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 _SPELLINGS = {
@@ -65,15 +67,15 @@ def labels_in(batch: Batch, name: str) -> NDArray[np.object_]:
     return objects(cells if all(cells) else [cell or None for cell in cells])
 
 
-def convert(batch: Batch, name: str, cells: list[str], read: Callable[[str], float]) -> Floats:
+def convert(batch: Batch, name: str, read: Callable[[str], T], blank: T) -> Iterator[T]:
     """Apply `read` once to each distinct cell. Its ValueError becomes an error with the line."""
-    values = {}
+    cells, values = batch.column(name), {}
     for cell in dict.fromkeys(cells):
         try:
-            values[cell] = read(cell.strip()) if cell.strip() else math.nan
+            values[cell] = read(text) if (text := cell.strip()) else blank
         except ValueError as error:
             raise batch.fault(name, cells.index(cell), error) from None
-    return np.fromiter(map(values.__getitem__, cells), float, len(cells))
+    return map(values.__getitem__, cells)
 
 
 def require(batch: Batch, name: str, valid: Bools, problem: str) -> None:
@@ -107,7 +109,7 @@ class Numbers:
                 if np.isfinite(values).all() and "_" not in "".join(cells):
                     self._decimal = self._decimal or ("point" if "." in "".join(cells) else None)
                     return values
-        return convert(batch, self._name, cells, self._number)
+        return np.fromiter(convert(batch, self._name, self._number, math.nan), float)
 
     def _number(self, cell: str) -> float:
         readings = _readings(cell)

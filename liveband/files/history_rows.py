@@ -24,7 +24,7 @@ from liveband.files.rewards import read_rewards, refuse_unnamed_rewards
 from liveband.files.spool import Columns, Spool, objects, regroup
 from liveband.files.table import Batch, Table
 from liveband.files.times import Times
-from liveband.inputs import checks, durations, limits, values
+from liveband.inputs import checks, limits, values
 from liveband.serving import ids
 
 _LABELS = ("unit", "key", "round", "stratum")
@@ -84,9 +84,9 @@ class HistoryRows:
             for arm in self.config.settings.arms if self.config else ():
                 self._add_arm(str(arm), batch.lines[0])
         part: Columns = {"line": np.array(batch.lines), "arm": self._arms(batch), "time": blank}
-        for name, times in self._times.items():
+        for name, column in self._times.items():
             if name in table:
-                part[name] = times.read(batch).start
+                part[name] = column.read(batch)[0]
         if "time" in table:
             require(batch, "time", ~np.isnan(part["time"]), "it is blank; give every row a time")
         if self.counted:
@@ -175,7 +175,7 @@ def _entries(cell: str, binary: bool) -> list[Entry]:
     return [
         Entry(
             values.reward(entry["value"], binary),
-            durations.timestamp("at", entry["at"]),
+            checks.number("at", entry["at"], -limits.TIME, limits.TIME),
             None if entry["key"] is None else values.label("key", entry["key"]),
             bool(entry["corrects"]),
         )
@@ -198,7 +198,6 @@ def _tokens(given: list[str]) -> list[int]:
 
 def _token(id: str) -> int:
     """The same for one decision in every file; 0 for a blank id."""
-    if len(id) == len(ids.write(0, 0)):
-        with suppress(UnknownDecision):
-            return ids.read(id)[1]
+    if ids.FORM.fullmatch(id):
+        return ids.read(id)[1]
     return int.from_bytes(hashlib.blake2b(id.encode(), digest_size=8).digest()) >> 1 if id else 0

@@ -1,30 +1,36 @@
 """Record the outcomes in a file."""
 
+import hashlib
+import math
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from liveband.errors import InvalidInput, RewardConflict
+from liveband.errors import InvalidInput, RewardConflict, UnknownDecision
+from liveband.evidence.arrays import Floats
 from liveband.experiment import Experiment, ledger_of
 from liveband.files import unmatched
+from liveband.files.cells import BLANK, Numbers, labels_in, require, texts
 from liveband.files.options import Progress, Reading, no_progress
-from liveband.files.outcome_rows import OutcomeRows
-from liveband.files.rewards import placed, refuse_unnamed_rewards, write_first
-from liveband.files.spool import Columns, Spool, length, take
-from liveband.files.table import Table
-from liveband.files.times import When, span_of
+from liveband.files.rewards import placed, read_rewards, refuse_unnamed_rewards
+from liveband.files.spool import Columns, Spool, length, objects, take
+from liveband.files.table import Batch, Table
+from liveband.files.times import Times
 from liveband.files.unmatched import UnknownRow
 from liveband.files.writing import Target
 from liveband.inputs import checks, values
-from liveband.serving import ids
+from liveband.inputs.times import When
+from liveband.serving import attribution, ids
+from liveband.serving.attribution import CLOCK_SKEW, Targets
 from liveband.serving.ledger import Ledger
 from liveband.serving.recording import Rewards
 from liveband.store import bulk
-from liveband.store.database import Session
+from liveband.store.database import Raced
 
 _CHUNK = 10_000
 _CONVERTERS = "There is no column of rewards, so each row is a conversion."
@@ -70,11 +76,9 @@ def outcomes(
     table = Table(path, reading, ["unit", "decision"], reads)
     if "reward" in table and reward is not None:
         raise InvalidInput("Pass --reward or --reward-column, not both")
-    covered = None if through is None else span_of("--through", through, reading)[1]
+    covered = None if through is None else reading.span("--through", through).end
     label = None if round is None else values.label("round", round)
-    reader = OutcomeRows(
-        service, table, _fixed_reward(table, reward, settings.binary), covered, label
-    )
+    reader = _Rows(service, table, _fixed_reward(table, reward, settings.binary), covered, label)
     counts = Counter[str]()
     with bulk.roomy(service.database), Spool() as matched, Spool() as unknown:
         for batch in table.batches():
@@ -146,43 +150,131 @@ def _fixed_reward(table: Table, reward: float | None, binary: bool) -> float | N
 def _record(
     service: Ledger, table: Table, chunk: Columns, *, replace: bool, dry_run: bool
 ) -> Counter[str]:
-    """`chunk` is sorted by decision."""
-
-    def work(session: Session) -> Counter[str]:
-        settings = service.reload().config.settings
-        # A decision's only reward meets no rule but the window, so those go in directly.
-        first = ~np.isin(chunk["id"], bulk.rewarded(session, service.id, chunk["id"].tolist()))
-        first[1:] &= chunk["id"][1:] != chunk["id"][:-1]
-        first &= np.append(chunk["id"][1:] != chunk["id"][:-1], True) & (settings.trial is None)
-        plain, rest = take(chunk, first), take(chunk, ~first)
-        late = int((plain["at"] > plain["time"] + settings.window).sum())
-        counts = Counter({"recorded": length(plain) - late, "late": late})
-        if length(rest):
-            counts.update(_record_by_rules(service, table, rest, replace, dry_run))
-        if not dry_run:
-            write_first(service, session, plain)
-        return counts
-
-    if dry_run:
-        with service.database.read() as session:
-            return work(session)
-    counts = service.database.transact(work, service.id)
-    service.summarise()
-    return counts
-
-
-def _record_by_rules(
-    service: Ledger, table: Table, rows: Columns, replace: bool, dry_run: bool
-) -> Iterable[str]:
+    listed = {name: column.tolist() for name, column in chunk.items()}
     rewards = Rewards(
-        rows["reward"].tolist(),
-        decisions=ids.write_many(rows["id"].tolist(), rows["token"].tolist()),
-        times=rows["at"].tolist(),
-        keys=rows["key"].tolist() if "key" in rows else None,
+        listed["reward"],
+        units=listed.get("name"),
+        times=listed["at"],
+        keys=listed.get("key"),
         replace=replace,
+        targets=Targets(listed["id"], listed["time"], listed["arm"]),
     )
     try:
-        return service.record_many(rewards, dry_run=dry_run)
+        return Counter(service.record_many(rewards, dry_run=dry_run))
     except RewardConflict as conflict:
         row = conflict.index or 0
-        raise placed(table, rows["line"][row], rows["reward"][row], conflict) from None
+        raise placed(table, listed["line"][row], listed["reward"][row], conflict) from None
+
+
+class _Rows:
+    """Checks the rows, and ties each to its decision."""
+
+    def __init__(
+        self,
+        service: Ledger,
+        table: Table,
+        reward: float | None,
+        through: float | None,
+        round: str | None,
+    ) -> None:
+        self._service, self._table = service, table
+        self._reward, self._through, self._round = reward, through, round
+        self._numbers, self._times = Numbers(table, "reward"), Times(table)
+        self._latest = -math.inf
+        self._undated = self.blank = 0
+        self._now = float(service.clock())
+        # A list without times that is loaded again must not be credited to a later send.
+        self._digest: str | None = None
+        self._first_mark = math.inf
+        with service.database.read() as session:
+            self._mark = service.heads(session)[1].marks.decision
+            if "time" not in table and through is None and round is None:
+                with table.path.open("rb") as stream:
+                    self._digest = "outcomes " + hashlib.file_digest(stream, "sha256").hexdigest()
+                self._first_mark = bulk.loads(session, service.id).get(self._digest, math.inf)
+
+    def read(self, batch: Batch, matched: Spool, unknown: Spool) -> None:
+        settings = self._service.settings
+        if self._reward is None:
+            rewards = read_rewards(self._numbers, batch, binary=settings.binary)
+        else:
+            rewards = np.full(len(batch), self._reward)
+        given = ~np.isnan(rewards)
+        start, end = self._times.read(batch)
+        self.blank += int((~given).sum())
+        self._undated += int((np.isnan(end) & given).sum())
+        self._latest = float(np.fmax.reduce(end, initial=self._latest))
+        if self._through is not None:
+            end = np.nan_to_num(end, nan=self._through)
+        rows = self._attribute(batch, end) | {"line": np.array(batch.lines), "reward": rewards}
+        # A row counts from its earliest moment, so that only its own time can make it late.
+        rows["at"] = np.fmax(start, rows["time"])
+        early = end < rows["time"] - CLOCK_SKEW
+        known = (rows["id"] > 0) & ~early
+        lost = take({"line": rows["line"], "id": rows["name"], "early": early}, given & ~known)
+        if not settings.trial:
+            del rows["name"]  # only a trial's errors name the unit
+        elif length(lost):
+            raise UnknownDecision(
+                f"{self._table.path}, line {lost['line'][0]}: {lost['id'][0]!r} had not been "
+                "randomised in this trial. Correct the id or the time, or delete the row"
+            )
+        matched.add(take(rows, given & known))
+        unknown.add(lost)
+
+    def covered(self) -> float | None:
+        """Up to when silence now counts. In a trial it never does."""
+        if self._service.settings.trial:
+            return None
+        if self._through is not None:
+            return min(self._through, self._now)
+        if self._first_mark < math.inf:
+            return self._service.lineup.through  # the same file again brings no news
+        return min(self._latest, self._now) if self._latest > -math.inf else self._now
+
+    def remember(self) -> None:
+        if self._digest and self._first_mark == math.inf:
+            with suppress(Raced), self._service.database.write() as session:
+                bulk.note_load(session, self._service.id, self._digest, self._mark)
+
+    def notes(self) -> Iterator[str]:
+        if self._undated and not self._service.settings.trial:
+            yield (
+                f"Rows without a time ({self._undated:,}) count as within the window. "
+                "If the file has times, pass --time-column."
+            )
+        if self._latest > self._now + 2 * 86_400:
+            yield "Some times lie in the future; check --date-order."
+        if self._first_mark < self._mark:
+            yield (
+                "This file was loaded before, so it is credited to the same sends as then. "
+                "For a later send, pass --round."
+            )
+        if self._reward is not None and self._service.settings.default_reward is None:
+            yield "This experiment leaves silent units out, so load the other outcomes too."
+
+    def _attribute(self, batch: Batch, ends: Floats) -> Columns:
+        """The decision column wins over the unit, unless the user named only the unit's."""
+        table, service, mapped = self._table, self._service, self._table.reading.columns
+        names, found = np.full(len(batch), "", object), np.zeros((3, len(batch)))
+        keys = labels_in(batch, "key") if "key" in table else np.full(len(batch), None)
+        with service.database.read() as session:
+            if "decision" in table and ("decision" in mapped or "unit" not in mapped):
+                names = objects(texts(batch, "decision", required="unit" not in table))
+                given = [id if ids.FORM.fullmatch(id) else None for id in names]
+                found[:] = attribution.of_ids(session, service.id, given)
+            if (rows := (names == "").nonzero()[0]).size:
+                names[rows] = objects(texts(batch, "unit"))[rows]
+                require(batch, "unit", names != "", BLANK)
+                times = np.where(np.isnan(ends), None, ends)  # type: ignore[call-overload]
+                found[:, rows] = attribution.of_units(
+                    session,
+                    service.id,
+                    *(column[rows].tolist() for column in (names, times, keys)),
+                    now=self._now,
+                    round=self._round,
+                    mark=self._first_mark,
+                )
+        id, time, arm = found
+        columns = {"name": names, "id": id.astype(np.int64), "time": time, "arm": arm.astype(int)}
+        return columns | ({"key": keys} if "key" in table else {})

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, tzinfo
+from datetime import tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from liveband.errors import InvalidInput
-from liveband.inputs import checks
+from liveband.inputs import checks, times
 
 # Called with the work done and the work in all.
 Progress = Callable[[float, float], None]
@@ -61,13 +59,11 @@ class Reading:
 
     @property
     def zone(self) -> tzinfo:
-        try:
-            return UTC if self.timezone.upper() == "UTC" else ZoneInfo(self.timezone)
-        except (KeyError, ValueError, OSError) as error:
-            raise InvalidInput(
-                f"The time zone {checks.brief(self.timezone)} is unknown; "
-                "name one such as UTC or Europe/Berlin"
-            ) from error
+        return times.zone_named(self.timezone)
+
+    def span(self, name: str, when: times.When) -> times.Span:
+        """Of a time that is given beside the file."""
+        return times.span(name, when, self.zone, self.date_order)
 
 
 def no_progress(done: float, total: float) -> None:

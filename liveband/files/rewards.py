@@ -58,9 +58,7 @@ def write_first(service: Ledger, session: Session, rows: Columns) -> None:
     ids, times, arms, values, ats = (rows[name].tolist() for name in names)
     keys = rows["key"].tolist() if "key" in rows else [None] * count
     columns = [ids, [0] * count, values, ats, keys, [None] * count]
-    service.write_rewards(
-        session, recording.RewardBatch([], columns, Targets(ids, times, arms, {}))
-    )
+    service.write_rewards(session, recording.RewardBatch([], columns, Targets(ids, times, arms)))
 
 
 def placed(table: Table, line: int, value: float, error: LivebandError) -> LivebandError:

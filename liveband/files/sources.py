@@ -2,14 +2,14 @@
 
 import codecs
 import csv
-import io
 import json
 import os
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from functools import partial
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol
 
@@ -19,10 +19,10 @@ from liveband.inputs import checks
 
 # A workbook is held in memory, unlike the other forms.
 WORKBOOK_BYTES = 400_000_000
-LINE_BYTES = 4_000_000
+_SAMPLE_BYTES = 1_000_000
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_MESS = 0.8
+# What spreadsheets write. A few names are too little to tell the other code pages apart.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -143,25 +143,16 @@ def open_sources(path: Path, reading: Reading) -> Sequence[Source]:
     return [Delimited(path, encoding, delimiter) for delimiter in ",;\t|"]
 
 
-def _encoding(path: Path, stream: io.BufferedReader) -> str:
-    """UTF-8 if all of the file is; otherwise the first block that is not decides."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    while block := stream.read(LINE_BYTES):
-        if len(block) == LINE_BYTES and b"\n" not in block and b"\r" not in block:
-            raise InvalidInput(f"{path} has a line of over {LINE_BYTES:,} bytes; it is no table")
-        try:
-            decoder.decode(block, final=len(block) < LINE_BYTES)
-        except UnicodeDecodeError:
-            break
-        if block.count(0) > len(block) // 4:  # UTF-16 without a mark
-            break
-    else:
-        return "utf-8"
+def _encoding(path: Path, stream: IO[bytes]) -> str:
     from charset_normalizer import from_bytes
 
-    # Lists of names look messy beside prose, so the usual threshold would turn good files down.
-    encodings = _WIDE_ENCODINGS if b"\0" in block else ["cp1252"]
-    if match := from_bytes(block, cp_isolation=encodings, threshold=_MESS).best():
+    # Plain ASCII tells no encoding from another, so judge by the first block that has more.
+    first = stream.read(_SAMPLE_BYTES)
+    blocks = chain([first], iter(partial(stream.read, _SAMPLE_BYTES), b""))
+    sample = next((block for block in blocks if not block.isascii()), first)
+    if len(sample) == _SAMPLE_BYTES and sample[-1] >= 0x80:
+        sample += stream.readline(_SAMPLE_BYTES)  # the rest of its last character
+    if match := from_bytes(sample, cp_isolation=_ENCODINGS).best():
         return match.encoding
     raise _undecodable(path, "UTF-8, UTF-16 or Windows-1252")
 

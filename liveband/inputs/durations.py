@@ -4,10 +4,9 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from liveband.errors import InvalidInput
-from liveband.inputs import checks, limits
+from liveband.inputs import checks
 
 Duration = str | float | timedelta
-Moment = float | datetime
 
 _UNITS = {"week": 604_800, "day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 _SPELLINGS = {"": 1, "ms": 0.001, "sec": 1, "secs": 1, "min": 60, "mins": 60, "hr": 3_600} | {
@@ -58,13 +57,6 @@ def roughly(duration: float) -> str:
     name = next((n for n, size in list(_UNITS.items())[1:] if duration >= size), "second")
     count = f"{duration / _UNITS[name]:,.1f}".removesuffix(".0")
     return f"{count} {name}{'' if count == '1' else 's'}"
-
-
-def timestamp(name: str, moment: object) -> float:
-    """Unix seconds. A datetime without a zone is local time, as `datetime.now()` gives."""
-    if isinstance(moment, datetime):
-        moment = moment.timestamp()
-    return checks.number(f"{name} (a datetime or Unix seconds)", moment, -limits.TIME, limits.TIME)
 
 
 def iso(moment: float) -> str:

@@ -1,71 +1,87 @@
-"""Find the decisions that rewards are meant for."""
+"""Find the decision that an event belongs to. Calls and files both come through here."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from liveband.errors import UnknownDecision
-from liveband.evidence.scoring import Entry
-from liveband.inputs import checks
 from liveband.serving import ids
-from liveband.serving.handle import Handle, View
 from liveband.store import lookup
 from liveband.store.database import Session
+from liveband.store.statement import Row
 
 # Hosts' clocks differ, so an event may seem to come this many seconds before its decision.
 CLOCK_SKEW = 60.0
+_NO_TURN = (0, math.nan, 0, None, None)
+_ID, _TIME, _ARM, _ROUND, _UNIT = range(5)  # the columns of `lookup.turns`
 
 
 class Targets(NamedTuple):
-    decisions: list[int]  # each reward's, or 0 if it has none
-    times: list[float]  # when those were made
+    """Each event's decision."""
+
+    decisions: list[int]  # 0 if it has none
+    times: list[float]  # when it was made
     arms: list[int]
-    entries: dict[int, list[Entry]]  # the rewards that they have already
 
 
-def of_ids(handle: Handle, session: Session, view: View, given: Sequence[object]) -> Targets:
+def of_ids(session: Session, experiment: int, given: Sequence[object]) -> Targets:
     rows, tokens = ids.read_many(given)
-    stored = lookup.issued(session, view.id, rows)
-    if stored[0] != rows:
-        # Put them in the order given. The extra last place stands for none.
-        places = {row: place for place, row in enumerate(stored[0])}
-        order = [places.get(row, -1) for row in rows]
-        stored = [list(map([*column, 0].__getitem__, order)) for column in stored]
-    if stored[:2] != [rows, tokens] or rows.count(0) > given.count(None):
-        genuine = [
-            row and token == tokens[i]
-            for i, (row, token, *_) in enumerate(zip(*stored, strict=True))
-        ]
-        index = next(i for i, id in enumerate(given) if id is not None and not genuine[i])
-        raise UnknownDecision(
-            f"The experiment {handle.name!r} in {handle.database.label} did not issue the decision "
-            f"{checks.brief(given[index])}. Check the experiment's name and database"
-        ).at_item(index, len(given))
-    return Targets(rows, stored[2], stored[3], lookup.entries(session, view.id, rows))
+    stored = lookup.issued(session, experiment, rows)
+    if stored[:2] != [rows, tokens]:
+        issued = {row[:2]: row for row in zip(*stored, strict=True)}
+        found = [issued.get(id, (0, 0, math.nan, 0)) for id in zip(rows, tokens, strict=True)]
+        stored = list(map(list, zip(*found, strict=True)))
+    return Targets(stored[0], stored[2], stored[3])
 
 
 def of_units(
     session: Session,
-    view: View,
+    experiment: int,
     units: Sequence[str],
     times: Sequence[float | None],
     keys: Sequence[str | None],
+    *,
+    now: float,
+    round: str | None = None,
+    mark: float = math.inf,
 ) -> Targets:
-    """Each unit's decision that was in force at the time."""
-    held = lookup.of_units(session, view.id, units)
-    entries = lookup.entries(session, view.id, [row.id for rows in held.values() for row in rows])
-    found = Targets([], [], [], entries)
-    for unit, time, key in zip(units, times, keys, strict=True):
-        row = None
-        if rows := held.get(unit):
-            row = rows[-1]
-            if time is not None and time < row.time:
-                row = ([r for r in rows if r.time <= time] or rows[:1])[-1]
-                row = row if time >= row.time - CLOCK_SKEW else None  # not enrolled yet
-            if key and len(rows) > 1:
-                # An order that is sent again after the unit's next decision is still one order.
-                keyed = (r for r in rows if any(e.key == key for e in entries.get(r.id, ())))
-                row = next(keyed, row)
-        found.decisions.append(row.id if row else 0)
-        found.times.append(row.time if row else 0.0)
-        found.arms.append(row.arm if row else 0)
-    return found
+    """Each unit's decision in `round`, or else the one in force at the event's time.
+
+    Decisions with ids above `mark` are a last resort. If the unit's only decision came after the
+    event, the event has none, but `Targets.times` tells when that one was made.
+    """
+    turns = lookup.turns(session, experiment, units)
+    if round is not None:
+        turns = [turn for turn in turns if turn[_ROUND] == round]
+    held = {turn[_UNIT]: turn for turn in turns}
+    found = [held.get(unit, _NO_TURN) for unit in units]
+    if len(held) < len(turns):
+        of_unit: dict[str, list[Row]] = {}
+        for turn in sorted(turns):
+            of_unit.setdefault(turn[_UNIT], []).append(turn)
+        entries = lookup.entries(session, experiment, [t[_ID] for t in turns] if any(keys) else [])
+        owners = {(id, entry.key) for id, given in entries.items() for entry in given if entry.key}
+        times = list(times)
+        for row, (unit, time, key) in enumerate(zip(units, times, keys, strict=True)):
+            own = of_unit.get(unit, [_NO_TURN])
+            # An order that is sent again after the unit's next decision is still one order.
+            if keyed := [turn for turn in own if (turn[_ID], key) in owners]:
+                found[row], times[row] = keyed[0], None
+            else:
+                own = [turn for turn in own if turn[_ID] <= mark] or own
+                found[row] = _in_force(own, now + CLOCK_SKEW if time is None else time)
+    decisions = [
+        0 if time is not None and time < turn[_TIME] - CLOCK_SKEW else turn[_ID]
+        for turn, time in zip(found, times, strict=True)
+    ]
+    return Targets(decisions, [turn[_TIME] for turn in found], [turn[_ARM] for turn in found])
+
+
+def _in_force(turns: list[Row], time: float) -> Row:
+    """The last to have begun, or else the first to come. `turns` are in the order of logging.
+
+    Rounds can be backdated, so they go by their times. Within one, a turn replaces the one before.
+    """
+    begun = {turn[_ROUND]: turn for turn in turns if turn[_TIME] <= time}
+    if not begun:
+        return min(turns, key=lambda turn: turn[_TIME])
+    return max(begun.values(), key=lambda turn: (turn[_TIME], turn[_ID]))

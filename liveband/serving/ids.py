@@ -15,7 +15,7 @@ from liveband.errors import UnknownDecision
 from liveband.inputs import checks
 
 _BYTES = 14
-_FORM = re.compile(r"\s*d([0-7][0-9a-f]{15})([0-9a-f]{12})\s*", re.IGNORECASE | re.ASCII)
+FORM = re.compile(r"\s*d([0-7][0-9a-f]{15})([0-9a-f]{12})\s*", re.IGNORECASE | re.ASCII)
 
 
 def new_token() -> int:
@@ -63,7 +63,7 @@ def read_many(given: Sequence[Any]) -> tuple[list[int], list[int]]:
 
 def read(id: object) -> tuple[int, int]:
     """The row and the token."""
-    if not isinstance(id, str) or not (match := _FORM.fullmatch(id)):
+    if not isinstance(id, str) or not (match := FORM.fullmatch(id)):
         raise UnknownDecision(
             f"{checks.brief(id)} is not a decision id. Pass the whole id that choose() returned"
         )

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from liveband.errors import RewardConflict
+from liveband.errors import RewardConflict, UnknownDecision
 from liveband.evidence import scoring
 from liveband.evidence.scoring import Entry
-from liveband.inputs import values
+from liveband.inputs import checks, values
 from liveband.results import Status
 from liveband.serving import allocation_cache, attribution, ids
 from liveband.serving.attribution import Targets
 from liveband.serving.handle import Handle
-from liveband.store import append, schema
+from liveband.store import append, lookup, schema
 from liveband.store.database import Session
 
 _COLUMNS = ("decision", "revision", "value", "at", "key", "corrects")
@@ -28,6 +28,8 @@ class Rewards:
     times: Sequence[float | None] | None = None
     keys: Sequence[str | None] | None = None
     replace: bool = False
+    ends: Sequence[float | None] | None = None  # the latest that each of `times` can mean
+    targets: Targets | None = None  # if the caller has been through `attribution` already
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,12 +82,22 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
     count, now = len(numbers), float(handle.clock())
     times, keys = rewards.times or [None] * count, rewards.keys or [None] * count
     missing: Status = "unlogged" if rewards.units is None else "unknown"
-    if rewards.units is None:
-        found = attribution.of_ids(handle, session, view, rewards.decisions or ())
+    ends = rewards.ends or times
+    if rewards.targets:
+        found = rewards.targets
+    elif rewards.units is None:
+        found = _issued(handle, session, rewards.decisions or ())
     else:
-        found = attribution.of_units(session, view, rewards.units, times, keys)
-    decisions, made, _, entries = found
+        found = attribution.of_units(session, view.id, rewards.units, ends, keys, now=now)
+    decisions, made, _ = found
+    entries = lookup.entries(session, view.id, decisions)
     ats = [now if time is None else time for time in times]
+    if ends != times:
+        # Of a whole day, take the first moment at which it can have happened.
+        ats = [
+            at if end in (None, at) else max(at, t)
+            for at, end, t in zip(ats, ends, made, strict=True)
+        ]
     # First take each for its decision's first reward, which nearly all of a batch are.
     statuses: list[Status] = [
         "recorded" if at <= time + window else "late" for at, time in zip(ats, made, strict=True)
@@ -118,6 +130,17 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
     return RewardBatch(
         statuses, list(zip(*filter(None, rows), strict=True)) or [()] * len(_COLUMNS)
     )
+
+
+def _issued(handle: Handle, session: Session, given: Sequence[object]) -> Targets:
+    found = attribution.of_ids(session, handle.id, given)
+    if found.decisions.count(0) > given.count(None):
+        index = next(i for i, id in enumerate(given) if id is not None and not found.decisions[i])
+        raise UnknownDecision(
+            f"The experiment {handle.name!r} in {handle.database.label} did not issue the decision "
+            f"{checks.brief(given[index])}. Check the experiment's name and database"
+        ).at_item(index, len(given))
+    return found
 
 
 def write(handle: Handle, session: Session, planned: RewardBatch) -> None:

@@ -1,6 +1,6 @@
 """The queries behind loading and exporting files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import sqlalchemy as sa
@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from liveband.errors import StoreUnavailable
 from liveband.store import outcomes
 from liveband.store.database import Database, Session
-from liveband.store.schema import decisions, imports, rewards
-from liveband.store.statement import Row, Statement, among, constant, looked_up, mine
+from liveband.store.schema import imports
+from liveband.store.statement import Row, Statement, mine
 from liveband.store.tail import Marks
 
 _DECIDED = ("id", "token", "time", "arm", "allocation", "probability")
@@ -74,43 +74,6 @@ def tokens(database: Database, experiment: int, upto: Marks) -> Iterator[list[Ro
 def units(database: Database, experiment: int, upto: Marks) -> Iterator[list[str]]:
     for rows in _pages(database, _units, experiment, upto, _SCAN):
         yield [unit for _, unit in rows if unit]
-
-
-@Statement
-def _of_units(postgres: bool) -> sa.ClauseElement:
-    own = decisions.c
-    if postgres:
-        listed = sa.func.unnest(sa.bindparam("units", type_=sa.ARRAY(sa.Text)))
-        given = listed.table_valued("value", with_ordinality="key").render_derived()
-        place = given.c.key - constant(1)
-    else:
-        given = sa.func.json_each(sa.bindparam("units", type_=sa.Text)).table_valued("key", "value")
-        place = given.c.key
-    # Outer joins keep the planner from starting at the decisions. Without statistics, SQLite uses
-    # the index of units only for columns that are in it, hence the second join.
-    indexed = decisions.alias()
-    of_unit = mine(indexed) & (indexed.c.unit == given.c.value)
-    held, row = looked_up(given, indexed, of_unit, postgres)
-    if not postgres:
-        held, row = looked_up(held, decisions, mine(decisions) & (own.id == row.c.id), postgres)
-    found = (sa.func.coalesce(row.c[name], constant(0)) for name in ("id", "token", "time", "arm"))
-    return sa.select(place, *found).select_from(held)
-
-
-def of_units(session: Session, experiment: int, units: Sequence[str]) -> list[Row]:
-    """For each decision of each unit: the unit's index, the id, token, time and arm; else 0s."""
-    return session.rows(_of_units, experiment=experiment, units=session.listed(units))
-
-
-@Statement
-def _rewarded(postgres: bool) -> sa.ClauseElement:
-    listed = among(rewards.c.decision, "ids", postgres)
-    return sa.select(rewards.c.decision).where(mine(rewards), listed)
-
-
-def rewarded(session: Session, experiment: int, ids: Sequence[int]) -> list[int]:
-    """Those of the decisions that have a reward."""
-    return [id for (id,) in session.rows(_rewarded, experiment=experiment, ids=session.listed(ids))]
 
 
 @Statement

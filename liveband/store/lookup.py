@@ -49,6 +49,7 @@ def _with(table: sa.Table, column: str, names: Sequence[str], postgres: bool) ->
 
 
 _of_units = Statement(partial(_with, decisions, "unit", Logged._fields))
+_turns = Statement(partial(_with, decisions, "unit", ("id", "time", "arm", "round", "unit")))
 _issued = Statement(partial(_with, decisions, "id", ("id", "token", "time", "arm")))
 _entries = Statement(partial(_with, rewards, "decision", ("id", "decision", *Entry._fields)))
 _chances = Statement(partial(_with, allocations, "id", ("id", "chances")))
@@ -60,6 +61,11 @@ def of_units(session: Session, experiment: int, units: Sequence[str]) -> dict[st
     for row in sorted(session.rows(_of_units, experiment=experiment, wanted=session.listed(units))):
         found.setdefault(row[6], []).append(Logged(*row))
     return found
+
+
+def turns(session: Session, experiment: int, units: Sequence[str]) -> list[Row]:
+    """The id, time, arm, round and unit of these units' decisions, in no order."""
+    return session.rows(_turns, experiment=experiment, wanted=session.listed(units))
 
 
 @Statement

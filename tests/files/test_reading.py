@@ -31,7 +31,7 @@ def rows_of(path, **options):
     for batch in table.batches():
         columns = [texts(batch, "unit", required=True)]
         columns += [numbers.read(batch)] if "reward" in table else []
-        columns += [times.read(batch).start] if "time" in table else []
+        columns += [times.read(batch)[0]] if "time" in table else []
         rows += zip(*columns, strict=True)
     return rows
 
