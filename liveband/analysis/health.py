@@ -9,7 +9,7 @@ from liveband.analysis.attrition import Attrition, Grade
 from liveband.analysis.blocks import in_blocks
 from liveband.analysis.recent import latest_change
 from liveband.config.settings import DAY
-from liveband.evidence import delay
+from liveband.evidence import ages
 from liveband.evidence.arrays import Floats
 from liveband.inference.sequential.ratio import RatioTest
 from liveband.inputs import durations
@@ -51,7 +51,7 @@ def check(service: Service, *, every_arm: bool = False) -> list[Problem]:
     uneven = survey.attrition.uneven(compared)
     if uneven and uneven.grade is Grade.UNPROVEN:
         uneven = None
-    usual = _delay(snapshot.tallies.delays.sum(axis=(0, 1)), 0.9)
+    usual = _delay(snapshot.summary.delays.sum(axis=(0, 2)), 0.9)
     soon, surely = (
         max(1.5 * usual, min(settings.window, wait))
         for wait in (_IN_FLIGHT, _IN_FLIGHT if usual <= _AT_ONCE else _NIGHTLY)
@@ -98,9 +98,10 @@ def _never_started(snapshot: Snapshot, survey: _Survey) -> str | None:
 
 def _stopped(snapshot: Snapshot, patience: float) -> str | None:
     """Whether decisions older than `patience`, in seconds, lack nearly all their rewards."""
-    tallies = snapshot.tallies
-    decisions, reports = tallies.decisions[0].sum(axis=1), tallies.reported.weight[0].sum(axis=1)
-    due = decisions * (tallies.latest[0] <= snapshot.known_through - patience)
+    summary = snapshot.summary
+    cells, reported = summary.sums()
+    decisions, reports = cells[0].sum(axis=1), reported.weight[0].sum(axis=1)
+    due = decisions * (summary.latest <= snapshot.known_through - patience)
     # Cut the history at each bucket, and predict the later part from a low reading of the earlier.
     before = reports.cumsum() - reports
     rate = (before - 2 * np.sqrt(before)) / np.maximum(decisions.cumsum() - decisions, 1)
@@ -109,7 +110,7 @@ def _stopped(snapshot: Snapshot, patience: float) -> str | None:
     if not stopped.any():
         return None
     cut = np.where(stopped, expected / (observed + 1), 0).argmax()
-    since = wording.moment(tallies.earliest[0, cut])
+    since = wording.moment(summary.earliest[cut])
     return (
         f"Rewards have stopped arriving: the decisions since {since} have "
         f"{observed[cut]:,.0f}, where at least {expected[cut]:,.0f} were expected. {_REMEDY}"
@@ -120,7 +121,7 @@ def _short_window(snapshot: Snapshot, survey: _Survey) -> str | None:
     if survey.late < max(_FEWEST_LATE, _TOO_LATE * survey.earned + 2 * np.sqrt(survey.late)):
         return None
     window, share = snapshot.config.settings.window, survey.late / survey.earned
-    days = np.ceil(max(_delay(snapshot.tallies.delays[1, 0], 0.95), 1.5 * window) / DAY)
+    days = np.ceil(max(_delay(snapshot.summary.delays[1, :, 0], 0.95), 1.5 * window) / DAY)
     return (
         f"The window of {durations.roughly(window)} is too short: {share:.0%} "
         f"of rewards came later, and a verdict leaves those out. Lengthen it, with "
@@ -140,4 +141,4 @@ def _change(snapshot: Snapshot) -> str | None:
 
 def _delay(counts: Floats, share: float) -> float:
     """The delay within which this share of the counted rewards arrived."""
-    return float(delay.EDGES[(counts.cumsum() < share * counts.sum()).sum()])
+    return float(ages.EDGES[(counts.cumsum() < share * counts.sum()).sum()])

@@ -11,6 +11,7 @@ from liveband.config.protocol import Trial
 from liveband.config.unregistered import Unregistered
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm
+from liveband.evidence.summary import Rules, Summary
 from liveband.inputs import checks, durations, limits
 
 DAY = 86_400.0
@@ -64,6 +65,12 @@ class Settings:
             settings.trial.check(len(settings.arms), binary=settings.binary)
             settings.trial.check_allocation(settings.policy, settings.arms, settings.floor)
         return settings
+
+    def new_summary(self, runs: int = 1) -> Summary:
+        fade = self.estimator.fade if self.estimator.fades else None
+        textbook = not self.estimator.needs_buckets
+        rules = Rules(self.binary, self.window, self.default_reward, fade, textbook)
+        return Summary(rules, len(self.arms), self.policy.state_size, runs)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, which `declare` reads back."""

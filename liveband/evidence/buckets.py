@@ -29,7 +29,8 @@ def starts(decisions: int) -> Ints:
     [0, 32, 64, 80, 96, 112, 128, 144, 160, 176, 192]
     """
     newest = max(decisions - 1, 0) // SMALLEST
-    sizes = 1 << np.arange(newest.bit_length() + 1)[:, None]
-    candidates = np.maximum(newest // sizes - np.arange(2 * DETAIL), 0) * sizes * SMALLEST
-    candidates = np.unique(candidates)
-    return candidates[kept(candidates, decisions)]
+    cuts = {0}
+    for level in range(newest.bit_length()):
+        last = newest >> level
+        cuts.update(range(max(last - 2 * DETAIL + 1, 0) << level, newest + 1, 1 << level))
+    return np.array([cut * SMALLEST for cut in sorted(cuts)])

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from liveband.evidence.ages import BINS, bin_of, blend, place_of
 from liveband.evidence.arrays import Bools, Floats
-from liveband.evidence.tallies import BINS, Tallies, bin_of, blend, place_of
+from liveband.evidence.summary import Summary
 
 # Reports have stalled if this many should have come since the last one.
 _MISSED = 12.0
@@ -24,13 +25,12 @@ class Maturity(NamedTuple):
     ages: Floats  # (2, runs, buckets), less any stall
     arrived: Floats  # (runs, BINS), the curve
 
-    def fitted(self, tallies: Tallies, runs: Bools) -> "Maturity":
+    def fitted(self, decisions: Floats, reports: Floats, runs: Bools) -> "Maturity":
         """Correct the shares of some runs, if the conversions in young buckets contradict them.
 
         A fixed delay is a step somewhere within a bin. And just after a batch of reports, young
         decisions are further on than the average curve says.
         """
-        decisions, reports = tallies.decisions, tallies.reported.weight
         usual = (self.share * decisions).sum(axis=2) / np.maximum(decisions.sum(axis=2), 1.0)
         tried = np.minimum(np.maximum(usual + _STEPS * 2 * self.error, usual / 100), 1.0) ** _POWERS
         tried *= usual > 0
@@ -46,11 +46,11 @@ class Maturity(NamedTuple):
         return self._replace(share=share, error=self.error + np.abs(chosen - usual) / 2)
 
 
-def maturity(tallies: Tallies, now: Floats, overdue: Bools) -> Maturity:
-    """`overdue` marks the ends of buckets, like `Tallies.ages`, that no stall can excuse."""
-    heard = _heard_until(tallies, now)
-    arrived = curve(tallies, heard)
-    ages = np.where(overdue, tallies.ages(now), tallies.ages(heard))
+def maturity(summary: Summary, lateness: Floats, now: Floats, overdue: Bools) -> Maturity:
+    """`overdue` marks the ends of buckets, like `Summary.ages`, that no stall can excuse."""
+    heard = _heard_until(summary, now)
+    arrived = curve(summary, lateness, heard)
+    ages = np.where(overdue, summary.ages(now), summary.ages(heard))
     run = np.arange(len(now))[:, None]
     place = np.minimum(place_of(ages), BINS - 1)
     above = np.ceil(place - 1e-9).astype(np.int64)
@@ -60,7 +60,7 @@ def maturity(tallies: Tallies, now: Floats, overdue: Bools) -> Maturity:
     end = np.minimum(place.max(axis=(0, 2))[:, None] - below, 1.0)
     part = (place - below + 1e-9) / (end + 1e-9)
     # Many delays in one bin are probably one delay, which a mail-out of that age has reached.
-    lumps = _lumps(tallies.delays[1], arrived)
+    lumps = _lumps(summary.delays[1].T, arrived)
     part[(ages[0] == ages[1]) & (lumps[run, above] > lumps[run, below])] = 1.0
     at_ends = (low + (high - low) * part) * (ages >= 0)
 
@@ -69,36 +69,35 @@ def maturity(tallies: Tallies, now: Floats, overdue: Bools) -> Maturity:
     )
     middle = (at_ends[0] + at_ends[1]) / 2
     error = unresolved / 2 + _CURVE_ERROR * middle * (1 - middle)
-    return Maturity(blend(at_ends, tallies.lateness), error, ages, arrived)
+    return Maturity(blend(at_ends, lateness), error, ages, arrived)
 
 
-def curve(tallies: Tallies, now: Floats) -> Floats:
+def curve(summary: Summary, lateness: Floats, now: Floats) -> Floats:
     """F at each of EDGES, shape (runs, BINS); all 0 until a conversion has arrived.
 
     Long delays can only have shown in old decisions, so each bin's count is divided by the
     number of decisions that have reached it.
     """
-    runs, ages = len(now), tallies.ages(now)
-    newer = (tallies.decisions * tallies.lateness).sum(axis=2)
-    counts = np.array([tallies.decisions.sum(axis=2) - newer, newer]) * (ages >= 0)
+    runs, ages, decisions = len(now), summary.ages(now), summary.sums()[0]
+    newer = (decisions * lateness).sum(axis=2)
+    counts = np.array([decisions.sum(axis=2) - newer, newer]) * (ages >= 0)
     slots = (bin_of(ages) + BINS * np.arange(runs)[:, None]).ravel()
     of_age = np.bincount(slots, counts.ravel(), runs * BINS).reshape(runs, BINS)
     reached = of_age[:, ::-1].cumsum(axis=1)[:, ::-1]
     # A clock that ran backwards can leave a delay that no decision seems to have reached.
     fewest = np.where(reached > 0, reached, 1e18).min(axis=1, keepdims=True)
-    arrived: Floats = (tallies.delays[1] / np.maximum(reached, fewest)).cumsum(axis=1)
+    arrived: Floats = (summary.delays[1].T / np.maximum(reached, fewest)).cumsum(axis=1)
     return arrived / np.maximum(arrived[:, -1:], 1e-300)
 
 
-def _heard_until(tallies: Tallies, now: Floats) -> Floats:
+def _heard_until(summary: Summary, now: Floats) -> Floats:
     """Between nightly batches, or while a pipeline is down, silence means nothing."""
-    if tallies.last_report is None:
-        return now
-    decisions = tallies.decisions.sum(axis=2)
-    since = (decisions * (tallies.earliest > tallies.last_report)).sum(axis=1)
-    missed = since * tallies.reported.weight.sum(axis=(1, 2))
+    cells, reported = summary.sums()
+    decisions = cells.sum(axis=2)
+    since = (decisions * (summary.earliest > summary.last_event[:, None])).sum(axis=1)
+    missed = since * reported.weight.sum(axis=(1, 2))
     stalled = missed > _MISSED * (decisions.sum(axis=1) - since)
-    return np.where(stalled, np.minimum(now, tallies.last_report), now)
+    return np.where(stalled, np.minimum(now, summary.last_event), now)
 
 
 def _lumps(counts: Floats, arrived: Floats) -> Floats:

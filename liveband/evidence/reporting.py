@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from liveband.evidence.ages import EDGES, bin_of
 from liveband.evidence.arrays import Bools, Floats
 from liveband.evidence.maturity import Maturity
-from liveband.evidence.tallies import EDGES, Tallies, bin_of
+from liveband.evidence.summary import Summary
 
 # Fewer silent decisions than this may simply be in flight, and fewer reports show no habit.
 ENOUGH = 20
@@ -53,16 +54,16 @@ def habits(delays: Floats, window: float, *, binary: bool) -> Habits:
     return Habits(defaults, others, median, slowest, late_defaults, patience, uneven)
 
 
-def mostly_silent(tallies: Tallies, seen: Habits, maturity: Maturity, window: float) -> Bools:
+def mostly_silent(summary: Summary, seen: Habits, maturity: Maturity) -> Bools:
     """Whether conversions are nearly all that is reported, and the rest is not on its way.
 
     The first few of many slow outcomes look the same, until the delay curve levels off.
     """
-    reports = seen.defaults + seen.others
-    sparse = 2 * reports < (maturity.share * tallies.decisions).sum(axis=(1, 2))
+    reports, window = seen.defaults + seen.others, summary.rules.window
+    sparse = 2 * reports < (maturity.share * summary.sums()[0]).sum(axis=(1, 2))
     halfway = bin_of(maturity.ages.max(axis=(0, 2)) / 2)
     levelled = maturity.arrived[np.arange(len(reports)), halfway] > 0.9
-    trickling = (seen.median > 3 * window) & (2 * tallies.delays[1].max(axis=1) < seen.others)
+    trickling = (seen.median > 3 * window) & (2 * summary.delays[1].max(axis=0) < seen.others)
     no_defaults = 50 * seen.defaults < reports
     result: Bools = seen.mostly_conversions & sparse & (levelled | (no_defaults & ~trickling))
     return result

@@ -10,11 +10,10 @@ import numpy as np
 from liveband.config.lineup import Config
 from liveband.config.settings import Settings
 from liveband.errors import LivebandError
+from liveband.evidence.summary import Summary
 from liveband.inputs import limits
-from liveband.operations.comparing import difference
 from liveband.operations.upgrading import nothing_at
 from liveband.results import LogEntry
-from liveband.serving.summary import Summary
 from liveband.serving.summary_cache import recipe_for
 from liveband.serving.summary_update import SummaryUpdate
 from liveband.store import catalog, connect, erasure, integrity, schema, tail, transfer, urls
@@ -119,12 +118,11 @@ class _Audit:
         assert heads is not None
         if not all(0 <= mark <= end for mark, end in zip(marks, heads.marks, strict=True)):
             return "it covers rows that the ledger does not have"
-        size = settings.policy.state_size
         try:
-            stored = Summary.from_bytes(bytes(found[2]), settings.estimator, size)
+            stored = settings.new_summary().load(bytes(found[2]))
         except (ValueError, TypeError, ArithmeticError, MemoryError):
             return "it cannot be read"
-        return difference(stored, _from_ledger(self.database, session, id, settings, marks))
+        return stored.difference(_from_ledger(self.database, session, id, settings, marks))
 
 
 def _are_chances(stored: bytes, arms: int) -> bool:
@@ -164,6 +162,6 @@ def _rebuild(database: Database, name: str) -> None:
 def _from_ledger(
     database: Database, session: Session, experiment: int, settings: Settings, upto: Marks
 ) -> Summary:
-    summary = Summary(settings.estimator, len(settings.arms), settings.policy.state_size)
+    summary = settings.new_summary()
     SummaryUpdate(database, session, experiment, settings, summary, upto).apply(Marks(0, 0))
     return summary

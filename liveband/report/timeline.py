@@ -11,7 +11,6 @@ from liveband.evidence.arrays import Floats, Ints
 from liveband.inference.offpolicy.gain import Gain
 from liveband.serving.ledger import Ledger
 from liveband.serving.snapshot import Snapshot
-from liveband.serving.summary import Summary, later_in_group
 from liveband.store import lookup, versions
 from liveband.store.outcomes import Outcomes, outcomes
 
@@ -70,10 +69,9 @@ class _Replay:
     def __init__(self, service: Ledger, snapshot: Snapshot) -> None:
         self.service, self.snapshot, self.settings = service, snapshot, snapshot.config.settings
         self.arms = len(self.settings.arms)
-        self.summary = Summary(self.settings.estimator, self.arms, self.settings.policy.state_size)
-        self.summary.origin = snapshot.tallies.origin
-        self.summary.last_event = snapshot.last_event
-        self.summary.raised = snapshot.count * snapshot.tallies.provisional
+        self.summary, whole = self.settings.new_summary(), snapshot.summary
+        self.summary.origin, self.summary.last_event = whole.origin, whole.last_event.copy()
+        self.summary.raised = whole.raised
         self.gain, self.unexplored = Gain(self.arms), 0
         self._traffic = np.zeros(self.arms)
         with service.database.read() as session:
@@ -85,7 +83,7 @@ class _Replay:
         lapsed = piece.time + self.settings.window <= self.snapshot.known_through
         if self.settings.trial:  # an outcome is used only once its follow-up has ended
             piece = piece._replace(reward=np.where(lapsed, piece.reward, np.nan))
-        self._summarise(piece)
+        self.summary.add_outcomes(piece.id, piece.arm, piece.time, piece.reward, piece.at)
 
         ids, drawn_from = np.unique(piece.allocation, return_inverse=True)
         with self.service.database.read() as session:
@@ -110,17 +108,6 @@ class _Replay:
         traffic, self._traffic = self._traffic / self._traffic.sum(), np.zeros(self.arms)
         time = float(self.summary.latest.max())
         return time, float(then.count), estimates, traffic, self.gain.total, self.gain.radius
-
-    def _summarise(self, piece: Outcomes) -> None:
-        summary, known = self.summary, ~np.isnan(piece.reward)
-        summary.add_decisions(piece.id.astype(float), piece.arm, piece.time)
-        bucket = summary.bucket_of(piece.id.astype(float))
-        later = 0.0
-        if self.settings.estimator.reach:
-            later = later_in_group(bucket * self.arms + piece.arm)[known]  # type: ignore[assignment]
-        times, values = piece.time[known], piece.reward[known]
-        summary.add_rewards(bucket[known], piece.arm[known], times, later, values)
-        summary.add_delays(piece.at[known] - times, values == (self.settings.default_reward or 0))
 
     def _needed_at(self, times: Floats) -> Ints:
         """Close to a change, either side of it may have been in force."""

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from liveband.config.lineup import Config
-from liveband.evidence import delay
+from liveband.evidence import ages, delay, maturity
 from liveband.evidence.arrays import Floats
+from liveband.evidence.summary import Summary
 from liveband.policies import allocation
 from liveband.policies.base import Situation
-from liveband.serving.summary import Summary
 from liveband.store.tail import Marks
 
 
@@ -20,25 +20,17 @@ class Snapshot:
         settings = config.settings
         self.config, self.marks, self.now = config, marks, now
         self.count, self.rewarded = summary.count, summary.rewarded
+        self.summary = summary = summary.copy()
         self.first_time = summary.epoch
-        self.last_event = summary.last_event  # of the latest reward, or -inf
-        self.starts, self.first_ids = summary.starts, summary.first_ids
         # Silence means something only up to the time that loaded outcomes cover.
-        through = config.lineup.through
-        self.known_through = now if through is None else min(now, max(through, self.last_event))
-        self.tallies = summary.tallies()
-        self.history, self._implicit = delay.weigh(
-            self.tallies,
-            np.array([self.known_through]),
-            binary=settings.binary,
-            window=settings.window,
-            default=settings.default_reward,
-        )
+        through, heard = config.lineup.through, float(summary.last_event[0])
+        self.known_through = now if through is None else min(now, max(through, heard))
+        self.history, self._implicit = delay.weigh(summary, np.array([self.known_through]))
         self.reports_only_conversions = bool(self._implicit[0])
         self.history.wants_doubt = settings.policy.reads_doubt
         self.evidence = settings.estimator.evidence(self.history)
-        self.decisions: Floats = self.tallies.decisions.sum(axis=1)
-        self.state = summary.state[None] if settings.policy.state_size else None
+        self.decisions: Floats = self.history.decisions.sum(axis=1)
+        self.state = summary.state.transpose(2, 0, 1) if settings.policy.state_size else None
 
     @property
     def changed_at(self) -> float | None:
@@ -46,11 +38,13 @@ class Snapshot:
         change = self.evidence.change
         if change is None or np.isnan(change[0]):
             return None
-        return float(self.tallies.earliest[0, self.starts[1:].searchsorted(change[0], "right")])
+        bucket = self.summary.starts[1:].searchsorted(change[0], "right")
+        return float(self.summary.earliest[bucket])
 
     def delay_curve(self) -> tuple[Floats, Floats]:
         """Delays in seconds, and the share of conversions that arrive within each."""
-        return delay.EDGES, delay.curve(self.tallies, np.array([self.known_through]))[0]
+        lateness, now = self.summary.lateness()[0], np.array([self.known_through])
+        return ages.EDGES, maturity.curve(self.summary, lateness, now)[0]
 
     def situation(self, offered: Sequence[int], extra: Floats | None = None) -> Situation:
         """`extra` counts each arm's decisions that are about to be added."""

@@ -10,7 +10,6 @@ from liveband.results import ArmStats, Stats
 from liveband.serving import detected_changes
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
-from liveband.serving.summary import span
 from liveband.store import catalog, tail
 from liveband.store.database import Session
 
@@ -24,10 +23,10 @@ def stats(handle: Handle) -> Stats:
         log = [] if snapshot.changed_at is None else catalog.read_log(session, view.id)
     # The time that was logged when the change was young is the more exact one.
     change = detected_changes.logged(snapshot, log)
-    config, evidence, reported = snapshot.config, snapshot.evidence, snapshot.tallies.reported
+    config, evidence, reported = snapshot.config, snapshot.evidence, snapshot.summary.sums()[1]
     settings = config.settings
     rewards = reported.weight[0].sum(axis=0)
-    totals = reported.total[0].sum(axis=0) + rewards * snapshot.tallies.origin
+    totals = reported.total[0].sum(axis=0) + rewards * snapshot.summary.origin
     overall = SampleAverage().evidence(snapshot.history)
     low, high = _intervals(snapshot)
     best = np.zeros(len(settings.arms))
@@ -70,13 +69,14 @@ def stats(handle: Handle) -> Stats:
 
 def _pending(session: Session, view: View, snapshot: Snapshot) -> Floats:
     """Only a bucket that the window's edge cuts through needs the ledger."""
-    tallies = snapshot.tallies
+    summary = snapshot.summary
+    decisions, reported = summary.sums()
     since = snapshot.known_through - snapshot.config.settings.window
-    silent = (tallies.decisions - tallies.reported.weight)[0]
-    inside = tallies.earliest[0] > since
+    silent = (decisions - reported.weight)[0]
+    inside = summary.earliest > since
     pending: Floats = silent[inside].sum(axis=0)
-    for bucket in (~inside & (tallies.latest[0] > since) & silent.any(axis=1)).nonzero()[0]:
-        after, upto = span(snapshot.first_ids, bucket, snapshot.marks.decision)
+    for bucket in (~inside & (summary.latest > since) & silent.any(axis=1)).nonzero()[0]:
+        after, upto = summary.span(bucket, snapshot.marks.decision)
         for arm, count in tail.silent(session, view.id, after, upto, since):
             pending[arm] += count
     return pending

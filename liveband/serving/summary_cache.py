@@ -10,23 +10,23 @@ import numpy as np
 
 from liveband.config.settings import Settings
 from liveband.errors import StoreUnavailable
-from liveband.evidence import buckets, delay
+from liveband.evidence import ages, buckets
 from liveband.evidence.arrays import Floats
-from liveband.serving.summary import Summary
+from liveband.evidence.summary import Summary
 from liveband.serving.summary_update import SummaryUpdate
 from liveband.store import tail
 from liveband.store.database import Database, Session
 from liveband.store.tail import Marks
 
 # Raise this when a summary's layout or meaning changes: stored ones are then rebuilt.
-_LAYOUT = 1
+_LAYOUT = 2
 # Reading this many rows costs about as much as saving a small summary.
 _ROWS_PER_SAVE = 256
 
 
 def recipe_for(settings: Settings) -> str:
     """Everything that shapes a summary, apart from the ledger."""
-    shape = [_LAYOUT, buckets.SMALLEST, buckets.DETAIL, delay.BINS]
+    shape = [_LAYOUT, buckets.SMALLEST, buckets.DETAIL, ages.BINS]
     rules = [settings.rewards, settings.window, settings.default_reward]
     fading = [str(settings.estimator)] if settings.estimator.fades else []
     learning = [str(settings.policy), settings.goal] if settings.policy.state_size else []
@@ -110,12 +110,11 @@ class SummaryCache:
         return max(_ROWS_PER_SAVE, self.summary.cells.size // 16)
 
     def _start_over(self, settings: Settings) -> None:
-        self.summary = Summary(settings.estimator, len(settings.arms), settings.policy.state_size)
+        self.summary = settings.new_summary()
         self.marks, self._unsaved = Marks(0, 0), 0
 
     def _load(self, session: Session, settings: Settings) -> None:
         if stored := tail.load_summary(session, self.experiment, self.recipe, self.marks):
             with suppress(ValueError):  # a damaged summary is rebuilt from the ledger
-                size = settings.policy.state_size
-                self.summary = Summary.from_bytes(stored[1], settings.estimator, size)
+                self.summary = settings.new_summary().load(stored[1])
                 self.marks, self._unsaved = stored[0], 0

@@ -8,14 +8,14 @@ import numpy as np
 from liveband.config.settings import Settings
 from liveband.evidence import scoring
 from liveband.evidence.arrays import Floats, Ints
+from liveband.evidence.summary import SQUARES, Scores, Summary, later_in_group
 from liveband.policies.base import Feedback
-from liveband.serving.summary import SQUARES, Summary, later_in_group, span
 from liveband.store import lookup, tail
 from liveband.store.database import Database, Session
 from liveband.store.outcomes import outcomes
 from liveband.store.tail import Marks
 
-_CHUNK, _FEW = 20_000, 256
+_CHUNK = 20_000
 
 
 @dataclass(slots=True)
@@ -42,7 +42,7 @@ class SummaryUpdate:
                 yield rows
 
         for ids, arms, times in stretches("decisions", after.decision, self.upto.decision, _CHUNK):
-            self.summary.add_decisions(ids, arms.astype(np.int64), times)
+            self.summary.add_decisions(ids, arms.astype(np.int64)[:, None], times)
         # A policy that learns sees every arm's chance for each reward.
         size = _CHUNK if not self.settings.policy.state_size else 200_000 // self.summary.arms
         for rows in stretches("rewards", after.reward, self.upto.reward, size):
@@ -54,28 +54,26 @@ class SummaryUpdate:
 
     def _add_rewards(self, rows: Floats) -> None:
         ids, revisions, values, ats, decisions, places, times, allocations = rows
-        summary, default = self.summary, self.settings.default_reward or 0.0
+        summary = self.summary
         arms, bucket = places.astype(np.int64), summary.bucket_of(decisions)
         later = self._later(decisions, arms, bucket)
-        summary.last_event = max(summary.last_event, float(ats.max()))
         revised = revisions.nonzero()[0]
         if len(revised):
+            summary.last_event[0] = max(summary.last_event[0], ats.max())
             # Such a row changes its decision's score: add the new one, and take out the old.
             old, old_ats, values[revised], ats[revised] = self._rescore(rows[:, revised])
         if not self.settings.binary:
             summary.centre(values)
-        summary.add_rewards(bucket, arms, times, later, values)
-        summary.add_delays(ats - times, values == default)
+        summary.add_scores(Scores(bucket, arms, times, later, values, ats))
         if len(revised):
-            its_later = np.broadcast_to(later, len(ids))[revised]
-            summary.add_rewards(bucket[revised], arms[revised], times[revised], its_later, old, -1)
-            summary.add_delays(old_ats - times[revised], old == default, -1)
-            summary.raised += int(((old == default) & (ats[revised] > old_ats + 1)).sum())
+            its_place = (column[revised] for column in (bucket, arms, times, later))
+            summary.add_scores(Scores(*its_place, old, old_ats), -1)  # type: ignore[call-arg]
+            summary.raised += ((old == summary.default) & (ats[revised] > old_ats + 1)).sum()
             # Taking out a giant typo leaves nothing but rounding error of the rest.
-            left = summary.cells[SQUARES, bucket[revised], arms[revised]]
+            left = summary.cells[SQUARES, bucket[revised], arms[revised], 0]
             swamped = (old - summary.origin) ** 2 > 1e5 * left
             for spoiled in set(bucket[revised][swamped & (not self.settings.binary)].tolist()):
-                self._recount(spoiled, int(ids[-1]))
+                summary.recount(spoiled, self._scores_in(spoiled, int(ids[-1])))
             values[revised] -= old
         if self.settings.policy.state_size:
             self._learn(arms, revisions == 0, values, allocations)
@@ -99,35 +97,25 @@ class SummaryUpdate:
             scores.append((before.value, before.at, after.value, after.at))
         return np.array(scores).T
 
-    def _recount(self, bucket: int, reward_mark: int) -> None:
-        after, upto = span(self.summary.first_ids, bucket, self.upto.decision)
-        self.summary.clear_rewards(bucket)
+    def _scores_in(self, bucket: int, reward_mark: int) -> Iterator[Scores]:
+        after, upto = self.summary.span(bucket, self.upto.decision)
         marks = Marks(upto, reward_mark)
         for chunk in outcomes(self.database, self.experiment, self.settings, marks, after=after):
             known = ~np.isnan(chunk.reward)
             ids, arms = chunk.id[known].astype(float), chunk.arm[known]
             where = np.full(len(ids), bucket)
-            later = self._later(ids, arms, where)
-            self.summary.add_rewards(where, arms, chunk.time[known], later, chunk.reward[known])
+            value, at = chunk.reward[known], chunk.at[known]
+            yield Scores(where, arms, chunk.time[known], self._later(ids, arms, where), value, at)
 
-    def _later(self, decisions: Floats, arms: Ints, bucket: Ints) -> Floats | float:
+    def _later(self, decisions: Floats, arms: Ints, bucket: Ints) -> Floats:
         """How many decisions of the same arm follow each in its bucket, as far as that matters."""
-        reach = self.summary.estimator.reach
-        if not reach or (self.summary.last_ids[arms] == decisions).all():
-            return 0.0
-        first = int(decisions.min())
-        if max(self.upto.decision - first, len(decisions)) < _FEW:
-            # Other workers' decisions of a moment ago: the usual case, in a few steps.
-            ids, places, _ = tail.read_decisions(
-                self.session, self.experiment, first, self.upto.decision, _FEW
-            )
-            alike = (places == arms[:, None]) & (self.summary.bucket_of(ids) == bucket[:, None])
-            counted: Floats = np.add.reduce(alike & (ids > decisions[:, None]), axis=1, dtype=float)
-            return counted
+        reach = self.settings.estimator.reach
+        if not reach or decisions.min() == self.upto.decision:
+            return np.zeros(len(decisions))
         later = np.full(len(decisions), float(reach))
         for index in set(bucket.tolist()):
             wanted = (bucket == index).nonzero()[0]
-            upto, page = span(self.summary.first_ids, index, self.upto.decision)[1], 512
+            upto, page = self.summary.span(index, self.upto.decision)[1], 512
             passed = np.zeros(self.summary.arms)
             while len(wanted):
                 after = int(decisions[wanted].min()) - 1
@@ -153,4 +141,5 @@ class SummaryUpdate:
         feedback = Feedback(
             (chosen * is_first[:, None])[None], (chosen * gains[:, None])[None], chances[None]
         )
-        self.summary.state = self.settings.policy.learn(self.summary.state[None], feedback)[0]
+        state = self.summary.state.transpose(2, 0, 1)
+        state[:] = self.settings.policy.learn(state, feedback)

@@ -8,15 +8,14 @@ from operations.ledgers import counts, shop, sql, traffic
 from support import liveband
 
 from liveband import Experiment
+from liveband.evidence.summary import DECISIONS, REPORTED, SQUARES, TOTAL
 from liveband.experiment import ledger_of
 from liveband.operations import verify
-from liveband.serving.summary import SQUARES, TOTAL, Summary
 
 
 def damage_summary(experiment, db, change):
     ((state,),) = sql(db, "SELECT state FROM liveband_summaries")
-    settings = experiment.settings
-    summary = Summary.from_bytes(bytes(state), settings.estimator, settings.policy.state_size)
+    summary = experiment.settings.new_summary().load(bytes(state))
     change(summary)
     sql(db, "UPDATE liveband_summaries SET state = :state", state=summary.to_bytes())
 
@@ -37,7 +36,7 @@ def test_a_sound_database_passes_under_traffic(db):
     [
         lambda s: add(s.cells, (TOTAL, 0, 1), 0.01),
         lambda s: add(s.cells, (SQUARES, 0, 1), 1),
-        lambda s: add(s.cells, (0, 2, 0), 1),
+        lambda s: add(s.cells, (DECISIONS, 2, 0), 1),
         lambda s: add(s.cells, (-2, 0, 0), 0.01),
         lambda s: add(s.cells, (TOTAL, 0, 0), np.nan),
         lambda s: add(s.cells, (SQUARES, 0, 0), np.inf),
@@ -45,7 +44,7 @@ def test_a_sound_database_passes_under_traffic(db):
         lambda s: add(s.delays, (0, 0), 1),
         lambda s: add(s.latest, 0, 60),
         lambda s: setattr(s, "origin", 1.0),
-        lambda s: setattr(s, "rewarded", 3),
+        lambda s: add(s.cells, (REPORTED, 0, 0), 1),
         lambda s: s.widen(4),
     ],
 )

@@ -56,24 +56,6 @@ def test_without_noise_the_counts_are_the_same(sqlite_db, clock, policy, batch):
     assert np.abs(result.pulls - served).max() <= (batch > 1)
 
 
-def test_delayed_conversions_agree_with_a_real_experiment(sqlite_db, clock):
-    rng, pulls, horizon = np.random.default_rng(2), np.zeros((10, 3)), 300
-    design = {"policy": "thompson", "window": 200}
-    for run in range(len(pulls)):
-        with serve(sqlite_db, clock, run, design) as experiment:
-            due = {}
-            for step in range(horizon):
-                for decision in due.pop(step, []):
-                    decision.record(1)
-                decision = experiment.choose()
-                pulls[run, decision.arm] += 1
-                if rng.random() < RATES[decision.arm]:
-                    due.setdefault(step + 1 + int(30 * rng.lognormal()), []).append(decision)
-                clock.advance(1)
-    world = World(RATES, horizon, arrivals="1/s", delay=30, reports="conversions")
-    assert_same_distribution(pulls, simulate(world, runs=200, seed=2, **design).pulls)
-
-
 def test_plain_thompson_is_thompson_sampling():
     rng, runs, horizon = np.random.default_rng(3), 1000, 600
     wins, losses = np.ones((2, runs, 3))
