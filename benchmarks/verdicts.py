@@ -23,7 +23,7 @@ from liveband.inference.sequential.ratio import RatioTest
 from liveband.inference.sequential.tracker import Tracker
 from liveband.policies import allocation
 from liveband.sim import World, simulate
-from liveband.store import append, schema
+from liveband.store import schema, writer
 
 POLICIES = ("thompson", "top-two", "epsilon-greedy:epsilon=0.1", "fixed")
 STEADY_LOW = [0.04, 0.05, 0.045, 0.03]
@@ -232,7 +232,7 @@ def fill(experiment, count, each, reports, rng):
                     name: np.asarray(values, dtype=object).tolist()
                     for name, values in columns.items()
                 }
-                return np.array(append.many(session, table, service.id, shared, lists))
+                return np.array(writer.many(session, table, service.id, shared, lists))
 
             made = write(schema.allocations, {}, chances=[row.tobytes() for row in chances])
             ids = write(

@@ -341,7 +341,7 @@ class Experiment:
         return f"Experiment({self.name!r}, db={self._database.label!r})"
 
     def __getstate__(self) -> tuple[Declaration, urls.Source, dict[str, Any]]:
-        if self._database.url.database is None and not self._database.postgres:
+        if self._database.label == ":memory:":
             raise InvalidInput("An experiment in memory cannot be pickled; give db= a file")
         declaration = self._declaration
         if self._service:

@@ -14,10 +14,8 @@ import numpy as np
 from liveband.analysis.blocks import Block
 from liveband.evidence.arrays import Bools, Ints
 from liveband.inference.sequential.tracker import Contrasts, Tracker
-from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
-from liveband.store import pages
-from liveband.store.pages import Page
+from liveband.store.reader import Page
 
 _ALPHA = 0.01
 # An arm that is never silent shows the service's habit once it has reported this many failures.
@@ -42,8 +40,8 @@ class Uneven(NamedTuple):
 class Attrition:
     """Compares how often the arms' closed windows have a reward."""
 
-    def __init__(self, service: Service, snapshot: Snapshot) -> None:
-        self._service, self._snapshot = service, snapshot
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
         self._settings = snapshot.config.settings
         arms = len(self._settings.arms)
         self._of_all, self._of_failures = (
@@ -52,12 +50,13 @@ class Attrition:
         self._closed, self._silent, self._failures = np.zeros((3, arms))
 
     def add(self, page: Page, blocks: list[Block]) -> None:
-        service, snapshot, closed = self._service, self._snapshot, page.allocated & ~page.young
+        snapshot = self._snapshot
+        closed = page.allocated & ~page.later_than(snapshot.known_through - self._settings.window)
         if snapshot.rewarded == snapshot.count or not closed.any():
             return
         default, reported = self._settings.default_reward, closed & ~np.isnan(page.whole)
         if default is not None:
-            reported &= pages.reported(service.database, service.id, page.id, snapshot.marks)
+            reported &= page.reported
         failed = closed & (page.whole == (np.nan if default is None else default))
         told = failed & reported
         for block in blocks:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from liveband.evidence.arrays import Bools, Floats, Ints
-from liveband.store.pages import Page
+from liveband.store.reader import Page
 
 _LARGEST = 2_048
 

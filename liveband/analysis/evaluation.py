@@ -14,8 +14,7 @@ from liveband.policies import Fixed
 from liveband.policies.allocation import allocate
 from liveband.serving.ledger import Ledger
 from liveband.serving.snapshot import Snapshot
-from liveband.store import lookup
-from liveband.store.outcomes import outcomes
+from liveband.store import reader
 
 # Runs a policy on tables of rewards (runs, steps, arms), with a seed. It returns each run's mean
 # reward, and each arm's share of all steps.
@@ -67,15 +66,10 @@ class _Log:
     def __iter__(self) -> Iterator[_Rows]:
         service, snapshot = self._service, self._snapshot
         settings, arms = snapshot.config.settings, len(self.counts)
-        size = min(20_000, 2_000_000 // arms)
-        for chunk in outcomes(service.database, service.id, settings, snapshot.marks, chunk=size):
-            labels, which = np.unique(chunk.allocation, return_inverse=True)
-            with service.database.read() as session:
-                tables = lookup.chances(session, service.id, labels.tolist(), arms)
-            whole = chunk.allocation > 0
-            chances = np.where(whole, tables[which, chunk.arm], chunk.probability)
+        for chunk in reader.pages(service.database, service.id, settings, snapshot.marks):
+            whole, chances = chunk.allocation > 0, chunk.probability
             own = np.where(np.isin(chunk.arm, self._needed), chances, 1.0)
-            smallest = np.where(whole, tables[:, self._needed].min(axis=1)[which], own)
+            smallest = np.where(whole, chunk.chances[:, self._needed].min(axis=1)[chunk.row], own)
             rewards, usable = self._settled(chunk.reward, chunk.time), np.ones(len(whole), bool)
             faults = (np.isnan(rewards), np.isnan(chances), smallest == 0)
             for cause, faulty in zip(_CAUSES, faults, strict=True):

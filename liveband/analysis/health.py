@@ -16,7 +16,7 @@ from liveband.inputs import durations
 from liveband.results import Problem
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
-from liveband.store import pages
+from liveband.store import reader
 
 __all__ = ["Problem", "check"]
 
@@ -70,14 +70,14 @@ def check(service: Service, *, every_arm: bool = False) -> list[Problem]:
 
 def _survey(service: Service, snapshot: Snapshot) -> _Survey:
     settings = snapshot.config.settings
-    ratio, attrition = RatioTest(len(settings.arms)), Attrition(service, snapshot)
+    ratio, attrition = RatioTest(len(settings.arms)), Attrition(snapshot)
     closed = earned = late = 0
     since = snapshot.known_through - settings.window
     for page, blocks in in_blocks(
-        pages.pages(service.database, service.id, settings, snapshot.marks, since)
+        reader.pages(service.database, service.id, settings, snapshot.marks)
     ):
         telling = ~np.isnan(page.whole) & (page.whole != settings.default_reward)
-        closed += int((~page.young).sum())
+        closed += int((~page.later_than(since)).sum())
         earned += int(telling.sum())
         late += int((telling & (page.whole != page.timely)).sum())
         attrition.add(page, blocks)

@@ -14,8 +14,8 @@ from liveband.inference.sequential.ratio import RatioTest
 from liveband.inference.sequential.tracker import Tracker
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
-from liveband.store import pages
-from liveband.store.pages import Page
+from liveband.store import lookup
+from liveband.store.reader import Page
 
 
 @dataclass
@@ -57,7 +57,7 @@ def measure(
 ) -> Measurement:
     settings = snapshot.config.settings
     arms = len(settings.arms)
-    ledger, attrition = Settling(service, snapshot, stray_share), Attrition(service, snapshot)
+    ledger, attrition = Settling(service, snapshot, stray_share), Attrition(snapshot)
     bounds, rewards_to_cap = _bounds(ledger, snapshot)
     low, high, start = bounds
     running = np.isin(np.arange(arms), snapshot.config.active)
@@ -81,7 +81,9 @@ def measure(
     if result.waiting:
         result.waits_for = ledger.cause
     if ends:
-        result.period = pages.period(service.database, service.id, ends)
+        with service.database.read() as session:
+            times = lookup.issued(session, service.id, ends)[2]
+        result.period = min(times), max(times)
     return result
 
 

@@ -16,8 +16,8 @@ from liveband.analysis.blocks import Block, in_blocks
 from liveband.evidence.arrays import Bools, Ints
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
-from liveband.store import pages
-from liveband.store.pages import Page
+from liveband.store import lookup, reader
+from liveband.store.reader import Page
 
 # So many decisions may be passed over, and this share of the reports besides.
 STRAYS, STRAY_SHARE = 5, 0.02
@@ -60,13 +60,13 @@ class Settling:
             (0, 0.0) if snapshot.reports_only_conversions else (STRAYS, self._stray_share)
         )
         taken = skipped = passed_over = 0
-        ledger = pages.pages(database, service.id, settings, snapshot.marks, since)
+        ledger = reader.pages(database, service.id, settings, snapshot.marks)
         for page, blocks in in_blocks(ledger):
-            young = page.young & page.allocated
+            young = page.later_than(since) & page.allocated
             settled = page.allocated & ~young
             hopeful = skipped <= strays + share * snapshot.rewarded
             if young.any() and hopeful and not self._habit.doubt:
-                final = young & pages.reported(database, service.id, page.id, snapshot.marks)
+                final = young & page.reported
                 final &= ~np.isin(page.id, self._habit.exceptions)
                 gaps = skipped + (young & ~final).cumsum()
                 ends = np.flatnonzero(final & (gaps <= strays + share * (taken + final.cumsum())))
@@ -79,8 +79,9 @@ class Settling:
 
     @cached_property
     def _habit(self) -> _Habit:
-        source = self._service.database, self._service.id, self._snapshot.marks
-        seen, none = pages.reports(*source), np.empty(0, dtype=np.int64)
+        database, source = self._service.database, (self._service.id, self._snapshot.marks.reward)
+        with database.read() as session:
+            seen, none = lookup.reports(session, *source), np.empty(0, dtype=np.int64)
         # Few enough that those still to come would be lost in the noise.
         few = min(seen.nonzero / 10, STRAYS + math.sqrt(seen.nonzero) / 4)
         # A key on every report only makes retries safe. Keys on some mark orders, which add up.
@@ -92,5 +93,6 @@ class Settling:
         if seen.further + keyed > few:
             return _Habit("keys", none)
         if seen.further + keyed:
-            return _Habit(None, pages.in_parts(*source, keyed=keyed > 0))
+            with database.read() as session:
+                return _Habit(None, np.array(lookup.in_parts(session, *source, keyed=keyed > 0)))
         return _Habit(None, none)

@@ -25,7 +25,7 @@ from liveband.inputs import values
 from liveband.inputs.times import When
 from liveband.serving import ids
 from liveband.serving.ledger import Ledger
-from liveband.store import bulk, lookup
+from liveband.store import lookup
 
 _ADDED = ("arm", "decision", "probability")
 _MIXED_ROWS = 50_000
@@ -67,7 +67,7 @@ def assign(
     overwrites = isinstance(output, str | os.PathLike) and Path(output).exists()
     if overwrites and reading.where and table.path.samefile(output):  # type: ignore[arg-type]
         raise InvalidInput(f"Writing to {output} would lose the rows that --where leaves out")
-    with Spool() as units, Spool() as copies, bulk.roomy(service.database):
+    with Spool() as units, Spool() as copies, service.database.roomy():
         _read(table, kept, units, copies, progress)
         with replacing(output, bom=bom) as stream:
             header = [*defuse([table.header[place] for place in kept]), *added]

@@ -2,7 +2,6 @@
 
 import json
 import os
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from liveband.evidence import scoring, undated
+from liveband.evidence import undated
 from liveband.experiment import Experiment, ledger_of
 from liveband.files.escaping import escape
 from liveband.files.options import Progress, no_progress
@@ -20,9 +19,9 @@ from liveband.inputs import checks
 from liveband.serving import ids
 from liveband.serving.handle import View
 from liveband.serving.ledger import Ledger
-from liveband.store import bulk, lookup, tail
-from liveband.store.statement import Row
-from liveband.store.tail import Marks
+from liveband.store import reader
+from liveband.store.database import Marks
+from liveband.store.reader import with_none
 
 FIELDS = ("decision", "unit", "arm", "probability", "reward", "key", "time", "reward_time")
 MORE_FIELDS = ("round", "stratum", "entries")
@@ -114,40 +113,35 @@ def _iso(times: Sequence[float | None]) -> list[str | None]:
 def _pages(service: Ledger, progress: Progress) -> Iterator[Page]:
     with service.database.read() as session:
         view, heads = service.heads(session)
-        total, _ = tail.counts_since(session, view.id, Marks(0, 0), heads.marks)
-    done = 0
-    for rows in bulk.ledger(service.database, view.id, heads.marks, page_rows(len(view.names))):
-        page = _page(service, view, heads.marks, rows)
+        total, _ = session.counts_since(view.id, Marks(0, 0), heads.marks)
+    done, size = 0, page_rows(len(view.names))
+    for read in reader.pages(
+        service.database, view.id, view.config.settings, heads.marks, size=size
+    ):
+        page = _page(view, read)
         config = None if done else json.loads(view.config.to_json())
-        page["experiment"] = [config] + [None] * (len(page["id"]) - 1)
-        done += len(page["id"])
+        page["experiment"] = [config] + [None] * (len(read.id) - 1)
+        done += len(read.id)
         yield page
         progress(done, total)
 
 
-def _page(service: Ledger, view: View, marks: Marks, rows: list[Row]) -> Page:
-    revised = [row[0] for row in rows if row[-1]]
-    if revised:
-        rows = [row for row in rows if not row[-1]]
-    page: Page = dict(zip(bulk.LEDGER, zip(*rows, strict=True), strict=True))
-    labels = [label for label in set(page["allocation"]) if label is not None]
-    with service.database.read() as session:
-        table = lookup.chances(session, view.id, labels, len(view.names))
-        entries = lookup.entries(session, view.id, revised, marks.reward)
-    chances = dict(zip(labels, table.tolist(), strict=True))
-    drawn = zip(page["allocation"], page["arm"], page["probability"], strict=True)
-    page["probability"] = [chances[label][arm] if label else own for label, arm, own in drawn]
-    page["chances"] = [chances.pop(label, None) for label in page["allocation"]]
-    page["decision"] = ids.write_many(page["id"], page["token"])
-    page["arm"] = list(map(view.names.__getitem__, page["arm"]))
-    rewards, times, keys = list(page["value"]), list(page["at"]), list(page["key"])
-    listed: list[Any] = [None] * len(rows)
-    settings = view.config.settings
-    for decision, given in entries.items():
-        row = bisect_left(page["id"], decision)
-        deadline = page["time"][row] + settings.window
-        rewards[row], _, times[row] = scoring.score(given, deadline, binary=settings.binary)
-        keys[row], listed[row] = None, [entry._asdict() for entry in given]
-    known = undated.is_known(np.array(times, float) - page["time"])
-    times = np.where(known, np.array(times, object), None).tolist()  # type: ignore[call-overload]
-    return page | {"reward": rewards, "reward_time": times, "key": keys, "entries": listed}
+def _page(view: View, read: reader.Page) -> Page:
+    names = ("token", "time", "unit", "pinned", "round", "stratum")
+    page: Page = dict(zip(names, read.stored(*names), strict=True))
+    rows, at = read.id.tolist(), read.at
+    labels = [label or None for label in read.allocation.tolist()]
+    chances = dict(zip(np.unique(read.allocation).tolist(), read.chances.tolist(), strict=True))
+    keys = {row: key for row, key in read.keys().items() if row not in read.revised}
+    entries = {row: [entry._asdict() for entry in own] for row, own in read.revised.items()}
+    return page | {
+        "decision": ids.write_many(rows, page["token"]),
+        "arm": list(map(view.names.__getitem__, read.arm.tolist())),
+        "allocation": labels,
+        "chances": [label and chances.pop(label, None) for label in labels],
+        "probability": with_none(read.probability),
+        "reward": with_none(read.reward),
+        "reward_time": with_none(np.where(undated.is_known(at - page["time"]), at, np.nan)),
+        "key": list(map(keys.get, rows)),
+        "entries": list(map(entries.get, rows)),
+    }

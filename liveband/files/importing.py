@@ -23,7 +23,7 @@ from liveband.files.options import COLUMNS, Progress, Reading, no_progress
 from liveband.files.pacing import Pace
 from liveband.files.spool import Columns, Spool, length
 from liveband.serving.ledger import Ledger
-from liveband.store import bulk, urls
+from liveband.store import file_loads, urls
 from liveband.store.database import Session
 
 _MOST_ROWS = 30_000
@@ -95,7 +95,7 @@ def import_history(
             target.configure(arms=planned.arms)
         earlier = ledger_of(target).snapshot().count
         _restore_lineup(ledger_of(target), rows, empty=not earlier)
-        with bulk.roomy(ledger_of(target).database):
+        with ledger_of(target).database.roomy():
             decisions, rewards = _write(ledger_of(target), rows, ready, progress)
     notes = [*_notes(rows, unweighted, earlier)] if decisions else [_KEPT] * bool(split)
     if decisions and rows.config:
@@ -157,13 +157,13 @@ def _write(service: Ledger, rows: HistoryRows, ready: Spool, progress: Progress)
 def _commits(service: Ledger, rows: HistoryRows, ready: Spool) -> Iterator[tuple[Plan, int]]:
     """Add the rows that remain. Yields what each commit added, and how many rows are done."""
     with service.database.read() as session:
-        loads = bulk.loads(session, service.id)
+        loads = file_loads.loads(session, service.id)
     merger, pace = Merger(service, rows.table, ready), Pace(_MOST_ROWS)
 
     def work(session: Session, chunk: Columns, digest: str, done: int) -> tuple[Plan, Ints]:
-        if bulk.loads(session, service.id) != loads:
+        if file_loads.loads(session, service.id) != loads:
             raise _Overtaken
-        bulk.note_load(session, service.id, digest, done)
+        file_loads.note_load(session, service.id, digest, done)
         plan = merger.plan(session, chunk)
         return plan, merger.write(session, plan)
 

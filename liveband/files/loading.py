@@ -29,7 +29,7 @@ from liveband.serving import attribution, ids
 from liveband.serving.attribution import CLOCK_SKEW, Targets
 from liveband.serving.ledger import Ledger
 from liveband.serving.recording import Rewards
-from liveband.store import bulk
+from liveband.store import file_loads
 from liveband.store.database import Raced
 
 _CHUNK = 10_000
@@ -80,7 +80,7 @@ def outcomes(
     label = None if round is None else values.label("round", round)
     reader = _Rows(service, table, _fixed_reward(table, reward, settings.binary), covered, label)
     counts = Counter[str]()
-    with bulk.roomy(service.database), Spool() as matched, Spool() as unknown:
+    with service.database.roomy(), Spool() as matched, Spool() as unknown:
         for batch in table.batches():
             reader.read(batch, matched, unknown)
             progress(0.4 * batch.done, 1)
@@ -191,7 +191,7 @@ class _Rows:
             if "time" not in table and through is None and round is None:
                 with table.path.open("rb") as stream:
                     self._digest = "outcomes " + hashlib.file_digest(stream, "sha256").hexdigest()
-                self._first_mark = bulk.loads(session, service.id).get(self._digest, math.inf)
+                self._first_mark = file_loads.loads(session, service.id).get(self._digest, math.inf)
 
     def read(self, batch: Batch, matched: Spool, unknown: Spool) -> None:
         settings = self._service.settings
@@ -235,7 +235,7 @@ class _Rows:
     def remember(self) -> None:
         if self._digest and self._first_mark == math.inf:
             with suppress(Raced), self._service.database.write() as session:
-                bulk.note_load(session, self._service.id, self._digest, self._mark)
+                file_loads.note_load(session, self._service.id, self._digest, self._mark)
 
     def notes(self) -> Iterator[str]:
         if self._undated and not self._service.settings.trial:

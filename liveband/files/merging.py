@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from liveband.errors import RewardConflict
 from liveband.evidence import scoring
@@ -17,7 +16,7 @@ from liveband.files.spool import Columns, Spool, length, objects, take
 from liveband.files.table import Table
 from liveband.serving import ids
 from liveband.serving.ledger import Ledger
-from liveband.store import append, bulk, lookup, schema
+from liveband.store import lookup, reader, schema, writer
 from liveband.store.database import Session
 
 _REWARD_COLUMNS = ("decision", "revision", "value", "at", "key", "corrects")
@@ -53,11 +52,11 @@ class Merger:
             filled += length(part)
         self._tokens.sort()
         self._ids = np.zeros(len(self._tokens), np.int64)
-        self._allocations: dict[bytes, int] = {}
         with service.database.read() as session:
             marks = service.heads(session)[1].marks
-        for rows in bulk.tokens(service.database, service.id, marks) if "decision" in table else ():
-            self._remember(*np.array(rows, np.int64).T)
+        pages = reader.pages(service.database, service.id, service.settings, marks)
+        for page in pages if "decision" in table else ():
+            self._remember(page.id, np.array(page.stored("token")[0]))
 
     def plan(self, session: Session, chunk: Columns) -> Plan:
         """Raises if a reward conflicts with another."""
@@ -88,12 +87,17 @@ class Merger:
             new["token"] = (
                 np.where(new["token"], new["token"], tokens) if "token" in new else tokens
             )
-            new["allocation"] = self._allocation_ids(session, new["chances"].tolist())
+            chances = new["chances"].tolist()
+            distinct = [each for each in dict.fromkeys(chances) if each]
+            places = {each: place for place, each in enumerate(distinct)}
+            drawn_from = np.array([places.get(each, -1) for each in chances])
             own = new["probability"]
             new["probability"] = own.astype(object)
-            new["probability"][new["allocation"].astype(bool) | np.isnan(own)] = None
+            new["probability"][(drawn_from >= 0) | np.isnan(own)] = None
             columns = {n: new[n].tolist() for n in new if n in schema.decisions.c}
-            decision[plan.new] = append.many(session, schema.decisions, experiment, {}, columns)
+            decision[plan.new] = writer.add_decisions(
+                session, experiment, distinct, drawn_from, {}, columns
+            )
         decision = decision[plan.first]
         plain = take(plan.chunk | {"id": decision}, ~np.isnan(plan.chunk["reward"]))
         write_first(self._service, session, plain)
@@ -103,7 +107,7 @@ class Merger:
                 for row, revision, entry in plan.judged
             ]
             columns = dict(zip(_REWARD_COLUMNS, zip(*rows, strict=True), strict=True))
-            append.many(session, schema.rewards, experiment, {}, columns)
+            writer.many(session, schema.rewards, experiment, {}, columns)
         return decision
 
     def committed(self, chunk: Columns, decisions: Ints) -> None:
@@ -116,13 +120,6 @@ class Merger:
         places = np.minimum(self._tokens.searchsorted(tokens), len(self._tokens) - 1)
         wanted = self._tokens[places] == tokens
         self._ids[places[wanted]] = decisions[wanted]
-
-    def _allocation_ids(self, session: Session, chances: list[bytes | None]) -> NDArray[np.object_]:
-        distinct = [each for each in dict.fromkeys(chances) if each]
-        if not distinct:
-            return objects(chances)
-        made = append.many(session, schema.allocations, self._service.id, {}, {"chances": distinct})
-        return objects(map(dict[Any, int](zip(distinct, made, strict=True)).get, chances))
 
     def _match_units(self, session: Session, plan: Plan) -> None:
         """Also number each unit's new decisions."""

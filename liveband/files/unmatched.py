@@ -13,7 +13,7 @@ from liveband.files.escaping import escape
 from liveband.files.spool import Spool
 from liveband.files.writing import Target, replacing, write_columns
 from liveband.serving.ledger import Ledger
-from liveband.store import bulk
+from liveband.store import reader
 
 _LISTED = 1_000
 _MOST_NEAR_MATCHES = 100_000
@@ -59,7 +59,8 @@ def _near_matches(service: Ledger, unknown: Spool) -> dict[str, str]:
     with service.database.read() as session:
         marks = service.heads(session)[1].marks
     found: dict[str, str] = {}
-    for units in bulk.units(service.database, service.id, marks):
+    for page in reader.pages(service.database, service.id, service.settings, marks):
+        units = list(filter(None, page.stored("unit")[0]))
         hashes = _hashes(units)
         for row in (wanted.take(wanted.searchsorted(hashes), mode="clip") == hashes).nonzero()[0]:
             found[_folded(units[row])] = units[row]

@@ -1,7 +1,6 @@
 """Back a database up, or move it to another."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,9 +8,9 @@ from pathlib import Path
 
 from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
 from liveband.operations.upgrading import nothing_at
-from liveband.store import catalog, connect, transfer, urls
+from liveband.store import catalog, connect, urls
 from liveband.store.database import Database
-from liveband.store.statement import Row
+from liveband.store.maintenance import transfer
 
 Progress = Callable[[float, float | None], None]
 
@@ -98,38 +97,31 @@ def _copy(source: Database, target: Database, live: bool, progress: Progress | N
                 if progress:
                     progress(done, made.decisions + made.rewards)
 
-            transfer.reserve_ids(written, max((max(e[3:]) for e in extents.values()), default=0))
             transfer.copy_rows(session, written, advance)
-        transfer.analyse(written)
+        written.adopt_rows(max((extent.highest_id for extent in extents.values()), default=0))
         with reader.unhurried() as session:
             if not live and transfer.extents(session) != extents:
                 raise ConfigConflict(
                     f"{source.label} was written to during the copy, so nothing was copied. Stop "
-                    "the services that use it, or pass --live to leave the new rows behind"
+                    "the services that use it, or pass live=True to leave the new rows behind"
                 )
     return made
 
 
-def _summed(source: str, target: str, extents: dict[str, Row]) -> Copied:
+def _summed(source: str, target: str, extents: dict[str, transfer.Extent]) -> Copied:
     decisions, rewards = (sum(extent[i] for extent in extents.values()) for i in (0, 1))
     return Copied(source, target, tuple(sorted(extents)), decisions, rewards)
 
 
 def _write_backup(database: Database, draft: Path, progress: Progress | None) -> Copied:
-    with connect.private(connect.open_database(draft)) as written:
-        if database.postgres:
-            database.prepare(create=False)
-            made = _copy(database, written, True, progress)
+    with connect.private(connect.open_database(draft)) as written, connect.private(database) as own:
+        if own.copy_file(draft):
             with written.read() as session:
-                transfer.leave_wal(session)
-            return made
-        with connect.private(database) as reader, reader.read() as session:
-            transfer.write_file(session, str(draft))
-        if database.url.database:
-            shutil.copymode(database.url.database, draft)
-            draft.chmod(draft.stat().st_mode | 0o200)
-        with written.read() as session:
-            return _summed(database.label, written.label, transfer.extents(session))
+                return _summed(database.label, written.label, transfer.extents(session))
+        database.prepare(create=False)
+        made = _copy(database, written, True, progress)
+        written.make_standalone()
+        return made
 
 
 def _backup_path(path: str | os.PathLike[str], database: Database, overwrite: bool) -> Path:
@@ -141,7 +133,7 @@ def _backup_path(path: str | os.PathLike[str], database: Database, overwrite: bo
     if target.exists() and not target.is_file():
         raise InvalidInput(f"{target} is not a file; name a file to write")
     if target.exists() and not overwrite:
-        raise InvalidInput(f"{target} exists. Name another file, or pass --overwrite")
+        raise InvalidInput(f"{target} exists. Name another file, or pass overwrite=True")
     return target
 
 

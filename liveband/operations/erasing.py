@@ -12,8 +12,9 @@ from liveband.inputs import checks, limits, values
 from liveband.inputs.values import Unit
 from liveband.results import LogEntry
 from liveband.serving import declaring
-from liveband.store import catalog, connect, erasure, lookup, tail, urls
+from liveband.store import catalog, connect, lookup, urls
 from liveband.store.database import Database, Session
+from liveband.store.maintenance import erasure
 
 _MOST_UNITS = 1_000
 _BLANK = "[forgotten]"
@@ -47,8 +48,8 @@ def delete(name: str, *, db: urls.Source = None) -> Deleted:
         erasure.sweep(database)
     except StoreUnavailable as error:
         raise StoreUnavailable(
-            f"{name!r} is deleted, but some of its rows remain. To remove them, run: "
-            "liveband db verify --repair"
+            f"{name!r} is deleted, but some of its rows remain. To remove them, verify the "
+            "database with repair=True"
         ) from error
     return Deleted(name, database.label)
 
@@ -74,7 +75,7 @@ def forget(
     if Config.from_json(stored.config).settings.trial and reason is None:
         raise ConfigConflict(
             f"{name!r} is a trial, which cannot tell if a forgotten patient is randomised again. "
-            'To go ahead, give a reason for the log: reason="..." or --reason'
+            "To go ahead, give a reason for the log: reason="
         )
     mention = _pattern(labels)
     strays = _stray_keys(database, stored.id, labels)
@@ -102,7 +103,7 @@ def forget(
     forgotten = database.transact(work, stored.id)
     try:
         # Even if nobody was found: an earlier call may have been cut short here.
-        erasure.wipe(database)
+        database.wipe()
     except StoreUnavailable as error:
         raise StoreUnavailable(
             f"The identifier is out of the ledger, but its bytes may be on the disk until you "
@@ -137,12 +138,10 @@ def _stray_keys(database: Database, experiment: int, labels: list[str]) -> set[t
     """Keys that name the person on any decision. A number or a short word could be anything
     there, and changing another person's key would let their reward count twice."""
     distinctive = [label for label in labels if len(label) >= 6 and not label.isdigit()]
-    with database.read() as session:
-        heads = tail.heads(session, experiment)
-    if not distinctive or heads is None:
+    if not distinctive:
         return set()
     search = _pattern(distinctive).search
-    return {row for row in erasure.keys(database, experiment, heads.marks.reward) if search(row[1])}
+    return {row for row in erasure.keys(database, experiment) if search(row[1])}
 
 
 def _reword_log(session: Session, experiment: int, mention: re.Pattern[str]) -> int:

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from liveband.evidence import scoring
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment, experiments, ledger_of
 from liveband.serving import ids
-from liveband.store import lookup, urls
+from liveband.store import lookup, reader, urls
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,21 +46,14 @@ def latest_decisions(experiment: Experiment, count: int) -> list[PastDecision]:
     if not service.visible(["reward"]):
         return []
     with service.database.read() as session:
-        rows = lookup.latest(session, service.id, count)
-        chances = lookup.probabilities(session, service.id, rows)
-        entries = lookup.entries(session, service.id, [row.id for row in rows])
-    view = service.reload()
-    window, binary = view.config.settings.window, view.config.settings.binary
-    return [
-        PastDecision(
-            ids.write(row.id, row.token),
-            row.time,
-            row.unit,
-            view.names[row.arm],
-            chance,
-            scoring.score(entries[row.id], row.time + window, binary=binary).value
-            if row.id in entries
-            else None,
-        )
-        for row, chance in zip(rows, chances, strict=True)
-    ]
+        view, heads = service.heads(session)
+        after = lookup.before_latest(session, view.id, count)
+    listed: list[PastDecision] = []
+    for page in reader.pages(
+        service.database, view.id, view.config.settings, heads.marks, after=after
+    ):
+        tokens, times, units = page.stored("token", "time", "unit")
+        public, arms = ids.write_many(page.id.tolist(), tokens), [view.names[a] for a in page.arm]
+        numbers = map(reader.with_none, (page.probability, page.reward))
+        listed += map(PastDecision, public, times, units, arms, *numbers)
+    return listed

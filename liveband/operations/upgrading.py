@@ -25,5 +25,5 @@ def upgrade(db: urls.Source = None) -> Upgraded:
 
 def nothing_at(database: Database) -> InvalidInput:
     return InvalidInput(
-        f"There is no liveband database at {database.label}. Name it with db=, --db or LIVEBAND_DB"
+        f"There is no liveband database at {database.label}. Name it with db= or LIVEBAND_DB"
     )

@@ -11,14 +11,13 @@ from liveband.config.lineup import Config
 from liveband.config.settings import Settings
 from liveband.errors import LivebandError
 from liveband.evidence.summary import Summary
-from liveband.inputs import limits
 from liveband.operations.upgrading import nothing_at
 from liveband.results import LogEntry
 from liveband.serving.summary_cache import recipe_for
 from liveband.serving.summary_update import SummaryUpdate
-from liveband.store import catalog, connect, erasure, integrity, schema, tail, transfer, urls
-from liveband.store.database import Database, Session
-from liveband.store.tail import Marks
+from liveband.store import catalog, connect, schema, summaries, tail, urls
+from liveband.store.database import Database, Marks, Session
+from liveband.store.maintenance import erasure, integrity, transfer
 
 Kind = Literal["summary", "sequence", "leftover", "ledger", "file"]
 
@@ -54,7 +53,7 @@ def verify(
     if not database.prepare(create=False):
         raise nothing_at(database)
     with connect.private(database) as reader, reader.frozen() as session:
-        if damage := integrity.damaged_pages(session):
+        if damage := session.damage():
             faults = [Fault(None, "file", f"The file is damaged: {line}") for line in damage]
             return Verification(database.label, False, (), 0, 0, 0, tuple(faults))
         extents, faults, compared = transfer.extents(session), [], 0
@@ -64,8 +63,8 @@ def verify(
             audit = _Audit(reader, session, name)
             faults += audit.faults()
             compared += audit.compared
-        highest = max((max(extent[3:]) for extent in extents.values()), default=0)
-        if (last := transfer.next_ids_above(session)) is not None and last < highest:
+        highest = max((extent.highest_id for extent in extents.values()), default=0)
+        if session.last_id() < highest:
             faults.append(Fault(None, "sequence", "New rows would get ids that are in use", True))
         if erasure.unlisted(session):
             message = "A deletion has not finished: rows of a deleted experiment remain"
@@ -97,16 +96,14 @@ class _Audit:
 
     def _broken(self, settings: Settings) -> Iterator[str]:
         session, id, arms = self.session, self.stored.id, len(settings.arms)
-        counts = integrity.broken_rows(
-            session, id, arms=arms, binary=settings.binary, largest=limits.REWARD
-        )
+        counts = integrity.broken_rows(session, id, arms=arms, binary=settings.binary)
         counts["allocations whose chances do not sum to 1"] = sum(
             not _are_chances(bytes(row[2]), arms)
             for rows in transfer.pages(session, schema.allocations, id)
             for row in rows
         )
         yield from (f"The ledger has {kind}: {count:,}" for kind, count in counts.items() if count)
-        if integrity.logged_config(session, id) != self.stored.config:
+        if [text for _, text in catalog.versions(session, id)[-1:]] != [self.stored.config]:
             yield "Its settings are not the last ones in its log"
 
     def _summary_difference(self, settings: Settings) -> str | None:
@@ -137,7 +134,7 @@ def _repair(database: Database, fault: Fault, highest_id: int) -> Fault:
         erasure.sweep(database)
     elif fault.kind == "sequence":
         with database.write() as session:
-            transfer.reserve_ids(session, highest_id)
+            session.adopt_rows(highest_id)
     elif fault.kind == "summary" and fault.experiment:
         _rebuild(database, fault.experiment)
     return replace(fault, repaired=fault.repairable)
@@ -149,12 +146,12 @@ def _rebuild(database: Database, name: str) -> None:
         if (stored := catalog.find(session, name)) is None:
             return
         settings, heads = Config.from_json(stored.config).settings, tail.heads(session, stored.id)
-        marks = tail.final(session, stored.id, heads.marks if heads else Marks(0, 0))
+        marks = session.final(stored.id, heads.marks if heads else Marks(0, 0))
         state = _from_ledger(reader, session, stored.id, settings, marks).to_bytes()
     with database.write(stored.id) as session:
         if (now := catalog.find(session, name)) and now.id == stored.id:
-            integrity.drop_summaries(session, now.id)
-            tail.save_summary(session, now.id, recipe_for(settings), marks, state)
+            summaries.drop(session, now.id)
+            summaries.save(session, now.id, recipe_for(settings), marks, state)
             # The new stamp tells running services to read the summary again.
             catalog.update(session, now.id, now.config, LogEntry(time.time(), "repair", {}))
 

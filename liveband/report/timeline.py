@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,7 @@ from liveband.evidence.arrays import Floats, Ints
 from liveband.inference.offpolicy.gain import Gain
 from liveband.serving.ledger import Ledger
 from liveband.serving.snapshot import Snapshot
-from liveband.store import lookup, versions
-from liveband.store.outcomes import Outcomes, outcomes
+from liveband.store import catalog, lookup, reader
 
 _POINTS = 120
 # Each decision may have an allocation of its own, with a chance for every arm.
@@ -53,13 +53,25 @@ def timeline(service: Ledger, snapshot: Snapshot) -> Timeline:
     return Timeline(snapshot.first_time, *columns, replay.gain, replay.unexplored)  # type: ignore[call-arg,arg-type]
 
 
-def _pieces(service: Ledger, snapshot: Snapshot, size: int) -> Iterator[Outcomes]:
+class _Piece(NamedTuple):
+    """Columns of `reader.Page`."""
+
+    id: Ints
+    arm: Ints
+    allocation: Ints
+    time: Floats
+    reward: Floats
+    at: Floats
+
+
+def _pieces(service: Ledger, snapshot: Snapshot, size: int) -> Iterator[_Piece]:
     """The ledger, with a cut after every `size` decisions."""
     settings, done = snapshot.config.settings, 0
     rows = min(20_000, _MOST_CHANCES // len(settings.arms))
-    for chunk in outcomes(service.database, service.id, settings, snapshot.marks, chunk=rows):
+    for chunk in reader.pages(service.database, service.id, settings, snapshot.marks, size=rows):
         cuts = range(size - done % size, len(chunk.id), size)
-        yield from map(Outcomes._make, zip(*(np.split(c, cuts) for c in chunk), strict=True))
+        columns = (np.split(getattr(chunk, name), cuts) for name in _Piece._fields)
+        yield from map(_Piece, *columns)
         done += len(chunk.id)
 
 
@@ -75,11 +87,11 @@ class _Replay:
         self.gain, self.unexplored = Gain(self.arms), 0
         self._traffic = np.zeros(self.arms)
         with service.database.read() as session:
-            dated = versions.dated(session, service.id)
+            dated = catalog.versions(session, service.id)
         self._changed = np.maximum.accumulate([time for time, _ in dated])
         self._needed = np.array([_arms_needed(Config.from_json(text)) for _, text in dated])
 
-    def add(self, piece: Outcomes) -> None:
+    def add(self, piece: _Piece) -> None:
         lapsed = piece.time + self.settings.window <= self.snapshot.known_through
         if self.settings.trial:  # an outcome is used only once its follow-up has ended
             piece = piece._replace(reward=np.where(lapsed, piece.reward, np.nan))

@@ -16,8 +16,9 @@ from liveband.policies.base import Situation
 from liveband.serving import detected_changes
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
-from liveband.store import append, tail
-from liveband.store.database import Session
+from liveband.store import tail, writer
+from liveband.store.cache import Kind
+from liveband.store.database import Marks, Session
 
 # Keeps each refresh short, and the stored summary close to the ledger's end.
 _MOST_ROWS = 1000
@@ -41,14 +42,17 @@ class Lease:
     stored: bytes
     chances: list[float]
     cumulative: list[float]
-    guard: dict[str, int]  # parameters of `append.decision`
+    guard: dict[str, int]  # parameters of `writer.decision`
     spent: bool = False
     leads: bool = False  # whether this process is to issue the next one
 
 
+_LEASES = Kind[int, Lease]()  # by audience
+
+
 def current(handle: Handle, view: View, now: float) -> Lease | None:
     """This process's lease, unless it is known to be stale."""
-    lease: Lease | None = handle.database.cache.get(view.audience)
+    lease = handle.database.cache.of(_LEASES).get(view.audience)
     if not lease or lease.spent or not 0 <= (age := now - lease.terms.time) < lease.terms.seconds:
         return None
     if age >= 1:  # only in a replay: see `_seconds`
@@ -58,10 +62,10 @@ def current(handle: Handle, view: View, now: float) -> Lease | None:
 
 def note_row(handle: Handle, view: View, limit: str, row: int) -> None:
     """Spare the next call an insert that is bound to be refused."""
-    lease: Lease | None = handle.database.cache.get(view.audience)
+    lease = handle.database.cache.of(_LEASES).get(view.audience)
     if lease and row > lease.guard[limit]:
-        # PostgreSQL's ids have gaps, so there this proves little unless the lease was short.
-        lease.spent = lease.spent or not handle.database.postgres or lease.terms.rewards < 16
+        # Where ids have gaps, this proves little unless the lease was short.
+        lease.spent = lease.spent or lease.terms.rewards < handle.database.pacing.short_lease
 
 
 def renew(handle: Handle) -> tuple[View, Lease | None]:
@@ -71,16 +75,17 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
         view, heads = handle.heads(session)
         if not view.enrols:
             return view, None
-        own: Lease | None = database.cache.get(view.audience)
+        leases = database.cache.of(_LEASES)
+        own = leases.get(view.audience)
         leads = own is not None and own.leads and own.guard["allocation"] == heads.allocation
         if not leads and (lease := _adopt(session, view, heads, handle.clock())):
-            database.cache[view.audience] = lease
+            leases[view.audience] = lease
             return view, lease
         snapshot = handle.snapshot_at(session, view, heads.marks)
     if snapshot.config is not view.config:
         return renew(handle)
     lease = _issue(handle, view, snapshot, own)
-    database.cache[view.audience] = lease
+    leases[view.audience] = lease
     detected_changes.keep(handle, snapshot)
     handle.summary_cache(view).save(database)
     return view, lease
@@ -93,8 +98,8 @@ def _adopt(session: Session, view: View, heads: tail.Heads, now: float) -> Lease
     terms = Terms(*_PACKED.unpack(heads.lease))
     if terms.audience != view.audience or not 0 <= now - terms.time < 1:
         return None
-    seen = tail.Marks(terms.decision_mark, terms.reward_mark)
-    decisions, rewards = tail.counts_since(session, view.id, seen, heads.marks)
+    seen = Marks(terms.decision_mark, terms.reward_mark)
+    decisions, rewards = session.counts_since(view.id, seen, heads.marks)
     if decisions >= terms.decisions or rewards >= terms.rewards:
         return None
     left = (terms.decisions - decisions, terms.rewards - rewards)
@@ -111,13 +116,12 @@ def _issue(handle: Handle, view: View, snapshot: Snapshot, own: Lease | None) ->
     else:
         shared = _PACKED.pack(*terms) if max(budget) > 1 else None
         values = {"experiment": view.id, "chances": stored, "lease": shared}
-        allocation = handle.database.commit(append.allocation, values)[0][0]
-    # With a server, all workers would notice the end at once and each compute the next lease. So
-    # whoever issued this one renews it early, and the others adopt that.
-    leads = handle.database.postgres
-    left = (budget[0] - budget[0] // 3, budget[1] - budget[1] // 3) if leads else budget
+        allocation = handle.database.commit(writer.allocation, values)[0][0]
+    # Whoever issued a lease may renew it early, so that other workers only have to adopt that.
+    early = handle.database.pacing.early_renewal
+    left = budget[0] - int(budget[0] * early), budget[1] - int(budget[1] * early)
     lease = _lease(view, allocation, stored, terms, snapshot.marks, left)
-    lease.leads = leads
+    lease.leads = early > 0
     return lease
 
 
@@ -147,7 +151,7 @@ def _lease(
     allocation: int,
     stored: bytes,
     terms: Terms,
-    heads: tail.Marks,
+    heads: Marks,
     left: tuple[int, int],
 ) -> Lease:
     chances = np.frombuffer(stored, "<f8").tolist()

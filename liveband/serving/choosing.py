@@ -11,7 +11,7 @@ from liveband.evidence.arrays import Arm, Floats, Ints
 from liveband.policies.allocation import draw
 from liveband.serving import allocation_cache, detected_changes, ids
 from liveband.serving.handle import Handle, View
-from liveband.store import append, lookup, schema
+from liveband.store import lookup, tail, writer
 from liveband.store.database import Session
 from liveband.store.lookup import Logged
 
@@ -29,7 +29,7 @@ class Choices(NamedTuple):
 
 
 def choose(handle: Handle, unit: str | None) -> Choice:
-    statement, row = append.decision, dict[str, Any]()
+    statement, row = writer.decision, dict[str, Any]()
     view = handle.view
     while True:
         if unit is not None:
@@ -39,7 +39,7 @@ def choose(handle: Handle, unit: str | None) -> Choice:
                     view = handle.reload()
                     if _keeps(view, held[-1]):
                         return _repeat(session, view, held[-1:])[0]
-            statement, row = append.decision_for_unit, {"unit": unit, "turn": _next_turn(held)}
+            statement, row = writer.decision_for_unit, {"unit": unit, "turn": _next_turn(held)}
         now = handle.clock()
         if lease := allocation_cache.current(handle, view, now):
             row |= lease.guard
@@ -145,25 +145,36 @@ def _enrol(
             )
         arm, _, chance = _unlogged(view)
         return Choices([arm] * count, [None] * count, [chance] * count, 0)
-    arms: list[int] = []
-    chances: list[float | None] = []
-    allocations: list[int] = []
-    for allocation, table, drawn in _draws(handle, session, view, handle.uniforms(count)):
-        arms += drawn.tolist()
-        chances += table[drawn].tolist()
-        allocations += [allocation] * len(drawn)
-    tokens = ids.new_tokens(count)
-    own = {"token": tokens, "arm": arms, "allocation": allocations, **columns}
-    rows = append.many(session, schema.decisions, view.id, shared, own)
+    draws = list(_draws(handle, session, view, handle.uniforms(count)))
+    return log_draws(handle, session, view, draws, shared, columns)
+
+
+def log_draws(
+    handle: Handle,
+    session: Session,
+    view: View,
+    draws: Sequence[tuple[Floats, Ints]],
+    shared: dict[str, Any],
+    columns: dict[str, Sequence[Any]],
+    heads: tail.Heads | None = None,
+) -> Choices:
+    """Inside a write. Each of `draws` holds chances, and the arms that were drawn with them."""
+    tables, drawn = np.array([own for own, _ in draws], "<f8"), [arms for _, arms in draws]
+    drawn_from = np.repeat(np.arange(len(draws)), list(map(len, drawn)))
+    arms, tokens = np.concatenate(drawn), ids.new_tokens(len(drawn_from))
+    own = {"token": tokens, "arm": arms.tolist(), **columns}
+    stored = [table.tobytes() for table in tables]
+    rows = writer.add_decisions(session, view.id, stored, drawn_from, shared, own, heads)
     handle.summary_cache(view).offer("decisions", rows, arms, shared["time"])
     public: list[Any] = ids.write_many(rows, tokens)
-    return Choices(list(map(view.names.__getitem__, arms)), public, chances, count)
+    names = list(map(view.names.__getitem__, own["arm"]))
+    return Choices(names, public, tables[drawn_from, arms].tolist(), len(rows))
 
 
 def _draws(
     handle: Handle, session: Session, view: View, uniforms: Floats
-) -> Iterator[tuple[int, Floats, Ints]]:
-    """Stretches of a batch: the allocation's id, its chances, and the arms drawn from it.
+) -> Iterator[tuple[Floats, Ints]]:
+    """Stretches of a batch: the chances, and the arms drawn with them.
 
     No reward arrives within a batch, so there is one stretch unless decisions move the chances.
     """
@@ -180,9 +191,7 @@ def _draws(
         else:
             size = len(uniforms)
         table = snapshot.allocate(situation)
-        stored = {"chances": [table.astype("<f8").tobytes()]}
-        (allocation,) = append.many(session, schema.allocations, view.id, {}, stored)
         drawn = draw(table[None], uniforms[None, done : done + size])[0]
-        yield allocation, table, drawn
+        yield table, drawn
         extra += np.bincount(drawn, minlength=len(extra))
         done += size

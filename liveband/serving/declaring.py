@@ -1,5 +1,6 @@
 """Create an experiment, or check a declaration against the stored one."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -51,7 +52,7 @@ def unknown(database: Database, name: str) -> UnknownExperiment:
     hint = checks.suggest(name, others) if others else "It holds none; is it the right database?"
     return UnknownExperiment(
         f"There is no experiment {name!r} in {database.label}. {hint} To create one, name its "
-        "arms: Experiment(name, arms=[...]) or liveband create NAME --arm A --arm B"
+        "arms: Experiment(name, arms=[...]), or use the command liveband create"
     )
 
 
@@ -64,7 +65,7 @@ def check(database: Database, name: str, view: View, given: Mapping[str, Any]) -
         return
     with database.read() as session:
         versions = catalog.versions(session, view.id)
-    if any(not _differences(wanted, version["settings"]) for version in versions):
+    if any(not _differences(wanted, json.loads(text)["settings"]) for _, text in versions):
         return
     found = ", ".join(f"{key}={value!r}" for key, value in differences.items())
     call = ", ".join(f"{key}={wanted[key]!r}" for key in differences)

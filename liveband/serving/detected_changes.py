@@ -8,6 +8,9 @@ from liveband.results import LogEntry
 from liveband.serving.handle import Handle
 from liveband.serving.snapshot import Snapshot
 from liveband.store import catalog
+from liveband.store.cache import Kind
+
+_SEEN_AFTER = Kind[int, float]()  # by experiment: when its last logged change was seen
 
 
 def logged(snapshot: Snapshot, log: list[LogEntry]) -> LogEntry | None:
@@ -27,15 +30,15 @@ def entry_for(snapshot: Snapshot, log: list[LogEntry]) -> LogEntry | None:
 
 
 def keep(handle: Handle, snapshot: Snapshot) -> None:
-    key = (handle.id, "logged change")
-    if _earliest(snapshot) >= handle.database.cache.get(key, -math.inf):
+    seen = handle.database.cache.of(_SEEN_AFTER)
+    if _earliest(snapshot) >= seen.get(handle.id, -math.inf):
         # The next refresh tries again, so a busy lock need not hold up a visitor.
         with suppress(StoreUnavailable), handle.database.write(handle.id, wait=False) as session:
             log = catalog.read_log(session, handle.id)
             if entry := entry_for(snapshot, log):
                 catalog.append_log(session, handle.id, entry)
                 log.append(entry)
-            handle.database.cache[key] = max(entry.detail.get("seen_after", 0) for entry in log)
+            seen[handle.id] = max(entry.detail.get("seen_after", 0) for entry in log)
 
 
 def _earliest(snapshot: Snapshot) -> float:

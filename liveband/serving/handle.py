@@ -16,9 +16,11 @@ from liveband.policies.base import registry
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.summary_cache import SummaryCache, recipe_for
 from liveband.store import catalog, tail
-from liveband.store.database import Database, Session
+from liveband.store.cache import Kind
+from liveband.store.database import Database, Marks, Session
 
 Clock = Callable[[], float]
+_SUMMARIES = Kind[int, tuple[int, SummaryCache]]()  # by experiment, with its version's stamp
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,11 +116,12 @@ class Handle:
 
     def summary_cache(self, view: View) -> SummaryCache:
         """Each version starts from the stored summary, which a repair may have replaced."""
-        stamp, cached = self.database.cache.get((view.id, "summary"), (None, None))
-        if stamp != view.stamp:
+        caches = self.database.cache.of(_SUMMARIES)
+        stamp, cached = caches.get(view.id, (None, None))
+        if cached is None or stamp != view.stamp:
             cached = SummaryCache(view.id, view.config.settings)
-            self.database.cache[view.id, "summary"] = view.stamp, cached
-        return cached  # type: ignore[no-any-return]
+            caches[view.id] = view.stamp, cached
+        return cached
 
     def snapshot(self) -> Snapshot:
         """Exact at the time of the call. Its cost does not grow with the history."""
@@ -128,7 +131,7 @@ class Handle:
         self.summary_cache(view).save(self.database)
         return snapshot
 
-    def snapshot_at(self, session: Session, view: View, marks: tail.Marks) -> Snapshot:
+    def snapshot_at(self, session: Session, view: View, marks: Marks) -> Snapshot:
         cached = self.summary_cache(view)
         with cached.lock:
             summary, reached = cached.advance(self.database, session, view.config.settings, marks)
@@ -137,7 +140,7 @@ class Handle:
             # Another thread or process got further, perhaps with arms that are new to us.
             latest, heads = self.heads(session)
             if heads.marks.decision < reached.decision or heads.marks.reward < reached.reward:
-                self.database.cache = {}  # the ledger is shorter: a backup was restored
+                self.database.cache.clear()  # the ledger is shorter: a backup was restored
             elif latest.stamp == view.stamp:
                 return Snapshot(view.config, summary, reached, self.clock())
         return self.snapshot_at(session, latest, heads.marks)

@@ -12,7 +12,7 @@ from liveband.results import Status
 from liveband.serving import allocation_cache, attribution, ids
 from liveband.serving.attribution import Targets
 from liveband.serving.handle import Handle
-from liveband.store import append, lookup, schema
+from liveband.store import lookup, schema, writer
 from liveband.store.database import Session
 
 _COLUMNS = ("decision", "revision", "value", "at", "key", "corrects")
@@ -65,10 +65,10 @@ def record_first(
         "window": settings.window,
     }
     if unit is None:
-        statement = append.first_reward
+        statement = writer.first_reward
         row["decision"], row["token"] = ids.read(decision)
     else:
-        statement, row["unit"] = append.first_reward_for_unit, unit
+        statement, row["unit"] = writer.first_reward_for_unit, unit
     if logged := handle.database.commit(statement, row):
         allocation_cache.note_row(handle, view, "reward_limit", logged[0][0])
     return bool(logged)
@@ -145,7 +145,7 @@ def _issued(handle: Handle, session: Session, given: Sequence[object]) -> Target
 
 def write(handle: Handle, session: Session, planned: RewardBatch) -> None:
     columns = dict(zip(_COLUMNS, planned.columns, strict=True))
-    ids = append.many(session, schema.rewards, handle.id, {}, columns)
+    ids = writer.many(session, schema.rewards, handle.id, {}, columns)
     if (found := planned.targets) and not handle.settings.policy.state_size:
         own = (0, columns["value"], columns["at"], found.decisions, found.arms, found.times, 0)
         handle.summary_cache(handle.view).offer("rewards", ids, *own)

@@ -13,7 +13,7 @@ from liveband.serving.choosing import Choice, Choices
 from liveband.serving.handle import Handle
 from liveband.serving.recording import Rewards
 from liveband.serving.summary_cache import SummaryCache, recipe_for
-from liveband.store import catalog, tail
+from liveband.store import catalog, summaries
 from liveband.store.database import Session
 
 _REWARDS_PER_SUMMARY = 2000
@@ -137,7 +137,7 @@ class Service(Handle):
             if new.to_json() != view.config.to_json():
                 entry = LogEntry(float(self.clock()), action, detail, reason)
                 catalog.update(session, view.id, new.to_json(), entry)
-                tail.drop_other_summaries(session, view.id, recipe_for(new.settings))
+                summaries.drop(session, view.id, keep=recipe_for(new.settings))
 
         self.database.transact(work, view.id)
         self.reload()

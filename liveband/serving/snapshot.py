@@ -10,7 +10,7 @@ from liveband.evidence.arrays import Floats
 from liveband.evidence.summary import Summary
 from liveband.policies import allocation
 from liveband.policies.base import Situation
-from liveband.store.tail import Marks
+from liveband.store.database import Marks
 
 
 class Snapshot:

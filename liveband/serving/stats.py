@@ -10,7 +10,7 @@ from liveband.results import ArmStats, Stats
 from liveband.serving import detected_changes
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
-from liveband.store import catalog, tail
+from liveband.store import catalog, lookup
 from liveband.store.database import Session
 
 
@@ -77,7 +77,7 @@ def _pending(session: Session, view: View, snapshot: Snapshot) -> Floats:
     pending: Floats = silent[inside].sum(axis=0)
     for bucket in (~inside & (summary.latest > since) & silent.any(axis=1)).nonzero()[0]:
         after, upto = summary.span(bucket, snapshot.marks.decision)
-        for arm, count in tail.silent(session, view.id, after, upto, since):
+        for arm, count in lookup.silent(session, view.id, after, upto, since):
             pending[arm] += count
     return pending
 

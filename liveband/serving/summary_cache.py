@@ -14,9 +14,8 @@ from liveband.evidence import ages, buckets
 from liveband.evidence.arrays import Floats
 from liveband.evidence.summary import Summary
 from liveband.serving.summary_update import SummaryUpdate
-from liveband.store import tail
-from liveband.store.database import Database, Session
-from liveband.store.tail import Marks
+from liveband.store import summaries
+from liveband.store.database import Database, Marks, Session
 
 # Raise this when a summary's layout or meaning changes: stored ones are then rebuilt.
 _LAYOUT = 2
@@ -43,7 +42,7 @@ class SummaryCache:
     def __init__(self, experiment: int, settings: Settings) -> None:
         self.experiment = experiment
         self.recipe = recipe_for(settings)
-        self._offered: dict[tuple[str, int], Floats] = {}
+        self._offered: dict[str, dict[int, Floats]] = {}
         self.lock = threading.RLock()
         self._start_over(settings)
 
@@ -62,9 +61,8 @@ class SummaryCache:
             if heads == self.marks:
                 return self.summary, heads
             final = self.marks
-            # Asking a server which rows are final costs more than reading a few rows again.
-            if not session.postgres or heads.rows_since(final) > _ROWS_PER_SAVE // 2:
-                final = tail.final(session, self.experiment, heads).or_later(final)
+            if heads.rows_since(final) > database.pacing.rows_to_reread:
+                final = session.final(self.experiment, heads).or_later(final)
             heads = heads.or_later(final)
             before = self.summary.count + self.summary.rewarded
             update = SummaryUpdate(
@@ -87,7 +85,7 @@ class SummaryCache:
         return draft, heads
 
     def offer(self, table: str, ids: Sequence[int], *columns: Any) -> None:
-        """Rows that this process is writing, in the layout of `tail`, to spare reading them back.
+        """Rows that this process is writing, in the layout of `reader`, to spare reading them back.
 
         If the write is rolled back, this object is dropped with the database's cache.
         """
@@ -95,7 +93,7 @@ class SummaryCache:
             rows = np.empty((1 + len(columns), len(ids)))
             for row, column in zip(rows, (np.arange(ids[0], ids[-1] + 1), *columns), strict=True):
                 row[:] = column
-            self._offered = {(table, ids[0]): rows}
+            self._offered = {table: {ids[0]: rows}}
 
     def save(self, database: Database, *, wait: bool = False) -> None:
         """If enough has been added. A failure costs only time, so it is not the caller's error."""
@@ -104,7 +102,7 @@ class SummaryCache:
         with suppress(StoreUnavailable), database.write(wait=wait) as session:
             with self.lock:
                 marks, state, self._unsaved = self.marks, self.summary.to_bytes(), 0
-            tail.save_summary(session, self.experiment, self.recipe, marks, state)
+            summaries.save(session, self.experiment, self.recipe, marks, state)
 
     def _rows_per_save(self) -> int:
         return max(_ROWS_PER_SAVE, self.summary.cells.size // 16)
@@ -114,7 +112,7 @@ class SummaryCache:
         self.marks, self._unsaved = Marks(0, 0), 0
 
     def _load(self, session: Session, settings: Settings) -> None:
-        if stored := tail.load_summary(session, self.experiment, self.recipe, self.marks):
+        if stored := summaries.load(session, self.experiment, self.recipe, self.marks):
             with suppress(ValueError):  # a damaged summary is rebuilt from the ledger
                 self.summary = settings.new_summary().load(stored[1])
                 self.marks, self._unsaved = stored[0], 0

@@ -2,12 +2,13 @@
 
 import json
 import secrets
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from liveband.results import LogEntry
 from liveband.store.database import Session
+from liveband.store.dialect import Dialect
 from liveband.store.schema import experiments, log
 from liveband.store.statement import Statement, constant, head, integer, mine, real, string
 
@@ -19,7 +20,7 @@ class Stored(NamedTuple):
 
 
 @Statement
-def _find(postgres: bool) -> sa.ClauseElement:
+def _find(_: Dialect) -> sa.ClauseElement:
     columns = experiments.c
     return sa.select(columns.id, columns.stamp, columns.config).where(
         columns.name == string("name")
@@ -31,13 +32,8 @@ def find(session: Session, name: str) -> Stored | None:
     return Stored(*row) if row else None
 
 
-@Statement
-def _names(postgres: bool) -> sa.ClauseElement:
-    return sa.select(experiments.c.name)
-
-
 def names(session: Session) -> list[str]:
-    return sorted(name for (name,) in session.rows(_names))
+    return sorted(name for (name,) in session.rows(sa.select(experiments.c.name)))
 
 
 def create(session: Session, name: str, config: str, entry: LogEntry) -> None:
@@ -48,20 +44,15 @@ def create(session: Session, name: str, config: str, entry: LogEntry) -> None:
     append_log(session, stored.id, entry, config)
 
 
-@Statement
-def _update(postgres: bool) -> sa.ClauseElement:
-    this = experiments.update().where(experiments.c.id == integer("experiment"))
-    return this.values(config=string("new_config"), stamp=integer("new_stamp"))
-
-
 def update(session: Session, experiment: int, config: str, entry: LogEntry) -> None:
     """Needs the experiment's lock."""
-    session.run(_update, experiment=experiment, new_config=config, new_stamp=secrets.randbits(63))
+    this = experiments.update().where(experiments.c.id == experiment)
+    session.run(this.values(config=config, stamp=secrets.randbits(63)))
     append_log(session, experiment, entry, config)
 
 
 @Statement
-def _append_log(postgres: bool) -> sa.ClauseElement:
+def _append_log(_: Dialect) -> sa.ClauseElement:
     texts = map(string, ("action", "detail", "reason", "config"))
     row = sa.select(integer("experiment"), head(log) + constant(1), real("time"), *texts)
     return log.insert().from_select(log.c.keys(), row)
@@ -83,7 +74,7 @@ def append_log(
 
 
 @Statement
-def _read_log(postgres: bool) -> sa.ClauseElement:
+def _read_log(_: Dialect) -> sa.ClauseElement:
     columns = sa.select(log.c.time, log.c.action, log.c.detail, log.c.reason)
     return columns.where(mine(log)).order_by(log.c.id)
 
@@ -94,17 +85,18 @@ def read_log(session: Session, experiment: int) -> list[LogEntry]:
 
 
 @Statement
-def _versions(postgres: bool) -> sa.ClauseElement:
-    return sa.select(log.c.config).where(mine(log), log.c.config.is_not(None)).order_by(log.c.id)
+def _versions(_: Dialect) -> sa.ClauseElement:
+    columns = sa.select(log.c.time, log.c.config)
+    return columns.where(mine(log), log.c.config.is_not(None)).order_by(log.c.id)
 
 
-def versions(session: Session, experiment: int) -> list[dict[str, Any]]:
-    """Every configuration that the experiment has had, as JSON values, oldest first."""
-    return [json.loads(config) for (config,) in session.rows(_versions, experiment=experiment)]
+def versions(session: Session, experiment: int) -> list[tuple[float, str]]:
+    """When each configuration of the experiment came into force, and its JSON, oldest first."""
+    return session.rows(_versions, experiment=experiment)
 
 
 @Statement
-def _claim_stream(postgres: bool) -> sa.ClauseElement:
+def _claim_stream(_: Dialect) -> sa.ClauseElement:
     this = experiments.update().where(experiments.c.id == integer("experiment"))
     return this.values(streams=experiments.c.streams + constant(1)).returning(experiments.c.streams)
 

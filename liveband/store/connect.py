@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from liveband.errors import InvalidInput
 from liveband.store import urls
 from liveband.store.database import Database
-from liveband.store.sqlite import Sqlite
+from liveband.store.sqlite.database import Sqlite
 
 TIMEOUT = 10.0
 
@@ -25,7 +25,7 @@ _open: weakref.WeakValueDictionary[object, Database] = weakref.WeakValueDictiona
 _recent: collections.OrderedDict[object, Database] = collections.OrderedDict()
 # A database in memory lasts as long as the Engine that stands for it.
 _in_memory: weakref.WeakKeyDictionary[sa.Engine, Database] = weakref.WeakKeyDictionary()
-_held_for_fork: list[Sqlite] = []
+_held_for_fork: list[Database] = []
 
 
 def open_database(source: urls.Source, *, timeout: float = TIMEOUT, sync: bool = False) -> Database:
@@ -59,11 +59,10 @@ def open_database(source: urls.Source, *, timeout: float = TIMEOUT, sync: bool =
 
 @contextmanager
 def private(shared: Database) -> Iterator[Database]:
-    """The same database for a long job, which must not keep this process's threads waiting."""
-    if not isinstance(shared, Sqlite) or shared.path is None:
+    """A `Database.twin`, for as long as the job takes."""
+    if (database := shared.twin()) is shared:
         yield shared
         return
-    database = _new(shared.path, shared.timeout, shared.sync)
     with _lock:
         _open[object()] = database
     try:
@@ -75,7 +74,7 @@ def private(shared: Database) -> Iterator[Database]:
 def _new(place: str | sa.URL | sa.Engine, timeout: float, sync: bool) -> Database:
     if isinstance(place, str):
         return Sqlite(place, timeout, sync=sync)
-    from liveband.store.postgres import Postgres
+    from liveband.store.postgres.database import Postgres
 
     return Postgres(place, timeout, sync=sync)
 
@@ -97,26 +96,19 @@ def note_default_file(database: Database) -> None:
 
 
 def _before_fork() -> None:
-    # A child that inherits an open SQLite connection loses its commits, even on a new connection.
     _lock.acquire()
-    for database in list(_open.values()):
-        if isinstance(database, Sqlite):
-            database.threads.acquire()
-            _held_for_fork.append(database)
-            database.dispose()
+    _held_for_fork.extend(database for database in list(_open.values()) if database.suspend())
 
 
 def _after_fork() -> None:
     while _held_for_fork:
-        _held_for_fork.pop().threads.release()
+        _held_for_fork.pop().resume()
     _lock.release()
 
 
 def _after_fork_in_child() -> None:
     for database in list(_open.values()):
-        database.cache = {}
-        if database.postgres:
-            database.after_fork()  # type: ignore[attr-defined]
+        database.forked()
     _after_fork()
 
 
@@ -124,9 +116,8 @@ def _after_fork_in_child() -> None:
 def _close_files() -> None:
     """While it is still safe to look at what has become of each file."""
     for database in list(_open.values()):
-        if isinstance(database, Sqlite) and database.threads.acquire(timeout=1):
-            database.dispose()
-            database.threads.release()
+        if database.suspend(timeout=1):
+            database.resume()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,63 +1,119 @@
 """What both kinds of database offer the rest of the store."""
 
+import math
 import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
-from typing import Any, ClassVar, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
 from liveband.errors import StoreUnavailable
 from liveband.store import migrate, schema
+from liveband.store.cache import Cache
+from liveband.store.dialect import Dialect
 from liveband.store.statement import Row, Statement
 
 T = TypeVar("T")
+Query = Statement | sa.ClauseElement
 
 
 class Raced(Exception):
     """Another writer took a unique key first. The transaction was rolled back; plan it again."""
 
 
+class Marks(NamedTuple):
+    """A place in an experiment's ledger: the last decision's id and the last reward's."""
+
+    decision: int
+    reward: int
+
+    def or_later(self, other: "Marks") -> "Marks":
+        return Marks(max(self.decision, other.decision), max(self.reward, other.reward))
+
+    def rows_since(self, earlier: "Marks") -> int:
+        """An upper bound, since ids can have gaps."""
+        return self.decision - earlier.decision + self.reward - earlier.reward
+
+
+class Pacing(NamedTuple):
+    """How serving trades repeated work against waiting for the database."""
+
+    rows_to_reread: int = 0  # reading so many again costs less than asking which are final
+    early_renewal: float = 0.0  # the share of a lease that is left when its issuer renews it
+    short_lease: float = math.inf  # below so many rewards, an id past its limit ends a lease
+
+
 class Session(ABC):
-    """A connection that is checked out, inside `Database.read` or `Database.write`."""
+    """A connection that is checked out, inside `Database.read` or `Database.write`.
 
-    postgres: ClassVar[bool]
+    The defaults are for a database whose ids count up without gaps, and commit in that order.
+    """
 
-    def __init__(self, cursor: Any, dialect: sa.Dialect) -> None:
+    def __init__(self, cursor: Any, dialect: Dialect) -> None:
         self.cursor = cursor
         self.dialect = dialect
 
-    def rows(self, statement: Statement, **values: Any) -> list[Row]:
-        self.cursor.execute(*statement.bind(self.dialect, values))
+    def run(self, statement: Query, **values: Any) -> int:
+        """The number of rows changed."""
+        ready = statement if isinstance(statement, Statement) else Statement(lambda _: statement)
+        self.cursor.execute(*ready.bind(self.dialect, values))
+        return int(self.cursor.rowcount)
+
+    def rows(self, statement: Query, **values: Any) -> list[Row]:
+        self.run(statement, **values)
         return self.cursor.fetchall()  # type: ignore[no-any-return]
 
-    def columns(self, statement: Statement, **values: Any) -> list[list[Any]]:
+    def columns(self, statement: Query, **values: Any) -> list[list[Any]]:
         """Keeping no tuple for each row spares the garbage collector most of a batch's cost."""
-        self.cursor.execute(*statement.bind(self.dialect, values))
+        self.run(statement, **values)
         cells, width = list(chain.from_iterable(self.cursor)), len(self.cursor.description)
         return [cells[column::width] for column in range(width)]
 
-    def first(self, statement: Statement, **values: Any) -> Row | None:
+    def first(self, statement: Query, **values: Any) -> Row | None:
         found = self.rows(statement, **values)
         return found[0] if found else None
 
-    def run(self, statement: Statement, **values: Any) -> int:
-        """The number of rows changed."""
-        self.cursor.execute(*statement.bind(self.dialect, values))
-        return int(self.cursor.rowcount)
-
     @abstractmethod
     def listed(self, values: Sequence[int] | Sequence[str]) -> object:
-        """The parameter for `statement.among`."""
+        """A list of any length, as one parameter."""
 
     @abstractmethod
     def insert(
         self, table: sa.Table, shared: Mapping[str, Any], columns: Mapping[str, Sequence[Any]]
     ) -> None:
         """Insert many rows, from values that all share and from columns of plain Python values."""
+
+    @abstractmethod
+    def new_ids(self, table: sa.Table, experiment: int, count: int) -> Sequence[int]:
+        """Ascending ids for rows that this write is about to insert."""
+
+    def final(self, experiment: int, marks: Marks) -> Marks:
+        """Given `marks` that were read earlier, the marks below which no row can still appear."""
+        return marks
+
+    def counts_since(self, experiment: int, earlier: Marks, now: Marks) -> Row:
+        """How many decisions, and how many rewards, follow `earlier`."""
+        return now.decision - earlier.decision, now.reward - earlier.reward
+
+    def is_being_written(self, experiment: int) -> bool:
+        """Whether a write that began before the last commit may still add rows."""
+        return False
+
+    def last_id(self) -> float:
+        """New ids exceed this, besides those in their own table."""
+        return math.inf
+
+    def adopt_rows(self, highest_id: int) -> None:  # noqa: B027
+        """Get ready to go on from rows that were copied in."""
+
+    def damage(self) -> list[str]:
+        """What the database's own check of its storage finds, if it has one."""
+        return []
 
 
 class Database(ABC):
@@ -66,16 +122,14 @@ class Database(ABC):
     Reads and writes nest within a thread: the inner ones join the outer transaction.
     """
 
-    postgres: ClassVar[bool]
+    pacing: ClassVar[Pacing] = Pacing()
 
     def __init__(self, url: sa.URL, label: str, timeout: float, *, sync: bool) -> None:
         self.url = url
         self.label = label  # safe to show: it has no password
         self.timeout = timeout
         self.sync = sync  # whether each commit waits for the disk
-        # Derived state that this process's handles share. It is replaced, not emptied, whenever
-        # the database may have become another one, so holders can tell by its identity.
-        self.cache: dict[Any, Any] = {}
+        self.cache = Cache()
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Session]:
@@ -95,7 +149,7 @@ class Database(ABC):
     ) -> AbstractContextManager[Session]:
         """One transaction. With `lock`, an experiment's id, no other such transaction overlaps it.
 
-        On PostgreSQL, writes without `lock` still go on, so unique keys can raise `Raced`.
+        Writes without `lock` may still go on, so unique keys can raise `Raced`.
         """
 
     @abstractmethod
@@ -105,6 +159,35 @@ class Database(ABC):
     @abstractmethod
     def dispose(self) -> None:
         """Release the connections. The next call opens new ones."""
+
+    @abstractmethod
+    def wipe(self) -> None:
+        """Get rid of the old bytes of changed rows, as far as the database allows."""
+
+    def copy_file(self, path: Path) -> bool:
+        """Fill an empty file with the database as of one moment, if it is a SQLite file itself."""
+        return False
+
+    def make_standalone(self) -> None:  # noqa: B027
+        """Leave the database in one file, if it is in files."""
+
+    def twin(self) -> "Database":
+        """The same database for a long job, which must not keep this process's threads waiting."""
+        return self
+
+    def roomy(self) -> AbstractContextManager[None]:
+        """For a load that reads all over an index."""
+        return nullcontext()
+
+    def suspend(self, timeout: float = -1) -> bool:
+        """Let go of what must not be open at a fork or at exit. If True, `resume` must follow."""
+        return False
+
+    def resume(self) -> None: ...  # noqa: B027
+
+    def forked(self) -> None:
+        """In the child."""
+        self.cache.clear()
 
     @abstractmethod
     def revision(self, *, create: bool = False) -> str | None:

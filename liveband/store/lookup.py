@@ -1,7 +1,6 @@
 """Find particular rows of the ledger."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +9,18 @@ import sqlalchemy as sa
 from liveband.evidence.arrays import Floats
 from liveband.evidence.scoring import Entry
 from liveband.store.database import Session
+from liveband.store.dialect import Condition, Dialect
 from liveband.store.schema import allocations, decisions, rewards
-from liveband.store.statement import Row, Statement, among, integer, looked_up, mine
+from liveband.store.statement import (
+    Row,
+    Statement,
+    constant,
+    has,
+    integer,
+    mine,
+    real,
+    span,
+)
 
 
 class Logged(NamedTuple):
@@ -29,30 +38,13 @@ class Logged(NamedTuple):
     round: str | None
 
 
-def _with(table: sa.Table, column: str, names: Sequence[str], postgres: bool) -> sa.Select[*Row]:
-    """Some columns of the rows whose `column` is in the list `wanted`, each found by index."""
-    if postgres:
-        listed = sa.bindparam("wanted", type_=sa.ARRAY(table.c[column].type))
-        wanted = sa.select(sa.func.unnest(listed).label("value")).distinct().subquery()
-        joined, found = looked_up(
-            wanted, table, mine(table) & (table.c[column] == wanted.c.value), True
-        )
-        rows = sa.select(*(found.c[name] for name in names)).select_from(joined)
-        return rows.where(found.c.id.is_not(None))
-    rows = sa.select(*(table.c[name] for name in names)).where(mine(table))
-    if column == "id":
-        return rows.where(among(table.c.id, "wanted", False))
-    # Without statistics, SQLite would rather scan the experiment than leave the index for a row.
-    indexed = table.alias()
-    ids = sa.select(indexed.c.id).where(mine(indexed), among(indexed.c[column], "wanted", False))
-    return rows.where(table.c.id.in_(ids))
-
-
-_of_units = Statement(partial(_with, decisions, "unit", Logged._fields))
-_turns = Statement(partial(_with, decisions, "unit", ("id", "time", "arm", "round", "unit")))
-_issued = Statement(partial(_with, decisions, "id", ("id", "token", "time", "arm")))
-_entries = Statement(partial(_with, rewards, "decision", ("id", "decision", *Entry._fields)))
-_chances = Statement(partial(_with, allocations, "id", ("id", "chances")))
+_TURN = ("id", "time", "arm", "round", "unit")
+_ENTRY = ("id", "decision", *Entry._fields)
+_of_units = Statement(lambda sql: sql.rows_with(decisions, "unit", Logged._fields))
+_issued = Statement(lambda sql: sql.rows_with(decisions, "id", ("id", "token", "time", "arm")))
+_entries = Statement(lambda sql: sql.rows_with(rewards, "decision", _ENTRY))
+_chances = Statement(lambda sql: sql.rows_with(allocations, "id", ("id", "chances")))
+_turns = Statement(lambda sql: sql.rows_with(decisions, "unit", _TURN))
 
 
 def of_units(session: Session, experiment: int, units: Sequence[str]) -> dict[str, list[Logged]]:
@@ -68,15 +60,11 @@ def turns(session: Session, experiment: int, units: Sequence[str]) -> list[Row]:
     return session.rows(_turns, experiment=experiment, wanted=session.listed(units))
 
 
-@Statement
-def _latest(postgres: bool) -> sa.ClauseElement:
-    rows = sa.select(*(decisions.c[name] for name in Logged._fields)).where(mine(decisions))
-    return rows.order_by(decisions.c.id.desc()).limit(integer("count"))
-
-
-def latest(session: Session, experiment: int, count: int) -> list[Logged]:
-    """The last decisions, oldest first."""
-    return [Logged(*row) for row in session.rows(_latest, experiment=experiment, count=count)][::-1]
+def before_latest(session: Session, experiment: int, count: int) -> int:
+    """The id that the last `count` decisions follow."""
+    ids = sa.select(decisions.c.id).where(mine(decisions)).order_by(decisions.c.id.desc())
+    row = session.first(ids.limit(1).offset(count), experiment=experiment)
+    return int(row[0]) if row else 0
 
 
 def issued(session: Session, experiment: int, ids: Sequence[int]) -> list[list[Any]]:
@@ -113,3 +101,51 @@ def probabilities(
     arms = max((row.arm for row in logged), default=0) + 1
     table = dict(zip(ids, chances(session, experiment, ids, arms).tolist(), strict=True))
     return [r.probability if r.allocation is None else table[r.allocation][r.arm] for r in logged]
+
+
+@Statement
+def _silent(_: Dialect) -> sa.ClauseElement:
+    rewarded = has(rewards, rewards.c.decision == decisions.c.id, rewards.c.revision == constant(0))
+    return (
+        sa.select(decisions.c.arm, sa.func.count())
+        .where(mine(decisions), span(decisions.c.id), decisions.c.time > real("since"), ~rewarded)
+        .group_by(decisions.c.arm)
+    )
+
+
+def silent(session: Session, experiment: int, after: int, upto: int, since: float) -> list[Row]:
+    """Each arm and its count of decisions made after `since` that have no reward."""
+    return session.rows(_silent, experiment=experiment, after=after, upto=upto, since=since)
+
+
+class Reports(NamedTuple):
+    """Counts of the rewards in a ledger."""
+
+    first: int  # each decision's first
+    nonzero: int  # of those
+    keyed: int  # of those
+    further: int  # later ones, other than corrections
+
+
+def _further() -> Condition:
+    return (rewards.c.revision > constant(0)) & rewards.c.corrects.is_distinct_from(constant(1))
+
+
+@Statement
+def _reports(_: Dialect) -> sa.ClauseElement:
+    own = rewards.c
+    first = own.revision == constant(0)
+    kinds = first, (own.value != constant(0)) & first, own.key.is_not(None) & first, _further()
+    counts = sa.select(*(sa.func.count().filter(kind) for kind in kinds))
+    return counts.where(mine(rewards), own.id <= integer("upto"))
+
+
+def reports(session: Session, experiment: int, upto: int) -> Reports:
+    return Reports(*session.rows(_reports, experiment=experiment, upto=upto)[0])
+
+
+def in_parts(session: Session, experiment: int, upto: int, *, keyed: bool) -> list[int]:
+    """The decisions with a further reward and, if `keyed`, those with a key."""
+    wanted = _further() | rewards.c.key.is_not(None) if keyed else _further()
+    found = sa.select(rewards.c.decision).where(mine(rewards), rewards.c.id <= upto, wanted)
+    return session.columns(found, experiment=experiment)[0]

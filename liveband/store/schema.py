@@ -121,3 +121,5 @@ imports = sa.Table(
     sa.Column("digest", sa.Text, primary_key=True),
     sa.Column("rows_done", sa.BigInteger, nullable=False),
 )
+
+OF_EXPERIMENTS = [table for table in metadata.sorted_tables if "experiment" in table.c]

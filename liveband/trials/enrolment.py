@@ -11,9 +11,9 @@ from liveband.evidence.arrays import Floats
 from liveband.inputs import checks
 from liveband.policies.allocation import draw
 from liveband.serving import ids
-from liveband.serving.choosing import Choice, Choices
+from liveband.serving.choosing import Choices, log_draws
 from liveband.serving.handle import Handle
-from liveband.store import append, lookup, schema, trials
+from liveband.store import lookup, trials
 from liveband.store.database import Session
 from liveband.trials.state import State
 
@@ -33,11 +33,10 @@ def enrol(
         [None] * count if strata is None else list(map(stratum_name, strata))
     )
     if units is None:
-        made = _randomise(handle, session, state, given, shared, {})
-        return _columns(made, count)
+        return _randomise(handle, session, state, given, shared, {})
     held = [rows[0] for rows in lookup.of_units(session, view.id, units).values()]
     chances = lookup.probabilities(session, view.id, held) if held else []
-    choices: dict[str | None, Choice] = {
+    choices: dict[str | None, tuple[Any, ...]] = {
         row.unit: (view.names[row.arm], ids.write(row.id, row.token), chance)
         for row, chance in zip(held, chances, strict=True)
     }
@@ -47,12 +46,9 @@ def enrol(
             raise ConfigConflict(f"The patient {unit!r} is listed in two strata; keep one")
     own = {"unit": list(fresh), "turn": [0] * len(fresh)}
     made = _randomise(handle, session, state, list(fresh.values()), shared, own)
-    choices.update(zip(fresh, made, strict=True))
-    return _columns([choices[unit] for unit in units], len(fresh))
-
-
-def _columns(choices: list[Choice], new: int) -> Choices:
-    return Choices([c[0] for c in choices], [c[1] for c in choices], [c[2] for c in choices], new)
+    choices.update(zip(fresh, zip(*made[:3], strict=True), strict=True))
+    arms, public, chances = ([choices[unit][n] for unit in units] for n in range(3))
+    return Choices(arms, public, chances, made.new)
 
 
 def _randomise(
@@ -62,31 +58,24 @@ def _randomise(
     strata: Sequence[str | None],
     shared: dict[str, Any],
     own: dict[str, Any],
-) -> list[Choice]:
+) -> Choices:
     if not strata:
-        return []
+        return Choices([], [], [], 0)
     view, rules, enrolled = state.view, state.rules, len(state.roster)
     _check_room(handle.name, state, len(strata))
     _check_arms(handle.name, session, state)
     _check_strata(rules.trial, strata)
-    arms: list[int] = []
-    chances: list[float] = []
-    allocations: list[int] = []
-    warming = min(max(rules.warmup - enrolled, 0), len(strata))
+    warming, draws = min(max(rules.warmup - enrolled, 0), len(strata)), []
     for stretch in filter(None, (strata[:warming], strata[warming:])):
-        shares = state.shares(enrolled + len(arms))
+        shares = state.shares(enrolled)
         if rules.blocked:
-            drawn = _from_blocks(handle, session, rules.trial, shares, stretch)
+            drawn = np.array(_from_blocks(handle, session, rules.trial, shares, stretch))
         else:
-            drawn = draw(shares, handle.uniforms(len(stretch))).tolist()
-        arms += drawn
-        chances += shares[drawn].tolist()
-        allocations += [_allocation(session, state, shares)] * len(drawn)
-    tokens = ids.new_tokens(len(arms))
-    own = own | {"token": tokens, "arm": arms, "allocation": allocations, "stratum": strata}
-    rows = append.many(session, schema.decisions, view.id, shared | {"pinned": 1}, own)
-    names = map(view.names.__getitem__, arms)
-    return list(zip(names, ids.write_many(rows, tokens), chances, strict=True))
+            drawn = draw(shares, handle.uniforms(len(stretch)))
+        draws.append((shares, drawn))
+        enrolled += len(stretch)
+    own = own | {"stratum": strata}
+    return log_draws(handle, session, view, draws, shared | {"pinned": 1}, own, state.heads)
 
 
 def _check_room(name: str, state: State, count: int) -> None:
@@ -116,13 +105,6 @@ def _check_strata(trial: Trial, strata: Sequence[str | None]) -> None:
     for stratum in set(strata).difference(trial.strata) if trial.strata else ():
         problem = "needs a stratum" if stratum is None else f"has no stratum {stratum!r}"
         raise InvalidInput(f"This trial {problem}. {checks.suggest(stratum or '', trial.strata)}")
-
-
-def _allocation(session: Session, state: State, shares: Floats) -> int:
-    stored, heads = shares.astype("<f8").tobytes(), state.heads
-    if heads.allocation is not None and bytes(heads.chances or b"") == stored:
-        return heads.allocation
-    return append.many(session, schema.allocations, state.view.id, {}, {"chances": [stored]})[0]
 
 
 def _from_blocks(

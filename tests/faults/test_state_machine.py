@@ -214,7 +214,7 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=picks)
     def restart(self, pick):
         self.on(pick).dispose()
-        ledger_of(self.on(pick)).database.cache = {}
+        ledger_of(self.on(pick)).database.cache.clear()
         self.handles[pick % 2] = self.open(pick % 2)
 
     @precondition(lambda self: self.model.units)

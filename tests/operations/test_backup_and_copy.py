@@ -52,7 +52,7 @@ def test_a_backup_is_no_more_readable_than_its_source(sqlite_db):
 def test_a_backup_overwrites_only_when_told(sqlite_db):
     shop(sqlite_db, count=4)
     Path("old.db").write_text("precious")
-    with pytest.raises(InvalidInput, match="--overwrite"):
+    with pytest.raises(InvalidInput, match="overwrite=True"):
         backup("old.db", db=sqlite_db)
     assert Path("old.db").read_text() == "precious"
     os.symlink(sqlite_db, "link.db")

@@ -59,7 +59,7 @@ def test_a_damaged_summary_fails_and_is_repaired(db):
     experiment, _ = shop(db)
     right = counts(experiment)
     damage_summary(experiment, db, lambda s: add(s.cells, (TOTAL, 0, 0), 1000))
-    ledger_of(experiment).database.cache = {}
+    ledger_of(experiment).database.cache.clear()
     assert counts(experiment) != right
 
     done = liveband("db", "verify", "--db", db, "--json", check=False)

@@ -5,7 +5,7 @@ import pytest
 
 from liveband.files import assign
 from liveband.inference.sequential.tracker import Tracker
-from liveband.store import pages
+from liveband.store import reader
 
 DAY = 86_400
 CLEAR = {"a": 0.25, "b": 0.75}
@@ -106,7 +106,7 @@ def test_silence_that_may_be_a_true_outcome_only_gets_a_warning(start, serve):
 
 @pytest.mark.parametrize("page", [512, 2**15])
 def test_strays_are_passed_over_as_the_reports_grow(start, serve, monkeypatch, page):
-    monkeypatch.setattr(pages, "_MOST_DECISIONS", page)
+    monkeypatch.setattr(reader, "_MOST_DECISIONS", page)
     shop = start()
     shop.choose_many(10)
     serve(shop, {arm: losing(0.002, rate) for arm, rate in CLEAR.items()}, 4000)

@@ -8,9 +8,8 @@ import pytest
 from support import liveband
 
 from liveband.errors import InvalidInput
-from liveband.experiment import ledger_of
 from liveband.files import import_history
-from liveband.store import outcomes, pages
+from liveband.store import reader
 
 HOUR, DAY = 3_600, 86_400
 
@@ -206,30 +205,8 @@ def test_imports_count_only_with_a_split_and_in_the_order_of_assignment(start, t
     assert "order of assignment" in sorted_by_arm.verdict(margin=0.5).reason
 
 
-def test_pages_agree_with_the_row_by_row_reader(start, db, clock, monkeypatch):
-    monkeypatch.setattr(pages, "_MOST_DECISIONS", 64)
-    options = {"policy": "epsilon-greedy:epsilon=0.5", "estimator": "constant-alpha:alpha=0.3"}
-    shop = start(db=db, rewards="number", window="1m", default_reward=2, **options)
-    rng, made = np.random.default_rng(8), []
-    for step in range(300):
-        if step == 150:
-            shop.add_arm("c")
-        made.append(shop.choose())
-        clock.advance(5)
-        target = made[-int(rng.integers(1, min(step + 2, 20)))]
-        shop.record(int(rng.integers(4)), decision=target.id, key=str(step))
-    service, marks = ledger_of(shop), ledger_of(shop).snapshot().marks
-    source = (service.database, service.id, service.settings, marks)
-    found, (expected,) = list(pages.pages(*source, 0.0)), outcomes.outcomes(*source)
-    for ours, theirs in ("timely", expected.timely), ("whole", expected.reward):
-        joined = np.concatenate([getattr(page, ours) for page in found])
-        assert joined.tolist() == np.nan_to_num(theirs, nan=2).tolist()
-    chances = np.concatenate([page.chances[page.row, page.arm] for page in found])
-    assert chances.tolist() == [decision.probability for decision in made]
-
-
 def test_memory_does_not_grow_with_the_ledger(start, serve, monkeypatch):
-    monkeypatch.setattr(pages, "_MOST_DECISIONS", 2048)
+    monkeypatch.setattr(reader, "_MOST_DECISIONS", 2048)
     shop, peaks = start(), []
     for count in 5_000, 45_000:
         serve(shop, {"a": 0.1, "b": 0.1}, count)

@@ -19,7 +19,7 @@ import weakref
 from contextlib import closing, suppress
 from pathlib import Path
 
-from liveband.store.filelock import FileLock
+from liveband.store.sqlite.filelock import FileLock
 
 _logger = logging.getLogger("liveband")
 _MAGIC = b"SQLite format 3\0"

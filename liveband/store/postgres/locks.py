@@ -8,10 +8,12 @@ a number below that id. Nobody ever waits for these locks; readers look them up 
 import sqlalchemy as sa
 
 from liveband.store import schema
+from liveband.store.dialect import Dialect
 from liveband.store.statement import Statement, constant, integer
 
 _EXCLUSIVE, _ANNOUNCING = 0x6C62 << 48, 0x6D << 56
 _ID_BITS, _EXPERIMENTS = 44, 4096
+LAST_ID = sa.table(schema.ids.name, sa.column("last_value", sa.BigInteger)).c.last_value
 
 
 def key_of(experiment: int) -> int:
@@ -20,7 +22,7 @@ def key_of(experiment: int) -> int:
 
 
 @Statement
-def exclusive(postgres: bool) -> sa.ClauseElement:
+def exclusive(_: Dialect) -> sa.ClauseElement:
     return sa.select(sa.func.pg_advisory_xact_lock(integer("key")))
 
 
@@ -31,13 +33,12 @@ def _base() -> sa.ColumnElement[int]:
 
 def announcement() -> sa.CTE:
     """One row, which a statement must select from before it takes ids."""
-    last = sa.table(schema.ids.name, sa.column("last_value", sa.BigInteger)).c.last_value
-    taken = sa.func.pg_advisory_xact_lock_shared(_base() + last - constant(1))
+    taken = sa.func.pg_advisory_xact_lock_shared(_base() + LAST_ID - constant(1))
     return sa.select(taken.label("taken")).cte("announced")
 
 
 @Statement
-def lowest_announced(postgres: bool) -> sa.ClauseElement:
+def lowest_announced(_: Dialect) -> sa.ClauseElement:
     """No running transaction has an id up to this one; NULL if none is running."""
     held = sa.table("pg_locks", *map(sa.column, ("locktype", "classid", "objid", "database")))
     databases = sa.table("pg_database", sa.column("oid"), sa.column("datname"))

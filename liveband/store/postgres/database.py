@@ -2,15 +2,17 @@
 
 import select
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
 
 from liveband.errors import InvalidInput, MissingExtra
-from liveband.store import locks, migrate, schema, urls
-from liveband.store.database import Database, Raced, Session
+from liveband.store import migrate, schema, urls
+from liveband.store.database import Database, Pacing, Raced, Session
+from liveband.store.postgres import locks
+from liveband.store.postgres.dialect import PostgresDialect, PostgresSession
 from liveband.store.statement import Row, Statement
 
 _RACES = ("23505", "40P01", "40001")  # a unique key, a deadlock, a serialisation failure
@@ -21,43 +23,23 @@ _MOST_POOLED = 50
 _BORROWED = {"autocommit": True, "prepare_threshold": None}
 
 
-class PostgresSession(Session):
-    postgres = True
-    writing = False
-
-    def listed(self, values: Sequence[int] | Sequence[str]) -> object:
-        return list(values)
-
-    def insert(
-        self, table: sa.Table, shared: Mapping[str, Any], columns: Mapping[str, Sequence[Any]]
-    ) -> None:
-        def kind(name: str) -> str:
-            return table.c[name].type.compile(self.dialect)
-
-        names = ",".join(f'"{name}"' for name in (*shared, *columns))
-        constants = "".join(f"%s::{kind(name)}," for name in shared)
-        arrays = ",".join(f"%s::{kind(name)}[]" for name in columns)
-        sql = f"INSERT INTO {table.name} ({names}) SELECT {constants} * FROM unnest({arrays})"
-        for start in range(0, len(next(iter(columns.values()))), 10_000):
-            parts = (list(column[start : start + 10_000]) for column in columns.values())
-            self.cursor.execute(sql, [*shared.values(), *parts])
-
-
 class Postgres(Database):
-    postgres = True
+    # Ids have gaps, and all workers would notice a lease's end at once and each compute the next.
+    pacing = Pacing(rows_to_reread=128, early_renewal=1 / 3, short_lease=16)
 
     def __init__(self, source: sa.URL | sa.Engine, timeout: float, *, sync: bool) -> None:
         url = source if isinstance(source, sa.URL) else source.url
         super().__init__(url, urls.redact(url), timeout, sync=sync)
         self._owns_engine = isinstance(source, sa.URL)
         self.engine = _create_engine(source, timeout) if isinstance(source, sa.URL) else source
+        self._dialect = PostgresDialect(self.engine.dialect)
         self._current = threading.local()
         self._errors = (self.engine.dialect.loaded_dbapi.Error, sa.exc.SQLAlchemyError)
         self._bounded: Any = None
         if self.engine.driver == "psycopg":
-            from liveband.store import bounded
+            from liveband.store.postgres import timeouts
 
-            self._bounded = bounded
+            self._bounded = timeouts
 
     def __del__(self) -> None:
         if hasattr(self, "engine"):
@@ -87,14 +69,14 @@ class Postgres(Database):
             theirs: dict[str, Any] = {}
             try:
                 theirs = self._take(driver)
-                self._current.session = PostgresSession(driver.cursor(), self.engine.dialect)
+                self._current.session = PostgresSession(driver.cursor(), self._dialect)
                 yield self._current.session
             finally:
                 self._current.session = None
                 if self._give_back(driver, theirs):
                     pooled.close()
                 else:
-                    self.cache = {}  # the server may come back with an older state
+                    self.cache.clear()  # the server may come back with an older state
                     pooled.invalidate()
         except self._errors as error:
             raise self._translate(error) from self._cause(error)
@@ -129,7 +111,7 @@ class Postgres(Database):
                     session.cursor.execute("COMMIT")
             except BaseException as error:
                 if outermost:
-                    self.cache = {}  # it may have seen rows that are now undone
+                    self.cache.clear()  # it may have seen rows that are now undone
                     with suppress(*self._errors):
                         session.cursor.execute("ROLLBACK")
                     # An enclosing `read` would be too late for a caller that retries or goes on.
@@ -143,7 +125,14 @@ class Postgres(Database):
         if self._owns_engine:
             self.engine.dispose()
 
-    def after_fork(self) -> None:
+    def wipe(self) -> None:
+        with self.unhurried() as session:
+            # The planner's statistics hold samples of each column.
+            tables = (schema.decisions.name, schema.rewards.name, schema.log.name)
+            session.cursor.execute(f"VACUUM (ANALYZE) {', '.join(tables)}")
+
+    def forked(self) -> None:
+        super().forked()
         self._current = threading.local()
         self.engine.dispose(close=False)
 
@@ -219,7 +208,7 @@ class Postgres(Database):
         for _ in range(_MOST_POOLED):
             if not _readable(pooled):
                 break
-            self.cache = {}
+            self.cache.clear()
             pooled.invalidate()
             pooled = self.engine.raw_connection()
         return pooled
@@ -260,7 +249,7 @@ def _create_engine(url: sa.URL, timeout: float) -> sa.Engine:
     except sa.exc.ArgumentError as error:
         raise InvalidInput(f"The database URL is wrong: {urls.scrub(url, str(error))}") from None
     if engine.driver == "psycopg":
-        from liveband.store.bounded import connect
+        from liveband.store.postgres.timeouts import connect
 
         @sa.event.listens_for(engine, "do_connect")
         def connect_bounded(_dialect: Any, _record: Any, args: Any, options: Any) -> Any:

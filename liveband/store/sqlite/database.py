@@ -4,6 +4,7 @@ The lock also keeps writes and checkpoints apart, which avoids SQLite's WAL-rese
 """
 
 import os
+import shutil
 import sqlite3
 import threading
 import time
@@ -13,17 +14,17 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import sqlite
 
-from liveband.errors import IncompatibleDatabase, LivebandError
+from liveband.errors import IncompatibleDatabase, LivebandError, StoreUnavailable
 from liveband.store import migrate, schema
 from liveband.store.database import Database, Raced, Session
-from liveband.store.filelock import FileLock
-from liveband.store.sidecars import Sidecars
-from liveband.store.sqlite_session import SqliteSession
+from liveband.store.sqlite.dialect import SqliteDialect, SqliteSession
+from liveband.store.sqlite.filelock import FileLock
+from liveband.store.sqlite.sidecars import Sidecars
 from liveband.store.statement import Row, Statement
 
-_DIALECT = sqlite.dialect(paramstyle="named")
+_DIALECT = SqliteDialect()
+_ROOMY_KIB, _USUAL_KIB = 64_000, 4_000  # the first holds the index of a million units
 
 
 def _revision(cursor: sqlite3.Cursor) -> str | None:
@@ -41,8 +42,6 @@ def _hang_up(cursor: sqlite3.Cursor) -> None:
 
 
 class Sqlite(Database):
-    postgres = False
-
     def __init__(self, path: str | None, timeout: float, *, sync: bool) -> None:
         """A `path` of None is a database in memory."""
         url = sa.URL.create("sqlite", database=path)
@@ -138,7 +137,7 @@ class Sqlite(Database):
                     yield session
                     connection.execute("COMMIT")
                 except BaseException:
-                    self.cache = {}  # it may have seen rows that are now undone
+                    self.cache.clear()  # it may have seen rows that are now undone
                     connection.rollback()
                     raise
 
@@ -146,6 +145,60 @@ class Sqlite(Database):
         with self.threads:
             if self.path and not self._writing and self._pid == os.getpid():
                 self._close()
+
+    def twin(self) -> Database:
+        return Sqlite(self.path, self.timeout, sync=self.sync) if self.path else self
+
+    def suspend(self, timeout: float = -1) -> bool:
+        # A child that inherits an open connection loses its commits, even on a new connection.
+        if held := self.threads.acquire(timeout=timeout):
+            self.dispose()
+        return held
+
+    def resume(self) -> None:
+        self.threads.release()
+
+    @contextmanager
+    def roomy(self) -> Iterator[None]:
+        self._execute(f"PRAGMA cache_size = {-_ROOMY_KIB}")
+        try:
+            yield
+        finally:
+            with suppress(StoreUnavailable):
+                self._execute(f"PRAGMA cache_size = {-_USUAL_KIB}")
+
+    def copy_file(self, path: Path) -> bool:
+        self._execute("VACUUM INTO ?", str(path))
+        if self.path:
+            shutil.copymode(self.path, path)
+            path.chmod(path.stat().st_mode | 0o200)
+        return True
+
+    def make_standalone(self) -> None:
+        self._execute("PRAGMA journal_mode = DELETE")
+
+    def wipe(self) -> None:
+        with self.exclusive():
+            # secure_delete misses the copies that page splits leave in the gaps of pages.
+            self._execute("VACUUM")
+        deadline = time.monotonic() + self.timeout
+        while not self._empty_wal():
+            if time.monotonic() > deadline:
+                raise self.unavailable("a long read keeps old pages in the -wal file")
+            time.sleep(0.05)
+
+    def _empty_wal(self) -> bool:
+        with self.exclusive():
+            # Writers wait for as long as we do, so give way to a reader quickly.
+            self._execute("PRAGMA busy_timeout = 50")
+            try:
+                return not self._execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+            finally:
+                self._execute(f"PRAGMA busy_timeout = {int(self.timeout * 1000)}")
+
+    def _execute(self, sql: str, *values: object) -> list[Row]:
+        with self.read() as session:
+            return session.cursor.execute(sql, values).fetchall()  # type: ignore[no-any-return]
 
     def revision(self, *, create: bool = False) -> str | None:
         with self._turn():
@@ -227,7 +280,7 @@ class Sqlite(Database):
                 f"PRAGMA fullfsync = {self.sync};"  # macOS needs this to reach the disk
                 "PRAGMA wal_autocheckpoint = 8000;"
                 "PRAGMA journal_size_limit = 33554432;"
-                "PRAGMA cache_size = -4000;"
+                f"PRAGMA cache_size = {-_USUAL_KIB};"
                 "PRAGMA secure_delete = ON;"
             )
             migrate.refuse_newer(_revision(cursor), self.label)
@@ -311,7 +364,7 @@ class Sqlite(Database):
         except OSError:
             return
         self._session = self._file_lock = None
-        self.cache = {}
+        self.cache.clear()
         if session:
             _hang_up(session.cursor)
         if file_lock:

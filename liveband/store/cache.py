@@ -1,0 +1,23 @@
+"""What a process has derived from a database, and shares between its threads and handles."""
+
+from typing import Any, Generic, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Kind(Generic[K, V]):
+    """Names one kind of cached thing, and its types: `LEASES = Kind[int, Lease]()`."""
+
+
+class Cache:
+    def __init__(self) -> None:
+        self._kinds: dict[object, Any] = {}
+
+    def of(self, kind: Kind[K, V]) -> dict[K, V]:
+        entries: dict[K, V] = self._kinds.setdefault(kind, {})
+        return entries
+
+    def clear(self) -> None:
+        """Whenever the database may have become another one, or rows that were read are undone."""
+        self._kinds = {}

@@ -1,0 +1,1 @@
+"""Statements that go through whole tables: to erase, check and copy them."""

@@ -1,0 +1,103 @@
+"""The only statements that take anything out of the ledger."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+import sqlalchemy as sa
+
+from liveband.store import schema
+from liveband.store.database import Database, Session
+from liveband.store.schema import allocations, decisions, experiments, log, rewards
+from liveband.store.statement import Row, Statement, integer, mine
+
+_LARGE = (decisions, rewards, allocations)
+_ROWS_AT_ONCE = 10_000
+
+
+def unlist(session: Session, experiment: int) -> None:
+    """The experiment is gone at once. Its number is never used again; `sweep` takes its rows."""
+    session.run(experiments.delete().where(experiments.c.id == experiment))
+
+
+def unlisted(session: Session, tables: Sequence[sa.Table] = (decisions, rewards)) -> set[int]:
+    """The numbers of deleted experiments that still have rows in these tables."""
+    owners = set()
+    for column in (table.c.experiment for table in tables):
+        owner, following = 0, sa.select(sa.func.min(column)).where(column > integer("after"))
+        while (owner := session.rows(following, after=owner)[0][0]) is not None:
+            owners.add(owner)
+    # Read second, so that an experiment which is created meanwhile is not taken for deleted.
+    return owners - {id for (id,) in session.rows(sa.select(experiments.c.id))}
+
+
+def _delete_some(table: sa.Table) -> sa.Delete:
+    doomed = table.delete().where(mine(table))
+    if table not in _LARGE:
+        return doomed
+    rows = table.alias()
+    page = (
+        sa.select(rows.c.id).where(mine(rows)).order_by(rows.c.id).limit(_ROWS_AT_ONCE).subquery()
+    )
+    return doomed.where(table.c.id <= sa.select(sa.func.max(page.c.id)).scalar_subquery())
+
+
+def sweep(database: Database) -> None:
+    """Remove the rows of deleted experiments, in short transactions, so that others go on."""
+    with database.read() as session:
+        deleted = unlisted(session, schema.OF_EXPERIMENTS)
+    for experiment in deleted:
+        _await_writers(database, experiment)
+        for table in schema.OF_EXPERIMENTS:
+            while True:
+                with database.write() as session:
+                    if not session.run(_delete_some(table), experiment=experiment):
+                        break
+                time.sleep(0.003)  # long enough for a waiting writer to take its turn
+
+
+def _await_writers(database: Database, experiment: int) -> None:
+    deadline = time.monotonic() + min(database.timeout, 2)
+    with database.read() as session:
+        while session.is_being_written(experiment) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def clear_units(session: Session, experiment: int, decision_ids: Sequence[int]) -> None:
+    one = decisions.update().where(mine(decisions), decisions.c.id == integer("decision"))
+    clear = Statement(lambda _: one.values(unit=sa.null(), turn=sa.null()))
+    for decision in decision_ids:
+        session.run(clear, experiment=experiment, decision=decision)
+
+
+def keys(database: Database, experiment: int) -> Iterator[tuple[int, str]]:
+    """The decision and the key of each reward that has one."""
+    columns = sa.select(rewards.c.id, rewards.c.decision, rewards.c.key).where(mine(rewards))
+    page = (
+        columns.where(rewards.c.id > integer("after")).order_by(rewards.c.id).limit(_ROWS_AT_ONCE)
+    )
+    after = 0
+    while True:
+        with database.read() as session:
+            rows = session.rows(page, experiment=experiment, after=after)
+        yield from ((decision, key) for _, decision, key in rows if key is not None)
+        if len(rows) < _ROWS_AT_ONCE:
+            return
+        after = rows[-1][0]
+
+
+def rename_key(session: Session, experiment: int, decision: int, old: str, new: str) -> None:
+    given = rewards.alias()
+    ids = sa.select(given.c.id).where(mine(given), given.c.decision == decision)
+    theirs = rewards.update().where(mine(rewards), rewards.c.id.in_(ids), rewards.c.key == old)
+    session.run(theirs.values(key=new), experiment=experiment)
+
+
+def reasons(session: Session, experiment: int) -> list[Row]:
+    """The id and the reason of each log entry that has one."""
+    given = sa.select(log.c.id, log.c.reason).where(mine(log), log.c.reason.is_not(None))
+    return session.rows(given, experiment=experiment)
+
+
+def reword(session: Session, experiment: int, entry: int, reason: str) -> None:
+    this = log.update().where(mine(log), log.c.id == entry)
+    session.run(this.values(reason=reason), experiment=experiment)

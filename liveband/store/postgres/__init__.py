@@ -1,0 +1,1 @@
+"""PostgreSQL: its connections, its locks and its SQL."""

@@ -1,0 +1,134 @@
+"""PostgreSQL's SQL, and its ids: they come from one sequence, and commit in any order."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.ext.compiler import compiles
+
+from liveband.store.database import Marks, Session
+from liveband.store.dialect import Condition, Dialect, Id
+from liveband.store.postgres import locks
+from liveband.store.schema import allocations, decisions, ids, rewards
+from liveband.store.statement import ExperimentId, Row, Statement, constant, head, integer, mine
+
+# Far more ids than other writers can take between our reading the sequence and setting it.
+_HEADROOM = 10_000_000
+
+
+@compiles(ExperimentId, "postgresql")
+def _in_a_subquery(_: ExperimentId, compiler: Any, **options: Any) -> str:
+    # The planner takes an id that its statistics lack for one row, and then finds any index that
+    # starts with the experiment as good as the right one. It cannot see into a subquery.
+    return f"(SELECT {compiler.process(integer('experiment'), **options)})"
+
+
+def _count_above(table: sa.Table, mark: Any) -> sa.ScalarSelect[int]:
+    return sa.select(sa.func.count()).where(mine(table), table.c.id > mark).scalar_subquery()
+
+
+@dataclass
+class PostgresDialect(Dialect):
+    compiler: sa.Dialect
+
+    def insert(self, table: sa.Table) -> Any:
+        return postgresql.insert(table)
+
+    def append_if(
+        self, table: sa.Table, values: Mapping[str, Any], *conditions: Condition
+    ) -> sa.ClauseElement:
+        row = sa.select(integer("experiment"), ids.next_value(), *values.values())
+        row = row.select_from(locks.announcement()).where(*conditions)
+        filled = postgresql.insert(table).from_select(["experiment", "id", *values], row)
+        return filled.on_conflict_do_nothing().returning(table.c.id)
+
+    def within_limit(self, table: sa.Table, mark: Id, limit: Id, by_id: Condition) -> Condition:
+        # Ids have gaps, so past the limit the rows themselves must be counted.
+        return by_id | ((head(table) > mark) & (_count_above(table, mark) <= limit - mark))
+
+    def looked_up(
+        self, left: sa.FromClause, right: sa.FromClause, on: Condition
+    ) -> tuple[sa.Join, sa.FromClause]:
+        # Left to itself, the planner scans a table that has outgrown its statistics for each row.
+        found = sa.select(right).where(on).correlate_except(right).offset(constant(0)).lateral()
+        return left.outerjoin(found, sa.true()), found
+
+    def rows_with(self, table: sa.Table, column: str, names: Sequence[str]) -> sa.ClauseElement:
+        listed = sa.bindparam("wanted", type_=sa.ARRAY(table.c[column].type))
+        wanted = sa.select(sa.func.unnest(listed).label("value")).distinct().subquery()
+        matching = mine(table) & (table.c[column] == wanted.c.value)
+        joined, found = self.looked_up(wanted, table, matching)
+        return sa.select(*found.c[*names]).select_from(joined).where(found.c[column].is_not(None))
+
+    def joined(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
+        return sa.func.string_agg(sa.cast(column, sa.Text), ",")
+
+    def hex(self, column: sa.ColumnElement[bytes]) -> sa.ColumnElement[str]:
+        return sa.func.encode(column, "hex")
+
+
+@Statement
+def _take_ids(_: Dialect) -> sa.ClauseElement:
+    series = sa.func.generate_series(constant(1), integer("count"))
+    return sa.select(ids.next_value()).select_from(locks.announcement(), series)
+
+
+@Statement
+def _counts_since(_: Dialect) -> sa.ClauseElement:
+    decided = _count_above(decisions, integer("decision"))
+    return sa.select(decided, _count_above(rewards, integer("reward")))
+
+
+_last_decision = Statement(lambda _: sa.select(head(decisions)))
+
+
+class PostgresSession(Session):
+    writing = False
+
+    def listed(self, values: Sequence[int] | Sequence[str]) -> object:
+        return list(values)
+
+    def insert(
+        self, table: sa.Table, shared: Mapping[str, Any], columns: Mapping[str, Sequence[Any]]
+    ) -> None:
+        def kind(name: str) -> str:
+            return table.c[name].type.compile(self.dialect.compiler)
+
+        names = ",".join(f'"{name}"' for name in (*shared, *columns))
+        constants = "".join(f"%s::{kind(name)}," for name in shared)
+        arrays = ",".join(f"%s::{kind(name)}[]" for name in columns)
+        sql = f"INSERT INTO {table.name} ({names}) SELECT {constants} * FROM unnest({arrays})"
+        for start in range(0, len(next(iter(columns.values()))), 10_000):
+            parts = (list(column[start : start + 10_000]) for column in columns.values())
+            self.cursor.execute(sql, [*shared.values(), *parts])
+
+    def new_ids(self, table: sa.Table, experiment: int, count: int) -> Sequence[int]:
+        return sorted(id for (id,) in self.rows(_take_ids, experiment=experiment, count=count))
+
+    def final(self, experiment: int, marks: Marks) -> Marks:
+        ((lowest,),) = self.rows(locks.lowest_announced, experiment=experiment)
+        settled = max(marks) if lowest is None else min(lowest, max(marks))
+        decision = marks.decision
+        if decision < settled:
+            # An import that has committed since may hold a reward below the mark, and its decision.
+            ((decision,),) = self.rows(_last_decision, experiment=experiment)
+        return Marks(min(decision, settled), min(marks.reward, settled))
+
+    def counts_since(self, experiment: int, earlier: Marks, now: Marks) -> Row:
+        if earlier == now:
+            return 0, 0
+        return self.rows(_counts_since, experiment=experiment, **earlier._asdict())[0]
+
+    def is_being_written(self, experiment: int) -> bool:
+        return self.rows(locks.lowest_announced, experiment=experiment)[0][0] is not None
+
+    def last_id(self) -> float:
+        return int(self.rows(sa.select(locks.LAST_ID))[0][0])
+
+    def adopt_rows(self, highest_id: int) -> None:
+        if self.last_id() <= highest_id:
+            self.cursor.execute("SELECT setval(%s, %s)", [ids.name, highest_id + _HEADROOM])
+        # Else it would plan for empty tables until its autovacuum came round.
+        self.cursor.execute(f"ANALYZE {decisions.name}, {rewards.name}, {allocations.name}")

@@ -1,0 +1,409 @@
+"""The one reader of what decisions have earned: by decision (`pages`) or by reward (`changes`).
+
+A driver takes longer to hand over a row than the database takes to find it. So whole numbers
+travel as one string a column, and a page fetches each of its other columns only when asked.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import sqlalchemy as sa
+
+from liveband.config.settings import Settings
+from liveband.evidence import scoring
+from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.evidence.scoring import Entry
+from liveband.inputs import limits
+from liveband.store import lookup
+from liveband.store.database import Database, Marks, Session
+from liveband.store.dialect import Dialect
+from liveband.store.schema import allocations, decisions, rewards
+from liveband.store.statement import Row, Statement, constant, integer, mine, real, span
+
+_MOST_DECISIONS, _MOST_CHANCES = 2**15, 2**22
+
+
+class Earned(NamedTuple):
+    """`scoring.Score` as columns. NaN stands for none."""
+
+    whole: Floats
+    timely: Floats  # the part that came within the window
+    at: Floats
+
+
+def _scores(entries: Sequence[Sequence[Entry]], times: list[float], settings: Settings) -> Earned:
+    """From each decision's rewards and its time."""
+    scored = [
+        scoring.score(own, time + settings.window, binary=settings.binary)
+        for own, time in zip(entries, times, strict=True)
+    ]
+    return Earned(*np.array(scored, dtype=float).reshape(-1, 3).T)
+
+
+def pages(
+    database: Database,
+    experiment: int,
+    settings: Settings,
+    upto: Marks,
+    *,
+    after: int = 0,
+    between: tuple[float, float] = (-math.inf, math.inf),
+    size: int | None = None,
+) -> Iterator["Page"]:
+    """The decisions above the id `after`, in order, as of `upto`, whose times t are `between`
+    (start < t <= end). No connection is held meanwhile: a long read makes SQLite's log grow."""
+    asked = {"experiment": experiment, "start": between[0], "end": between[1]}
+    size = size or min(_MOST_DECISIONS, _MOST_CHANCES // len(settings.arms))
+    while after < upto.decision:
+        with database.read() as session:
+            ((ids, codes, *times),) = session.rows(
+                _page, after=after, upto=upto.decision, count=size, **asked
+            )
+        if ids is None:
+            return
+        id = _integers(ids)
+        order = id.argsort(kind="stable")
+        allocation, arm = np.divmod(_integers(codes)[order], limits.ARMS)
+        rows = asked | {"after": after, "upto": (after := int(id.max())), "mark": upto.reward}
+        yield Page(database, settings, rows, id[order], arm, allocation, *times)
+
+
+@dataclass
+class Page:
+    """Columns for consecutive decisions."""
+
+    _database: Database
+    _settings: Settings
+    _rows: dict[str, Any]  # the parameters that select them
+    id: Ints
+    arm: Ints
+    allocation: Ints  # 0 for imported decisions that have none
+    earliest: float
+    latest: float
+
+    def stored(self, *names: str) -> list[list[Any]]:
+        """Columns of the table of decisions, as they are."""
+        with self._database.read() as session:
+            ids, *columns = session.columns(_stored(names), **self._rows)
+        if len(ids) == len(self.id):
+            return columns
+        # Since the page was read, a lower id has been committed or the experiment deleted.
+        by_id = (dict(zip(ids, column, strict=True)) for column in columns)
+        return [list(map(column.get, self.id.tolist())) for column in by_id]
+
+    @cached_property
+    def allocated(self) -> Bools:
+        return self.allocation > 0
+
+    @cached_property
+    def time(self) -> Floats:
+        return np.array(self.stored("time")[0], dtype=float)
+
+    def later_than(self, time: float) -> Bools:
+        if self.earliest <= time < self.latest:
+            return self.time > time
+        return np.full(len(self.id), time < self.earliest)
+
+    @cached_property
+    def unpinned(self) -> Bools:
+        """Which have a unit that would move if its arm were withdrawn."""
+        return self._among(_unpinned)
+
+    @cached_property
+    def reported(self) -> Bools:
+        return self._among(_reported)
+
+    @cached_property
+    def row(self) -> Ints:
+        """Each decision's in `chances`."""
+        return np.unique(self.allocation, return_inverse=True)[1]
+
+    @cached_property
+    def chances(self) -> Floats:
+        """Shape (allocations, arms), in the order of their ids. All 0 where there is none."""
+        ids = np.zeros(self.row.max() + 1, np.int64)
+        ids[self.row] = self.allocation
+        with self._database.read() as session:
+            return _chances(session, self._rows["experiment"], ids, len(self._settings.arms))
+
+    @property
+    def probability(self) -> Floats:
+        """The chance of the arm that was drawn; NaN if it was imported without one."""
+        own = np.nan if self.allocated.all() else np.array(self.stored("probability")[0], float)
+        return np.where(self.allocated, self.chances[self.row, self.arm], own)
+
+    @cached_property
+    def whole(self) -> Floats:
+        """Each reward, or else the default reward, or else NaN."""
+        return self._earned[0]
+
+    @cached_property
+    def timely(self) -> Floats:
+        """The same, counting only what came within the window."""
+        return self._earned[1]
+
+    @property
+    def reward(self) -> Floats:
+        """As `whole`, but NaN until one is reported."""
+        return np.where(np.isnan(self.at), np.nan, self.whole)
+
+    @cached_property
+    def at(self) -> Floats:
+        """When each reward was first earned, or NaN."""
+        # This reads every reward, so the scores need not read them again.
+        decision, _, _, first = self._telling = self._rewards(_every_reward, 3)
+        times, (rows, scores) = np.full(len(self.id), np.nan), self._rescored
+        self._put(times, decision, first)
+        times[rows] = scores.at
+        return times
+
+    def keys(self) -> dict[int, str]:
+        """By decision: the key of its first reward, if that has one."""
+        return dict(self._fetch(_first_keys))
+
+    @cached_property
+    def revised(self) -> dict[int, list[Entry]]:
+        """By decision: its rewards, if it has several."""
+        decision, kind, *_ = self._telling
+        several = np.unique(decision[kind > 1])
+        if not (ids := several[np.isin(several, self.id)].tolist()):
+            return {}
+        with self._database.read() as session:
+            return lookup.entries(session, self._rows["experiment"], ids, self._rows["mark"])
+
+    @cached_property
+    def _rescored(self) -> tuple[Ints, Earned]:
+        ids, times = list(self.revised), {}
+        if ids:
+            with self._database.read() as session:
+                found, _, made, _ = lookup.issued(session, self._rows["experiment"], ids)
+            times = dict(zip(found, made, strict=True))
+        scores = _scores(list(self.revised.values()), [times[id] for id in ids], self._settings)
+        return np.asarray(self.id.searchsorted(ids)), scores
+
+    @cached_property
+    def _telling(self) -> tuple[Any, ...]:
+        """First rewards that equal the default score like silence, and can stay behind."""
+        default = self._settings.default_reward
+        return self._rewards(_telling, 2, default=math.inf if default is None else default)
+
+    def _rewards(self, statement: Statement, width: int, **values: Any) -> tuple[Any, ...]:
+        """Each reward's decision, its kind (0 timely, 1 late, 2 a revision) and other columns."""
+        window = self._settings.window
+        found = self._fetch(statement, window=window, timely=self.earliest + window, **values)
+        codes, *columns = _as_columns(found, width)
+        return *np.divmod(codes.astype(np.int64), 4), *columns
+
+    @cached_property
+    def _earned(self) -> tuple[Floats, Floats]:
+        default = math.nan if (given := self._settings.default_reward) is None else given
+        whole, timely = np.full((2, len(self.id)), default)
+        (decision, kind, values, *_), (rows, scores) = self._telling, self._rescored
+        self._put(whole, decision, values)
+        self._put(timely, decision[kind == 0], values[kind == 0])
+        whole[rows], timely[rows] = scores.whole, np.nan_to_num(scores.timely, nan=default)
+        return whole, timely
+
+    def _fetch(self, statement: Statement, **values: Any) -> list[Row]:
+        with self._database.read() as session:
+            return session.rows(statement, **self._rows, **values)
+
+    def _among(self, statement: Statement) -> Bools:
+        return np.isin(self.id, _integers(self._fetch(statement)[0][0] or ""))
+
+    def _put(self, column: Floats, decision: Floats | Ints, values: Floats) -> None:
+        """Other decisions can lie between the page's: those of other times, or committed since."""
+        rows = np.asarray(self.id.searchsorted(decision))
+        present = self.id[rows] == decision
+        column[rows[present]] = values[present]
+
+
+def with_none(column: Floats) -> list[float | None]:
+    """As a list, with None for NaN."""
+    return np.where(np.isnan(column), None, column).tolist()  # type: ignore[call-overload,no-any-return]
+
+
+def _integers(joined: str) -> Ints:
+    return np.fromstring(joined, dtype=np.int64, sep=",")
+
+
+def _as_columns(rows: Sequence[Row], width: int) -> Floats:
+    """Shape (width, rows), from rows of numbers without NULL."""
+    return np.fromiter(chain.from_iterable(rows), float, len(rows) * width).reshape(-1, width).T
+
+
+def _decided(*columns: Any) -> sa.Select[*Row]:
+    in_time = decisions.c.time > real("start"), decisions.c.time <= real("end")
+    return sa.select(*columns).where(mine(decisions), span(decisions.c.id), *in_time)
+
+
+def _earned(*columns: Any) -> sa.Select[*Row]:
+    # The addition keeps the planner on the index of decisions.
+    known = rewards.c.id + constant(0) <= integer("mark")
+    return sa.select(*columns).where(mine(rewards), span(rewards.c.decision), known)
+
+
+@cache
+def _stored(names: tuple[str, ...]) -> Statement:
+    return Statement(lambda _: _decided(*decisions.c["id", *names]).order_by(decisions.c.id))
+
+
+_reported = Statement(lambda dialect: _earned(dialect.joined(rewards.c.decision)))
+
+
+@Statement
+def _first_keys(_: Dialect) -> sa.ClauseElement:
+    own = rewards.c
+    return _earned(own.decision, own.key).where(own.revision == constant(0), own.key.is_not(None))
+
+
+@Statement
+def _unpinned(dialect: Dialect) -> sa.ClauseElement:
+    own = decisions.c
+    return _decided(dialect.joined(own.id)).where(own.unit.is_not(None), own.pinned.is_(None))
+
+
+@Statement
+def _page(dialect: Dialect) -> sa.ClauseElement:
+    own = decisions.c
+    code = sa.func.coalesce(own.allocation, constant(0)) * constant(limits.ARMS) + own.arm
+    rows = _decided(own.id, code.label("code"), own.time).order_by(own.id)
+    id, code, time = rows.limit(integer("count")).subquery().c
+    return sa.select(dialect.joined(id), dialect.joined(code), sa.func.min(time), sa.func.max(time))
+
+
+def _coded(*columns: Any) -> sa.Select[*Row]:
+    own = rewards.c
+    made = sa.select(decisions.c.time).where(mine(decisions), decisions.c.id == own.decision)
+    kind = sa.case(
+        (own.revision > constant(0), constant(2)),
+        (own.at <= real("timely"), constant(0)),
+        else_=sa.cast(own.at > made.scalar_subquery() + real("window"), sa.Integer),
+    )
+    return _earned(own.decision * constant(4) + kind, *columns)
+
+
+_every_reward = Statement(lambda _: _coded(rewards.c.value, rewards.c.at))
+
+
+@Statement
+def _telling(_: Dialect) -> sa.ClauseElement:
+    own = rewards.c
+    return _coded(own.value).where((own.value != real("default")) | (own.revision > constant(0)))
+
+
+@Statement
+def _allocations(dialect: Dialect) -> sa.ClauseElement:
+    own = allocations.c
+    longest = sa.func.max(sa.func.length(own.chances))
+    columns = sa.select(dialect.joined(own.id), dialect.joined(dialect.hex(own.chances)), longest)
+    return columns.where(mine(allocations), span(own.id))
+
+
+def _chances(session: Session, experiment: int, ids: Ints, arms: int) -> Floats:
+    """As `lookup.chances`, for ascending ids, and much faster when they are many and close."""
+    if ids[0] > 0 and ids[-1] - ids[0] < 8 * len(ids):
+        ends = {"after": int(ids[0]) - 1, "upto": int(ids[-1])}
+        ((listed, digits, longest),) = session.rows(_allocations, experiment=experiment, **ends)
+        found, width, digits = _integers(listed), longest // 8, digits.replace(",", "")
+        # Widths differ only where an arm was added.
+        if len(digits) == 16 * width * len(found) and width <= arms:
+            stored = np.frombuffer(bytes.fromhex(digits), "<f8").reshape(-1, width)
+            order = found.argsort(kind="stable")
+            wanted = stored[order[found.searchsorted(ids, sorter=order)]]
+            return np.pad(wanted, ((0, 0), (0, arms - width)))
+    return lookup.chances(session, experiment, ids.tolist(), arms)
+
+
+def _in_order() -> sa.Select[*Row]:
+    columns = sa.select(decisions.c.id, decisions.c.arm, decisions.c.time)
+    return columns.where(mine(decisions), span(decisions.c.id)).limit(integer("count"))
+
+
+_forwards = Statement(lambda _: _in_order().order_by(decisions.c.id))
+_backwards = Statement(lambda _: _in_order().order_by(decisions.c.id.desc()))
+
+
+def read_decisions(
+    session: Session, experiment: int, after: int, upto: int, count: int, *, backwards: bool = False
+) -> Floats:
+    """The ids, arms and times of up to `count` decisions: quicker than a page when they are few."""
+    statement = _backwards if backwards else _forwards
+    found = session.rows(statement, experiment=experiment, after=after, upto=upto, count=count)
+    return _as_columns(found, 3)
+
+
+class Changes(NamedTuple):
+    """Columns for consecutive rewards: their decisions, and the scores of those."""
+
+    id: Floats
+    decision: Floats
+    arm: Floats
+    time: Floats
+    allocation: Floats  # 0 for none
+    after: Earned
+    revised: Ints  # the rows that are not their decision's first
+    before: Earned  # for those rows alone
+    last_event: float  # the latest time of these rewards
+
+
+@Statement
+def _changes(dialect: Dialect) -> sa.ClauseElement:
+    decided = mine(decisions) & (decisions.c.id == rewards.c.decision)
+    joined, made = dialect.looked_up(rewards, decisions, decided)
+    allocation = sa.func.coalesce(made.c.allocation, constant(0))
+    columns = *rewards.c["id", "revision", "value", "at"], *made.c["id", "arm", "time"], allocation
+    rows = sa.select(*columns).select_from(joined).where(mine(rewards), span(rewards.c.id))
+    return rows.order_by(rewards.c.id).limit(integer("count"))
+
+
+def changes(
+    session: Session,
+    experiment: int,
+    settings: Settings,
+    upto: Marks,
+    *,
+    after: int = 0,
+    size: int = 20_000,
+    written: Mapping[int, Floats] | None = None,
+) -> Iterator[Changes]:
+    """What each reward above the id `after` did, in order, as of `upto`.
+
+    `written` holds stretches that need no reading, by first id, with the columns of `_changes`.
+    """
+    while after < upto.reward:
+        rows = written.get(after + 1) if written else None
+        if rows is None or rows[0, -1] > upto.reward:
+            asked = {"experiment": experiment, "after": after, "upto": upto.reward, "count": size}
+            rows = _as_columns(session.rows(_changes, **asked), 8)
+        if not rows.size:
+            return
+        after = int(rows[0, -1])
+        if rows[4].max() > upto.decision:
+            # Ids can commit out of order. A later read has these rewards, with their decisions.
+            rows = rows[:, rows[4] <= upto.decision]
+        if rows.size:
+            yield _scored(session, experiment, settings, rows)
+
+
+_NOTHING = Earned(*np.empty((3, 0)))
+
+
+def _scored(session: Session, experiment: int, settings: Settings, rows: Floats) -> Changes:
+    id, revision, value, at, decision, arm, time, allocation = rows
+    after = Earned(value, np.where(at <= time + settings.window, value, np.nan), at)
+    revised, before, last_event = revision.nonzero()[0], _NOTHING, float(at.max())
+    if len(revised):
+        ids, counts = (column[revised].astype(np.int64).tolist() for column in (decision, revision))
+        entries = lookup.entries(session, experiment, ids)
+        so_far = [entries[id][: count + 1] for id, count in zip(ids, counts, strict=True)]
+        times = time[revised].tolist()
+        before = _scores([own[:-1] for own in so_far], times, settings)
+        for column, new in zip(after, _scores(so_far, times, settings), strict=True):
+            column[revised] = new
+    return Changes(id, decision, arm, time, allocation, after, revised, before, last_event)

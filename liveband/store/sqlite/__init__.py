@@ -1,0 +1,1 @@
+"""SQLite: its connection, its locks and its SQL."""

@@ -1,0 +1,97 @@
+"""SQLite's SQL, and how lists and batches of rows are passed to it."""
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
+
+from liveband.store.database import Session
+from liveband.store.dialect import Condition, Dialect, Id
+from liveband.store.statement import Statement, constant, head, integer, mine, string
+
+_ROWS_PER_INSERT = 100
+
+
+class SqliteDialect(Dialect):
+    compiler = sqlite.dialect(paramstyle="named")
+
+    def insert(self, table: sa.Table) -> Any:
+        return sqlite.insert(table)
+
+    def append_if(
+        self, table: sa.Table, values: Mapping[str, Any], *conditions: Condition
+    ) -> sa.ClauseElement:
+        # Faster than INSERT ... SELECT, which SQLite stages in a table. A NULL id is ignored.
+        id = sa.select(head(table) + constant(1)).where(*conditions).scalar_subquery()
+        row = table.insert().values(experiment=integer("experiment"), id=id, **values)
+        return row.prefix_with("OR IGNORE").returning(table.c.id)
+
+    def within_limit(self, table: sa.Table, mark: Id, limit: Id, by_id: Condition) -> Condition:
+        return by_id
+
+    def looked_up(
+        self, left: sa.FromClause, right: sa.FromClause, on: Condition
+    ) -> tuple[sa.Join, sa.FromClause]:
+        return left.outerjoin(right, on), right
+
+    def rows_with(self, table: sa.Table, column: str, names: Sequence[str]) -> sa.ClauseElement:
+        wanted = sa.select(sa.func.json_each(string("wanted")).table_valued("value").c.value)
+        rows = sa.select(*table.c[*names]).where(mine(table))
+        if table.c[column].primary_key or tuple(names) == (column,):
+            return rows.where(table.c[column].in_(wanted))
+        # Without statistics, SQLite would rather scan the experiment than leave an index for a row.
+        indexed = table.alias()
+        ids = sa.select(indexed.c.id).where(mine(indexed), indexed.c[column].in_(wanted))
+        return rows.where(table.c.id.in_(ids))
+
+    def joined(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
+        return sa.func.group_concat(column)
+
+    def hex(self, column: sa.ColumnElement[bytes]) -> sa.ColumnElement[str]:
+        return sa.func.hex(column)
+
+
+@functools.cache
+def _head(table: sa.Table) -> Statement:
+    return Statement(lambda _: sa.select(head(table)))
+
+
+class SqliteSession(Session):
+    def new_ids(self, table: sa.Table, experiment: int, count: int) -> Sequence[int]:
+        ((last,),) = self.rows(_head(table), experiment=experiment)
+        return range(last + 1, last + 1 + count)
+
+    def damage(self) -> list[str]:
+        found = self.cursor.execute("PRAGMA integrity_check(5)").fetchall()
+        return [" ".join(message.split()) for (message,) in found if message != "ok"]
+
+    def listed(self, values: Sequence[int] | Sequence[str]) -> str:
+        return json.dumps(values)
+
+    def insert(
+        self, table: sa.Table, shared: Mapping[str, Any], columns: Mapping[str, Sequence[Any]]
+    ) -> None:
+        # Many rows to a statement, with shared values bound once: twice as fast as executemany.
+        count = len(next(iter(columns.values())))
+        names = (*shared, *columns)
+        for start in range(0, count, _ROWS_PER_INSERT):
+            values = list(shared.values())
+            for column in columns.values():
+                values += column[start : start + _ROWS_PER_INSERT]
+            rows = min(_ROWS_PER_INSERT, count - start)
+            self.cursor.execute(_insert_sql(table.name, names, len(shared), rows), values)
+
+
+@functools.lru_cache(maxsize=256)
+def _insert_sql(table: str, names: tuple[str, ...], shared: int, rows: int) -> str:
+    def places(row: int) -> list[int]:
+        own = range(shared + row, shared + rows * (len(names) - shared), rows)
+        return [*range(shared), *own]
+
+    values = ",".join(f"({','.join(f'?{p + 1}' for p in places(row))})" for row in range(rows))
+    columns = ",".join(f'"{name}"' for name in names)
+    # OR FAIL spares SQLite a journal for each statement; the transaction is rolled back anyway.
+    return f"INSERT OR FAIL INTO {table} ({columns}) VALUES {values}"

@@ -1,0 +1,47 @@
+"""Summaries of a ledger, stored to spare new processes reading it. They are safe to delete."""
+
+import sqlalchemy as sa
+
+from liveband.store.database import Marks, Session
+from liveband.store.dialect import Dialect
+from liveband.store.schema import decisions, rewards, summaries
+from liveband.store.statement import Statement, head, integer, mine, string
+
+
+@Statement
+def _load(_: Dialect) -> sa.ClauseElement:
+    marks = summaries.c.decision_mark, summaries.c.reward_mark
+    further = marks[0] + marks[1] > integer("beyond")
+    within = marks[0] <= head(decisions), marks[1] <= head(rewards)
+    wanted = mine(summaries), summaries.c.recipe == string("recipe")
+    return sa.select(*marks, summaries.c.state).where(*wanted, further, *within)
+
+
+def load(
+    session: Session, experiment: int, recipe: str, beyond: Marks
+) -> tuple[Marks, bytes] | None:
+    row = session.first(_load, experiment=experiment, recipe=recipe, beyond=sum(beyond))
+    return (Marks(row[0], row[1]), bytes(row[2])) if row else None
+
+
+@Statement
+def _save(dialect: Dialect) -> sa.ClauseElement:
+    new = dialect.insert(summaries)
+    old, given = summaries.c, new.excluded
+    return new.on_conflict_do_update(  # type: ignore[no-any-return]
+        index_elements=["experiment", "recipe"],
+        set_={name: given[name] for name in ("decision_mark", "reward_mark", "state")},
+        where=given.decision_mark + given.reward_mark > old.decision_mark + old.reward_mark,
+    )
+
+
+def save(session: Session, experiment: int, recipe: str, marks: Marks, state: bytes) -> None:
+    """Unless a later one is stored."""
+    covered = {"decision_mark": marks.decision, "reward_mark": marks.reward}
+    session.run(_save, experiment=experiment, recipe=recipe, state=state, **covered)
+
+
+def drop(session: Session, experiment: int, *, keep: str = "") -> None:
+    """All but the one with the recipe `keep`."""
+    others = summaries.delete().where(mine(summaries), summaries.c.recipe != keep)
+    session.run(others, experiment=experiment)
