@@ -1,14 +1,15 @@
 """What an experiment's methods return."""
 
 import dataclasses
-import importlib
 import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, overload
 
+from liveband.display.blocks import Advice, Block, Described, Heading, Table
+from liveband.display.text import counted, percent, settings_line
 from liveband.evidence.arrays import Arm
-from liveband.inputs import checks
+from liveband.inputs import checks, durations
 
 Status = Literal["recorded", "duplicate", "late", "unknown", "unlogged"]
 
@@ -65,7 +66,7 @@ class ArmStats:
 
 
 @dataclass(frozen=True)
-class Stats(Sequence[ArmStats]):
+class Stats(Sequence[ArmStats], Described):
     """A sequence with a row for each arm, in order. `of` finds one by its arm."""
 
     name: str
@@ -104,8 +105,62 @@ class Stats(Sequence[ArmStats]):
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
-    def _repr_html_(self) -> str:
-        return importlib.import_module("liveband.report").table_for(self)  # type: ignore[no-any-return]
+    def reward_format(self) -> Callable[[float | None], str]:
+        """Writes means with enough digits to show the narrowest interval."""
+        scale = 100 if self.reward_kind == "binary" else 1
+        widths = [arm.interval[1] - arm.interval[0] for arm in self if arm.interval]
+        sizes = widths or [abs(arm.estimate) / 10 for arm in self if arm.estimate]
+        finest = min((size * scale for size in sizes if size > 0), default=1.0)
+        digits = max(1 - math.floor(math.log10(finest)), 0)
+
+        def write(value: float | None) -> str:
+            if value is None:
+                return "-"
+            if scale == 100:
+                return f"{value:.{min(max(digits, 1), 5)}%}"
+            return f"{value:,.{digits}f}" if digits <= 6 and abs(value) < 1e12 else f"{value:.4g}"
+
+        return write
+
+    def table(self) -> Table:
+        show = self.reward_format()
+        header = ["arm", "decisions", "rewards", "pending", "mean", "estimate", "95% interval"]
+        rows = [
+            [
+                str(arm.arm) or "all",
+                *(f"{count:,}" for count in (arm.decisions, arm.rewards, arm.pending)),
+                show(arm.mean),
+                show(arm.estimate),
+                " to ".join(map(show, arm.interval)) if arm.interval else "-",
+                percent(arm.chance_of_best, 0),
+                percent(arm.probability, 0) if arm.status == "active" else arm.status,
+            ]
+            for arm in self
+        ]
+        title = f"{self.name} ({self.status}): {self.policy}, {self.estimator}"
+        title += ", lower is better" * (self.goal == "min")
+        return Table([*header, "chance of best", "traffic"], rows, title)
+
+    def about_memory(self) -> str:
+        if not self.memory:
+            return ""
+        sentence = f"The estimates remember about {counted(round(self.memory), 'outcome')}."
+        if self.changed_at is not None:
+            sentence += f" The arms changed at about {durations.iso(self.changed_at)}."
+        return sentence
+
+    def blocks(self) -> list[Block]:
+        if self.blinded:
+            hidden = "This trial is blinded. To see results by arm, run: liveband unblind"
+            return [self.table(), hidden]
+        coverage = ""
+        if self.known_through is not None and any(arm.pending for arm in self):
+            coverage = (
+                f"Outcomes are known up to {durations.iso(self.known_through)}. "
+                "Silence counts further once you load more, or with outcomes(through=)."
+            )
+        caution = "The chance of best steers traffic and is not a verdict. To decide, run: "
+        return [self.table(), self.about_memory(), Advice(coverage), caution + "liveband verdict"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +171,12 @@ class LogEntry:
     action: str  # "create", "configure", "add_arm", "close", "change_detected", "look", ...
     detail: dict[str, Any]
     reason: str | None = None
+
+    def detail_line(self) -> str:
+        unset = ("cap", "trial", "floor") if self.action == "create" else ()
+        return settings_line(
+            {k: v for k, v in self.detail.items() if v is not None or k not in unset}
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +200,7 @@ class Difference:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class Verdict(Described):
     """What to do, and the evidence for it."""
 
     name: str
@@ -165,18 +226,19 @@ class Verdict:
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
-    def table(self) -> tuple[list[str], list[list[str]]]:
-        """The differences as text: a header, and a row for each arm."""
+    def table(self) -> Table:
         binary = self.reward_kind == "binary"
         level = "" if self.alpha is None else f"{100 - 100 * self.alpha:g}% "
         header = ["arm", f"minus {self.control}{' (points)' * binary}", f"{level}interval"]
-        return header, [row.cells(100 if binary else 1) for row in self.differences]
+        return Table(header, [row.cells(100 if binary else 1) for row in self.differences])
 
     def __str__(self) -> str:
         return self.reason
 
-    def _repr_html_(self) -> str:
-        return str(importlib.import_module("liveband.report").table_for(self))
+    def blocks(self) -> list[Block]:
+        winner = "" if self.winner is None else f" {self.winner}"
+        title = Heading(f"{self.name}: {self.status}{winner}")
+        return [title, self.table() if self.differences else "", Advice(self.reason)]
 
 
 @dataclass(frozen=True, slots=True)

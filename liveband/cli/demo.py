@@ -7,16 +7,15 @@ import click
 
 from liveband.cli.common import (
     command,
-    console,
-    json_option,
-    print_json,
-    progress,
-    say,
-    table,
 )
+from liveband.cli.output import progress, say, show
+from liveband.display.blocks import Table
+from liveband.display.text import percent
+
+_db = click.option("--db", metavar="PATH|URL", help="Keep the experiments here. [default: nowhere]")
 
 
-@command()
+@command(db=_db)
 @click.option("--workers", type=click.IntRange(1, 64), default=4, show_default=True)
 @click.option(
     "--patients",
@@ -25,28 +24,22 @@ from liveband.cli.common import (
     show_default=True,
     help="For each worker and week.",
 )
-@click.option("--db", metavar="PATH|URL", help="Keep the experiments here. [default: discard them]")
-@json_option
-def demo(workers: int, patients: int, db: str | None, as_json: bool) -> None:
+def demo(workers: int, patients: int, db: str | None) -> None:
     """Watch several processes treat patients with medicines that work only in season.
 
     \b
     liveband demo --db demo.db
     """
     from liveband.demos import seasonal_medicine as clinic
-    from liveband.display.phrases import percent
 
     say(f"{workers} processes share one database, and treat patients week by week.", err=True)
     weeks, length = [], (clinic.SEASONS - 1) * clinic.WEEKS_PER_SEASON + 1
     scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-    with scratch as folder, progress("Treating patients") as show:
+    with scratch as folder, progress("Treating patients") as advance:
         for week in clinic.run(db or os.path.join(folder, "demo.db"), workers, patients):
             weeks.append(week)
-            show(len(weeks), length)
+            advance(len(weeks), length)
     peaks = weeks[:: clinic.WEEKS_PER_SEASON]
-    if as_json:
-        print_json({"workers": workers, "medicines": clinic.MEDICINES, "seasons": peaks})
-        return
 
     def versus(rates: "list[float | None] | tuple[float, ...]") -> str:
         return " / ".join(percent(rate, 0) for rate in rates[:2])
@@ -57,12 +50,12 @@ def demo(workers: int, patients: int, db: str | None, as_json: bool) -> None:
         for i, week in enumerate(peaks)
     ]
     rows.append(["patients cured", "", *map(percent, weeks[-1].cured.values())])
-    say("")
-    say("Cure rates of the winter pill / the summer pill, and what each estimator believed:")
     header = ["season", "truth", "sample average", "constant α = 0.05", "auto (default)"]
-    console().print(table(header, rows))
-    say("")
-    say("A sample average never forgets, so it goes stale. A constant α follows the season.")
-    say("Auto finds out by itself how much to forget.")
-    if db:
-        say("Look closer, with the same --db: liveband stats demo-auto")
+    title = "Cure rates of the winter pill / the summer pill, and what each estimator believed:"
+    show(
+        {"workers": workers, "medicines": clinic.MEDICINES, "seasons": peaks},
+        Table(header, rows, title),
+        "A sample average never forgets, so it goes stale. A constant α follows the season.",
+        "Auto finds out by itself how much to forget.",
+        "Look closer, with the same --db: liveband stats demo-auto" if db else "",
+    )

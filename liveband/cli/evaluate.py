@@ -1,59 +1,41 @@
 """evaluate."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from liveband.cli.common import (
-    command,
-    console,
-    db_option,
-    json_option,
-    name_argument,
-    open_experiment,
-    print_json,
-    say,
-    table,
-)
-
-if TYPE_CHECKING:
-    from liveband.files import Evaluation
+import liveband
+from liveband.cli.common import experiment_command
+from liveband.cli.output import show
+from liveband.display.blocks import Advice, Block, Table
 
 
-@command()
-@name_argument
+@experiment_command()
 @click.option("--policy", required=True, help="Such as fixed, fixed:weights=9/1 or thompson.")
 @click.option("--estimator", help="For a learning policy. [default: the experiment's]")
 @click.option("--floor", type=float, help="[default: the policy's own]")
 @click.option("--alpha", type=float, default=0.05, show_default=True, help="1 - the coverage.")
 @click.option("--seed", type=int, default=0, help="For a replay.")
-@db_option
-@json_option
-def evaluate(name: str, db: str | None, as_json: bool, **options: Any) -> None:
+def evaluate(experiment: "liveband.Experiment", **options: Any) -> None:
     """Estimate the mean reward that another policy would have earned on this log.
 
     \b
     liveband evaluate checkout --policy fixed
     liveband evaluate checkout --policy ucb:c=2
     """
-    from liveband import files
-
-    result = files.evaluate(open_experiment(name, db), **options)
-    if as_json:
-        print_json(result)
-        return
-    if result.trusted:
-        _print_estimates(result, options["alpha"])
-    else:
-        say(f"An estimate for {result.policy} cannot be trusted: {result.reason}.")
+    result = liveband.files.evaluate(experiment, **options)
+    refusal = Advice(f"An estimate for {result.policy} cannot be trusted: {result.reason}.")
+    blocks: list[Block] = [_estimates(result, options["alpha"]) if result.trusted else refusal]
     if result.logged_mean is not None:
-        say(f"The {result.decisions:,} logged decisions earned {result.logged_mean:.4g} each.")
-        say(f"Effective sample size: {result.effective_sample_size:,.1f}".removesuffix(".0"))
-    if causes := [f"{n:,} {cause.replace('_', ' ')}" for cause, n in result.left_out.items() if n]:
-        say(f"Left out: {', '.join(causes)}.")
+        blocks += [
+            f"The {result.decisions:,} logged decisions earned {result.logged_mean:.4g} each.",
+            f"Effective sample size: {result.effective_sample_size:,.1f}".removesuffix(".0"),
+        ]
+    causes = [f"{n:,} {cause.replace('_', ' ')}" for cause, n in result.left_out.items() if n]
+    show(result, *blocks, f"Left out: {', '.join(causes)}." if causes else "")
 
 
-def _print_estimates(result: "Evaluation", alpha: float) -> None:
+def _estimates(result: "liveband.files.Evaluation", alpha: float) -> Table:
     estimates = {
         "IPS": result.ips,
         "self-normalised": result.snips,
@@ -66,5 +48,5 @@ def _print_estimates(result: "Evaluation", alpha: float) -> None:
         if each and each.interval
     ]
     span = f", over a run of {result.effective_sample_size:,.0f} decisions" if result.replay else ""
-    say(f"Mean reward under {result.policy}{span}:")
-    console().print(table(["method", "estimate", f"{100 * (1 - alpha):g}% interval"], rows))
+    header = ["method", "estimate", f"{100 * (1 - alpha):g}% interval"]
+    return Table(header, rows, f"Mean reward under {result.policy}{span}:")

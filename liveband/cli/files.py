@@ -1,35 +1,27 @@
 """assign, outcomes, import and export."""
 
 import gc
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from typing import Any
 
 import click
 
+import liveband
 from liveband.cli.common import (
-    advise,
     command,
-    db_option,
-    json_option,
+    experiment_command,
     name_argument,
     open_experiment,
-    print_json,
-    progress,
-    say,
+    option_group,
 )
+from liveband.cli.output import file_or_stdout, progress, show
 from liveband.cli.settings import declared, settings_options
+from liveband.display.blocks import Advice
+from liveband.display.text import counted
+from liveband.inputs.durations import iso
 
-if TYPE_CHECKING:
-    from liveband.files import Loaded
-
-F = TypeVar("F", bound=Callable[..., Any])
 _SHOWN = 20
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _filters(ctx: click.Context, _: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -40,11 +32,12 @@ def _filters(ctx: click.Context, _: click.Parameter, given: tuple[str, ...]) -> 
     return filters
 
 
-def _reading_options(*columns: str) -> Callable[[F], F]:
-    options = [
-        click.option(f"--{name}-column", metavar="HEADER", help=f"Where the {name} is.")
-        for name in columns
-    ] + [
+def _reading_options(*columns: str) -> Callable[[Any], Any]:
+    named = (
+        click.option(f"--{c}-column", metavar="HEADER", help=f"Where the {c} is.") for c in columns
+    )
+    return option_group(
+        *named,
         click.option(
             "--where",
             multiple=True,
@@ -60,14 +53,7 @@ def _reading_options(*columns: str) -> Callable[[F], F]:
         ),
         click.option("--timezone", help="Of times that name none. [default: UTC]"),
         click.option("--ids-as-written", is_flag=True, help="Accept ids such as 1.2E+11."),
-    ]
-
-    def decorate(command: F) -> F:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+    )
 
 
 _path_argument = click.argument("path", metavar="FILE", type=click.Path())
@@ -89,46 +75,30 @@ def _working(label: str) -> Iterator[Callable[[float, float], None]]:
         gc.set_threshold(*thresholds)
 
 
-def _target(output: str, as_json: bool) -> str | TextIO:
-    if output == "-" and as_json:
-        raise click.UsageError("--json needs standard output; give -o a file.")
-    return sys.stdout if output == "-" else output
-
-
-@command()
-@name_argument
+@experiment_command()
 @_path_argument
 @_output_option
 @click.option("--sent-at", metavar="TIME", help="When the mail goes out. [default: now]")
 @click.option("--round", help="A name for this send. Units draw afresh in each round.")
 @_bom_option
 @_reading_options("unit", "stratum")
-@db_option
-@json_option
-def assign(
-    name: str, path: str, output: str, db: str | None, as_json: bool, **options: Any
-) -> None:
+def assign(experiment: "liveband.Experiment", path: str, output: str, **options: Any) -> None:
     """Write a list back with an arm for each unit. Running it again gives the same arms.
 
     \b
     liveband assign newsletter list.csv -o send.csv --unit-column email --round week-12
     """
-    from liveband import files
-
-    experiment, target = open_experiment(name, db), _target(output, as_json)
+    target = file_or_stdout(output)
     with _working("Assigning") as update:
-        result = files.assign(experiment, path, target, progress=update, **options)
-    if as_json:
-        print_json(result)
-        return
+        result = liveband.files.assign(experiment, path, target, progress=update, **options)
     shares = ", ".join(f"{arm} {count:,}" for arm, count in result.arms.items() if count)
-    wrote = f"Wrote {_many(result.rows, 'row')} to {output}, {result.new:,} of them newly assigned"
-    for line in (f"{wrote}: {shares}.", *result.notes):
-        advise(line, err=output == "-")
+    wrote = (
+        f"Wrote {counted(result.rows, 'row')} to {output}, {result.new:,} of them newly assigned"
+    )
+    show(result, f"{wrote}: {shares}.", *map(Advice, result.notes), err=output == "-")
 
 
-@command()
-@name_argument
+@experiment_command()
 @_path_argument
 @click.option(
     "--through",
@@ -141,49 +111,37 @@ def assign(
 @click.option("--dry-run", is_flag=True, help="Report, and record nothing.")
 @click.option("--unknown-output", type=click.Path(), help="Write all unknown rows to this file.")
 @_reading_options("unit", "decision", "reward", "key", "time")
-@db_option
-@json_option
-def outcomes(name: str, path: str, db: str | None, as_json: bool, **options: Any) -> None:
+def outcomes(experiment: "liveband.Experiment", path: str, **options: Any) -> None:
     """Record results by unit or decision. Loading rows again counts nothing twice.
 
     \b
     liveband outcomes newsletter sales.csv --unit-column email --through 2026-03-13
     """
-    from liveband import files
-
-    experiment = open_experiment(name, db)
     with _working("Loading") as update:
-        result = files.outcomes(experiment, path, progress=update, **options)
-    if as_json:
-        print_json(result)
-    else:
-        _print_loaded(result)
+        result = liveband.files.outcomes(experiment, path, progress=update, **options)
+    show(result, *_loaded(result), *map(Advice, result.notes))
 
 
-def _print_loaded(result: "Loaded") -> None:
-    from liveband.inputs.durations import iso
-
+def _loaded(result: "liveband.files.Loaded") -> Iterator[str]:
     counts = [f"{getattr(result, s):,} {s}" for s in ("recorded", "duplicate", "unknown", "late")]
     counts += [f"{result.blank:,} blank"] if result.blank else []
     start = "Dry run, nothing written. " if result.dry_run else ""
-    say(f"{start}{_many(result.rows, 'row')}: {', '.join(counts)}.")
-    _print_columns(result.columns)
+    yield f"{start}{counted(result.rows, 'row')}: {', '.join(counts)}."
+    yield _columns_read(result.columns)
     if result.through is not None:
-        say(f"Silence counts up to {iso(result.through)}. To extend that, pass --through.")
+        yield f"Silence counts up to {iso(result.through)}. To extend that, pass --through."
     for row in result.unknown_rows[:_SHOWN]:
         hint = f"; did you mean {row.near!r}?" if row.near else ""
         if row.before_decision:
             hint = " at that time: it was assigned later (see assign --sent-at)"
-        say(f"  line {row.line}: {row.id!r} is unknown{hint}")
+        yield f"  line {row.line}: {row.id!r} is unknown{hint}"
     if result.unknown > _SHOWN:
-        say(f"  and {result.unknown - _SHOWN:,} more; --unknown-output FILE lists them all")
-    for note in result.notes:
-        advise(note)
+        yield f"  and {result.unknown - _SHOWN:,} more; --unknown-output FILE lists them all"
 
 
-def _print_columns(columns: dict[str, str]) -> None:
-    if other := [f"{name} from {h!r}" for name, h in columns.items() if h.lower() != name]:
-        say(f"Read {', '.join(other)}.")
+def _columns_read(columns: dict[str, str]) -> str:
+    other = [f"{name} from {h!r}" for name, h in columns.items() if h.lower() != name]
+    return f"Read {', '.join(other)}." if other else ""
 
 
 @command("import")
@@ -199,9 +157,7 @@ def _print_columns(columns: dict[str, str]) -> None:
     "arm", "reward", "probability", "time", "unit", "decision", "key", "count", "total"
 )
 @settings_options
-@db_option
-@json_option
-def import_history(name: str, path: str, db: str | None, as_json: bool, **options: Any) -> None:
+def import_history(name: str, path: str, db: str | None, **options: Any) -> None:
     """Start from history: a row for each decision, or each arm's count and total of successes.
 
     It is safe to repeat. A new NAME is created to fit the file, with any settings given here.
@@ -210,51 +166,42 @@ def import_history(name: str, path: str, db: str | None, as_json: bool, **option
     liveband import checkout old-test.csv --split equal
     liveband import headline counts.csv --count-column views --total-column clicks
     """
-    from liveband import files
     from liveband.config.settings import KEYS
 
     _, given = declared(**{key: options.pop(key) for key in (*KEYS, "file") if key in options})
     with _working("Importing") as update:
-        result = files.import_history(name, path, db=db, progress=update, **given, **options)
-    if as_json:
-        print_json(result)
-        return
+        result = liveband.files.import_history(
+            name, path, db=db, progress=update, **given, **options
+        )
+    created = ""
     if result.created:
         made = open_experiment(name, db).settings
-        say(
+        created = (
             f"Created {name} with {len(made.arms)} arms, the control {made.arms[0]}, "
             f"{made.rewards} rewards and the goal {made.goal}."
         )
     repeats = f"; {result.duplicate:,} rows were there already" if result.duplicate else ""
-    added = f"{_many(result.decisions, 'decision')} and {_many(result.rewards, 'reward')}"
-    say(f"Added {added}{repeats}.")
-    _print_columns(result.columns)
-    for note in result.notes:
-        advise(note)
+    added = f"{counted(result.decisions, 'decision')} and {counted(result.rewards, 'reward')}"
+    notes = _columns_read(result.columns), *map(Advice, result.notes)
+    show(result, created, f"Added {added}{repeats}.", *notes)
 
 
-@command()
-@name_argument
+@experiment_command()
 @_output_option
 @click.option(
     "--format", type=click.Choice(["csv", "jsonl"]), help="[default: by the file's name, else csv]"
 )
 @_bom_option
-@db_option
-@json_option
-def export(name: str, output: str, db: str | None, as_json: bool, **options: Any) -> None:
+def export(experiment: "liveband.Experiment", output: str, **options: Any) -> None:
     """Write a row for each decision, as CSV or JSON Lines. `import` reads it back.
 
     \b
     liveband export checkout -o checkout.csv
     """
-    from liveband import files
-
-    experiment, target = open_experiment(name, db), _target(output, as_json)
+    target = file_or_stdout(output)
     with _working("Exporting") as update:
-        result = files.export(experiment, target, progress=update, **options)
-    if as_json:
-        print_json(result)
-        return
+        result = liveband.files.export(experiment, target, progress=update, **options)
     hidden = " The trial is blinded, so outcomes and probabilities are left out." * result.blinded
-    say(f"Wrote {_many(result.rows, 'decision')} to {output}.{hidden}", err=output == "-")
+    show(
+        result, f"Wrote {counted(result.rows, 'decision')} to {output}.{hidden}", err=output == "-"
+    )

@@ -1,30 +1,25 @@
 """list, stats and history."""
 
 import time
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
 
 import click
 
+import liveband
 from liveband.cli.common import (
     command,
-    console,
-    db_option,
-    json_option,
-    name_argument,
-    open_experiment,
-    print_json,
-    say,
-    table,
+    experiment_command,
 )
+from liveband.cli.output import console, drawn, show, wants_json
+from liveband.display.blocks import Advice, Block, Table
+from liveband.display.text import percent
+from liveband.inputs.durations import iso
 
-if TYPE_CHECKING:
-    from liveband.experiment import Experiment
+_BAR = 10
 
 
 @command("list")
-@db_option
-@json_option
-def list_experiments(db: str | None, as_json: bool) -> None:
+def list_experiments(db: str | None) -> None:
     """List the experiments.
 
     \b
@@ -32,79 +27,68 @@ def list_experiments(db: str | None, as_json: bool) -> None:
     """
     from liveband.operations.overview import overview
 
-    rows = overview(db)
-    if as_json:
-        print_json({"experiments": rows})
-    elif rows:
-        header = ["experiment", "status", "arms", "decisions", "rewards", "policy", "estimator"]
-        cells = [
-            [
-                r.name,
-                r.status,
-                len(r.arms),
-                f"{r.decisions:,}",
-                f"{r.rewards:,}",
-                r.policy,
-                r.estimator,
-            ]
-            for r in rows
-        ]
-        console().print(table(header, cells, left=(0, 1, 5, 6)))
-    else:
-        say("No experiments here. Start one with: liveband create NAME --arm A --arm B", err=True)
+    found = overview(db)
+    header = ["experiment", "status", "arms", "decisions", "rewards", "policy", "estimator"]
+    rows = []
+    for row in found:
+        counts = (f"{count:,}" for count in (len(row.arms), row.decisions, row.rewards))
+        rows.append([row.name, row.status, *counts, row.policy, row.estimator])
+    hint = "No experiments here. Start one with: liveband create NAME --arm A --arm B"
+    listing = Table(header, rows, left=(0, 1, 5, 6)) if rows else hint
+    show({"experiments": found}, listing, err=not rows)
 
 
-@command()
-@name_argument
+@experiment_command()
 @click.option("--watch", is_flag=True, help="Redraw every second, until Ctrl-C.")
-@db_option
-@json_option
-def stats(name: str, watch: bool, db: str | None, as_json: bool) -> None:
+def stats(experiment: "liveband.Experiment", watch: bool) -> None:
     """Show each arm's counts, estimate, interval, chance of best and share of traffic.
 
     \b
     liveband stats checkout --watch
     """
-    if watch and as_json:
+    if not watch:
+        now = experiment.stats()
+        show(now, *_fitted(now))
+    elif wants_json():
         raise click.UsageError("--json prints one document, so it cannot be used with --watch.")
-    experiment = open_experiment(name, db)
-    if as_json:
-        print_json(experiment.stats())
-    elif watch:
-        _watch(experiment)
     else:
-        from liveband.cli.stats_table import render
-
-        screen = console()
-        screen.print(render(experiment.stats(), screen))
+        _watch(experiment)
 
 
-def _watch(experiment: "Experiment") -> None:
+def _fitted(stats: "liveband.Stats") -> list[Block]:
+    """With a bar for each arm's traffic, and no more columns than the screen holds."""
+    screen, table = console(), stats.table()
+    full, empty = "#." if screen.options.ascii_only else "█░"
+    header, rows = list(table.header), [list(row) for row in table.rows]
+    for arm, row in zip(stats, rows, strict=True):
+        if arm.status == "active" and arm.probability is not None:
+            row[-1] = f"{(full * round(arm.probability * _BAR)).ljust(_BAR, empty)} {row[-1]:>4}"
+    if screen.width < 100:
+        # Leave out the columns that the others nearly repeat, before any figure is folded.
+        header[-2] = "P(best)"
+        kept = [place for place, title in enumerate(header) if title not in ("rewards", "mean")]
+        header, *rows = ([row[place] for place in kept] for row in [header, *rows])
+    return [Table(header, rows, table.title, (0, len(header) - 1)), *stats.blocks()[1:]]
+
+
+def _watch(experiment: "liveband.Experiment") -> None:
+    from rich.console import Group
     from rich.live import Live
 
-    from liveband.cli.stats_table import render
-    from liveband.errors import StoreUnavailable
-
-    screen = console()
-    show = screen.print
-    with Live(console=screen, auto_refresh=False) as live:
-        try:
-            while True:
-                try:
-                    frame: Any = render(experiment.stats(), screen)
-                except StoreUnavailable as error:
-                    frame = str(error)
-                if screen.is_terminal:
-                    live.update(frame, refresh=True)
-                else:
-                    show(frame)
-                time.sleep(1)
-        except KeyboardInterrupt:
-            return
+    with Live(console=console(), auto_refresh=False) as live, suppress(KeyboardInterrupt):
+        while True:
+            try:
+                frame = Group(*map(drawn, filter(None, _fitted(experiment.stats()))))
+            except liveband.StoreUnavailable as error:
+                frame = Group(drawn(Advice(error)))
+            if live.console.is_terminal:
+                live.update(frame, refresh=True)
+            else:
+                live.console.print(frame)
+            time.sleep(1)
 
 
-@command()
-@name_argument
+@experiment_command()
 @click.option(
     "--limit",
     "-n",
@@ -113,43 +97,26 @@ def _watch(experiment: "Experiment") -> None:
     show_default=True,
     help="How many of the latest decisions to show.",
 )
-@db_option
-@json_option
-def history(name: str, limit: int, db: str | None, as_json: bool) -> None:
+def history(experiment: "liveband.Experiment", limit: int) -> None:
     """Show the log of changes, the estimator's memory, and the latest decisions.
 
     \b
     liveband history checkout
     """
-    from liveband.display import phrases
-    from liveband.inputs.durations import iso
     from liveband.operations.overview import latest_decisions
 
-    experiment = open_experiment(name, db)
     log, now = experiment.history(), experiment.stats()
     latest = latest_decisions(experiment, limit)
-    if as_json:
-        memory = {"memory": now.memory, "changed_at": now.changed_at}
-        print_json({"name": name, "log": log, "decisions": latest, **memory})
-        return
-    screen = console()
-    lines = [[iso(e.time), e.action, phrases.detail(e), e.reason or ""] for e in log]
-    screen.print(table(["time", "event", "detail", "reason"], lines, left=range(4)))
-    if latest:
-        cells = [
-            [
-                iso(d.time),
-                d.id,
-                d.unit or "",
-                d.arm,
-                phrases.percent(d.probability),
-                phrases.figure(d.reward),
-            ]
-            for d in latest
-        ]
-        screen.print()
-        header = ["time", "decision", "unit", "arm", "chance", "reward"]
-        screen.print(table(header, cells, left=range(4)))
-    if sentence := phrases.memory(now):
-        say("")
-        say(sentence)
+    memory = {"memory": now.memory, "changed_at": now.changed_at}
+    events = [[iso(e.time), e.action, e.detail_line(), e.reason or ""] for e in log]
+    rows = []
+    for d in latest:
+        reward = "-" if d.reward is None else f"{d.reward:,.10g}"
+        rows.append([iso(d.time), d.id, d.unit or "", str(d.arm), percent(d.probability), reward])
+    header = ["time", "decision", "unit", "arm", "chance", "reward"]
+    show(
+        {"name": experiment.name, "log": log, "decisions": latest, **memory},
+        Table(["time", "event", "detail", "reason"], events, left=range(4)),
+        Table(header, rows, "The latest decisions", range(4)) if rows else "",
+        now.about_memory(),
+    )

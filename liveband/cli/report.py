@@ -1,22 +1,13 @@
 """report and dashboard."""
 
-import sys
-
 import click
 
-from liveband.cli.common import (
-    command,
-    db_option,
-    json_option,
-    name_argument,
-    open_experiment,
-    print_json,
-    say,
-)
+import liveband
+from liveband.cli.common import command, experiment_command
+from liveband.cli.output import file_or_stdout, say, show
 
 
-@command()
-@name_argument
+@experiment_command()
 @click.option(
     "--output",
     "-o",
@@ -26,10 +17,8 @@ from liveband.cli.common import (
 )
 @click.option("--alpha", type=float, default=0.05, show_default=True, help="As for verdict.")
 @click.option("--margin", type=float, help="As for verdict.")
-@db_option
-@json_option
 def report(
-    name: str, output: str, alpha: float, margin: float | None, db: str | None, as_json: bool
+    experiment: "liveband.Experiment", output: str, alpha: float, margin: float | None
 ) -> None:
     """Write one page to send on: the verdict, the arms, their history, and health.
 
@@ -39,20 +28,15 @@ def report(
     liveband report checkout -o checkout.html
     """
     from liveband.files.writing import replacing
-    from liveband.report import report as render
 
-    if as_json and output == "-":
-        raise click.UsageError("--json and -o - would both use standard output; name a file.")
-    experiment = open_experiment(name, db)
-    if output == "-":
-        sys.stdout.buffer.write(render(experiment, alpha=alpha, margin=margin).encode())
-        return
-    with replacing(output) as stream:
-        stream.write(render(experiment, alpha=alpha, margin=margin))
-    if as_json:
-        print_json({"name": name, "output": output})
+    target = file_or_stdout(output)
+    page = liveband.report.report(experiment, alpha=alpha, margin=margin)
+    if isinstance(target, str):
+        with replacing(target) as stream:
+            stream.write(page)
+        show({"name": experiment.name, "output": output}, f"Wrote {output}", err=True)
     else:
-        say(f"Wrote {output}", err=True)
+        click.echo(page.encode(), nl=False)
 
 
 @command()
@@ -70,28 +54,22 @@ def report(
     show_default=True,
     help="Seconds between reloads; 0 for none.",
 )
-@db_option
-@json_option
 def dashboard(
-    host: str, port: int, allow_host: tuple[str, ...], refresh: int, db: str | None, as_json: bool
+    host: str, port: int, allow_host: tuple[str, ...], refresh: int, db: str | None
 ) -> None:
     """Serve every experiment's report, live and read-only, until Ctrl-C.
 
     \b
     liveband dashboard
     """
-    from liveband.experiment import experiments
     from liveband.report.dashboard import create_app, is_loopback, serve
 
-    if not experiments(db):
+    if not liveband.experiments(db):
         say("No experiments here yet. Is --db the right database?", err=True)
 
     def ready(url: str) -> None:
         if not is_loopback(host):
             say("There is no login: whoever can reach this port can read every result.", err=True)
-        if as_json:
-            print_json({"url": url})
-        else:
-            say(f"Serving {url} until Ctrl-C")
+        show({"url": url}, f"Serving {url} until Ctrl-C")
 
     serve(create_app(db, allowed_hosts=[host, *allow_host], refresh=refresh), host, port, ready)

@@ -1,19 +1,19 @@
 """The options that give an experiment's settings, for `create` and `configure`."""
 
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
-F = TypeVar("F", bound=Callable[..., Any])
+from liveband.cli.common import option_group
 
 
 def _default_reward(text: str) -> float | str:
     return text if text.lower() == "none" else float(text)
 
 
-_OPTIONS = [
+settings_options = option_group(
     click.option("--arm", "arms", multiple=True, help="Repeat for each arm, the control first."),
     click.option("--policy", help="Such as thompson, top-two, fixed or ucb:c=2."),
     click.option("--estimator", help="Such as auto or constant-alpha:alpha=0.1."),
@@ -30,13 +30,7 @@ _OPTIONS = [
     click.option("--floor", type=float, help="The share of traffic that is split equally."),
     click.option("--warmup", type=int, help="Decisions split equally before the policy starts."),
     click.option("--file", metavar="SPEC.toml", help="Take the settings from a spec."),
-]
-
-
-def settings_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+)
 
 
 def like(arms: Sequence[str | int], typed: str | int) -> str | int:

@@ -1,28 +1,19 @@
 """The `simulate` command."""
 
-import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from liveband.cli.common import (
-    command,
-    console,
-    json_option,
-    print_json,
-    progress,
-    say,
-    table,
-)
-
-if TYPE_CHECKING:
-    from liveband.sim import Comparison
+import liveband
+from liveband.cli.common import command
+from liveband.cli.design import design
+from liveband.cli.output import progress, say, show
+from liveband.cli.planning import check_outputs, ignored_db, report_option, write_report
+from liveband.inputs.textform import scalar
 
 
 def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> object:
-    from liveband.inputs.textform import scalar
-
     sweep = {}
     for axis in given:
         key, equals, values = axis.partition("=")
@@ -32,9 +23,9 @@ def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     return sweep or None
 
 
-@command("simulate")
+@command(db=ignored_db)
 @click.argument("source", metavar="SPEC.toml|WORLD")
-@click.option("--policy", "policies", multiple=True, help="Compare these instead. Repeatable.")
+@click.option("--policy", "rivals", multiple=True, help="Compare these instead. Repeatable.")
 @click.option("--estimator", help="The estimator, such as constant-alpha:alpha=0.1.")
 @click.option("--floor", type=float, help="The share of traffic split equally among the arms.")
 @click.option("--warmup", type=int, help="Decisions split equally before the policy starts.")
@@ -46,7 +37,9 @@ def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     help="Try each value of a parameter. Repeat it for a grid.",
 )
 @click.option("--runs", type=int, help="How many runs of each design.")
-@click.option("--horizon", help="Decisions in each run, or a duration such as 28d.")
+@click.option(
+    "--horizon", type=scalar, metavar="N", help="Decisions in each run, or a duration such as 28d."
+)
 @click.option("--batch", type=int, help="Report rewards only after every so many decisions.")
 @click.option("--stop", type=click.Choice(["verdict"]), help="End each run at its verdict.")
 @click.option("--seed", type=int, help="The same seed gives the same result.")
@@ -58,19 +51,8 @@ def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     flag_value="",
     help="Draw the curves to a .png or .svg file. [default: the source's name, as .png]",
 )
-@click.option("--report", metavar="FILE.html", help="Write a self-contained HTML page.")
-# Scripts pass it to every command, though a simulation touches no database.
-@click.option("--db", hidden=True, expose_value=False)
-@json_option
-def simulate(
-    source: str,
-    policies: tuple[str, ...],
-    horizon: str | None,
-    plot: str | None,
-    report: str | None,
-    as_json: bool,
-    **options: Any,
-) -> None:
+@report_option
+def simulate(source: str, plot: str | None, report: str | None, **options: Any) -> None:
     """Simulate a spec, or a built-in world, with the policies that would serve it.
 
     The built-in worlds are testbed, medicines, headache, seasonal-medicine and random-walk,
@@ -83,46 +65,29 @@ def simulate(
       liveband simulate seasonal --estimator constant-alpha --sweep alpha=0.001,0.01,0.1
     """
     from liveband.config.spec import read_spec
-    from liveband.inputs.textform import scalar
-    from liveband.sim import NAMES, simulate_spec
 
-    options |= {"rivals": policies or None, "horizon": horizon and scalar(horizon)}
-    given = {key: value for key, value in options.items() if value is not None}
+    given = {key: value for key, value in options.items() if value not in (None, ())}
     plot = f"{Path(source).stem}.png" if plot == "" else plot
-    if source not in NAMES and Path(source).is_file() and "trial" in read_spec(source).declared:
-        _simulate_trial(source, plot, report, as_json, given)
+    if (
+        source not in liveband.sim.NAMES
+        and Path(source).is_file()
+        and "trial" in read_spec(source).declared
+    ):
+        _simulate_trial(source, plot, report, given)
         return
 
-    # Refuse now what could not be written after a long wait.
-    if plot:
-        importlib.import_module("liveband.sim.plots").check_path(plot)
-    page_for = report and importlib.import_module("liveband.report").page_for
-    for output in filter(None, (plot, report)):
-        if Path(output).is_dir() or not Path(output).parent.is_dir():
-            raise click.UsageError(f"Cannot write {output!r}; name a file in an existing folder")
-    if report and Path(report).suffix.lower() not in (".html", ".htm"):
-        raise click.UsageError(f"A report's file name must end in .html, got {report!r}")
-
+    check_outputs(plot, report)
     with progress("Simulating") as advance:
-        comparison = simulate_spec(source, progress=advance, **given)
-    if as_json:
-        print_json(comparison)
-    else:
-        _show(comparison)
+        comparison = liveband.sim.simulate_spec(source, progress=advance, **given)
+    show(comparison, *comparison.blocks())
     if plot:
         comparison.plot(plot)
         say(f"Wrote {plot}", err=True)
-    if report and page_for:
-        Path(report).write_text(page_for(comparison), encoding="utf-8")
-        say(f"Wrote {report}", err=True)
+    write_report(comparison, report)
 
 
-def _simulate_trial(
-    spec: str, plot: str | None, report: str | None, as_json: bool, given: dict[str, Any]
-) -> None:
+def _simulate_trial(spec: str, plot: str | None, report: str | None, given: dict[str, Any]) -> None:
     """A trial follows its own looks and stopping rule, which are the business of `design`."""
-    from liveband.cli.design import design
-
     given.pop("workers", None)
     if given.keys() - {"runs", "seed"}:
         raise click.UsageError(
@@ -130,14 +95,4 @@ def _simulate_trial(
             "Here it takes --runs, --seed, --plot, --report and --json"
         )
     say(f"This spec is a trial, so this runs: liveband design {spec}", err=True)
-    files = {"plot": plot and Path(plot), "report": report and Path(report)}
-    click.get_current_context().invoke(design, spec=spec, as_json=as_json, **files, **given)
-
-
-def _show(comparison: "Comparison") -> None:
-    for title, header, rows in comparison.tables():
-        say(f"{comparison.name}: {title}")
-        console().print(table(header, rows))
-        say("")
-    for sentence in comparison.findings:
-        say(sentence)
+    click.get_current_context().invoke(design, spec=spec, plot=plot, report=report, **given)

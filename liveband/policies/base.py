@@ -1,13 +1,11 @@
 """What every policy provides."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
+from liveband.estimators import Estimator
 from liveband.evidence.arrays import Arm, Bools, Floats, Ints
 from liveband.inputs.textform import Named, Registry
-
-if TYPE_CHECKING:
-    from liveband.estimators import Estimator
 
 
 @dataclass(slots=True)
@@ -72,7 +70,7 @@ class Policy(Named):
         """The new state, shape (runs, state_size, all arms)."""
         return state
 
-    def check(self, arms: tuple[Arm, ...], estimator: "Estimator", *, binary: bool) -> None:
+    def check(self, arms: tuple[Arm, ...], estimator: Estimator, *, binary: bool) -> None:
         """Raise InvalidInput, with the reason, if this policy cannot serve such an experiment."""
 
 

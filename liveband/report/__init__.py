@@ -1,19 +1,13 @@
-"""Self-contained HTML pages, and tables for notebooks. Only the dashboard needs an extra."""
-
-from typing import TYPE_CHECKING
+"""Self-contained HTML pages. Only the dashboard needs an extra."""
 
 from liveband.errors import InvalidInput
 from liveband.experiment import Experiment
 from liveband.inputs import checks
-from liveband.report import experiment_page, notebook
-from liveband.results import Stats
+from liveband.report import experiment_page, plans
+from liveband.sim.design.results import Design
+from liveband.sim.results import Comparison, Simulation
 
-if TYPE_CHECKING:
-    from liveband.results import Verdict
-    from liveband.sim.design.results import Design
-    from liveband.sim.results import Comparison, Simulation
-
-__all__ = ["page_for", "report", "table_for"]
+__all__ = ["page_for", "report"]
 
 
 def report(experiment: Experiment, *, alpha: float = 0.05, margin: float | None = None) -> str:
@@ -26,13 +20,15 @@ def report(experiment: Experiment, *, alpha: float = 0.05, margin: float | None 
     return experiment_page.page(experiment, alpha=alpha, margin=margin)
 
 
-def page_for(result: "Simulation | Comparison | Design") -> str:
+def page_for(result: Simulation | Comparison | Design) -> str:
     """The page of a simulation, a comparison, a sweep or a design."""
-    from liveband.report import plans
-
-    return plans.page(result)
-
-
-def table_for(result: "Stats | Verdict | Comparison | Design") -> str:
-    """The fragment that a notebook shows."""
-    return notebook.fragment(result)
+    if isinstance(result, Simulation):
+        result = result.as_comparison()
+    if isinstance(result, Comparison):
+        return plans.simulation(result)
+    if isinstance(result, Design):
+        return plans.design(result)
+    raise InvalidInput(
+        f"page_for takes the result of a simulation or a design, got {checks.brief(result)}. "
+        "For an Experiment, call report"
+    )

@@ -1,8 +1,9 @@
 """The table of arms, and which of them the charts draw."""
 
-from liveband.display import phrases
+import htpy as h
+
+from liveband.display.text import percent
 from liveband.report import axes, charts, layout
-from liveband.report.markup import Html, join, tag
 from liveband.results import ArmStats, Stats
 
 _UNSORTED = 15
@@ -26,20 +27,20 @@ def order(stats: Stats) -> list[int]:
     return places
 
 
-def arms_section(stats: Stats) -> Html:
-    show, drawn, places = phrases.reward_format(stats), styles(stats), order(stats)
+def arms_section(stats: Stats) -> h.Node:
+    show, drawn, places = stats.reward_format(), styles(stats), order(stats)
     # Among many arms, one that has barely been tried would squeeze the others into dots.
     axis = axes.numbers([end for p in places[:_UNSORTED] for end in stats[p].interval or ()])
 
-    def row(place: int, arm: ArmStats) -> list[object]:
+    def row(place: int, arm: ArmStats) -> list[h.Node]:
         style = drawn.get(place, charts.REST)
         notes = ["control"] * (place == 0) + [arm.status] * (arm.status != "active")
-        name = join(charts.named(arm.arm, style), " ", tag("small", ", ".join(notes)))
-        estimate, plot = join(tag("b", show(arm.estimate))), None
+        name = [charts.named(arm.arm, style), " ", h.small[", ".join(notes)]]
+        estimate, plot = [h.b[show(arm.estimate)]], None
         if arm.interval and arm.estimate is not None:
-            estimate = join(estimate, tag("small", " to ".join(map(show, arm.interval))))
+            estimate.append(h.small[" to ".join(map(show, arm.interval))])
             plot = charts.interval(axis, arm.estimate, arm.interval, style)
-        shares = [phrases.percent(share, 0) for share in (arm.chance_of_best, arm.probability)]
+        shares = [percent(share, 0) for share in (arm.chance_of_best, arm.probability)]
         counts = [f"{arm.decisions:,}", f"{arm.pending:,}"]
         return [name, plot, estimate, *shares, show(arm.mean), *counts]
 

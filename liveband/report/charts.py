@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import htpy as h
 import numpy as np
 
+from liveband.display.text import counted, short
 from liveband.evidence.arrays import Floats
 from liveband.report import axes
 from liveband.report.axes import Axis
-from liveband.report.markup import Html, join, tag
 
 STYLES = ("s0", "s1", "s2", "s3", "s4", "s5")
 REST = "rest"
@@ -34,30 +35,30 @@ class Mark:
 
 def lines(
     title: str, series: Sequence[Series], x: Axis, y: Axis, marks: Iterable[Mark] = ()
-) -> Html:
+) -> h.Node:
     bands, strokes, dots = [], [], []
     for one in series:
         kept = np.unique(np.linspace(0, len(one.x) - 1, _MOST_POINTS).round().astype(int))
         across, up = x.place(one.x[kept]), y.place(one.y[kept])
         if one.band:
             low, high = (y.place(edge[kept]) for edge in one.band)
-            bands.append(tag(f"path.band.{one.style}", d=_outline(across, low, high)))
-        hint = tag("title", one.label)
-        strokes.append(tag(f"path.line.{one.style}", hint, d=_path(across, up)))
+            bands.append(h.path(f".band.{one.style}", d=_outline(across, low, high)))
+        hint = h.title[one.label]
+        strokes.append(h.path(f".line.{one.style}", d=_path(across, up))[hint])
         if not np.isnan(up[-1]):
             at = {"cx": _percent(across[-1]), "cy": _percent(1 - up[-1])}
-            dots.append(tag(f"circle.dot.{one.style}", r=3.5, **at))
+            dots.append(h.circle(f".dot.{one.style}", r="3.5", **at))
     legend = _legend(series, _line_key) if any(one.label for one in series) else None
-    return join(legend, _figure(title, x, y, [*bands, *strokes], dots, marks))
+    return [legend, _figure(title, x, y, [*bands, *strokes], dots, marks)]
 
 
-def stack(title: str, series: Sequence[Series], x: Axis, marks: Iterable[Mark] = ()) -> Html:
+def stack(title: str, series: Sequence[Series], x: Axis, marks: Iterable[Mark] = ()) -> h.Node:
     """Shares that sum to 1, from the top down. Each is named where it is thickest."""
     areas, names, top = [], [], np.ones(len(series[0].x))
     for one in series:
         across, bottom = x.place(one.x), np.maximum(top - one.y, 0)
-        hint = tag("title", one.label)
-        areas.append(tag(f"path.area.{one.style}", hint, d=_outline(across, bottom, top)))
+        hint = h.title[one.label]
+        areas.append(h.path(f".area.{one.style}", d=_outline(across, bottom, top))[hint])
         # The room that a label has is what the band keeps over the label's whole width.
         centres = np.linspace(0.15, 0.85, 29)
         spans = centres[:, None] + np.linspace(-0.1, 0.1, 21)
@@ -67,10 +68,10 @@ def stack(title: str, series: Sequence[Series], x: Axis, marks: Iterable[Mark] =
         roomiest = np.flatnonzero(room >= room.max() - 0.03)
         if room[best := roomiest[len(roomiest) // 2]] > 0.09:
             at = {"x": _percent(centres[best]), "y": _percent(1 - (floor + ceiling)[best] / 2)}
-            names.append(tag("text.inside", short(one.label, 16), dy=4, text_anchor="middle", **at))
+            names.append(h.text(".inside", dy=4, text_anchor="middle", **at)[short(one.label, 16)])
         top = bottom
     y = Axis(0, 1, [(share, f"{share:.0%}") for share in (0, 0.25, 0.5, 0.75, 1)])
-    return join(_legend(series, _dot_key), _figure(title, x, y, areas, names, marks))
+    return [_legend(series, _dot_key), _figure(title, x, y, areas, names, marks)]
 
 
 def shares(
@@ -80,36 +81,33 @@ def shares(
     series = [Series(str(names[arm]), style, x, table[:, arm]) for arm, style in styles.items()]
     if others := len(names) - len(styles):
         rest = np.delete(table, list(styles), axis=1).sum(axis=1)
-        series.append(Series(f"{others:,} other arm{'s' * (others > 1)}", REST, x, rest))
+        series.append(Series(counted(others, "other arm"), REST, x, rest))
     return series
 
 
 def interval(
     axis: Axis, value: float, ends: tuple[float, float], style: str, *, zero: bool = False
-) -> Html:
+) -> h.Node:
     """One row of a forest plot."""
     low, high, centre, origin = map(_percent, axis.place([*ends, value, 0]))
-    return tag(
-        f"svg.range.{style}",
-        tag("line.grid", x1=0, x2="100%", y1=8, y2=8),
-        tag("line.zero", x1=origin, x2=origin, y1=-3, y2=19) if zero else None,
-        tag("line.span", x1=low, x2=high, y1=8, y2=8),
-        tag("circle.dot", cx=centre, cy=8, r=4.5),
-        height=16,
-        aria_hidden="true",
-    )
+    return h.svg(f".range.{style}", height=16, aria_hidden="true")[
+        h.line(".grid", x1=0, x2="100%", y1=8, y2=8),
+        h.line(".zero", x1=origin, x2=origin, y1=-3, y2=19) if zero else None,
+        h.line(".span", x1=low, x2=high, y1=8, y2=8),
+        h.circle(".dot", cx=centre, cy=8, r="4.5"),
+    ]
 
 
-def named(name: object, style: str) -> Html:
-    return join(_dot_key(style), tag("bdi", name))
+def named(name: str | int, style: str) -> h.Node:
+    return [_dot_key(style), h.bdi[name]]
 
 
-def _line_key(style: str) -> Html:
-    return _key(tag(f"path.line.{style}", d="M0 6H28"), 28)
+def _line_key(style: str) -> h.Node:
+    return _key(h.path(f".line.{style}", d="M0 6H28"), 28)
 
 
-def _dot_key(style: str) -> Html:
-    return _key(tag(f"circle.dot.{style}", cx=5, cy=6, r=5), 10)
+def _dot_key(style: str) -> h.Node:
+    return _key(h.circle(f".dot.{style}", cx=5, cy=6, r=5), 10)
 
 
 def counts(values: Floats, title: str) -> Axis:
@@ -117,48 +115,45 @@ def counts(values: Floats, title: str) -> Axis:
     return axes.numbers([0, max(values.max(), 1)], whole=True, title=title)
 
 
-def short(text: str, longest: int) -> str:
-    return text if len(text) <= longest else text[: longest - 1] + "…"
+def _key(shape: h.Node, width: int) -> h.Node:
+    return h.svg(".key", width=width, height=12, aria_hidden="true")[shape]
 
 
-def _key(shape: Html, width: int) -> Html:
-    return tag("svg.key", shape, width=width, height=12, aria_hidden="true")
-
-
-def _legend(series: Sequence[Series], key: Callable[[str], Html]) -> Html:
-    items = (tag("li", key(one.style), tag("bdi", short(one.label, 80))) for one in series)
-    return tag("ul.legend", items)
+def _legend(series: Sequence[Series], key: Callable[[str], h.Node]) -> h.Node:
+    items = (h.li[key(one.style), h.bdi[short(one.label, 80)]] for one in series)
+    return h.ul(".legend")[items]
 
 
 def _figure(
-    title: str, x: Axis, y: Axis, shapes: list[Html], labels: list[Html], marks: Iterable[Mark]
-) -> Html:
+    title: str, x: Axis, y: Axis, shapes: h.Node, labels: h.Node, marks: Iterable[Mark]
+) -> h.Node:
     grid = []
     for value, label in y.ticks:
         up = _percent(1 - y.place(value))
         kind = "zero" if value == 0 else "grid"
-        grid.append(tag(f"line.{kind}", x1=0, x2="100%", y1=up, y2=up))
-        grid.append(tag("text", label, x=-7, y=up, dy=4, text_anchor="end"))
+        grid.append(h.line(f".{kind}", x1=0, x2="100%", y1=up, y2=up))
+        grid.append(h.text(x=-7, y=up, dy=4, text_anchor="end")[label])
     for index, (value, label) in enumerate(x.ticks):
-        kind = "text.minor" if index % 2 and len(x.ticks) > 4 else "text"
+        minor = index % 2 == 1 and len(x.ticks) > 4
         across = _percent(x.place(value))
-        grid.append(tag(kind, label, x=across, y="100%", dy=18, text_anchor="middle"))
-    plot = tag("svg", shapes, viewBox="0 0 1000 1000", preserveAspectRatio="none")
+        grid.append(
+            h.text(class_={"minor": minor}, x=across, y="100%", dy=18, text_anchor="middle")[label]
+        )
+    plot = h.svg(viewBox="0 0 1000 1000", preserveAspectRatio="none")[shapes]
     flags = (_flag(mark, _percent(x.place(mark.x))) for mark in marks)
-    drawn = tag("svg", grid, plot, flags, labels, width="100%", role="img", aria_label=title)
+    drawn = h.svg(width="100%", role="img", aria_label=title)[grid, plot, flags, labels]
     margin = max(len(label) for _, label in y.ticks) * 7 + 10
-    caption = tag("figcaption.note", x.title) if x.title else None
-    return tag("figure", drawn, caption, style=f"padding-left:{max(margin, 40)}px")
+    caption = h.figcaption(".note")[x.title] if x.title else None
+    return h.figure(style=f"padding-left:{max(margin, 40)}px")[drawn, caption]
 
 
-def _flag(mark: Mark, across: str) -> Html:
-    return tag(
-        "g.mark" + ".detected" * mark.detected,
-        tag("title", mark.text),
-        tag("line", x1=across, x2=across, y1=-4, y2="100%"),
-        tag("circle", cx=across, cy=-12, r=8),
-        tag("text", mark.label, x=across, y=-8.3, text_anchor="middle"),
-    )
+def _flag(mark: Mark, across: str) -> h.Node:
+    return h.g(".mark" + ".detected" * mark.detected)[
+        h.title[mark.text],
+        h.line(x1=across, x2=across, y1=-4, y2="100%"),
+        h.circle(cx=across, cy=-12, r=8),
+        h.text(x=across, y="-8.3", text_anchor="middle")[mark.label],
+    ]
 
 
 def _path(across: Floats, up: Floats) -> str:

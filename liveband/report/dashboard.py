@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from urllib.parse import urlencode, urlsplit
 
+import htpy as h
+
 from liveband.errors import InvalidInput, LivebandError, MissingExtra, UnknownExperiment
 from liveband.experiment import Experiment, ledger_of
 from liveband.operations.overview import overview
 from liveband.report import layout
 from liveband.report.experiment_page import page
-from liveband.report.markup import tag
 from liveband.store import urls
 
 try:
@@ -43,7 +44,7 @@ def create_app(
         name = _hostname(flask.request.headers.get("Host", ""))
         if name and (name in allowed or is_loopback(name)):
             return None
-        refusal = "This host name is not allowed. Start the dashboard with --allow-host NAME.\n"
+        refusal = "This host name is not allowed. Allow it when you start the dashboard.\n"
         return flask.Response(refusal, 400, mimetype="text/plain")
 
     @app.after_request
@@ -80,7 +81,7 @@ def serve(app: flask.Flask, host: str, port: int, ready: Callable[[str], None]) 
         listener = socket.create_server((host, port), family=family)
     except (OSError, TypeError) as error:  # TypeError: a name that cannot be encoded
         raise InvalidInput(
-            f"Cannot listen on {host}, port {port}: {error}. Try another --host or --port"
+            f"Cannot listen on {host}, port {port}: {error}. Try another host= or port="
         ) from error
     with listener:
         server = create_server(app, sockets=[listener], ident="liveband")
@@ -111,9 +112,9 @@ class _Pages:
         self._costly: dict[tuple[str, int], tuple[float, str]] = {}
 
     def listing(self) -> str:
-        rows = [
+        rows: list[list[h.Node]] = [
             [
-                tag("a", tag("bdi", row.name), href="experiment?" + urlencode({"name": row.name})),
+                h.a(href="experiment?" + urlencode({"name": row.name}))[h.bdi[row.name]],
                 row.status,
                 *(f"{count:,}" for count in (len(row.arms), row.decisions, row.rewards)),
                 row.policy,
@@ -121,9 +122,9 @@ class _Pages:
             for row in overview(self._db)
         ]
         header = ["Experiment", "Status", "Arms", "Decisions", "Rewards", "Policy"]
-        hint = "Start one with: liveband create NAME --arm A --arm B"
+        hint = "Start one with: liveband create"
         body = (
-            tag("section", layout.cards(header, rows, shown=len(rows)))
+            h.section[layout.cards(header, rows, shown=len(rows))]
             if rows
             else layout.banner("plain", "Empty", "There are no experiments here yet.", hint)
         )

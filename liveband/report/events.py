@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import htpy as h
 import numpy as np
 
 from liveband.analysis import wording
-from liveband.display import phrases
+from liveband.display.text import short
 from liveband.report import axes, charts, layout
 from liveband.report.charts import Mark
-from liveband.report.markup import Html, join, tag
 from liveband.report.timeline import Timeline
 from liveband.results import LogEntry
 
@@ -66,7 +66,7 @@ class Track:
         detected, text = event.after is not None, f"{event.number}. {event.text}"
         if self.marks and abs(x - self.marks[-1].x) < _CROWDED * (self.edges[-1] - self.edges[0]):
             last = self.marks.pop()
-            label, both = last.label.rstrip("+") + "+", charts.short(f"{last.text}; {text}", 300)
+            label, both = last.label.rstrip("+") + "+", short(f"{last.text}; {text}", 300)
             self.marks.append(Mark(last.x, label, both, last.detected or detected))
         else:
             self.marks.append(Mark(x, str(event.number), text, detected))
@@ -83,18 +83,18 @@ def events(log: Sequence[LogEntry]) -> list[Event]:
         template = (_MARKED | _UNMARKED).get(
             entry.action, entry.action.replace("_", " ").capitalize()
         )
-        text = template.format_map({**entry.detail, "all": phrases.detail(entry)})
+        text = template.format_map({**entry.detail, "all": entry.detail_line()})
         number += entry.action in _MARKED
         mark = number if entry.action in _MARKED else None
         after = entry.detail.get("began_after")
-        found.append(Event(mark, began(entry), charts.short(text, 400), entry.reason, after))
+        found.append(Event(mark, began(entry), short(text, 400), entry.reason, after))
     return found
 
 
-def history(shown: Sequence[Event], logged: int) -> Html:
+def history(shown: Sequence[Event], logged: int) -> h.Node:
     rows = [
         [
-            join(f"{e.number}. " if e.number else None, tag("bdi", e.text)),
+            [f"{e.number}. " if e.number else None, h.bdi[e.text]],
             wording.moment(e.time),
             e.reason,
         ]
@@ -104,4 +104,4 @@ def history(shown: Sequence[Event], logged: int) -> Html:
     if logged > len(shown):
         note += f" These are the latest {len(shown)} of {logged:,}; for all, run: liveband history"
     listing = layout.cards(["Event", "When", "Reason"], rows, left=(0, 1, 2), shown=8)
-    return layout.section("History", note, tag("div.log", listing))
+    return layout.section("History", note, h.div(".log")[listing])

@@ -1,10 +1,11 @@
 """The page of a live experiment."""
 
+import htpy as h
+
 from liveband.analysis import wording
 from liveband.experiment import Experiment, ledger_of
 from liveband.inputs import durations
 from liveband.report import arms, conclusion, events, layout, trends
-from liveband.report.markup import Html, tag
 from liveband.report.timeline import timeline
 from liveband.results import Stats
 
@@ -23,7 +24,7 @@ def page(
     snapshot, stats = service.snapshot(), experiment.stats()
 
     figures = _totals(stats, trial=bool(service.settings.trial))
-    body: list[Html | None] = []
+    body: list[h.Node] = []
     if stats.blinded:
         hidden = "Results and allocation by arm stay hidden until someone runs: liveband unblind"
         body.append(layout.section("This trial is blinded", hidden))
@@ -45,7 +46,7 @@ def page(
             trends.estimates(stats, line, track),
             trends.traffic(stats, line, track),
             conclusion.against_control(verdict, stats),
-            tag("div.pair", gain, trends.delay(snapshot)),
+            h.div(".pair")[gain, trends.delay(snapshot)],
         ]
     return layout.document(
         stats.name,
@@ -62,7 +63,7 @@ def page(
     )
 
 
-def _totals(stats: Stats, *, trial: bool) -> list[tuple[str, object]]:
+def _totals(stats: Stats, *, trial: bool) -> list[tuple[str, h.Node]]:
     labels = ("Patients", "Outcomes") if trial else ("Decisions", "Rewards reported")
     counts = (sum(arm.decisions for arm in stats), sum(arm.rewards for arm in stats))
     return [(label, f"{count:,}") for label, count in zip(labels, counts, strict=True)]

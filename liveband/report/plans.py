@@ -1,36 +1,21 @@
 """The pages of simulations and designs."""
 
+import htpy as h
 import numpy as np
 
-from liveband.errors import InvalidInput
-from liveband.evidence.arrays import Floats
-from liveband.inputs import checks
+from liveband.display.markup import table
 from liveband.report import axes, charts, layout
 from liveband.report.charts import Series
-from liveband.report.markup import Html, join, table, tag
 from liveband.sim.design.results import Design
-from liveband.sim.results import Comparison, Figure, Simulation
+from liveband.sim.results import Comparison, Simulation
+from liveband.sim.runs import Figure, averaged, leaders
 
 _POINTS = 100
 
 
-def page(result: object) -> str:
-    if isinstance(result, Simulation):
-        result = result.as_comparison()
-    if isinstance(result, Comparison):
-        return _simulation(result)
-    if isinstance(result, Design):
-        return _design(result)
-    raise InvalidInput(
-        f"page_for takes the result of a simulation or a design, got {checks.brief(result)}. "
-        "For an Experiment, call report"
-    )
-
-
-def _simulation(comparison: Comparison) -> str:
+def simulation(comparison: Comparison) -> str:
     facts, *findings = comparison.findings
-    ranked = sorted(comparison, key=lambda result: result.regret.mean())
-    drawn = [result for result in comparison if result in ranked[: len(charts.STYLES)]]
+    drawn = leaders(comparison.results, len(charts.STYLES))
     styles = dict(zip(drawn, charts.STYLES, strict=False))
     best = comparison.best
     regret = Figure.of(best.regret).text()
@@ -42,21 +27,21 @@ def _simulation(comparison: Comparison) -> str:
         ("Decisions on the best arm", "optimal_share", True),
         ("Mean reward", "mean_reward", best.settings.binary),
     ]
-    plots = [_curves(title, note, styles, key, percent) for title, key, percent in curves]
+    plots = [_curves(title, note, styles, key, share) for title, key, share in curves]
     return layout.document(
         comparison.name,
         facts,
         layout.banner("plain", "Simulation", *findings),
         _regrets(comparison, styles) if len(comparison) > 1 else None,
-        tag("div.pair", plots, _allocation(best)),
+        h.div(".pair")[plots, _allocation(best)],
         (
             layout.section(title, "", layout.cards(header, rows))
-            for title, header, rows in comparison.tables()
+            for header, rows, title, _ in comparison.tables()
         ),
     )
 
 
-def _regrets(comparison: Comparison, styles: dict[Simulation, str]) -> Html:
+def _regrets(comparison: Comparison, styles: dict[Simulation, str]) -> h.Node:
     figures = [Figure.of(result.regret) for result in comparison]
     reaches = np.nan_to_num([2 * figure.error for figure in figures])
     axis = axes.numbers([0, *(np.array([figure.value for figure in figures]) + reaches)])
@@ -70,24 +55,17 @@ def _regrets(comparison: Comparison, styles: dict[Simulation, str]) -> Html:
     return layout.section("Regret", note, listing)
 
 
-def _curves(title: str, note: str, styles: dict[Simulation, str], key: str, percent: bool) -> Html:
+def _curves(title: str, note: str, styles: dict[Simulation, str], key: str, share: bool) -> h.Node:
     series = [
-        Series(result.name, style, *_averaged(getattr(result, key)))
+        Series(result.name, style, *averaged(getattr(result, key), _POINTS))
         for result, style in styles.items()
     ]
     x = charts.counts(np.array([result.stopped_at.max() for result in styles]), "decisions")
-    y = axes.numbers(np.concatenate([one.y for one in series]), percent=percent)
+    y = axes.numbers(np.concatenate([one.y for one in series]), percent=share)
     return layout.section(title, note, charts.lines(title, series, x, y))
 
 
-def _averaged(curve: Floats) -> tuple[Floats, Floats]:
-    """The middle step and the mean of each stretch."""
-    starts = np.unique(np.linspace(0, len(curve), _POINTS, endpoint=False).astype(int))
-    sizes = np.diff(starts, append=len(curve))
-    return starts + (sizes + 1) / 2, np.add.reduceat(curve, starts) / sizes
-
-
-def _allocation(result: Simulation) -> Html:
+def _allocation(result: Simulation) -> h.Node:
     going = result.allocation_steps < result.stopped_at.max()
     steps, shares = result.allocation_steps[going].astype(float), result.allocation[going]
     every = len(steps) // _POINTS + 1
@@ -101,19 +79,19 @@ def _allocation(result: Simulation) -> Html:
     return layout.section("Traffic", f"Under {result.name}, averaged over runs.", chart)
 
 
-def _design(design: Design) -> str:
+def design(design: Design) -> str:
     headline, *details = design.findings or ("See the scenarios below.",)
     scenarios = [
         layout.section(
             title,
             "",
-            tag("div.beside", tag("div.scroll", table(header, rows)), _concluded(design, name)),
+            h.div(".beside")[h.div(".scroll")[table(header, rows)], _concluded(design, name)],
         )
-        for name, (title, header, rows) in zip(
+        for name, (header, rows, title, _) in zip(
             dict.fromkeys(row.scenario for row in design.performance), design.tables(), strict=True
         )
     ]
-    changes = tag("pre", map(_line, ["[trial]", *design.changes.splitlines()]))
+    changes = h.pre[f"[trial]\n{design.changes}"]
     return layout.document(
         design.name,
         f"Simulated with seed {design.seed}. A figure after ± is one Monte Carlo standard error.",
@@ -124,7 +102,7 @@ def _design(design: Design) -> str:
     )
 
 
-def _concluded(design: Design, scenario: str) -> Html:
+def _concluded(design: Design, scenario: str) -> h.Node:
     series = []
     rows = [row for row in design.performance if row.scenario == scenario]
     for row, style in zip(rows, charts.STYLES, strict=False):
@@ -134,8 +112,4 @@ def _concluded(design: Design, scenario: str) -> Html:
     x = charts.counts(np.concatenate([one.x for one in series]), people)
     title = "Share of runs concluded so far"
     chart = charts.lines(title, series, x, axes.numbers([0, 1], percent=True))
-    return tag("div", tag("p.finding", title), chart)
-
-
-def _line(text: str) -> Html:
-    return join(text, Html("\n"))
+    return h.div[h.p(".finding")[title], chart]

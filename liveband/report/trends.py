@@ -3,20 +3,20 @@
 import math
 from collections.abc import Callable
 
+import htpy as h
 import numpy as np
 
-from liveband.display import phrases
+from liveband.display.text import percent
 from liveband.inputs import durations
 from liveband.report import arms, axes, charts, layout
 from liveband.report.charts import Series
 from liveband.report.events import Track
-from liveband.report.markup import Html, join, tag
 from liveband.report.timeline import Timeline
 from liveband.results import Stats
 from liveband.serving.snapshot import Snapshot
 
 
-def estimates(stats: Stats, line: Timeline, track: Track) -> Html:
+def estimates(stats: Stats, line: Timeline, track: Track) -> h.Node:
     title, drawn = "Estimates over time", arms.styles(stats)
     shown = line.estimates[:, list(drawn)]
     if np.isnan(shown).all():
@@ -46,7 +46,7 @@ def estimates(stats: Stats, line: Timeline, track: Track) -> Html:
     return layout.section(title, note, charts.lines(title, series, track.axis, y, track.marks))
 
 
-def traffic(stats: Stats, line: Timeline, track: Track) -> Html:
+def traffic(stats: Stats, line: Timeline, track: Track) -> h.Node:
     title, drawn = "Traffic over time", arms.styles(stats)
     # Each stretch is drawn level, from its start to its end.
     x, shares = track.edges.repeat(2)[1:-1], line.traffic.repeat(2, axis=0)
@@ -55,7 +55,7 @@ def traffic(stats: Stats, line: Timeline, track: Track) -> Html:
     return layout.section(title, note, charts.stack(title, series, track.axis, track.marks))
 
 
-def gain(stats: Stats, line: Timeline, track: Track, *, sound: bool) -> tuple[str | Html, Html]:
+def gain(stats: Stats, line: Timeline, track: Track, *, sound: bool) -> tuple[h.Node, h.Node]:
     """A figure for the top of the page, and the section. `sound`: the ledger fits its chances."""
     title, found = "Gain over an equal split", line.gain
     if not sound:
@@ -81,8 +81,8 @@ def gain(stats: Stats, line: Timeline, track: Track, *, sound: bool) -> tuple[st
     band = (np.append(0, gains - line.radii), np.append(0, gains + line.radii))
     series = [Series("", "s0", track.edges, np.append(0, gains), band)]
     chart = charts.lines(title, series, track.axis, axes.numbers(band))
-    section = layout.section(title, note, tag("p.finding", sentence), chart)
-    return join(write(total), " ", tag("small", f"± {write(radius)[1:]}")), section
+    section = layout.section(title, note, h.p(".finding")[sentence], chart)
+    return [write(total), " ", h.small[f"± {write(radius)[1:]}"]], section
 
 
 def _signed(radius: float, size: float) -> Callable[[float], str]:
@@ -108,7 +108,7 @@ def _no_gain(stats: Stats, line: Timeline) -> str | None:
     return None
 
 
-def delay(snapshot: Snapshot) -> Html:
+def delay(snapshot: Snapshot) -> h.Node:
     title, window = "How long rewards take", snapshot.config.settings.window
     edges, arrived = snapshot.delay_curve()
     if not arrived.any():
@@ -123,11 +123,11 @@ def delay(snapshot: Snapshot) -> Html:
             f"{durations.roughly(most)}."
         )
     within = float(np.interp(np.log(window), np.log(edges), arrived))
-    sentence += f" The window of {durations.roughly(window)} holds {phrases.percent(within, 0)}."
+    sentence += f" The window of {durations.roughly(window)} holds {percent(within, 0)}."
     x = axes.delays(min(first, window / 30) / 1.5, max(last, window) * 1.5)
     inside = (x.low <= np.log(edges)) & (np.log(edges) <= x.high)
     series = [Series("", "s0", np.log(edges[inside]), arrived[inside])]
     mark = charts.Mark(float(np.log(window)), "W", "The end of the window")
     chart = charts.lines(title, series, x, axes.numbers([0, 1], percent=True), [mark])
     note = "Delays longer than the experiment's age cannot have shown yet. W ends the window."
-    return layout.section(title, note, tag("p.finding", sentence), chart)
+    return layout.section(title, note, h.p(".finding")[sentence], chart)

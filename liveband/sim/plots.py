@@ -4,15 +4,17 @@ import math
 import os
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from liveband.display.text import short
 from liveband.errors import InvalidInput, MissingExtra
 from liveband.evidence.arrays import Floats
-from liveband.sim.results import Comparison, Simulation
+from liveband.sim.runs import Runs, averaged, leaders
 from liveband.sim.world import builtin
 
 try:
@@ -24,6 +26,8 @@ try:
 except ImportError as error:
     raise MissingExtra.naming("plot", "Plotting") from error
 
+Results = Sequence[Runs]
+Swept = dict[str, list[Any]]
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
 # A longer curve is averaged down to so many points.
@@ -47,9 +51,14 @@ def check_path(path: str | os.PathLike[str]) -> None:
         raise InvalidInput(f"A plot's file name must end in .pdf, .png or .svg, got {str(path)!r}")
 
 
-def save(comparison: Comparison, path: str | os.PathLike[str]) -> None:
-    with drawing(comparison.name, path) as figure:
-        (_draw_book if comparison.book else _draw_comparison)(figure, comparison)
+def save(
+    name: str, results: Results, swept: Swept, path: str | os.PathLike[str], book: bool
+) -> None:
+    with drawing(name, path) as figure:
+        if book:
+            _draw_book(figure, {result.name: result for result in results})
+        else:
+            _draw_comparison(figure, results, swept)
 
 
 @contextmanager
@@ -77,39 +86,35 @@ def drawing(title: str, path: str | os.PathLike[str]) -> Iterator[Figure]:
         figure.savefig(path, dpi=120)
 
 
-def _draw_comparison(figure: Figure, comparison: Comparison) -> None:
+def _draw_comparison(figure: Figure, results: Results, swept: Swept) -> None:
     # Past the palette, lines could not be told apart: show the best designs.
-    best = sorted(comparison, key=lambda result: result.regret.mean())[: len(COLOURS)]
-    shown = [result for result in comparison if result in best]
-    heights = [3.8, 0.6 + 2.2 * math.ceil(len(shown) / 4)] + [3.0] * bool(comparison.swept)
+    shown = leaders(results, len(COLOURS))
+    heights = [3.8, 0.6 + 2.2 * math.ceil(len(shown) / 4)] + [3.0] * bool(swept)
     figure.set_size_inches(13, sum(heights))
     top, middle, *bottom = figure.subfigures(
         len(heights), squeeze=False, height_ratios=heights
     ).flat
     for axes, curve in zip(top.subplots(1, 3), _CURVES, strict=True):
         _draw_curve(axes, shown, curve)
-    title = f"The best {len(shown)} of {len(comparison)}" if len(comparison) > len(shown) else None
+    title = f"The best {len(shown)} of {len(results)}" if len(results) > len(shown) else None
     names = [short(result.name) for result in shown]
     top.legend(top.axes[0].lines, names, loc="outside lower center", ncols=4, title=title)
     _draw_allocations(middle, shown)
     if bottom:
-        _draw_sweep(bottom[0].subplots(), comparison)
+        _draw_sweep(bottom[0].subplots(), results, swept)
 
 
-def _draw_curve(axes: Axes, results: list[Simulation], curve: str) -> None:
+def _draw_curve(axes: Axes, results: Results, curve: str) -> None:
     for result in results:
         values = getattr(result, curve)
-        width = 1 if len(values) <= _EVERY_STEP else math.ceil(len(values) / _POINTS)
-        starts = np.arange(0, len(values), width)
-        sizes = np.diff(starts, append=len(values))
-        axes.plot(starts + (sizes + 1) / 2, np.add.reduceat(values, starts) / sizes)
+        axes.plot(*averaged(values, _EVERY_STEP if len(values) <= _EVERY_STEP else _POINTS))
     axes.set_ylabel(_CURVES[curve])
     _label_steps(axes)
     if curve == "optimal_share":
         percent_axis(axes)
 
 
-def _draw_allocations(part: SubFigure, results: list[Simulation]) -> None:
+def _draw_allocations(part: SubFigure, results: Results) -> None:
     columns = min(len(results), 4)
     for place, result in enumerate(results, 1):
         axes = part.add_subplot(math.ceil(len(results) / columns), columns, place)
@@ -122,7 +127,7 @@ def _draw_allocations(part: SubFigure, results: list[Simulation]) -> None:
     part.legend(layers, names, loc="outside lower center", ncols=len(names), title="Arms")
 
 
-def _busiest(results: list[Simulation], result: Simulation) -> tuple[list[str], Floats]:
+def _busiest(results: Results, result: Runs) -> tuple[list[str], Floats]:
     """The arms to name and their shares in `result`; any beyond the palette are pooled."""
     names, shares = [short(arm, 24) for arm in result.settings.arms], result.allocation.T
     if len(names) <= len(COLOURS):
@@ -133,14 +138,14 @@ def _busiest(results: list[Simulation], result: Simulation) -> tuple[list[str], 
     return [*(names[arm] for arm in named), f"{len(rest)} others"], pooled
 
 
-def _draw_sweep(axes: Axes, comparison: Comparison) -> None:
+def _draw_sweep(axes: Axes, results: Results, swept: Swept) -> None:
     """Regret against the first parameter, with a line for each value of the others."""
-    (parameter, values), *others = comparison.swept.items()
+    (parameter, values), *others = swept.items()
     ticks = list(dict.fromkeys(values))
     lines: dict[str, list[tuple[int, float, float]]] = {}
     for index, value in enumerate(values):
         name = short(", ".join(f"{key}={column[index]}" for key, column in others))
-        point = (ticks.index(value), *comparison[index].summary()["regret"])
+        point = (ticks.index(value), *results[index].summary()["regret"])
         lines.setdefault(name, []).append(point)
     drawn = []
     for points in lines.values():
@@ -152,17 +157,17 @@ def _draw_sweep(axes: Axes, comparison: Comparison) -> None:
         axes.legend(drawn, list(lines), loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _draw_book(figure: Figure, comparison: Comparison) -> None:
+def _draw_book(figure: Figure, named: dict[str, Runs]) -> None:
     figure.set_size_inches(13, 11)
     *panels, study = figure.subplots(3, 2).flat
     for axes, (number, curve, title) in zip(panels, _BOOK_PANELS, strict=True):
         names = [design["name"] for design in builtin.BOOK_FIGURES[number]]
-        _draw_curve(axes, [comparison[name] for name in names], curve)
+        _draw_curve(axes, [named[name] for name in names], curve)
         labels = [name.removesuffix(", means +4").removeprefix("gradient, ") for name in names]
         axes.legend(labels, loc="lower right", ncols=2)
         axes.set_title(f"Figure {number}: {title}")
     for method, designs in builtin.BOOK_STUDY.items():
-        rewards = [comparison[design["name"]].mean_reward.mean() for design in designs.values()]
+        rewards = [named[design["name"]].mean_reward.mean() for design in designs.values()]
         study.plot(np.log2(list(designs)), rewards, marker="o", markersize=3, label=method)
     powers = range(-7, 3)
     study.set_xticks(powers, [f"1/{2**-power}" if power < 0 else 2**power for power in powers])
@@ -180,9 +185,3 @@ def _label_steps(axes: Axes) -> None:
 def percent_axis(axes: Axes) -> None:
     axes.set_ylim(0, 1.01)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-
-
-def short(value: object, longest: int = 70) -> str:
-    """A user's text, short and without the control characters that XML forbids."""
-    text = "".join(c if c.isprintable() else " " for c in str(value))
-    return text if len(text) <= longest else text[: longest - 1] + "…"

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from liveband.display.text import short
 from liveband.sim.design.results import PLANNED, Design
-from liveband.sim.plots import COLOURS, drawing, percent_axis, short
+from liveband.sim.plots import COLOURS, drawing, percent_axis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

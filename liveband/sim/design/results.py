@@ -1,7 +1,6 @@
 """What `design` returns: how a plan performs in each scenario, beside an equal split."""
 
 import dataclasses
-import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from liveband.display.blocks import Advice, Block, Described, Heading, Table
 from liveband.evidence.arrays import Arm, Bools, Floats, Ints
-from liveband.sim.results import Figure
+from liveband.sim.runs import Figure
 
 PLANNED, FIXED = "planned", "fixed equal"
 NULL, TREND, WORLD = "null", "null with a trend", "alternative"
 # How many Monte Carlo standard errors make a difference worth a warning.
 CLEARLY = 2.5
-
-Table = tuple[str, list[str], list[list[str]]]  # a title, a header and rows, all as text
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +80,7 @@ class Performance:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design:
+class Design(Described):
     name: str
     arms: tuple[Arm, ...]
     binary: bool
@@ -122,7 +120,7 @@ class Design:
             columns = [self._cells(row) for row in rows]
             lines = [[label, *(column[label] for column in columns)] for label in columns[0]]
             means = ", ".join(f"{mean:.4g}" for mean in rows[0].means)
-            tables.append((f"{scenario}: {means}", ["", *(row.design for row in rows)], lines))
+            tables.append(Table(["", *(row.design for row in rows)], lines, f"{scenario}: {means}"))
         return tables
 
     def _cells(self, row: Performance) -> dict[str, str]:
@@ -160,8 +158,10 @@ class Design:
             cells[label] = Figure(bias.value or 0, bias.error or 0).text() if known else "-"
         return cells
 
-    def _repr_html_(self) -> str:
-        return str(importlib.import_module("liveband.report").table_for(self))
+    def blocks(self) -> list[Block]:
+        warnings = [Advice(f"Warning: {warning}") for warning in self.warnings]
+        changes = ["[trial]", *self.changes.splitlines()] if self.changes else []
+        return [Heading(self.name), *warnings, *changes, *self.findings, *self.tables()]
 
 
 def trend_warning(null: Performance, trend: Performance, means: Floats) -> list[str]:

@@ -1,0 +1,106 @@
+"""Print results. Data goes to stdout, and messages to stderr."""
+
+import dataclasses
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from liveband.cli.spelling import respell
+from liveband.display.blocks import Advice, Block, Heading, Table
+from liveband.display.text import printable
+
+if TYPE_CHECKING:  # rich loads late: `choose` and `record` have no use for it
+    from rich.console import Console, RenderableType
+
+json_option = click.option(
+    "--json",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda ctx, _, given: ctx.meta.update(json=given),
+    help="Print one JSON document.",
+)
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta["json"])
+
+
+def show(document: object, *blocks: Block, err: bool = False) -> None:
+    """Print `document` under `--json`, and otherwise those of `blocks` that are not empty."""
+    if wants_json():
+        click.echo(json.dumps(_jsonable(document), indent=2, allow_nan=False))
+        return
+    for place, block in enumerate(filter(None, blocks)):
+        if isinstance(block, Table) and block.title and place:
+            click.echo(err=err)
+        if isinstance(block, Table | Heading | Advice):
+            console(stderr=err).print(drawn(block))
+        else:
+            say(block, err=err)
+
+
+def _jsonable(value: Any) -> Any:
+    """Takes dataclasses, objects with `to_dict` and NumPy values. NaN and infinity become null."""
+    if hasattr(value, "to_dict"):
+        value = value.to_dict()
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = dataclasses.asdict(value)
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def say(text: str, *, err: bool = False) -> None:
+    """One line, which may hold users' text."""
+    click.echo(printable(text), err=err)
+
+
+def file_or_stdout(output: str) -> str | TextIO:
+    if output == "-" and wants_json():
+        raise click.UsageError("--json needs standard output; give -o a file.")
+    return sys.stdout if output == "-" else output
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """It reads no markup. In a pipe it does not wrap, so no figure is cut short."""
+    from rich.console import Console
+
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def drawn(block: Block) -> "RenderableType":
+    from rich import box, console, table, text
+
+    if isinstance(block, str):
+        line = respell(block) if isinstance(block, Advice) else block
+        return text.Text(printable(line), "bold" if isinstance(block, Heading) else "")
+    grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, title in enumerate(block.header):
+        justify: Any = "left" if index in block.left else "right"
+        grid.add_column(drawn(title), justify=justify, overflow="fold")
+    for row in block.rows:
+        grid.add_row(*map(drawn, row))
+    return console.Group(drawn(Heading(block.title)), grid) if block.title else grid
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[float, float | None], None]]:
+    """A bar on stderr, if that is a terminal. Call the result with (done, total or None)."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.progress import Progress
+
+    with Progress(console=console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

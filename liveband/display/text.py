@@ -1,0 +1,61 @@
+"""Write counts, shares and users' text for people."""
+
+import re
+from collections.abc import Mapping
+
+from liveband.inputs import durations
+
+# Controls would steer a terminal or reorder what follows a name; the rest cannot be encoded.
+_HARMFUL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: object) -> str:
+    """
+    >>> print(printable("café\\x1b"))
+    café\\x1b
+    """
+    return _HARMFUL.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def short(text: object, longest: int = 70) -> str:
+    shown = printable(text)
+    return shown if len(shown) <= longest else shown[: longest - 1] + "…"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    """Never rounds a doubt away.
+
+    >>> percent(0.9999, 0), percent(0.25), percent(0.0001, 0)
+    ('>99%', '25.0%', '<1%')
+    """
+    if share is None:
+        return "-"
+    step = 10.0 ** -(digits + 2)
+    if 0 < share < step / 2:
+        return f"<{step:.{digits}%}"
+    if 1 - step / 2 < share < 1:
+        return f">{1 - step:.{digits}%}"
+    return f"{share:.{digits}%}"
+
+
+def settings_line(settings: Mapping[str, object]) -> str:
+    def write(key: str, value: object) -> str:
+        if isinstance(value, int | float) and key in ("began", "through"):
+            return durations.iso(value)
+        if isinstance(value, int | float) and key == "window":
+            return durations.spell(value)
+        if isinstance(value, dict):
+            return f"({settings_line({k: v for k, v in value.items() if v is not None})})"
+        if isinstance(value, list):
+            return "/".join(write(key, item) for item in value)
+        return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+    return " ".join(f"{key}={write(key, value)}" for key, value in settings.items())

@@ -1,0 +1,130 @@
+"""The figures of a simulated design."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liveband.config.settings import Settings
+from liveband.evidence.arrays import Bools, Floats, Ints
+
+
+class Figure(NamedTuple):
+    """A mean over runs, with its Monte Carlo standard error (NaN for a single run)."""
+
+    value: float
+    error: float
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> "Figure":
+        error = values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+        return cls(float(values.mean()), float(error))
+
+    def text(self, scale: float = 1.0) -> str:
+        """Rounded to two digits of the error.
+
+        >>> Figure(0.79612, 0.0071).text(100)
+        '79.61 ± 0.71'
+        """
+        value, error = self.value * scale, self.error * scale
+        if not error > 1e-12 * abs(value):
+            return f"{value:,.6g} ± {'?' if math.isnan(error) else 0}"
+        places = 1 - math.floor(math.log10(error))
+        if not -9 <= places <= 9:
+            return f"{value:.4g} ± {error:.2g}"
+        return f"{value:,.{max(places, 0)}f} ± {error:,.{max(places, 0)}f}"
+
+    def to_dict(self) -> dict[str, float | None]:
+        return {"value": self.value, "error": None if math.isnan(self.error) else self.error}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Runs:
+    """Many runs of one design."""
+
+    name: str
+    settings: Settings
+    seed: int
+    batch: int
+    stop: str | None
+    # For each run:
+    regret: Floats  # the expected reward lost to the best arm of each moment
+    reward: Floats  # the total earned
+    optimal: Floats  # the share of decisions that went to the best arm of the moment
+    pulls: Ints  # (runs, arms)
+    certainty: Floats  # the final posterior chance that the truly best arm is best
+    decided: Bools  # whether it reached a verdict, which takes stop="verdict"
+    winner: Ints  # an arm's index, or -1
+    right: Bools  # whether the winner was the one best arm at that time
+    stopped_at: Ints  # its number of decisions
+    # For each step, over the runs still under way (NaN once none is):
+    mean_reward: Floats
+    optimal_share: Floats
+    mean_regret: Floats  # so far, over all runs
+    allocation: Floats  # (points, arms), the share of traffic at `allocation_steps`
+    allocation_steps: Ints
+
+    @property
+    def runs(self) -> int:
+        return len(self.regret)
+
+    @property
+    def horizon(self) -> int:
+        return len(self.mean_reward)
+
+    def summary(self) -> dict[str, Figure]:
+        by_run: dict[str, NDArray[Any]] = {
+            "regret": self.regret,
+            "mean_reward": self.reward / self.stopped_at,
+            "optimal_share": self.optimal,
+        }
+        if self.stop:
+            by_run["decisions"], by_run["verdict"] = self.stopped_at, self.decided
+            by_run["right_winner"] = self.right
+            by_run["wrong_winner"] = (self.winner >= 0) & ~self.right
+        else:
+            by_run["certainty"] = self.certainty
+        return {key: Figure.of(values) for key, values in by_run.items()}
+
+    def traffic(self) -> list[Figure]:
+        """Each arm's share of a run's decisions."""
+        return [Figure.of(pulls / self.stopped_at) for pulls in self.pulls.T]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values. The curves are sampled at up to 1,000 steps."""
+        steps = self.allocation_steps
+        curves = {
+            "mean_reward": self.mean_reward[steps],
+            "optimal_share": self.optimal_share[steps],
+            "mean_regret": self.mean_regret[steps],
+            "allocation": self.allocation,
+        }
+        going = steps < self.stopped_at.max()
+        return {
+            "name": self.name,
+            **self.settings.to_dict(),
+            **{key: getattr(self, key) for key in ("runs", "horizon", "seed", "batch", "stop")},
+            **{key: figure.to_dict() for key, figure in self.summary().items()},
+            "traffic": [figure.to_dict() for figure in self.traffic()],
+            "curves": {"step": (steps[going] + 1).tolist()}
+            | {key: values[going].tolist() for key, values in curves.items()},
+        }
+
+
+R = TypeVar("R", bound=Runs)
+
+
+def leaders(results: Sequence[R], count: int) -> list[R]:
+    """Those with the least regret, in their own order."""
+    best = sorted(results, key=lambda result: result.regret.mean())[:count]
+    return [result for result in results if result in best]
+
+
+def averaged(curve: Floats, points: int) -> tuple[Floats, Floats]:
+    """The middle step and the mean of each of so many stretches."""
+    starts = np.unique(np.linspace(0, len(curve), points, endpoint=False).astype(int))
+    sizes = np.diff(starts, append=len(curve))
+    return starts + (sizes + 1) / 2, np.add.reduceat(curve, starts) / sizes
