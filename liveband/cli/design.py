@@ -1,6 +1,5 @@
 """design and unblind."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -43,7 +42,7 @@ def design(spec: str, plot: str | None, report: str | None, **options: Any) -> N
     if plot:
         from liveband.sim.design.plot import save
 
-        save(result, Path(plot))
+        save(result, plot)
         say(f"Wrote {plot}", err=True)
     write_report(result, report)
 

@@ -38,7 +38,7 @@ def choose(handle: Handle, unit: str | None) -> Choice:
                 if held:
                     view = handle.reload()
                     if _keeps(view, held[-1]):
-                        return _repeat(session, view, held[-1:])[0]
+                        return repeat(session, view, held[-1:])[0]
             statement, row = writer.decision_for_unit, {"unit": unit, "turn": _next_turn(held)}
         now = handle.clock()
         if lease := allocation_cache.current(handle, view, now):
@@ -95,7 +95,7 @@ def choose_many(
         )
         if len(fresh) == len(units):
             return made
-        repeated = _repeat(session, view, list(kept.values()), as_logged=pinned)
+        repeated = repeat(session, view, list(kept.values()), as_logged=pinned)
         by_unit = dict(zip([*fresh, *kept], [*zip(*made[:3], strict=True), *repeated], strict=True))
         arms, public, chances = map(list, zip(*map(by_unit.__getitem__, units), strict=True))
         return Choices(arms, public, chances, made.new)
@@ -116,7 +116,7 @@ def _unlogged(view: View) -> Choice:
     return view.names[view.unlogged], None, 1.0
 
 
-def _repeat(
+def repeat(
     session: Session, view: View, held: list[Logged], *, as_logged: bool = False
 ) -> list[Choice]:
     """Earlier decisions, unless a rollout overrides them or this process cannot render them."""

@@ -86,11 +86,12 @@ class Service(Handle):
 
         def work(session: Session) -> recording.RewardBatch:
             planned = self.plan(session, rewards)
-            recording.write(self, session, planned)
+            self.write_rewards(session, planned)
             return planned
 
         # Two batches could deadlock on each other's rows; a single reward cannot.
-        planned = self.database.transact(work, self.id if len(rewards.values) > 1 else None)
+        unlocked = self.has_shortcut and len(rewards.values) <= 1
+        planned = self.database.transact(work, None if unlocked else self.id)
         self._wrote(len(planned.columns[0]))
         return planned.statuses
 

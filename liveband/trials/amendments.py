@@ -16,7 +16,7 @@ def check(name: str, state: State, new: Config, reason: str | None) -> None:
     if reason is None:
         raise ConfigConflict(
             f"The protocol of the trial {name!r} is locked. To amend it, make the change itself "
-            '(add_arm, configure, ...) with a reason for the log: reason="..." or --reason'
+            '(add_arm, configure, ...) with a reason for the log: reason="..."'
         )
     if state.status != "continue" and new.settings != old.settings:
         raise ConfigConflict(f"The trial {name!r} has ended, and its protocol can no longer change")

@@ -10,8 +10,7 @@ from liveband.errors import ConfigConflict, ExperimentClosed, InvalidInput
 from liveband.evidence.arrays import Floats
 from liveband.inputs import checks
 from liveband.policies.allocation import draw
-from liveband.serving import ids
-from liveband.serving.choosing import Choices, log_draws
+from liveband.serving.choosing import Choices, log_draws, repeat
 from liveband.serving.handle import Handle
 from liveband.store import lookup, trials
 from liveband.store.database import Session
@@ -29,17 +28,12 @@ def enrol(
 ) -> Choices:
     """Needs the experiment's lock. A patient who is already in gets their decision back."""
     view = state.view
-    given: Sequence[str | None] = (
-        [None] * count if strata is None else list(map(stratum_name, strata))
-    )
+    given = [None] * count if strata is None else list(map(stratum_name, strata))
     if units is None:
         return _randomise(handle, session, state, given, shared, {})
-    held = [rows[0] for rows in lookup.of_units(session, view.id, units).values()]
-    chances = lookup.probabilities(session, view.id, held) if held else []
-    choices: dict[str | None, tuple[Any, ...]] = {
-        row.unit: (view.names[row.arm], ids.write(row.id, row.token), chance)
-        for row, chance in zip(held, chances, strict=True)
-    }
+    held = {unit: rows[0] for unit, rows in lookup.of_units(session, view.id, units).items()}
+    earlier = repeat(session, view, list(held.values()), as_logged=True)
+    choices: dict[str, Any] = dict(zip(held, earlier, strict=True))
     fresh: dict[str, str | None] = {}
     for unit, stratum in zip(units, given, strict=True):
         if unit not in choices and fresh.setdefault(unit, stratum) != stratum:

@@ -32,7 +32,7 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
         elif next(rows)[1] and not rewards.replace:
             error = RewardConflict(
                 f"The patient {named} already has a different outcome. To correct it, which is "
-                "logged, pass replace=True or --replace"
+                "logged, pass replace=True"
             )
         if error:
             raise error.at_item(index, count)

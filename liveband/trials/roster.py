@@ -10,8 +10,6 @@ from liveband.store import reader, tail
 from liveband.store.cache import Kind
 from liveband.store.database import Marks, Session
 
-_CHUNK = 50_000
-
 
 @dataclass(frozen=True, slots=True)
 class Roster:
@@ -36,29 +34,21 @@ def read(handle: Handle, session: Session) -> tuple[View, tail.Heads, Roster]:
 
     Every write of a trial holds its lock, so rows commit in the order of their ids.
     """
-    cache, key = handle.database.cache.of(_ROSTERS), handle.id
-    stamp, roster = cache.get(key, (None, _EMPTY))
+    cache = handle.database.cache.of(_ROSTERS)
+    stamp, known = cache.get(handle.id, (None, _EMPTY))
     view, heads = handle.heads(session)
-    marks = heads.marks
-    if stamp != view.stamp or min(np.subtract(marks, roster.marks)) < 0:
-        roster = _EMPTY
-    if roster.marks != marks:
-        roster = _advance(roster, session, view, marks)
-    cache[key] = (view.stamp, roster)
-    return view, heads, roster
-
-
-def _advance(roster: Roster, session: Session, view: View, upto: Marks) -> Roster:
-    ids, arms, times, outcomes = roster.ids, roster.arms, roster.times, roster.outcomes
-    after = roster.marks.decision
-    while after < upto.decision:
-        new = reader.read_decisions(session, view.id, after, upto.decision, _CHUNK)
-        ids, arms = np.append(ids, new[0].astype(int)), np.append(arms, new[1].astype(int))
-        times, after = np.append(times, new[2]), int(ids[-1])
-    outcomes = np.append(outcomes, np.full(len(ids) - len(outcomes), np.nan))
-    source = session, view.id, view.config.settings, upto
-    for changes in reader.changes(*source, after=roster.marks.reward, size=_CHUNK):
+    if stamp != view.stamp or min(np.subtract(heads.marks, known.marks)) < 0:
+        known = _EMPTY
+    source = view.id, view.config.settings, heads.marks
+    ids, arms, times = known.ids, known.arms, known.times
+    for page in reader.pages(handle.database, *source, after=known.marks.decision):
+        ids, arms = np.append(ids, page.id), np.append(arms, page.arm)
+        times = np.append(times, page.time)
+    outcomes = np.append(known.outcomes, np.full(len(ids) - len(known), np.nan))
+    for changes in reader.changes(session, *source, after=known.marks.reward):
         # A patient can have several rows here, and the last one stands.
         patients, last = np.unique(changes.decision[::-1].astype(int), return_index=True)
         outcomes[ids.searchsorted(patients)] = changes.after.whole[::-1][last]
-    return Roster(upto, ids, arms, times, outcomes)
+    roster = Roster(heads.marks, ids, arms, times, outcomes)
+    cache[handle.id] = view.stamp, roster
+    return view, heads, roster

@@ -7,7 +7,7 @@ from liveband.analysis import health
 from liveband.analysis.service import AnalysedService
 from liveband.config.lineup import Config
 from liveband.errors import ConfigConflict, InvalidInput
-from liveband.results import LogEntry, Problem, Stats, Status, Verdict
+from liveband.results import LogEntry, Problem, Stats, Verdict
 from liveband.serving import recording
 from liveband.serving.choosing import Choice, Choices
 from liveband.serving.recording import Rewards
@@ -24,7 +24,7 @@ class TrialService(AnalysedService):
     Recording never holds one, so a backlog of outcomes is not cut in two by a look.
     """
 
-    has_shortcut = False  # every outcome must meet the trial's rules
+    has_shortcut = False  # every outcome must meet the trial's rules, under its lock
 
     @property
     def _blinded(self) -> bool:
@@ -81,7 +81,7 @@ class TrialService(AnalysedService):
         if at is not None and at < self.clock():
             raise InvalidInput(
                 "A trial cannot date a randomisation in the past, which would cut its follow-up "
-                "short; leave out --sent-at"
+                "short; leave out sent_at="
             )
 
         def work(session: Session) -> Choices | None:
@@ -97,17 +97,9 @@ class TrialService(AnalysedService):
             pass
         return made._replace(probabilities=[None] * count) if self._blinded else made
 
-    def record_many(self, rewards: Rewards, *, dry_run: bool = False) -> list[Status]:
-        if dry_run:
-            return super().record_many(rewards, dry_run=True)
-
-        def work(session: Session) -> list[Status]:
-            planned = self.plan(session, rewards)
-            recording.write(self, session, planned)
-            outcomes.log_corrections(self, session, planned)
-            return planned.statuses
-
-        return self.database.transact(work, self.id)
+    def write_rewards(self, session: Session, planned: recording.RewardBatch) -> None:
+        super().write_rewards(session, planned)
+        outcomes.log_corrections(self, session, planned)
 
     def plan(self, session: Session, rewards: Rewards) -> recording.RewardBatch:
         return outcomes.plan(self, session, rewards)

@@ -1,6 +1,5 @@
 """Draw a design: how each scenario ends, and how soon."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from liveband.display.text import short
@@ -13,7 +12,7 @@ if TYPE_CHECKING:
 _ENDINGS = ("right winner", "false winner", "equivalent", "futile", "no verdict")
 
 
-def save(design: Design, path: Path) -> None:
+def save(design: Design, path: str) -> None:
     with drawing(design.name, path) as figure:
         figure.set_size_inches(12, 2.4 + 0.38 * len(design.performance))
         endings, timing = figure.subplots(1, 2)

@@ -232,7 +232,7 @@ def _warnings(result: Design, brief: Brief, rules: Rules) -> tuple[str, ...]:
     if warnings and rules.weights is None:
         warnings[0] += " Raise min_share, lower soften, or use a fixed allocation."
     if null.winner - brief.alpha > CLEARLY * null.error_of(brief.alpha):
-        remedy = "Try more runs." if brief.calibrate else "Calibrate it, with --calibrate."
+        remedy = "Try more runs." if brief.calibrate else "Calibrate it, with calibrate=True."
         warnings.append(
             f"The type I error is {null.winner:.1%}, above alpha = {brief.alpha:g}. {remedy}"
         )
