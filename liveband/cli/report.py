@@ -27,7 +27,7 @@ def report(
     \b
     liveband report checkout -o checkout.html
     """
-    from liveband.files.writing import replacing
+    from liveband.files.tables.output import replacing
 
     target = file_or_stdout(output)
     page = liveband.report.report(experiment, alpha=alpha, margin=margin)

@@ -1,10 +1,8 @@
 """Size the commits of a load, so that it is quick and a service on its database keeps serving."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-
-from liveband.files.spool import Columns, join, length, take
 
 _FEWEST_ROWS = 5_000
 _HELD, _GAP = 0.3, 0.01  # seconds
@@ -18,17 +16,9 @@ class Pace:
         """`most_rows` bounds the memory."""
         self._rows, self._most_rows = 2 * _FEWEST_ROWS, most_rows
 
-    def chunks(self, parts: Iterable[Columns]) -> Iterator[Columns]:
-        """The same rows, cut to the size that the commits so far suggest."""
-        held: list[Columns] = []
-        for part in parts:
-            held.append(part)
-            while sum(map(length, held)) > self._rows:
-                whole, size = join(held), self._rows
-                held = [take(whole, slice(size, None))]
-                yield take(whole, slice(size))
-        if held:
-            yield join(held)
+    def rows(self) -> int:
+        """How many the next commit should take."""
+        return self._rows
 
     @contextmanager
     def commit(self, rows: int) -> Iterator[None]:

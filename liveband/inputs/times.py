@@ -114,12 +114,12 @@ def _spelled(text: str, order: str | None) -> tuple[datetime, bool]:
         if order is None and int(numeric[1]) != int(numeric[3]):
             raise ValueError(
                 "either the day or the month could come first. "
-                "Pass --date-order dmy or --date-order mdy"
+                'Pass date_order="dmy" or date_order="mdy"'
             )
         if order != "ymd" and evident_order(text) not in (None, order):
             raise ValueError(
                 f"the dates are read in the order {order}, which this one does not fit. "
-                "Write them all one way, and check --date-order"
+                "Write them all one way, and check date_order="
             )
     # dateutil follows POSIX, in which GMT+2 lies west of Greenwich. People mean east.
     text = re.sub(r"(?:GMT|UTC) *(?=[+-]\d)", "", text[:100])
@@ -144,5 +144,5 @@ def _spelled(text: str, order: str | None) -> tuple[datetime, bool]:
 
 def _named_zone(name: str | None, offset: int | None) -> tzinfo | None:
     if name and offset is None:
-        raise InvalidInput(f"{name} names several time zones. Remove it, and pass --timezone")
+        raise InvalidInput(f"{name} names several time zones. Remove it, and pass timezone=")
     return None if offset is None else timezone(timedelta(seconds=offset))

@@ -159,7 +159,7 @@ def test_a_conflict_across_chunks_records_nothing(mail, save):
     experiment = mail(rewards="number")
     experiment.choose_many(units=range(12_000))
     path = save("unit,reward\n11999,1\n" + "".join(f"{n},2\n" for n in range(12_000)))
-    with pytest.raises(RewardConflict, match=r"line 12002, column 'reward', value 2.*--key-column"):
+    with pytest.raises(RewardConflict, match=r"line 12002, column 'reward', value 2.*key_column="):
         files.outcomes(experiment, path)
     assert summed(experiment, "rewards") == 0
     files.outcomes(experiment, path, replace=True)
@@ -177,8 +177,8 @@ def test_outcomes_by_decision(sent, save, rows_in, mail):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("unit,bought\n007,yes\n7,no\n", "--reward-column 'bought'"),
-        ("unit,spent\n007,12.5\n7,0\n", "--reward-column 'spent'"),
+        ("unit,bought\n007,yes\n7,no\n", "'bought'.*reward_column="),
+        ("unit,spent\n007,12.5\n7,0\n", "'spent'.*reward_column="),
         ("unit,reward\n007,1\n7,0.5\n", "line 3, column 'reward', value '0.5'"),
     ],
 )
@@ -214,7 +214,7 @@ def test_the_send_itself_is_not_taken_for_converters(sqlite_db, tmp_path):
     experiment = Experiment("mail", ["a", "b"], db=sqlite_db)
     (tmp_path / "list.csv").write_text("unit\n" + "".join(f"u{i}\n" for i in range(30)))
     files.assign(experiment, "list.csv", "send.csv")
-    with pytest.raises(InvalidInput, match="--reward 1"):
+    with pytest.raises(InvalidInput, match="reward=1"):
         files.outcomes(experiment, "send.csv")
     assert sum(row.rewards for row in experiment.stats()) == 0
     assert files.outcomes(experiment, "send.csv", reward=1).recorded == 30

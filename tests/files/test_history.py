@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from liveband import Experiment, files
 from liveband.errors import InvalidInput, RewardConflict
 from liveband.experiment import ledger_of
-from liveband.files.counts import interleave
+from liveband.files.history.counts import interleave
 
 
 def counts(experiment):
@@ -34,7 +34,7 @@ def test_the_indomethacin_trial(shared_data):
 
 
 def test_upworthy_counts(shared_data):
-    with pytest.raises(InvalidInput, match="--where test="):
+    with pytest.raises(InvalidInput, match=r"where=.*'test'"):
         files.import_history("t", shared_data / "upworthy.csv")
     assert not Path("liveband.db").exists()
     files.import_history("t", shared_data / "upworthy.csv", where={"test": 2})
@@ -110,14 +110,14 @@ def test_rows_of_one_decision(mail, save):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("arm,reward\na,1\nB,0\n", {}, "line 3.*Did you mean 'b'.*--add-arms"),
+        ("arm,reward\na,1\nB,0\n", {}, "line 3.*Did you mean 'b'.*add_arms="),
         ("arm,reward\na,2\n", {}, "line 2.*binary"),
         ("arm,reward,probability\na,1,0\n", {}, "line 2.*above 0"),
         ("arm,reward,probability\na,1,.9\nb,1,.1\n", {"split": "equal"}, "contradicts"),
         ("arm,reward\na,1\nb,1\n", {"split": "1/0"}, "exactly the arms"),
         ("arm,impressions,clicks\na,5,6\n", {}, "at most the row's count"),
         ("arm,impressions,clicks\na,1e12,6\n", {}, "limit"),
-        ("arm,clicked\na,0\n", {}, "--reward-column"),
+        ("arm,clicked\na,0\n", {}, "reward_column="),
     ],
 )
 def test_bad_history_adds_nothing(mail, save, content, options, message):

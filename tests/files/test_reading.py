@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from liveband import Experiment, files
 from liveband.errors import InvalidInput
-from liveband.files import escaping, writing
-from liveband.files.cells import Numbers, texts
-from liveband.files.options import Reading
-from liveband.files.spool import Spool
-from liveband.files.table import Table
-from liveband.files.times import Times
+from liveband.files.tables import escaping, output
+from liveband.files.tables.cells import Numbers, texts
+from liveband.files.tables.options import Reading
+from liveband.files.tables.spool import Spool
+from liveband.files.tables.table import Table
+from liveband.files.tables.time_column import Times
 
 CLEAN = "unit,reward,time\n007,12.5,2026-03-04 09:30\nZoë Müller,1200,2026-03-25 18:00\n"
 EXPECTED = [
@@ -102,20 +102,20 @@ def test_workbook(tmp_path):
         rows_of(path)
     book.copy_worksheet(sheet)
     book.save(path)
-    with pytest.raises(InvalidInput, match="--sheet"):
+    with pytest.raises(InvalidInput, match="sheet="):
         rows_of(path)
 
 
 @pytest.mark.parametrize(
     ("content", "message", "option", "value"),
     [
-        ("unit,time\na,03/04/2026", "--date-order", {"date_order": "dmy"}, 1775174400),
-        ("unit,time\na,03/04/2026", "--date-order", {"date_order": "mdy"}, 1772582400),
-        ("unit;reward\na;1.234", "--decimal", {"decimal": "comma"}, 1234),
-        ("unit;reward\na;1,234", "--decimal", {"decimal": "comma"}, 1.234),
-        ('unit,reward\na,"1,234"', "--decimal", {"decimal": "point"}, 1234),
-        ("unit\n1.2E+11", "--ids-as-written", {"ids_as_written": True}, "1.2E+11"),
-        ("E-Mail\na", "--unit-column", {"unit_column": "email"}, "a"),
+        ("unit,time\na,03/04/2026", "date_order=", {"date_order": "dmy"}, 1775174400),
+        ("unit,time\na,03/04/2026", "date_order=", {"date_order": "mdy"}, 1772582400),
+        ("unit;reward\na;1.234", "decimal=", {"decimal": "comma"}, 1234),
+        ("unit;reward\na;1,234", "decimal=", {"decimal": "comma"}, 1.234),
+        ('unit,reward\na,"1,234"', "decimal=", {"decimal": "point"}, 1234),
+        ("unit\n1.2E+11", "ids_as_written=", {"ids_as_written": True}, "1.2E+11"),
+        ("E-Mail\na", "unit_column=", {"unit_column": "email"}, "a"),
     ],
 )
 def test_ambiguity_names_the_option_that_settles_it(read, content, message, option, value):
@@ -145,7 +145,7 @@ def test_ambiguity_names_the_option_that_settles_it(read, content, message, opti
         ("unit,time\na,2026-13-02", "not a whole date"),
         ("unit,time\na,4 March", "not a whole date"),
         ("unit,time\na,17", "not a whole date"),
-        ("unit,time\na,2026-03-04 10:00 CST", "--timezone"),
+        ("unit,time\na,2026-03-04 10:00 CST", "timezone="),
         ("", "empty"),
         (b"PK\x03\x04 broken", "not a workbook"),
     ],
@@ -175,7 +175,7 @@ def test_times_without_a_zone(read):
 @given(st.lists(st.text("=+-@＝' \t\r\n\",;ae\u0308", min_size=1), min_size=1, max_size=4))
 def test_written_text_cannot_run_and_reads_back(cells):
     stream = io.StringIO(newline="")
-    writing.write_columns(stream, [escaping.escape(cells), escaping.defuse(cells)])
+    output.write_columns(stream, [escaping.escape(cells), escaping.defuse(cells)])
     stream.seek(0)
     escaped, copied = map(list, zip(*csv.reader(stream, skipinitialspace=True), strict=True))
     assert not any(cell.startswith(tuple("=+-@＝\t\r\n")) for cell in escaped + copied)
@@ -185,7 +185,7 @@ def test_written_text_cannot_run_and_reads_back(cells):
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     (path := tmp_path / "out.csv").write_text("old")
-    with pytest.raises(KeyboardInterrupt), writing.replacing(path) as stream:
+    with pytest.raises(KeyboardInterrupt), output.replacing(path) as stream:
         stream.write("new")
         raise KeyboardInterrupt
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

@@ -9,10 +9,10 @@ import numpy as np
 
 from liveband.config.settings import Settings
 from liveband.evidence import undated
-from liveband.files import allocations
-from liveband.files.allocations import Split
-from liveband.files.history_rows import HistoryRows
-from liveband.files.spool import Columns, Spool, length, objects
+from liveband.files.history import splits
+from liveband.files.history.rows import HistoryRows
+from liveband.files.history.splits import Split
+from liveband.files.tables.spool import Columns, Spool, length, objects
 from liveband.inputs import checks
 
 _CHUNK = 5_000
@@ -30,7 +30,7 @@ def new_settings(rows: HistoryRows, given: Mapping[str, Any]) -> Settings:
     for arm, line in () if "arms" in given else zip(rows.arms, rows.first_lines, strict=True):
         first = spelled.setdefault(unicodedata.normalize("NFKC", arm).casefold().rstrip("."), arm)
         if first != arm:
-            problem = f"higher up it is spelled {first!r}. If they differ, name each with --arm"
+            problem = f"higher up it is spelled {first!r}. If they differ, declare the arms"
             raise rows.table.fault(line, "arm", arm, problem)
     inferred: dict[str, Any] = {
         "arms": sorted(rows.arms, key=_control_first),
@@ -53,7 +53,7 @@ def with_arms(settings: Settings, rows: HistoryRows, *, may_add: bool) -> Settin
     new = [arm for arm in rows.arms if arm not in known]
     if new and not may_add:
         hint = checks.suggest(new[0], known)
-        problem = f"the experiment has no such arm. {hint} To add it, pass --add-arms"
+        problem = f"the experiment has no such arm. {hint} To add it, pass add_arms=True"
         raise rows.table.fault(rows.first_lines[rows.arms[new[0]]], "arm", new[0], problem)
     if not new:
         return settings
@@ -68,10 +68,10 @@ def prepare(
     places = np.array([names.index(arm) for arm in rows.arms], np.int64)
     fixed = None
     if split is not None:
-        fixed = allocations.declared(split, list(rows.arms), settings)
+        fixed = splits.declared(split, list(rows.arms), settings)
     elif not rows.config:
-        fixed = allocations.evident(spool, len(places))
-    paired = fixed is None and not rows.config and allocations.complementary(spool, len(places))
+        fixed = splits.evident(spool, len(places))
+    paired = fixed is None and not rows.config and splits.complementary(spool, len(places))
 
     def stored(chances: Any) -> bytes:
         table = np.zeros(len(names), "<f8")
@@ -84,7 +84,7 @@ def prepare(
         if fixed is not None:
             if (differs := np.abs(own - fixed[chunk["arm"]]) > 0.005).any():
                 line, value = chunk["line"][differs][0], float(own[differs][0])
-                raise rows.table.fault(line, "probability", value, "it contradicts --split")
+                raise rows.table.fault(line, "probability", value, "it contradicts split=")
             chunk["chances"] = objects([stored(fixed)] * len(blank))
         elif paired:
             pairs = list(zip(chunk["arm"].tolist(), own.tolist(), strict=True))

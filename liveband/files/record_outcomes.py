@@ -14,15 +14,15 @@ import numpy as np
 from liveband.errors import InvalidInput, RewardConflict, UnknownDecision
 from liveband.evidence.arrays import Floats
 from liveband.experiment import Experiment, ledger_of
-from liveband.files import unmatched
-from liveband.files.cells import BLANK, Numbers, labels_in, require, texts
-from liveband.files.options import Progress, Reading, no_progress
-from liveband.files.rewards import placed, read_rewards, refuse_unnamed_rewards
-from liveband.files.spool import Columns, Spool, length, objects, take
-from liveband.files.table import Batch, Table
-from liveband.files.times import Times
-from liveband.files.unmatched import UnknownRow
-from liveband.files.writing import Target
+from liveband.files import unknown_rows
+from liveband.files.reward_column import placed, read_rewards, refuse_unnamed_rewards
+from liveband.files.tables.cells import BLANK, Numbers, labels_in, require, texts
+from liveband.files.tables.options import Progress, Reading, no_progress
+from liveband.files.tables.output import Target
+from liveband.files.tables.spool import Columns, Spool, length, objects, take
+from liveband.files.tables.table import Batch, Table
+from liveband.files.tables.time_column import Times
+from liveband.files.unknown_rows import UnknownRow
 from liveband.inputs import checks, values
 from liveband.inputs.times import When
 from liveband.serving import attribution, ids
@@ -75,8 +75,8 @@ def outcomes(
     reads = ["time", "key"] + ["reward"] * (reward is None)
     table = Table(path, reading, ["unit", "decision"], reads)
     if "reward" in table and reward is not None:
-        raise InvalidInput("Pass --reward or --reward-column, not both")
-    covered = None if through is None else reading.span("--through", through).end
+        raise InvalidInput("Pass reward= or reward_column=, not both")
+    covered = None if through is None else reading.span("through", through).end
     label = None if round is None else values.label("round", round)
     reader = _Rows(service, table, _fixed_reward(table, reward, settings.binary), covered, label)
     counts = Counter[str]()
@@ -97,7 +97,7 @@ def outcomes(
                         counts += planned
                         continue
                 ordered.add(chunk)
-            listed = unmatched.report(service, unknown, unknown_output)
+            listed = unknown_rows.report(service, unknown, unknown_output)
             if not dry_run:
                 reader.remember()
             for chunk in ordered:
@@ -128,7 +128,7 @@ def _refuse_the_send_itself(service: Ledger, table: Table, converters: int) -> N
     if assigned and converters >= max(service.snapshot().count, 20):
         raise InvalidInput(
             f"{table.path} looks like the list that assign wrote, not like its results: it names "
-            "every unit and has no rewards. If they all did convert, pass --reward 1"
+            "every unit and has no rewards. If they all did convert, pass reward=1"
         )
 
 
@@ -140,10 +140,10 @@ def _fixed_reward(table: Table, reward: float | None, binary: bool) -> float | N
     if not binary:
         raise InvalidInput(
             f"{table.path} has no column 'reward', and this experiment's rewards are numbers. "
-            "Name the amounts with --reward-column, or give every row one with --reward. "
+            "Name the amounts with reward_column=, or give every row one with reward=. "
             f"Its columns are {', '.join(map(checks.brief, table.header[:20]))}"
         )
-    refuse_unnamed_rewards(table, "--reward 1 if every row is a conversion")
+    refuse_unnamed_rewards(table, "reward=1 if every row is a conversion")
     return 1.0
 
 
@@ -241,14 +241,14 @@ class _Rows:
         if self._undated and not self._service.settings.trial:
             yield (
                 f"Rows without a time ({self._undated:,}) count as within the window. "
-                "If the file has times, pass --time-column."
+                "If the file has times, pass time_column=."
             )
         if self._latest > self._now + 2 * 86_400:
-            yield "Some times lie in the future; check --date-order."
+            yield "Some times lie in the future; check date_order=."
         if self._first_mark < self._mark:
             yield (
                 "This file was loaded before, so it is credited to the same sends as then. "
-                "For a later send, pass --round."
+                "For a later send, pass round=."
             )
         if self._reward is not None and self._service.settings.default_reward is None:
             yield "This experiment leaves silent units out, so load the other outcomes too."

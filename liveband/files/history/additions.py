@@ -11,9 +11,9 @@ from liveband.errors import RewardConflict
 from liveband.evidence import scoring
 from liveband.evidence.arrays import Bools, Ints
 from liveband.evidence.scoring import Entry
-from liveband.files.rewards import placed, write_first
-from liveband.files.spool import Columns, Spool, length, objects, take
-from liveband.files.table import Table
+from liveband.files.reward_column import placed, write_first
+from liveband.files.tables.spool import Columns, Spool, length, objects, take
+from liveband.files.tables.table import Table
 from liveband.serving import ids
 from liveband.serving.ledger import Ledger
 from liveband.store import lookup, reader, schema, writer

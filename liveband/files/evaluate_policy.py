@@ -44,7 +44,7 @@ def evaluate(
     if rival.estimator.fades and not rival.estimator.reach:
         raise InvalidInput(
             f"A replay keeps the order of decisions but not their times, so it cannot run the "
-            f"estimator {rival.estimator}. Pass another --estimator, such as auto"
+            f'estimator {rival.estimator}. Pass another, such as estimator="auto"'
         )
     run = partial(_run, rival)
     return evaluation.replay(ledger_of(experiment), rival, alpha, checks.whole("seed", seed), run)

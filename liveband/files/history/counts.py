@@ -6,9 +6,9 @@ import numpy as np
 
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Ints
-from liveband.files.cells import Numbers, require
-from liveband.files.spool import Columns
-from liveband.files.table import Batch, Table
+from liveband.files.tables.cells import Numbers, require
+from liveband.files.tables.spool import Columns
+from liveband.files.tables.table import Batch, Table
 
 DECISIONS = 20_000_000
 _CHUNK = 5_000
@@ -28,7 +28,7 @@ def read_counts(table: Table, batch: Batch) -> tuple[Ints, Ints]:
     if column not in table:
         raise InvalidInput(
             f"{table.path} counts decisions in {table.used['count']!r}. "
-            "Name the column that counts successes with --total-column"
+            "Name the column that counts successes with total_column="
         )
     count, total = (Numbers(table, name, whole=True).read(batch) for name in ("count", column))
     require(batch, "count", (count >= 0) & (count % 1 == 0), "a count must be a whole number")
@@ -50,8 +50,8 @@ def expand(table: Table, counted: Columns) -> Iterator[Columns]:
         if periods.setdefault(0.0 if np.isnan(time) else time, {}).setdefault(arm, row) != row:
             raise InvalidInput(
                 f"{table.path}, line {counted['line'][row]}: this arm was counted higher up. If "
-                f"the file holds several tests, pick one with --where, as in --where "
-                f"{next(iter(table.unused), 'test')}=2; if it holds periods, pass --time-column"
+                f"the file holds several tests, pick one with where=, as by the column "
+                f"{next(iter(table.unused), 'test')!r}; if it holds periods, pass time_column="
             )
     if counted["count"].sum() > DECISIONS:
         raise InvalidInput(f"{table.path} counts over {DECISIONS:,} decisions, which is the limit")

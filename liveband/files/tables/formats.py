@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, chain, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple
 
 from liveband.errors import InvalidInput
-from liveband.files.options import Reading
+from liveband.files.tables.options import Reading
 from liveband.inputs import checks
 
 # A workbook is held in memory, unlike the other forms.
@@ -30,13 +30,6 @@ class Rows(NamedTuple):
     lines: Sequence[int]
     cells: list[list[str]]
     done: float  # the share of the file read so far
-
-
-class Source(Protocol):
-    """One way to see a file as a table: a delimiter, or a sheet."""
-
-    def read(self, size: int, after: int = ...) -> Iterator[Rows]:
-        """Up to `size` rows at a time: all, or those below the line `after`."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +113,10 @@ class JsonLines:
         return record
 
 
+# One way to see a file as a table. `read` gives `size` rows at a time, below the line `after`.
+Source = Delimited | Sheet | JsonLines
+
+
 def open_sources(path: Path, reading: Reading) -> Sequence[Source]:
     """Every way in which the file might be a table."""
     try:
@@ -165,7 +162,7 @@ def _position(text: IO[str]) -> int:
 def _undecodable(path: Path, encoding: str) -> InvalidInput:
     return InvalidInput(
         f"{path} cannot be read as {encoding}. Save it as CSV in UTF-8, or name its encoding "
-        "with --encoding, such as --encoding cp1251"
+        'with encoding=, such as encoding="cp1251"'
     )
 
 
@@ -188,7 +185,7 @@ def _sheets(path: Path, wanted: str | None) -> list[Sheet]:
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
             names = book.sheet_names
             if wanted is not None:
-                names = [checks.one_of("--sheet", wanted, names)]
+                names = [checks.one_of("sheet", wanted, names)]
             return [Sheet(n, book.get_sheet_by_name(n, load_merged_cells=False)) for n in names]
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InvalidInput(

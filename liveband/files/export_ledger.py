@@ -12,9 +12,9 @@ import numpy as np
 
 from liveband.evidence import undated
 from liveband.experiment import Experiment, ledger_of
-from liveband.files.escaping import escape
-from liveband.files.options import Progress, no_progress
-from liveband.files.writing import Target, replacing, spell_numbers, write_columns
+from liveband.files.tables.escaping import escape
+from liveband.files.tables.options import Progress, no_progress
+from liveband.files.tables.output import Target, replacing, spell_numbers, write_columns
 from liveband.inputs import checks
 from liveband.serving import ids
 from liveband.serving.handle import View

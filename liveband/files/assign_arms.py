@@ -14,13 +14,13 @@ from liveband.config import changes
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment, ledger_of
-from liveband.files.cells import texts
-from liveband.files.escaping import defuse, escape
-from liveband.files.options import Progress, Reading, no_progress
 from liveband.files.pacing import Pace
-from liveband.files.spool import Columns, Spool, length, objects, regroup, take
-from liveband.files.table import Table
-from liveband.files.writing import Target, replacing, spell_numbers, write_columns
+from liveband.files.tables.cells import texts
+from liveband.files.tables.escaping import defuse, escape
+from liveband.files.tables.options import Progress, Reading, no_progress
+from liveband.files.tables.output import Target, replacing, spell_numbers, write_columns
+from liveband.files.tables.spool import Columns, Spool, length, objects, regroup, take
+from liveband.files.tables.table import Table
 from liveband.inputs import values
 from liveband.inputs.times import When
 from liveband.serving import ids
@@ -30,8 +30,8 @@ from liveband.store import lookup
 _ADDED = ("arm", "decision", "probability")
 _MIXED_ROWS = 50_000
 _TIME_KEPT = (
-    "Units that were assigned before keep the time of that send, whatever --sent-at says now. "
-    "For another send, pass --round."
+    "Units that were assigned before keep the time of that send, whatever sent_at= says now. "
+    "For another send, pass round=."
 )
 
 
@@ -59,14 +59,14 @@ def assign(
     Windows start at `sent_at`. Units draw afresh in each `round`. `options` are those of `Reading`.
     """
     service, reading = ledger_of(experiment), Reading.of(options)
-    at = None if sent_at is None else reading.span("--sent-at", sent_at).start
+    at = None if sent_at is None else reading.span("sent_at", sent_at).start
     label = None if round is None else values.label("round", round)
     table = Table(path, reading, ["unit"], ["stratum"] if experiment.settings.trial else [])
     kept = _kept_columns(table)
     added = service.visible(_ADDED)
     overwrites = isinstance(output, str | os.PathLike) and Path(output).exists()
     if overwrites and reading.where and table.path.samefile(output):  # type: ignore[arg-type]
-        raise InvalidInput(f"Writing to {output} would lose the rows that --where leaves out")
+        raise InvalidInput(f"Writing to {output} would lose the rows that where= leaves out")
     with Spool() as units, Spool() as copies, service.database.roomy():
         _read(table, kept, units, copies, progress)
         with replacing(output, bom=bom) as stream:
@@ -74,7 +74,7 @@ def assign(
             write_columns(stream, [[name] for name in header])
             _await_outcomes(service, at)
             drawer, copied = _Drawer(service, at, label), iter(copies)
-            for group in regroup(units, _MIXED_ROWS):
+            for group in regroup(units, lambda: _MIXED_ROWS):
                 drawn = dict(zip(added, drawer.draw(group), strict=False))
                 while length(drawn):
                     own = next(copied)
@@ -100,7 +100,7 @@ class _Drawer:
         size, service = length(group), self._service
         order = np.arange(size) if service.settings.trial else self._rng.permutation(size)
         cells = [np.empty(size, object) for _ in _ADDED]
-        for chunk in self._pace.chunks([take(group, order) | {"row": order}]):
+        for chunk in regroup([take(group, order) | {"row": order}], self._pace.rows):
             with self._pace.commit(length(chunk)):
                 made = service.choose_many(
                     length(chunk),

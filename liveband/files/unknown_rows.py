@@ -9,9 +9,9 @@ from itertools import islice
 import numpy as np
 
 from liveband.evidence.arrays import Ints
-from liveband.files.escaping import escape
-from liveband.files.spool import Spool
-from liveband.files.writing import Target, replacing, write_columns
+from liveband.files.tables.escaping import escape
+from liveband.files.tables.output import Target, replacing, write_columns
+from liveband.files.tables.spool import Spool
 from liveband.serving.ledger import Ledger
 from liveband.store import reader
 

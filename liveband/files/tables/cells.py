@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -12,10 +13,10 @@ from numpy.typing import NDArray
 
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Bools, Floats
-from liveband.files.escaping import DAMAGED_ID, ERROR_CELL, unescape
-from liveband.files.sources import Delimited, JsonLines
-from liveband.files.spool import objects
-from liveband.files.table import Batch, Table
+from liveband.files.tables.escaping import DAMAGED_ID, ERROR_CELL, unescape
+from liveband.files.tables.formats import Delimited, JsonLines
+from liveband.files.tables.spool import objects
+from liveband.files.tables.table import Batch, Table
 from liveband.inputs import checks, limits
 
 T = TypeVar("T")
@@ -54,7 +55,7 @@ def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
             if any(sign in joined for sign in signs) and pattern.search("\n".join(cells)):
                 raw = batch.column(name)  # what we wrote ourselves has an apostrophe
                 for row in (row for row, cell in enumerate(raw) if pattern.fullmatch(cell.strip())):
-                    remedy = "Export the column again as text, or pass --ids-as-written"
+                    remedy = "Export the column again as text, or pass ids_as_written=True"
                     raise batch.fault(name, row, f"{problem}. {remedy}")
     return cells
 
@@ -89,25 +90,17 @@ class Numbers:
     def __init__(self, table: Table, name: str, *, whole: bool = False) -> None:
         """In a column of `whole` numbers, 1,234 and 1.234 both hold a thousand."""
         self._table, self._name = table, name
-        self._whole = whole and isinstance(table.source, Delimited)
-        self._decimal = table.reading.decimal
-        source = table.source
-        # 1.234 is a thousand and more only where semicolons hint at decimal commas.
-        self._point_is_usual = not (isinstance(source, Delimited) and source.delimiter == ";")
-        if not isinstance(source, Delimited):
-            self._decimal = None  # typed cells arrive with a point, whatever the user sees
+        # Cells of a workbook and of JSON arrive with a point, whatever the user sees.
+        self._typed = not isinstance(table.source, Delimited)
+        self._whole = whole and not self._typed
 
     def read(self, batch: Batch) -> Floats:
         cells = batch.column(self._name)
-        plain = self._decimal == "point" or (self._decimal is None and self._point_is_usual)
-        if plain and not self._whole:
-            try:
+        joined = "".join(cells)
+        if "_" not in joined and ("." not in joined or (self._has_point and not self._whole)):
+            with suppress(ValueError):
                 values = np.fromiter(map(float, cells), float, len(cells))
-            except ValueError:
-                pass
-            else:
-                if np.isfinite(values).all() and "_" not in "".join(cells):
-                    self._decimal = self._decimal or ("point" if "." in "".join(cells) else None)
+                if np.isfinite(values).all():
                     return values
         return np.fromiter(convert(batch, self._name, self._number, math.nan), float)
 
@@ -117,33 +110,30 @@ class Numbers:
             raise ValueError("this is not a number, yes or no. Correct it, or leave it blank")
         if self._whole or readings.get("point") == readings.get("comma"):
             return max(readings.values())
-        if (
-            not isinstance(self._table.source, Delimited)
-            and "," not in cell
-            and "point" in readings
-        ):
-            return readings["point"]
-        self._decimal = self._decimal or self._first_clue()
-        if self._decimal is None and self._point_is_usual and "," not in cell:
-            self._decimal = "point"
-        if self._decimal is None:
+        decimal = "point" if "," not in cell and self._has_point else self._decimal
+        if decimal is None:
             raise ValueError(
                 f"this could be {readings['point']:g} or {readings['comma']:g}. "
-                "Pass --decimal point or --decimal comma"
+                'Pass decimal="point" or decimal="comma"'
             )
-        if self._decimal not in readings:
+        if decimal not in readings:
             raise ValueError(
-                f"this column is read with a decimal {self._decimal}. "
-                "Write all of its numbers one way, and check --decimal"
+                f"this column is read with a decimal {decimal}. "
+                "Write all of its numbers one way, and check decimal="
             )
-        return readings[self._decimal]
+        return readings[decimal]
 
-    def _first_clue(self) -> str | None:
-        for batch in self._table.batches():
-            for cell in dict.fromkeys(batch.column(self._name)):
-                if len(readings := _readings(cell.strip())) == 1:
-                    return next(iter(readings))
-        return self._table.reading.decimal
+    @cached_property
+    def _decimal(self) -> str | None:
+        """The mark that the user gave, or else that of the first number which only one fits."""
+        clues = (each for each in map(_readings, self._table.cells(self._name)) if len(each) == 1)
+        return self._table.reading.decimal or next(iter(next(clues, {})), None)
+
+    @cached_property
+    def _has_point(self) -> bool:
+        """1.234 is a thousand and more only where semicolons hint at decimal commas."""
+        semicolons = getattr(self._table.source, "delimiter", None) == ";"
+        return self._typed or self._decimal == "point" or not (self._decimal or semicolons)
 
 
 def _readings(cell: str) -> dict[str, float]:

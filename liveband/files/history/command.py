@@ -15,13 +15,13 @@ from liveband.config.lineup import Config, Lineup
 from liveband.errors import ConfigConflict, InvalidInput
 from liveband.evidence.arrays import Ints
 from liveband.experiment import Experiment, experiments, ledger_of
-from liveband.files import preparing, resuming
-from liveband.files.allocations import Split
-from liveband.files.history_rows import HistoryRows
-from liveband.files.merging import Merger, Plan
-from liveband.files.options import COLUMNS, Progress, Reading, no_progress
+from liveband.files.history import fit, repeats
+from liveband.files.history.additions import Merger, Plan
+from liveband.files.history.rows import HistoryRows
+from liveband.files.history.splits import Split
 from liveband.files.pacing import Pace
-from liveband.files.spool import Columns, Spool, length
+from liveband.files.tables.options import COLUMNS, Progress, Reading, no_progress
+from liveband.files.tables.spool import Columns, Spool, length
 from liveband.serving.ledger import Ledger
 from liveband.store import file_loads, urls
 from liveband.store.database import Session
@@ -71,20 +71,20 @@ def import_history(
     if given.get("trial") or (existing and existing.trial):
         raise ConfigConflict(
             "A trial takes only the patients that its protocol randomised. Import under another "
-            "name, or move a whole trial with: liveband db copy"
+            "name, or move a whole trial by copying its database"
         )
     with Spool() as read, Spool() as ready:
         binary = existing.binary if existing else given.get("rewards") == "binary"
         rows.read(read, lambda done, _: progress(0.3 * done, 1), binary=binary)
-        planned = existing or preparing.new_settings(rows, given)
-        planned = preparing.with_arms(planned, rows, may_add=add_arms)
+        planned = existing or fit.new_settings(rows, given)
+        planned = fit.with_arms(planned, rows, may_add=add_arms)
         if isinstance(experiment, Experiment):
             target = experiment
         else:
             # Nothing is created until the file has passed every check, on an empty stand-in.
             target = Experiment(experiment, db=":memory:", **planned.to_dict())
         unweighted = 0
-        for chunk in preparing.prepare(rows, read, planned, split, ledger_of(target).clock()):
+        for chunk in fit.prepare(rows, read, planned, split, ledger_of(target).clock()):
             ready.add(chunk)
             unweighted += int((~chunk["chances"].astype(bool)).sum())
         if not planned.binary:
@@ -167,7 +167,7 @@ def _commits(service: Ledger, rows: HistoryRows, ready: Spool) -> Iterator[tuple
         plan = merger.plan(session, chunk)
         return plan, merger.write(session, plan)
 
-    for chunk, digest, done in resuming.remaining(ready, loads, pace, dated="time" in rows.table):
+    for chunk, digest, done in repeats.remaining(ready, loads, pace, dated="time" in rows.table):
         step = partial(work, chunk=chunk, digest=digest, done=done)
         with pace.commit(length(chunk)):
             plan, made = service.database.transact(step, service.id)
@@ -180,7 +180,7 @@ def _commits(service: Ledger, rows: HistoryRows, ready: Spool) -> Iterator[tuple
 def _export_notes(exported: Config, service: Ledger) -> Iterator[str]:
     theirs, ours, lineup = exported.settings.to_dict(), service.settings.to_dict(), service.lineup
     if lineup.status != "open":
-        yield f"The experiment is {lineup.status}. To enrol newcomers, run: liveband reopen"
+        yield f"The experiment is {lineup.status}. To enrol newcomers, reopen it."
     if other := [key for key in ours if key not in ("arms", "trial") and ours[key] != theirs[key]]:
         yield (
             f"This experiment differs from the exported one in {', '.join(other)}, so its stats "
@@ -193,7 +193,7 @@ def _notes(rows: HistoryRows, unweighted: int, earlier: int) -> Iterator[str]:
         yield (
             f"{unweighted:,} rows do not give every arm's probability, so they inform the "
             "estimates but never a verdict. If a fixed split produced them, import them under a "
-            "new name with --split equal, or such as --split 9/1."
+            'new name with split="equal", or such as split="9/1".'
         )
     if earlier and "decision" not in rows.table and "unit" not in rows.table:
         yield (

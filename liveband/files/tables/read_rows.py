@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from liveband.errors import InvalidInput
-from liveband.files.cells import BLANK, Numbers, require, texts
-from liveband.files.options import Reading
-from liveband.files.table import Table
+from liveband.files.tables.cells import BLANK, Numbers, require, texts
+from liveband.files.tables.options import Reading
+from liveband.files.tables.table import Table
 
 
 def read_rows(
@@ -24,8 +24,7 @@ def read_rows(
     if not names:
         raise InvalidInput("Name the columns to read, in text=[...] or numbers=[...]")
     table = Table(path, Reading.of(options), names)
-    for name in names:
-        table.require(name)
+    table.places |= {name: table.place_of(name, "this call") for name in names if name not in table}
     parsers = {name: Numbers(table, name) for name in numbers}
     for batch in table.batches():
         columns: list[list[Any]] = [texts(batch, name, required=True) for name in text]

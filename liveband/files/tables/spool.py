@@ -58,7 +58,7 @@ class Spool:
         step = _SORTED_AT_ONCE // _SAMPLE_EVERY
         bounds = np.unique(sample[step::step])
         with Spool() as shelves:
-            for part in regroup(self, _SORTED_AT_ONCE):
+            for part in regroup(self, lambda: _SORTED_AT_ONCE):
                 shelf_of = bounds.searchsorted(key(part))
                 for shelf in np.unique(shelf_of).tolist():
                     shelves.add(take(part, shelf_of == shelf), shelf)
@@ -99,19 +99,18 @@ def objects(values: Iterable[object]) -> NDArray[np.object_]:
     return np.fromiter(values, object)
 
 
-def regroup(parts: Iterable[Columns], size: int) -> Iterator[Columns]:
-    """The same rows, in parts of at least `size` but for the last."""
+def regroup(parts: Iterable[Columns], size: Callable[[], int]) -> Iterator[Columns]:
+    """The same rows, in parts of the size that is wanted at each moment."""
     held: list[Columns] = []
     for part in parts:
         held.append(part)
-        if sum(map(length, held)) >= size:
-            yield join(held)
-            held = []
+        while sum(map(length, held)) > (wanted := size()):
+            whole = join(held)
+            held = [take(whole, slice(wanted, None))]
+            yield take(whole, slice(wanted))
     if held:
         yield join(held)
 
 
 def join(parts: list[Columns]) -> Columns:
-    if len(parts) == 1:
-        return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

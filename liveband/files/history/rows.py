@@ -3,8 +3,7 @@
 import hashlib
 import json
 import os
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import compress
 from typing import Any
@@ -16,14 +15,14 @@ from liveband.config.lineup import Config
 from liveband.errors import InvalidInput, LivebandError, UnknownDecision
 from liveband.evidence.arrays import Floats, Ints
 from liveband.evidence.scoring import Entry
-from liveband.files import counts
-from liveband.files.cells import Numbers, labels_in, require, texts
-from liveband.files.exporting import page_rows
-from liveband.files.options import Progress, Reading
-from liveband.files.rewards import read_rewards, refuse_unnamed_rewards
-from liveband.files.spool import Columns, Spool, objects, regroup
-from liveband.files.table import Batch, Table
-from liveband.files.times import Times
+from liveband.files.export_ledger import page_rows
+from liveband.files.history import counts
+from liveband.files.reward_column import read_rewards, refuse_unnamed_rewards
+from liveband.files.tables.cells import Numbers, labels_in, require, texts
+from liveband.files.tables.options import Progress, Reading
+from liveband.files.tables.spool import Columns, Spool, join, objects
+from liveband.files.tables.table import Batch, Table
+from liveband.files.tables.time_column import Times
 from liveband.inputs import checks, limits, values
 from liveband.serving import ids
 
@@ -53,10 +52,11 @@ class HistoryRows:
 
     def read(self, spool: Spool, progress: Progress, *, binary: bool) -> None:
         """`binary`: whether other rewards are errors."""
+        parts: Iterator[Columns]
         parts = (self._batch(batch, binary, progress) for batch in self.table.batches())
         if self.counted:
-            whole = regroup(parts, sys.maxsize)
-            parts = (part for rows in whole for part in counts.expand(self.table, rows))
+            counted = list(parts)
+            parts = counts.expand(self.table, join(counted)) if counted else parts
         for part in parts:
             spool.add(part)
         if not spool.rows and not self.exported:
@@ -71,8 +71,8 @@ class HistoryRows:
         refuse_unnamed_rewards(table, "delete that column")
         if total is not None or not ("unit" in table or "decision" in table):
             raise InvalidInput(
-                f"{table.path} has no column 'reward'. Name it with --reward-column, or, for "
-                "counts, pass --count-column and --total-column. Its columns are "
+                f"{table.path} has no column 'reward'. Name it with reward_column=, or, for "
+                "counts, pass count_column= and total_column=. Its columns are "
                 + ", ".join(map(checks.brief, table.header[:20]))
             )
 
@@ -120,7 +120,7 @@ class HistoryRows:
                 row = names.index(name)
                 if len(self.arms) == limits.ARMS or len(name) > limits.NAME_LENGTH:
                     limit = f"{limits.ARMS:,} arms, with names of {limits.NAME_LENGTH} characters"
-                    raise batch.fault("arm", row, f"the limit is {limit}; check --arm-column")
+                    raise batch.fault("arm", row, f"the limit is {limit}; check arm_column=")
                 self._add_arm(name, batch.lines[row])
         return np.fromiter(map(self.arms.__getitem__, names), np.int64)
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 
 from liveband.files.pacing import Pace
-from liveband.files.spool import Columns, Spool, length, take
+from liveband.files.tables.spool import Columns, Spool, length, regroup, take
 
 _IDS = ("token", "unit")
 _CONTENT = ("arm", "reward", "key", "round", "entries", *_IDS)
@@ -53,7 +53,7 @@ def remaining(
     chunks = _cut(spool, [done])
     while digest.rows < done:
         digest.add(next(chunks))
-    for chunk in pace.chunks(chunks):
+    for chunk in regroup(chunks, pace.rows):
         yield chunk, digest.add(chunk), digest.rows
 
 

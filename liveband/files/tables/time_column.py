@@ -9,8 +9,8 @@ from operator import contains
 import numpy as np
 
 from liveband.evidence.arrays import Floats
-from liveband.files.cells import convert
-from liveband.files.table import Batch, Table
+from liveband.files.tables.cells import convert
+from liveband.files.tables.table import Batch, Table
 from liveband.inputs import times
 
 
@@ -46,5 +46,4 @@ class Times:
 
     @cached_property
     def _evident_order(self) -> str | None:
-        cells = (cell for batch in self._table.batches() for cell in batch.column(self._name))
-        return next(filter(None, map(times.evident_order, cells)), None)
+        return next(filter(None, map(times.evident_order, self._table.cells(self._name))), None)

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from liveband.errors import InvalidInput
-from liveband.files.options import COLUMNS, Reading
-from liveband.files.sources import Sheet, Source, open_sources
+from liveband.files.tables.formats import Sheet, Source, open_sources
+from liveband.files.tables.options import COLUMNS, Reading
 from liveband.inputs import checks
 
 HEADER_WITHIN = 50
@@ -75,7 +75,7 @@ class Table:
             self.header.pop()
         # Where each of our columns is. A header that the user maps is no other column's.
         self.places = {
-            name: self._place_of(header, f"--{name.replace('_', '-')}-column")
+            name: self.place_of(header, f"{name}_column=")
             for name, header in reading.columns.items()
         }
         for name in (*needs, *reads):
@@ -85,7 +85,7 @@ class Table:
                     self.places[name] = place
                     break
         self._filters = {
-            self._place_of(header, "--where"): str(value).strip()
+            self.place_of(header, "where="): str(value).strip()
             for header, value in reading.where.items()
         }
 
@@ -107,10 +107,10 @@ class Table:
             if place not in self.places.values() and place not in self._filters
         }
 
-    def require(self, name: str) -> None:
-        if name not in self:
-            hint = checks.suggest(name, self.header)
-            raise InvalidInput(f"{self.path} has no column {name!r}. {hint}")
+    def cells(self, name: str) -> Iterator[str]:
+        """A column from top to bottom, without the repeats within each batch."""
+        for batch in self.batches():
+            yield from map(str.strip, dict.fromkeys(batch.column(name)))
 
     def find(self, header: str) -> int | None:
         places = [i for i, cell in enumerate(self.header) if _plain(cell) == _plain(header)]
@@ -140,7 +140,7 @@ class Table:
 
     def no_rows(self) -> InvalidInput:
         if self._filters:
-            return InvalidInput(f"No row of {self.path} matches --where; check its value")
+            return InvalidInput(f"No row of {self.path} matches where=; check its value")
         return InvalidInput(f"{self.path} has a header but no rows")
 
     def _kept(self, rows: list[list[str]]) -> list[bool] | None:
@@ -166,7 +166,7 @@ class Table:
             )
         return row[:width] + [""] * (width - len(row))
 
-    def _place_of(self, header: str, option: str) -> int:
+    def place_of(self, header: str, option: str) -> int:
         place = self.find(header)
         if place is None:
             raise InvalidInput(
@@ -185,8 +185,7 @@ class Table:
         sheets = [row.source.name for row in found if isinstance(row.source, Sheet)]
         if len(sheets) > 1:
             raise InvalidInput(
-                f"{self.path} has several such tables: {checks.brief(sheets)}. "
-                "Pick one with --sheet"
+                f"{self.path} has several such tables: {checks.brief(sheets)}. Pick one with sheet="
             )
         if found:
             return max(found, key=_width)
@@ -194,7 +193,7 @@ class Table:
         if widest is None or not _width(widest):
             raise InvalidInput(f"{self.path} is empty; it needs a header and rows")
         names = " or ".join(map(repr, mapped or needs))
-        option = f"--{needs[0]}-column" if needs[0] in COLUMNS else "its header"
+        option = f"{needs[0]}_column=" if needs[0] in COLUMNS else "its header"
         raise InvalidInput(
             f"{self.path} has no column {names}. Line {widest.line} has "
             f"{', '.join(map(checks.brief, widest.cells[:20]))}. "

@@ -6,9 +6,9 @@ import numpy as np
 
 from liveband.errors import InvalidInput, LivebandError
 from liveband.evidence.arrays import Floats
-from liveband.files.cells import TRUTHS, Numbers, require
-from liveband.files.spool import Columns, length
-from liveband.files.table import Batch, Table
+from liveband.files.tables.cells import TRUTHS, Numbers, require
+from liveband.files.tables.spool import Columns, length
+from liveband.files.tables.table import Batch, Table
 from liveband.inputs import limits
 from liveband.serving import recording
 from liveband.serving.attribution import Targets
@@ -27,7 +27,7 @@ def read_rewards(numbers: Numbers, batch: Batch, *, binary: bool) -> Floats:
         valid = (values == 0) | (values == 1)
         rule = (
             "this experiment's rewards are binary, so write 0 or 1, yes or no. "
-            "Amounts need an experiment with --rewards number"
+            'Amounts need an experiment with rewards="number"'
         )
     else:
         valid, rule = np.abs(values) <= limits.REWARD, f"the limit is ±{limits.REWARD:g}"
@@ -46,7 +46,7 @@ def refuse_unnamed_rewards(table: Table, otherwise: str) -> None:
         if (plain and refuses) or zeros:
             raise InvalidInput(
                 f"{table.path} has no column 'reward', but {header!r} looks like one. "
-                f"Pass --reward-column {header!r}, or {otherwise}"
+                f"Name it with reward_column=, or {otherwise}"
             )
 
 
@@ -63,10 +63,9 @@ def write_first(service: Ledger, session: Session, rows: Columns) -> None:
 
 def placed(table: Table, line: int, value: float, error: LivebandError) -> LivebandError:
     """The same error, with its place in the file and the options that settle it."""
+    problem = str(error).partition(" (item ")[0].replace("a new key=", "key_column=")
+    problem = problem.replace("replace=True", "outcomes(replace=True)")
     column = table.used.get("reward", "reward")
-    problem = str(error).partition(" (item ")[0]
-    problem = problem.replace("a new key=", "--key-column").replace("replace=True or ", "")
-    problem = problem.replace("replace=True", "outcomes --replace")
     return type(error)(
         f"{table.path}, line {line}, column {column!r}, value {value:.15g}: {problem}"
     )

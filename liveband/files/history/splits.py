@@ -8,7 +8,7 @@ from liveband import policies
 from liveband.config.settings import Settings
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Floats
-from liveband.files.spool import Spool
+from liveband.files.tables.spool import Spool
 from liveband.inputs import checks
 
 Split = str | Sequence[float] | Mapping[str | int, float]
@@ -31,12 +31,12 @@ def declared(split: Split, arms: Sequence[str], settings: Settings) -> Floats:
     weights = policy.weights
     if not isinstance(weights, Mapping):
         if len(weights) != len(names):
-            raise InvalidInput(f"--split needs a weight for each of the {len(names)} arms")
+            raise InvalidInput(f"split= needs a weight for each of the {len(names)} arms")
         weights = dict(zip(names, weights, strict=True))
-    checks.known_keys(weights, names, "--split")
+    checks.known_keys(weights, names, "split")
     if unfit := {name for name, weight in weights.items() if weight} ^ set(arms):
         raise InvalidInput(
-            f"--split must give a share to exactly the arms in the file; check {min(unfit)!r}"
+            f"split= must give a share to exactly the arms in the file; check {min(unfit)!r}"
         )
     chances = np.array([weights[arm] for arm in arms])
     return chances / chances.sum()  # type: ignore[no-any-return]
