@@ -7,13 +7,8 @@ import numpy as np
 from liveband.errors import InvalidInput, LivebandError
 from liveband.evidence.arrays import Floats
 from liveband.files.tables.cells import TRUTHS, Numbers, require
-from liveband.files.tables.spool import Columns, length
 from liveband.files.tables.table import Batch, Table
 from liveband.inputs import limits
-from liveband.serving import recording
-from liveband.serving.attribution import Targets
-from liveband.serving.ledger import Ledger
-from liveband.store.database import Session
 
 _ANSWERS = {*TRUTHS, "0", "1", "0.0", "1.0"}
 _ZERO = re.compile(r"0([.,]0+)?")
@@ -48,17 +43,6 @@ def refuse_unnamed_rewards(table: Table, otherwise: str) -> None:
                 f"{table.path} has no column 'reward', but {header!r} looks like one. "
                 f"Name it with reward_column=, or {otherwise}"
             )
-
-
-def write_first(service: Ledger, session: Session, rows: Columns) -> None:
-    """Append one reward each for decisions that have none, inside a write."""
-    if not (count := length(rows)):
-        return
-    names = ("id", "time", "arm", "reward", "at")
-    ids, times, arms, values, ats = (rows[name].tolist() for name in names)
-    keys = rows["key"].tolist() if "key" in rows else [None] * count
-    columns = [ids, [0] * count, values, ats, keys, [None] * count]
-    service.write_rewards(session, recording.RewardBatch([], columns, Targets(ids, times, arms)))
 
 
 def placed(table: Table, line: int, value: float, error: LivebandError) -> LivebandError:

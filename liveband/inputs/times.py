@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from liveband.errors import InvalidInput
 from liveband.inputs import checks, limits
 
+_EPOCH = datetime(1970, 1, 1)
 _SERIAL_EPOCH = datetime(1899, 12, 30)  # day 0 of a spreadsheet
 _NUMBER = re.compile(r"(?!(?:19|20)\d{6}(?:\d{4}|\d{6})?$)\d+(?:[.,]\d+)?")  # but not 20260331
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([./ -]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
@@ -78,8 +79,9 @@ def read(text: str, zone: tzinfo, order: str | None) -> tuple[float, float]:
 
 def seconds(moments: Iterable[datetime], zone: tzinfo) -> list[float]:
     """Unix seconds. Moments that name no zone are in `zone`."""
-    in_zone = datetime.combine  # several times as fast as `replace`
-    return [(m if m.tzinfo else in_zone(m, m.time(), zone)).timestamp() for m in moments]
+    if zone is UTC:  # subtracting is five times as fast as attaching a zone
+        return [m.timestamp() if m.tzinfo else (m - _EPOCH).total_seconds() for m in moments]
+    return [(m if m.tzinfo else m.replace(tzinfo=zone)).timestamp() for m in moments]
 
 
 def _moment(text: str, order: str | None) -> tuple[datetime, bool]:

@@ -1,6 +1,6 @@
 """All that files, pages and operations may use of an experiment, beyond its public methods."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from liveband.config.lineup import Config, Lineup
@@ -10,7 +10,7 @@ from liveband.serving.choosing import Choices
 from liveband.serving.handle import Clock, View
 from liveband.serving.recording import RewardBatch, Rewards
 from liveband.serving.snapshot import Snapshot
-from liveband.store import tail
+from liveband.store import reader, tail
 from liveband.store.database import Database, Session
 
 
@@ -34,6 +34,7 @@ class Ledger(Protocol):
     def reload(self) -> View: ...
     def heads(self, session: Session) -> tuple[View, tail.Heads]: ...
     def snapshot(self) -> Snapshot: ...
+    def pages(self) -> Iterator[reader.Page]: ...
     def summarise(self) -> None: ...
     def choose_many(
         self,

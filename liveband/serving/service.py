@@ -1,6 +1,6 @@
 """Everything that one live experiment can do. A trial overrides parts of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from liveband.serving.choosing import Choice, Choices
 from liveband.serving.handle import Handle
 from liveband.serving.recording import Rewards
 from liveband.serving.summary_cache import SummaryCache, recipe_for
-from liveband.store import catalog, summaries
+from liveband.store import catalog, reader, summaries
 from liveband.store.database import Session
 
 _REWARDS_PER_SUMMARY = 2000
@@ -100,6 +100,12 @@ class Service(Handle):
 
     def write_rewards(self, session: Session, planned: recording.RewardBatch) -> None:
         recording.write(self, session, planned)
+
+    def pages(self) -> Iterator[reader.Page]:
+        """Every decision so far."""
+        with self.database.read() as session:
+            marks = self.heads(session)[1].marks
+        return reader.pages(self.database, self.id, self.settings, marks)
 
     def stats(self) -> Stats:
         return stats.stats(self)

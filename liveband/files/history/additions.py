@@ -2,185 +2,155 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from liveband.errors import RewardConflict
 from liveband.evidence import scoring
-from liveband.evidence.arrays import Bools, Ints
+from liveband.evidence.arrays import Ints
 from liveband.evidence.scoring import Entry
-from liveband.files.reward_column import placed, write_first
+from liveband.files.reward_column import placed
 from liveband.files.tables.spool import Columns, Spool, length, objects, take
 from liveband.files.tables.table import Table
 from liveband.serving import ids
+from liveband.serving.attribution import Targets
 from liveband.serving.ledger import Ledger
+from liveband.serving.recording import RewardBatch
 from liveband.store import lookup, reader, schema, writer
 from liveband.store.database import Session
 
-_REWARD_COLUMNS = ("decision", "revision", "value", "at", "key", "corrects")
 
-
-@dataclass
-class Plan:
-    """What a chunk adds. Decisions are known by their row in it until they have ids."""
-
-    chunk: Columns
-    stored: Ints  # the id of the decision that the ledger holds for each row, or 0
-    first: Ints  # the first row with the same decision
-    turns: Columns = field(default_factory=dict)
-    # Rewards that the record rules had to judge: the row, the revision and the entry.
-    judged: list[tuple[int, int, Entry]] = field(default_factory=list)
-
-    @property
-    def new(self) -> Bools:
-        return (self.stored == 0) & (self.first == np.arange(len(self.first)))  # type: ignore[no-any-return]
-
-
-class Merger:
+class Additions:
     """Two rows are one decision if they share its id, or else its unit, arm, round and time."""
 
     def __init__(self, service: Ledger, table: Table, spool: Spool) -> None:
         self._service, self._table = service, table
-        self._dated = "time" in table
         # The only state that grows with the file: 16 bytes for each row with a decision id.
-        self._tokens = np.zeros(spool.rows * ("decision" in table) + 1, np.int64)
-        filled = 0
-        for part in spool if "decision" in table else ():
-            self._tokens[filled : filled + length(part)] = part.get("token", 0)
-            filled += length(part)
+        parts = spool if "decision" in table else ()
+        self._tokens = np.concatenate([[0], *(part.get("token", [0]) for part in parts)])
         self._tokens.sort()
         self._ids = np.zeros(len(self._tokens), np.int64)
-        with service.database.read() as session:
-            marks = service.heads(session)[1].marks
-        pages = reader.pages(service.database, service.id, service.settings, marks)
-        for page in pages if "decision" in table else ():
-            self._remember(page.id, np.array(page.stored("token")[0]))
+        for page in service.pages() if self._tokens[-1] else ():
+            self.remember(page.id, np.array(page.stored("token")[0]))
 
-    def plan(self, session: Session, chunk: Columns) -> Plan:
+    def check(self, chunk: Columns) -> None:
         """Raises if a reward conflicts with another."""
-        rows = np.arange(length(chunk))
-        plan = Plan(chunk, np.zeros(len(rows), np.int64), rows.copy())
-        if "token" in chunk:
-            named = rows[chunk["token"] != 0]
-            tokens = chunk["token"][named]
-            distinct, first, same = np.unique(tokens, return_index=True, return_inverse=True)
-            plan.stored[named] = self._ids[self._tokens.searchsorted(distinct)[same]]
-            plan.first[named] = named[first[same]]
-        if "unit" in chunk:
-            self._match_units(session, plan)
-        judged = ~plan.new
-        judged[plan.first[judged]] = True
-        if "entries" in chunk:
-            judged |= chunk["entries"].astype(bool)
-        self._judge(session, plan, rows[judged])
-        plan.chunk = chunk | {"reward": np.where(judged, np.nan, chunk["reward"])}
-        return plan
+        with self._service.database.read() as session:
+            self._rewards(session, self._matched(session, chunk))
 
-    def write(self, session: Session, plan: Plan) -> Ints:
-        """Returns each row's decision id, for `committed`."""
-        experiment, new = self._service.id, take(plan.chunk | plan.turns, plan.new)
-        decision = plan.stored.copy()
-        if count := length(new):
-            tokens = np.array(ids.new_tokens(count))
-            new["token"] = (
-                np.where(new["token"], new["token"], tokens) if "token" in new else tokens
-            )
-            chances = new["chances"].tolist()
-            distinct = [each for each in dict.fromkeys(chances) if each]
-            places = {each: place for place, each in enumerate(distinct)}
-            drawn_from = np.array([places.get(each, -1) for each in chances])
-            own = new["probability"]
-            new["probability"] = own.astype(object)
-            new["probability"][(drawn_from >= 0) | np.isnan(own)] = None
-            columns = {n: new[n].tolist() for n in new if n in schema.decisions.c}
-            decision[plan.new] = writer.add_decisions(
-                session, experiment, distinct, drawn_from, {}, columns
-            )
-        decision = decision[plan.first]
-        plain = take(plan.chunk | {"id": decision}, ~np.isnan(plan.chunk["reward"]))
-        write_first(self._service, session, plain)
-        if plan.judged:
-            rows = [
-                (int(decision[row]), revision, *entry[:3], 1 if entry.corrects else None)
-                for row, revision, entry in plan.judged
-            ]
-            columns = dict(zip(_REWARD_COLUMNS, zip(*rows, strict=True), strict=True))
-            writer.many(session, schema.rewards, experiment, {}, columns)
-        return decision
+    def write(self, session: Session, chunk: Columns) -> tuple[Ints, Counter[str]]:
+        """Each row's decision, to `remember` once it is committed, and how much was added."""
+        rows = self._matched(session, chunk)
+        earners, rewards = self._rewards(session, rows)
+        new, decisions = take(rows, rows["new"]), rows["stored"]
+        if length(new):
+            decisions[rows["new"]] = self._write_decisions(session, new)
+        decisions = decisions[rows["first"]]
+        found = Targets(*(c[earners].tolist() for c in (decisions, rows["time"], rows["arm"])))
+        batch = RewardBatch([], [found.decisions, *rewards], None if any(rewards[0]) else found)
+        self._service.write_rewards(session, batch)
+        return decisions, Counter(decisions=length(new), rewards=len(earners))
 
-    def committed(self, chunk: Columns, decisions: Ints) -> None:
-        if "token" in chunk:
-            self._remember(decisions, chunk["token"])
-
-    def _remember(self, decisions: Ints, tokens: Ints) -> None:
+    def remember(self, decisions: Ints, tokens: Ints) -> None:
         order = tokens.argsort()  # a search in order stays in the processor's cache
         decisions, tokens = decisions[order], tokens[order]
         places = np.minimum(self._tokens.searchsorted(tokens), len(self._tokens) - 1)
         wanted = self._tokens[places] == tokens
         self._ids[places[wanted]] = decisions[wanted]
 
-    def _match_units(self, session: Session, plan: Plan) -> None:
+    def _matched(self, session: Session, chunk: Columns) -> Columns:
+        """The chunk with more columns: the id of the decision `stored` for each row, or 0; the
+        `first` row with the same decision; and whether the row is `new`."""
+        places = np.arange(length(chunk))
+        rows = {"token": 0 * places, "stored": 0 * places, "first": places.copy()} | chunk
+        named = places[rows["token"] != 0]
+        tokens, first, same = np.unique(
+            rows["token"][named], return_index=True, return_inverse=True
+        )
+        rows["stored"][named] = self._ids[self._tokens.searchsorted(tokens)[same]]
+        rows["first"][named] = named[first[same]]
+        if "unit" in chunk:
+            self._match_units(session, rows)
+        return rows | {"new": (rows["stored"] == 0) & (rows["first"] == places)}
+
+    def _match_units(self, session: Session, rows: Columns) -> None:
         """Also number each unit's new decisions."""
-        chunk = plan.chunk
-        units = chunk["unit"].tolist()
+        units = rows["unit"].tolist()
         repeats = Counter(filter(None, units))
         held = lookup.of_units(session, self._service.id, list(repeats))
-        plan.turns = {"unit": chunk["unit"].copy(), "turn": objects([u and 0 for u in units])}
+        rows["unit"], rows["turn"] = objects(units), objects([unit and 0 for unit in units])
         if not held and len(repeats) == repeats.total():
             return
-        # For each unit: its decisions by arm and round, its next turn, and its latest time.
-        seen: dict[Any, tuple[int, int]] = {}
-        latest: dict[str, tuple[int, float]] = {}
-        for unit, turns in held.items():
-            latest[unit] = (turns[-1].turn or 0) + 1, turns[-1].time
-            for turn in turns:
-                seen[self._identity(unit, turn.arm, turn.round, turn.time)] = turn.id, -1
-        for row in plan.new.nonzero()[0].tolist():
-            if not (unit := units[row]) or (unit not in held and repeats[unit] == 1):
+        dated = "time" in self._table
+        seen = {
+            (unit, turn.arm, turn.round, dated and turn.time): (turn.id, -1)
+            for unit, turns in held.items()
+            for turn in turns
+        }
+        # Each unit's next turn, and the time of its latest.
+        latest = {unit: ((own[-1].turn or 0) + 1, own[-1].time) for unit, own in held.items()}
+        for row, unit in enumerate(units):
+            if not unit or rows["stored"][row] or rows["first"][row] != row:
                 continue
-            time, round = chunk["time"][row], chunk["round"][row] if "round" in chunk else None
-            if not ("token" in chunk and chunk["token"][row]):
-                identity = self._identity(unit, chunk["arm"][row], round, time)
+            time, round = rows["time"][row], rows["round"][row] if "round" in rows else None
+            if not rows["token"][row]:
+                identity = unit, rows["arm"][row], round, dated and time
                 stored, first = seen.setdefault(identity, (0, row))
                 if first != row:
-                    plan.stored[row], plan.first[row] = stored, row if stored else first
+                    rows["stored"][row], rows["first"][row] = stored, row if stored else first
                     continue
             turn_number, newest = latest.get(unit, (0, time))
-            if time < newest and "entries" not in chunk:
+            if time < newest and "entries" not in rows:
                 # As the latest turn, this old decision would replace the one in force. An export
                 # lists turns in their true order, whatever their times.
-                plan.turns["unit"][row] = plan.turns["turn"][row] = None
+                rows["unit"][row] = rows["turn"][row] = None
             else:
-                plan.turns["turn"][row], latest[unit] = turn_number, (turn_number + 1, time)
+                rows["turn"][row], latest[unit] = turn_number, (turn_number + 1, time)
 
-    def _identity(self, unit: str, arm: int, round: str | None, time: float) -> tuple[Any, ...]:
-        return unit, arm, round, time if self._dated else None
+    def _write_decisions(self, session: Session, new: Columns) -> Sequence[int]:
+        new["token"] = np.where(new["token"], new["token"], ids.new_tokens(length(new)))
+        chances = new["chances"].tolist()
+        places = {each: place for place, each in enumerate(filter(None, dict.fromkeys(chances)))}
+        drawn_from = np.array([places.get(each, -1) for each in chances])
+        columns = {name: new[name].tolist() for name in new if name in schema.decisions.c}
+        own = np.where(drawn_from < 0, new["probability"], np.nan)
+        columns["probability"] = reader.with_none(own)
+        experiment = self._service.id
+        return writer.add_decisions(session, experiment, list(places), drawn_from, {}, columns)
 
-    def _judge(self, session: Session, plan: Plan, rows: Ints) -> None:
-        chunk, settings = take(plan.chunk, rows), self._service.settings
-        stored = plan.stored[rows].tolist()
-        # A decision that is not stored yet stands under its first row, negated.
-        earlier = lookup.entries(session, self._service.id, stored) if any(stored) else {}
-        nothing = np.full(len(rows), None)
-        columns = [chunk.get(n, nothing).tolist() for n in ("reward", "at", "key", "entries")]
-        for index, (value, at, key, listed) in enumerate(zip(*columns, strict=True)):
-            row = int(rows[index])
-            entries = earlier.setdefault(stored[index] or -int(plan.first[row]), [])
-            given = listed or ([] if math.isnan(value) else [Entry(value, at, key)])
-            deadline = chunk["time"][index] + settings.window
+    def _rewards(self, session: Session, rows: Columns) -> tuple[list[int], list[Sequence[Any]]]:
+        """The row that earns each new reward, and the other columns of a `RewardBatch`."""
+        nothing = np.full(length(rows), None)
+        keys, listed = rows.get("key", nothing), rows.get("entries", nothing)
+        # A new decision's only reward meets no rule.
+        judged = ~rows["new"]
+        judged[rows["first"][judged]] = True
+        judged |= listed.astype(bool)
+        plain = (~judged & ~np.isnan(rows["reward"])).nonzero()[0]
+        given = (column[plain].tolist() for column in (rows["reward"], rows["at"], keys, nothing))
+        columns = [plain.tolist(), [0] * len(plain), *given]
+        settings, stored = self._service.settings, rows["stored"]
+        earlier = lookup.entries(session, self._service.id, stored[stored > 0].tolist())
+        for row in judged.nonzero()[0].tolist():
+            # A decision that is not stored yet stands under its first row, negated.
+            entries = earlier.setdefault(int(stored[row] or -rows["first"][row]), [])
+            value, at = float(rows["reward"][row]), float(rows["at"][row])
+            own = listed[row] or ([] if math.isnan(value) else [Entry(value, at, keys[row])])
             try:
-                added = _additions(entries, given, deadline, settings.binary)
+                added = _unseen(entries, own, rows["time"][row] + settings.window, settings.binary)
             except RewardConflict as conflict:
-                raise placed(self._table, chunk["line"][index], value, conflict) from None
-            plan.judged += [(row, len(entries) + n, entry) for n, entry in enumerate(added)]
-            entries += added
+                raise placed(self._table, rows["line"][row], value, conflict) from None
+            for entry in added:
+                cells = row, len(entries), *entry[:3], 1 if entry.corrects else None
+                for column, cell in zip(columns, cells, strict=True):
+                    column.append(cell)
+                entries.append(entry)
+        return columns[0], columns[1:]
 
 
-def _additions(
-    entries: list[Entry], given: list[Entry], deadline: float, binary: bool
-) -> list[Entry]:
+def _unseen(entries: list[Entry], given: list[Entry], deadline: float, binary: bool) -> list[Entry]:
     """An earlier or later export of one ledger starts with the same entries."""
     pairs = zip(entries, given, strict=False)
     if all((old.value, old.key) == (new.value, new.key) for old, new in pairs):

@@ -2,10 +2,9 @@
 
 import dataclasses
 import os
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from liveband.errors import ConfigConflict, InvalidInput
 from liveband.evidence.arrays import Ints
 from liveband.experiment import Experiment, experiments, ledger_of
 from liveband.files.history import fit, repeats
-from liveband.files.history.additions import Merger, Plan
+from liveband.files.history.additions import Additions
 from liveband.files.history.rows import HistoryRows
 from liveband.files.history.splits import Split
 from liveband.files.pacing import Pace
@@ -28,10 +27,6 @@ from liveband.store.database import Session
 
 _MOST_ROWS = 30_000
 _KEPT = "Rows that were there already keep the split, or the lack of one, that they came with."
-
-
-class _Overtaken(Exception):
-    """Another process has loaded rows meanwhile, perhaps the same ones."""
 
 
 @dataclass(frozen=True)
@@ -87,8 +82,10 @@ def import_history(
         for chunk in fit.prepare(rows, read, planned, split, ledger_of(target).clock()):
             ready.add(chunk)
             unweighted += int((~chunk["chances"].astype(bool)).sum())
-        if not planned.binary:
-            _check_conflicts(ledger_of(target), rows, ready)
+        if not planned.binary and ("unit" in rows.table or "decision" in rows.table):
+            additions = Additions(ledger_of(target), rows.table, ready)
+            for chunk in ready.sorted_by(_decision_of, 5_000):
+                additions.check(chunk)
         if isinstance(experiment, str):
             target = Experiment(experiment, db=db, **planned.to_dict())
         elif planned.arms != target.settings.arms:
@@ -96,14 +93,15 @@ def import_history(
         earlier = ledger_of(target).snapshot().count
         _restore_lineup(ledger_of(target), rows, empty=not earlier)
         with ledger_of(target).database.roomy():
-            decisions, rewards = _write(ledger_of(target), rows, ready, progress)
+            added = _write(ledger_of(target), rows, ready, progress)
+    decisions = added["decisions"]
     notes = [*_notes(rows, unweighted, earlier)] if decisions else [_KEPT] * bool(split)
     if decisions and rows.config:
         notes += _export_notes(rows.config, ledger_of(target))
     return Imported(
         rows=ready.rows,
         decisions=decisions,
-        rewards=rewards,
+        rewards=added["rewards"],
         duplicate=ready.rows - decisions,
         created=existing is None,
         columns={name: header for name, header in rows.table.used.items() if name in COLUMNS},
@@ -111,20 +109,11 @@ def import_history(
     )
 
 
-def _check_conflicts(service: Ledger, rows: HistoryRows, ready: Spool) -> None:
-    if "decision" not in rows.table and "unit" not in rows.table:
-        return
-
-    def identity(part: Columns) -> Ints:
-        units = np.fromiter(map(hash, part["unit"]), np.int64) if "unit" in part else 0
-        named = part["unit"].astype(bool) if "unit" in part else False
-        tokens = part.get("token", 0)
-        return np.where(tokens != 0, tokens, np.where(named, units, part["line"]))
-
-    merger = Merger(service, rows.table, ready)
-    for chunk in ready.sorted_by(identity, 5_000):
-        with service.database.read() as session:
-            merger.plan(session, chunk)
+def _decision_of(part: Columns) -> Ints:
+    """A number that rows share if they may be one decision."""
+    units = part.get("unit", np.full(length(part), None))
+    by_unit = np.where(units.astype(bool), np.fromiter(map(hash, units), np.int64), part["line"])
+    return np.where(part["token"], part["token"], by_unit) if "token" in part else by_unit
 
 
 def _restore_lineup(service: Ledger, rows: HistoryRows, *, empty: bool) -> None:
@@ -142,39 +131,30 @@ def _restore_lineup(service: Ledger, rows: HistoryRows, *, empty: bool) -> None:
         service.set_through(lineup.through)
 
 
-def _write(service: Ledger, rows: HistoryRows, ready: Spool, progress: Progress) -> tuple[int, int]:
-    """How many decisions and rewards were added."""
-    decisions = rewards = 0
-    while True:
-        with suppress(_Overtaken):
-            for plan, done in _commits(service, rows, ready):
-                decisions += int(plan.new.sum())
-                rewards += len(plan.judged) + int((~np.isnan(plan.chunk["reward"])).sum())
-                progress(0.3 + 0.7 * done / ready.rows, 1)
-            return decisions, rewards
-
-
-def _commits(service: Ledger, rows: HistoryRows, ready: Spool) -> Iterator[tuple[Plan, int]]:
-    """Add the rows that remain. Yields what each commit added, and how many rows are done."""
+def _write(service: Ledger, rows: HistoryRows, ready: Spool, progress: Progress) -> Counter[str]:
+    """Add the rows that remain, and count the decisions and rewards."""
     with service.database.read() as session:
         loads = file_loads.loads(session, service.id)
-    merger, pace = Merger(service, rows.table, ready), Pace(_MOST_ROWS)
+    additions, pace, added = Additions(service, rows.table, ready), Pace(_MOST_ROWS), Counter[str]()
 
-    def work(session: Session, chunk: Columns, digest: str, done: int) -> tuple[Plan, Ints]:
+    def work(session: Session) -> tuple[Ints, Counter[str]] | None:
         if file_loads.loads(session, service.id) != loads:
-            raise _Overtaken
+            return None
         file_loads.note_load(session, service.id, digest, done)
-        plan = merger.plan(session, chunk)
-        return plan, merger.write(session, plan)
+        return additions.write(session, chunk)
 
-    for chunk, digest, done in repeats.remaining(ready, loads, pace, dated="time" in rows.table):
-        step = partial(work, chunk=chunk, digest=digest, done=done)
+    for chunk, digest, done in repeats.remaining(ready, loads, pace, rows.table):
         with pace.commit(length(chunk)):
-            plan, made = service.database.transact(step, service.id)
+            written = service.database.transact(work, service.id)
+        if written is None:  # another process has loaded rows meanwhile, perhaps the same ones
+            return added + _write(service, rows, ready, progress)
         loads[digest] = done
-        merger.committed(chunk, made)
+        if "token" in chunk:
+            additions.remember(written[0], chunk["token"])
+        added += written[1]
         service.summarise()
-        yield plan, done
+        progress(0.3 + 0.7 * done / ready.rows, 1)
+    return added
 
 
 def _export_notes(exported: Config, service: Ledger) -> Iterator[str]:

@@ -11,9 +11,9 @@ from itertools import pairwise
 
 from liveband.files.pacing import Pace
 from liveband.files.tables.spool import Columns, Spool, length, regroup, take
+from liveband.files.tables.table import Table
 
-_IDS = ("token", "unit")
-_CONTENT = ("arm", "reward", "key", "round", "entries", *_IDS)
+_CONTENT = ("arm", "reward", "key", "round", "entries", "token", "unit")
 _PREFIX = "import "
 
 
@@ -36,11 +36,11 @@ class _Digest:
 
 
 def remaining(
-    spool: Spool, loads: Mapping[str, int], pace: Pace, *, dated: bool
+    spool: Spool, loads: Mapping[str, int], pace: Pace, table: Table
 ) -> Iterator[tuple[Columns, str, int]]:
     """The chunks still to add, each with the digest and the count of all rows up to its end."""
-    names, seed = [*_CONTENT, *["time"] * dated], ""
-    if not dated and not any(name in next(iter(spool), ()) for name in _IDS):
+    names, seed = [*_CONTENT, *["time"] * ("time" in table)], ""
+    if not table.places.keys() & {"time", "unit", "decision"}:
         # Two different logs of bare arms and rewards can well start alike.
         whole = _Digest(names, "")
         seed = ["", *map(whole.add, spool)][-1]
