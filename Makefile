@@ -14,6 +14,7 @@ lint: .venv/with-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/pytest -q tests/test_boundaries.py
 
 bench: .venv/with-bench
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/speed.py

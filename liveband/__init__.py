@@ -3,5 +3,5 @@
 import lazy_loader
 
 __version__ = "0.1.0"
-# The names in __init__.pyi load on first use, so `liveband --help` does not wait for NumPy.
+# The names in __init__.pyi load on first use, so that help on commands does not wait for NumPy.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -18,6 +18,7 @@ from .errors import UnknownDecision as UnknownDecision
 from .errors import UnknownExperiment as UnknownExperiment
 from .experiment import Experiment as Experiment
 from .experiment import experiments as experiments
+from .experiment import fallbacks as fallbacks
 from .results import ArmStats as ArmStats
 from .results import Decision as Decision
 from .results import LogEntry as LogEntry

@@ -22,10 +22,9 @@ from liveband.inputs.times import Span, When, span
 from liveband.inputs.values import Unit
 from liveband.policies import Policy
 from liveband.results import Decision, LogEntry, Problem, Receipt, Stats, Status, Verdict
-from liveband.serving import declaring
+from liveband.serving import declaring, outage
 from liveband.serving.handle import Clock
 from liveband.serving.ledger import Ledger
-from liveband.serving.outage import Outage
 from liveband.serving.recording import Rewards
 from liveband.store import connect, urls
 
@@ -46,6 +45,12 @@ _FALLBACK_TIMEOUT = 2.0
 def experiments(db: urls.Source = None, *, timeout: float = connect.TIMEOUT) -> list[str]:
     """The names of the experiments in a database. It creates nothing."""
     return declaring.names(connect.open_database(db, timeout=timeout))
+
+
+def fallbacks(db: urls.Source = None) -> dict[str, int]:
+    """How many fallbacks this process has served, for each experiment. It reads no database."""
+    here, served = connect.open_database(db).label, outage.fallbacks.copy()
+    return {name: count for (database, name), count in served.items() if database == here}
 
 
 class Experiment:
@@ -127,6 +132,11 @@ class Experiment:
     def database(self) -> str:
         """The database's path or URL, without any password."""
         return self._database.label
+
+    @property
+    def fallbacks(self) -> int:
+        """How often this process has served the fallback."""
+        return outage.fallbacks[self.database, self.name]
 
     @property
     def arms(self) -> tuple[Arm, ...]:
@@ -354,7 +364,7 @@ class Experiment:
         self._declaration, source, self._options = state
         self._database = connect.open_database(source, **self._options)
         self._service = None
-        self._outage = Outage(self._database.label, self.name)
+        self._outage = outage.Outage(self._database.label, self.name)
 
     def _open(self) -> Service:
         if self._service is None:

@@ -31,7 +31,7 @@ JOBS = {
         "close": ("change", "Stop enrolling"),
         "rollout": ("change", "Serve one arm to everyone"),
         "reopen": ("change", "Undo close and rollout"),
-        "unblind": ("design", "Show a trial's results by arm"),
+        "unblind": ("change", "Show a trial's results by arm"),
         "forget": ("operate", "Remove a person's identifier for good"),
         "delete": ("operate", "Delete an experiment"),
     },
@@ -44,7 +44,7 @@ JOBS = {
     },
     "Plan": {
         "simulate": ("simulate", "Simulate a spec or a built-in world"),
-        "design": ("design", "Work out a trial's error rates and size"),
+        "design": ("simulate", "Work out a trial's error rates and size"),
         "demo": ("demo", "Watch several processes run an experiment"),
     },
     "Operate": {"db": ("operate", "Upgrade, back up, verify or copy the database")},

@@ -5,22 +5,20 @@ from typing import Any
 import click
 
 import liveband
-from liveband.cli.common import (
-    experiment_command,
-    reason_option,
-)
-from liveband.cli.output import show, wants_json
+from liveband.cli.common import experiment_command, reason_option
+from liveband.cli.output import say, show, wants_json
 from liveband.cli.settings import declared, like, settings_options
 
 
 def _show_changed(experiment: "liveband.Experiment", sentence: str) -> None:
+    if not wants_json():  # the status takes a read of the ledger
+        return say(sentence)
     arms = [{"arm": arm, "status": status} for arm, status in experiment.arm_statuses.items()]
-    # Only the document needs the status, which takes a read of the ledger.
-    state = {"name": experiment.name, "status": wants_json() and experiment.stats().status}
-    show(state | experiment.settings.to_dict() | {"arms": arms}, sentence)
+    state = {"name": experiment.name, "status": experiment.stats().status}
+    show(state | experiment.settings.to_dict() | {"arms": arms})
 
 
-def _command(method: str, summary: str, example: str, done: str) -> click.Command:
+def _command(method: str, summary: str, done: str) -> click.Command:
     """A command that calls one method of Experiment, with an ARM if its message names one."""
 
     def run(experiment: "liveband.Experiment", **arguments: Any) -> None:
@@ -29,10 +27,12 @@ def _command(method: str, summary: str, example: str, done: str) -> click.Comman
         getattr(experiment, method)(**arguments)
         _show_changed(experiment, done.format(name=experiment.name, **arguments))
 
+    name, _, group = method.partition("_")
+    example = f"liveband {'arm ' * (group == 'arm')}{name} checkout"
     if "{arm}" in done:
         click.argument("arm")(run)
-    name = method.partition("_")[0]
-    return experiment_command(name, help=f"{summary}\n\n\b\nliveband {example}")(reason_option(run))
+        example += " red"
+    return experiment_command(name, help=f"{summary}\n\n\b\n{example}")(reason_option(run))
 
 
 arm = click.Group(
@@ -41,25 +41,21 @@ arm = click.Group(
         _command(
             "add_arm",
             "Add an arm. Code that names its arms serves it once it names this one too.",
-            "arm add checkout red",
             "{name} has the arm {arm}.",
         ),
         _command(
             "pause_arm",
             "Stop serving an arm for now. Its visitors get new decisions.",
-            "arm pause checkout red",
             "Paused {arm} in {name}.",
         ),
         _command(
             "resume_arm",
             "Serve a paused arm again.",
-            "arm resume checkout red",
             "Resumed {arm} in {name}.",
         ),
         _command(
             "retire_arm",
             "Withdraw an arm for good. Its history stays.",
-            "arm retire checkout red",
             "Retired {arm} in {name}.",
         ),
     ],
@@ -68,16 +64,14 @@ arm = click.Group(
 close = _command(
     "close",
     "Stop enrolling. Newcomers get the control, unlogged; rewards still arrive.",
-    "close checkout",
     "Closed {name}. Newcomers get the control; rewards still count.",
 )
 rollout = _command(
     "rollout",
     "Serve one arm to everyone.",
-    "rollout checkout green",
     "{name} now serves {arm} to everyone.",
 )
-reopen = _command("reopen", "Undo close and rollout.", "reopen checkout", "{name} is open.")
+reopen = _command("reopen", "Undo close and rollout.", "{name} is open.")
 
 
 @experiment_command()
@@ -95,3 +89,16 @@ def configure(experiment: "liveband.Experiment", reason: str | None, **options: 
         given["arms"] = [like(experiment.arms, arm) for arm in given["arms"]]
     experiment.configure(reason=reason, **given)
     _show_changed(experiment, f"Configured {experiment.name}.")
+
+
+@experiment_command()
+@click.option("--reason", required=True, help="Why, for the log.")
+def unblind(experiment: "liveband.Experiment", reason: str) -> None:
+    """Show a trial's results by arm, to everyone and for good. It is logged.
+
+    \b
+    liveband unblind stroke --reason "Final analysis"
+    """
+    experiment.unblind(reason)
+    done = f"Unblinded {experiment.name}. Its stats, history and verdict now show results by arm."
+    show({"name": experiment.name, "blinded": False, "reason": reason}, done)

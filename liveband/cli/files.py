@@ -15,7 +15,7 @@ from liveband.cli.common import (
     open_experiment,
     option_group,
 )
-from liveband.cli.output import file_or_stdout, progress, show
+from liveband.cli.output import file_or_stdout, output_option, progress, show
 from liveband.cli.settings import declared, settings_options
 from liveband.display.blocks import Advice
 from liveband.display.text import counted
@@ -57,9 +57,6 @@ def _reading_options(*columns: str) -> Callable[[Any], Any]:
 
 
 _path_argument = click.argument("path", metavar="FILE", type=click.Path())
-_output_option = click.option(
-    "-o", "--output", required=True, type=click.Path(), help="The file to write; - for stdout."
-)
 _bom_option = click.option("--bom", is_flag=True, help="Mark the CSV as UTF-8, for Excel.")
 
 
@@ -77,7 +74,7 @@ def _working(label: str) -> Iterator[Callable[[float, float], None]]:
 
 @experiment_command()
 @_path_argument
-@_output_option
+@output_option
 @click.option("--sent-at", metavar="TIME", help="When the mail goes out. [default: now]")
 @click.option("--round", help="A name for this send. Units draw afresh in each round.")
 @_bom_option
@@ -187,7 +184,7 @@ def import_history(name: str, path: str, db: str | None, **options: Any) -> None
 
 
 @experiment_command()
-@_output_option
+@output_option
 @click.option(
     "--format", type=click.Choice(["csv", "jsonl"]), help="[default: by the file's name, else csv]"
 )

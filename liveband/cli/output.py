@@ -24,6 +24,9 @@ json_option = click.option(
     callback=lambda ctx, _, given: ctx.meta.update(json=given),
     help="Print one JSON document.",
 )
+output_option = click.option(
+    "-o", "--output", required=True, type=click.Path(), help="The file to write; - for stdout."
+)
 
 
 def wants_json() -> bool:

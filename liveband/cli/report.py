@@ -1,25 +1,19 @@
 """report and dashboard."""
 
+from typing import Any
+
 import click
 
 import liveband
 from liveband.cli.common import command, experiment_command
-from liveband.cli.output import file_or_stdout, say, show
+from liveband.cli.output import file_or_stdout, output_option, say, show
+from liveband.cli.verdict import verdict_options
 
 
 @experiment_command()
-@click.option(
-    "--output",
-    "-o",
-    required=True,
-    metavar="FILE.html",
-    help="Where to write it; - for standard output.",
-)
-@click.option("--alpha", type=float, default=0.05, show_default=True, help="As for verdict.")
-@click.option("--margin", type=float, help="As for verdict.")
-def report(
-    experiment: "liveband.Experiment", output: str, alpha: float, margin: float | None
-) -> None:
+@output_option
+@verdict_options
+def report(experiment: "liveband.Experiment", output: str, **options: Any) -> None:
     """Write one page to send on: the verdict, the arms, their history, and health.
 
     It needs no network, and names no unit.
@@ -30,7 +24,7 @@ def report(
     from liveband.files.tables.output import replacing
 
     target = file_or_stdout(output)
-    page = liveband.report.report(experiment, alpha=alpha, margin=margin)
+    page = liveband.report.report(experiment, **options)
     if isinstance(target, str):
         with replacing(target) as stream:
             stream.write(page)

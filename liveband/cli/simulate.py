@@ -1,4 +1,4 @@
-"""The `simulate` command."""
+"""simulate and design."""
 
 from pathlib import Path
 from typing import Any
@@ -7,10 +7,40 @@ import click
 
 import liveband
 from liveband.cli.common import command
-from liveband.cli.design import design
 from liveband.cli.output import progress, say, show
-from liveband.cli.planning import check_outputs, ignored_db, report_option, write_report
 from liveband.inputs.textform import scalar
+
+# Scripts pass it to every command, though a simulation touches no database.
+_ignored_db = click.option("--db", hidden=True, expose_value=False)
+_report_option = click.option("--report", metavar="FILE.html", help="Write a self-contained page.")
+
+
+def _check_outputs(plot: str | None, report: str | None) -> None:
+    """Refuse now what could not be written after a long wait."""
+    if plot:
+        from liveband.sim.plots import check_path
+
+        check_path(plot)
+    for output in filter(None, (plot, report)):
+        if Path(output).is_dir() or not Path(output).parent.is_dir():
+            raise click.UsageError(f"Cannot write {output!r}; name a file in an existing folder")
+    if report and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise click.UsageError(f"A report's file name must end in .html, got {report!r}")
+
+
+def _present(result: Any, plot: str | None, report: str | None) -> None:
+    show(result, *result.blocks())
+    if plot:
+        if isinstance(result, liveband.sim.Comparison):
+            result.plot(plot)
+        else:
+            from liveband.sim.design.plot import save
+
+            save(result, plot)
+        say(f"Wrote {plot}", err=True)
+    if report:
+        Path(report).write_text(liveband.report.page_for(result), encoding="utf-8")
+        say(f"Wrote {report}", err=True)
 
 
 def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> object:
@@ -23,7 +53,7 @@ def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     return sweep or None
 
 
-@command(db=ignored_db)
+@command(db=_ignored_db)
 @click.argument("source", metavar="SPEC.toml|WORLD")
 @click.option("--policy", "rivals", multiple=True, help="Compare these instead. Repeatable.")
 @click.option("--estimator", help="The estimator, such as constant-alpha:alpha=0.1.")
@@ -51,7 +81,7 @@ def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     flag_value="",
     help="Draw the curves to a .png or .svg file. [default: the source's name, as .png]",
 )
-@report_option
+@_report_option
 def simulate(source: str, plot: str | None, report: str | None, **options: Any) -> None:
     """Simulate a spec, or a built-in world, with the policies that would serve it.
 
@@ -59,31 +89,23 @@ def simulate(source: str, plot: str | None, report: str | None, **options: Any) 
     and the benchmarks steady, steady-low, switch, switch-low, seasonal, riser, tide and fatigue.
 
     \b
-    Examples:
-      liveband simulate examples/campaign.toml --plot
-      liveband simulate medicines --policy thompson --policy ucb:c=1
-      liveband simulate seasonal --estimator constant-alpha --sweep alpha=0.001,0.01,0.1
+    liveband simulate examples/campaign.toml --plot
+    liveband simulate medicines --policy thompson --policy ucb:c=1
+    liveband simulate seasonal --estimator constant-alpha --sweep alpha=0.001,0.01,0.1
     """
     from liveband.config.spec import read_spec
 
     given = {key: value for key, value in options.items() if value not in (None, ())}
     plot = f"{Path(source).stem}.png" if plot == "" else plot
-    if (
-        source not in liveband.sim.NAMES
-        and Path(source).is_file()
-        and "trial" in read_spec(source).declared
-    ):
+    is_spec = source not in liveband.sim.NAMES and Path(source).is_file()
+    if is_spec and "trial" in read_spec(source).declared:
         _simulate_trial(source, plot, report, given)
         return
 
-    check_outputs(plot, report)
+    _check_outputs(plot, report)
     with progress("Simulating") as advance:
         comparison = liveband.sim.simulate_spec(source, progress=advance, **given)
-    show(comparison, *comparison.blocks())
-    if plot:
-        comparison.plot(plot)
-        say(f"Wrote {plot}", err=True)
-    write_report(comparison, report)
+    _present(comparison, plot, report)
 
 
 def _simulate_trial(spec: str, plot: str | None, report: str | None, given: dict[str, Any]) -> None:
@@ -96,3 +118,31 @@ def _simulate_trial(spec: str, plot: str | None, report: str | None, given: dict
         )
     say(f"This spec is a trial, so this runs: liveband design {spec}", err=True)
     click.get_current_context().invoke(design, spec=spec, plot=plot, report=report, **given)
+
+
+@command(db=_ignored_db)
+@click.argument("spec", metavar="SPEC.toml")
+@click.option(
+    "--runs", type=int, help="Simulations of each scenario. [default: 2000; 200 without a trial]"
+)
+@click.option("--seed", type=int, help="[default: 1]")
+@click.option("--alpha", type=float, help="The type I error that you want. [default: 0.05]")
+@click.option("--calibrate", is_flag=True, default=None, help="Find the thresholds for alpha.")
+@click.option("--power", type=float, help="Find the size for this power, such as 0.8.")
+@click.option("--plot", metavar="FILE.png", help="Draw the results: PNG, SVG or PDF.")
+@_report_option
+def design(spec: str, plot: str | None, report: str | None, **options: Any) -> None:
+    """Simulate a trial or a campaign before it starts: its errors, size and cost.
+
+    Options override the spec's [design] table.
+
+    \b
+    liveband design examples/trial.toml
+    liveband design examples/trial.toml --calibrate --power 0.8 --plot design.png
+    """
+    from liveband.sim.design import design as work_out
+
+    _check_outputs(plot, report)
+    with progress("Simulating") as advance:
+        result = work_out(spec, progress=lambda done: advance(done, 1), **options)
+    _present(result, plot, report)

@@ -3,27 +3,30 @@
 import click
 
 import liveband
-from liveband.cli.common import experiment_command
+from liveband.cli.common import experiment_command, option_group
 from liveband.cli.output import show
 from liveband.display.blocks import Advice
 
+verdict_options = option_group(
+    click.option("--alpha", default=0.05, show_default=True, help="The chance of a false winner."),
+    click.option(
+        "--margin",
+        type=float,
+        help="The smallest difference that matters, in the rewards' units: 0.01 is one percentage "
+        "point. With it, arms can be found equivalent.",
+    ),
+)
+
 
 @experiment_command()
-@click.option("--alpha", default=0.05, show_default=True, help="The chance of a false winner.")
-@click.option(
-    "--margin",
-    type=float,
-    help="The smallest difference that matters, in the rewards' units: 0.01 is one percentage "
-    "point. With it, arms can be found equivalent.",
-)
+@verdict_options
 def verdict(experiment: "liveband.Experiment", alpha: float, margin: float | None) -> None:
     """Say whether an arm has won, the arms are equivalent, or the experiment should continue.
 
     Ask as often as you like: the error rate holds.
 
     \b
-    Example:
-      liveband verdict checkout --margin 0.005
+    liveband verdict checkout --margin 0.005
     """
     result = experiment.verdict(alpha, margin)
     show(result, *result.blocks())
@@ -37,8 +40,7 @@ def check(experiment: "liveband.Experiment") -> None:
     outcomes missing unevenly between arms, a window that is too short, and a change in the arms.
 
     \b
-    Example:
-      liveband check checkout || echo "checkout needs attention"
+    liveband check checkout || echo "checkout needs attention"
     """
     name, problems = experiment.name, experiment.check()
     healthy = f"{name}: no problems found."

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Iterable, Iterator
 
+import liveband
 from liveband.errors import InvalidInput, LivebandError, MissingExtra, StoreUnavailable
 from liveband.experiment import Experiment
 from liveband.results import Stats
-from liveband.serving import declaring, outage
-from liveband.store import connect, urls
+from liveband.store import urls
 
 try:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -48,7 +48,7 @@ class LivebandCollector(Collector):
     def collect(self) -> Iterable[Metric]:
         found, up = [], True
         try:
-            for name in self._experiments or self._names():
+            for name in self._experiments or liveband.experiments(self._db, timeout=_TIMEOUT):
                 try:
                     found.append(self._open(name).stats())
                 except StoreUnavailable:
@@ -62,18 +62,12 @@ class LivebandCollector(Collector):
         return _families(found, self._fallbacks(), up=up)
 
     def _fallbacks(self) -> dict[str, int]:
-        counted = outage.fallbacks.copy()
         if self._experiments:
-            given = self._experiments.items()
-            return {name: counted[experiment.database, name] for name, experiment in given}
+            return {name: experiment.fallbacks for name, experiment in self._experiments.items()}
         try:
-            here = connect.open_database(self._db, timeout=_TIMEOUT).label
+            return liveband.fallbacks(self._db)
         except LivebandError:  # `collect` has logged it
             return {}
-        return {name: count for (database, name), count in counted.items() if database == here}
-
-    def _names(self) -> list[str]:
-        return declaring.names(connect.open_database(self._db, timeout=_TIMEOUT))
 
     def _open(self, name: str) -> Experiment:
         given = self._experiments.get(name)
