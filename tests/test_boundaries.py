@@ -1,5 +1,6 @@
 """Rules for the source that import-linter cannot state. `make lint` runs them too."""
 
+import ast
 import graphlib
 import re
 
@@ -7,6 +8,22 @@ import grimp
 from support import ROOT
 
 PACKAGE = ROOT / "liveband"
+
+
+def nodes_outside_the_command_line():
+    for path in sorted(PACKAGE.rglob("*.py")):
+        if path.relative_to(PACKAGE).parts[0] != "cli":
+            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+                yield path.relative_to(PACKAGE), node
+
+
+def test_only_the_command_line_names_a_flag():
+    named = [
+        f"{path}:{node.lineno}"
+        for path, node in nodes_outside_the_command_line()
+        if isinstance(node, ast.Constant) and re.search(r"(?<![\w-])--[a-z]", str(node.value))
+    ]
+    assert not named
 
 
 def test_no_module_is_imported_by_its_name():

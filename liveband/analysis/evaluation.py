@@ -49,7 +49,7 @@ class _Rows(NamedTuple):
 
 _CAUSES = {
     "no_outcome": "have no outcome yet",
-    "no_probability": "have no logged probability (import takes --probability-column or --split)",
+    "no_probability": "have no logged probability (import_history(split=) gives them one)",
     "arm_not_offered": "were made while an arm that this policy needs had no chance",
 }
 

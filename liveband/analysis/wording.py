@@ -18,7 +18,7 @@ _WAITS = {
     "parts": "first reports have been followed by further rewards, so they are not final",
     "keys": "some rewards have keys and others do not, so further parts may follow",
     "unloaded": "silence counts only up to the time that the loaded outcomes cover; load newer "
-    "ones, or pass --through to `liveband outcomes`",
+    "ones, or extend it with outcomes(through=)",
 }
 
 
