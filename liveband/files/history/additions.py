@@ -66,9 +66,8 @@ class Additions:
         places = np.arange(length(chunk))
         rows = {"token": 0 * places, "stored": 0 * places, "first": places.copy()} | chunk
         named = places[rows["token"] != 0]
-        tokens, first, same = np.unique(
-            rows["token"][named], return_index=True, return_inverse=True
-        )
+        tokens = rows["token"][named]
+        tokens, first, same = np.unique(tokens, return_index=True, return_inverse=True)
         rows["stored"][named] = self._ids[self._tokens.searchsorted(tokens)[same]]
         rows["first"][named] = named[first[same]]
         if "unit" in chunk:
@@ -120,7 +119,7 @@ class Additions:
         experiment = self._service.id
         return writer.add_decisions(session, experiment, list(places), drawn_from, {}, columns)
 
-    def _rewards(self, session: Session, rows: Columns) -> tuple[list[int], list[Sequence[Any]]]:
+    def _rewards(self, session: Session, rows: Columns) -> tuple[list[int], list[list[Any]]]:
         """The row that earns each new reward, and the other columns of a `RewardBatch`."""
         nothing = np.full(length(rows), None)
         keys, listed = rows.get("key", nothing), rows.get("entries", nothing)
@@ -130,7 +129,7 @@ class Additions:
         judged |= listed.astype(bool)
         plain = (~judged & ~np.isnan(rows["reward"])).nonzero()[0]
         given = (column[plain].tolist() for column in (rows["reward"], rows["at"], keys, nothing))
-        columns = [plain.tolist(), [0] * len(plain), *given]
+        columns: list[list[Any]] = [plain.tolist(), [0] * len(plain), *given]
         settings, stored = self._service.settings, rows["stored"]
         earlier = lookup.entries(session, self._service.id, stored[stored > 0].tolist())
         for row in judged.nonzero()[0].tolist():
