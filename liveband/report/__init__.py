@@ -1,11 +1,15 @@
 """Self-contained HTML pages. Only the dashboard needs an extra."""
 
+from typing import TYPE_CHECKING
+
 from liveband.errors import InvalidInput
 from liveband.experiment import Experiment
 from liveband.inputs import checks
-from liveband.report import experiment_page, plans
-from liveband.sim.design.results import Design
-from liveband.sim.results import Comparison, Simulation
+from liveband.report import experiment_page
+
+if TYPE_CHECKING:
+    from liveband.sim.design.results import Design
+    from liveband.sim.results import Comparison, Simulation
 
 __all__ = ["page_for", "report"]
 
@@ -20,15 +24,8 @@ def report(experiment: Experiment, *, alpha: float = 0.05, margin: float | None 
     return experiment_page.page(experiment, alpha=alpha, margin=margin)
 
 
-def page_for(result: Simulation | Comparison | Design) -> str:
+def page_for(result: "Simulation | Comparison | Design") -> str:
     """The page of a simulation, a comparison, a sweep or a design."""
-    if isinstance(result, Simulation):
-        result = result.as_comparison()
-    if isinstance(result, Comparison):
-        return plans.simulation(result)
-    if isinstance(result, Design):
-        return plans.design(result)
-    raise InvalidInput(
-        f"page_for takes the result of a simulation or a design, got {checks.brief(result)}. "
-        "For an Experiment, call report"
-    )
+    from liveband.report import plans  # late: a live page should not wait for the simulator
+
+    return plans.page(result)

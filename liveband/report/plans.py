@@ -4,6 +4,8 @@ import htpy as h
 import numpy as np
 
 from liveband.display.markup import table
+from liveband.errors import InvalidInput
+from liveband.inputs import checks
 from liveband.report import axes, charts, layout
 from liveband.report.charts import Series
 from liveband.sim.design.results import Design
@@ -13,7 +15,20 @@ from liveband.sim.runs import Figure, averaged, leaders
 _POINTS = 100
 
 
-def simulation(comparison: Comparison) -> str:
+def page(result: object) -> str:
+    if isinstance(result, Simulation):
+        result = result.as_comparison()
+    if isinstance(result, Comparison):
+        return _simulation(result)
+    if isinstance(result, Design):
+        return _design(result)
+    raise InvalidInput(
+        f"page_for takes the result of a simulation or a design, got {checks.brief(result)}. "
+        "For an Experiment, call report"
+    )
+
+
+def _simulation(comparison: Comparison) -> str:
     facts, *findings = comparison.findings
     drawn = leaders(comparison.results, len(charts.STYLES))
     styles = dict(zip(drawn, charts.STYLES, strict=False))
@@ -79,7 +94,7 @@ def _allocation(result: Simulation) -> h.Node:
     return layout.section("Traffic", f"Under {result.name}, averaged over runs.", chart)
 
 
-def design(design: Design) -> str:
+def _design(design: Design) -> str:
     headline, *details = design.findings or ("See the scenarios below.",)
     scenarios = [
         layout.section(

@@ -176,4 +176,4 @@ def test_a_verdict_that_waits_for_a_file_says_so(start, clock, tmp_path):
     (tmp_path / "units.csv").write_text("unit\n1\n2\n3\n")
     assign(shop, tmp_path / "units.csv", tmp_path / "arms.csv")
     clock.advance(2 * DAY)
-    assert shop.verdict().waiting == 3 and "--through" in shop.verdict().reason
+    assert shop.verdict().waiting == 3 and "outcomes(through=)" in shop.verdict().reason
