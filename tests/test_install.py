@@ -24,7 +24,7 @@ def test_an_installed_copy(tmp_path, source):
         package = f"git+{ROOT.as_uri()}"
     site = tmp_path / "site"
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, package)
-    assert (site / "liveband" / "migrations" / "env.py").exists()
+    assert (site / "liveband" / "migrations" / "versions").exists()
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     env = os.environ | {"PYTHONPATH": str(site)}
     where = run(sys.executable, "-c", f"{example}\nimport liveband; print(liveband)", env=env)

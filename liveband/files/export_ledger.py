@@ -131,7 +131,7 @@ def _page(view: View, read: reader.Page) -> Page:
     page: Page = dict(zip(names, read.stored(*names), strict=True))
     rows, at = read.id.tolist(), read.at
     labels = [label or None for label in read.allocation.tolist()]
-    chances = dict(zip(np.unique(read.allocation).tolist(), read.chances.tolist(), strict=True))
+    chances = dict(zip(read.allocations.tolist(), read.chances.tolist(), strict=True))
     keys = {row: key for row, key in read.keys().items() if row not in read.revised}
     entries = {row: [entry._asdict() for entry in own] for row, own in read.revised.items()}
     return page | {

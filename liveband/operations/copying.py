@@ -4,10 +4,11 @@ import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 
 from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
-from liveband.operations.upgrading import nothing_at
+from liveband.operations.upgrading import existing
 from liveband.store import catalog, connect, urls
 from liveband.store.database import Database
 from liveband.store.maintenance import transfer
@@ -36,9 +37,7 @@ def backup(
     The file appears only when it is whole and on the disk. Of a SQLite database it holds the host
     application's tables too; of PostgreSQL, only liveband's.
     """
-    database = connect.open_database(db)
-    if database.revision() is None:
-        raise nothing_at(database)
+    database = existing(db)
     target = _backup_path(path, database, overwrite)
     try:
         with tempfile.TemporaryDirectory(prefix=".liveband-", dir=target.parent) as folder:
@@ -70,9 +69,7 @@ def copy(
     """
     if target is None:
         raise InvalidInput("Name the database to copy to")
-    source, destination = connect.open_database(db), connect.open_database(target)
-    if not source.prepare(create=False):
-        raise nothing_at(source)
+    source, destination = existing(db), connect.open_database(target)
     if source.label == destination.label:
         raise InvalidInput(f"{source.label} is both the source and the target; name another target")
     with connect.private(destination) as writer:
@@ -80,6 +77,7 @@ def copy(
 
 
 def _copy(source: Database, target: Database, live: bool, progress: Progress | None) -> Copied:
+    source.prepare(create=False)
     target.prepare(create=True)
     with connect.private(source) as reader, target.write(0) as written:
         with reader.frozen() as session:
@@ -89,15 +87,10 @@ def _copy(source: Database, target: Database, live: bool, progress: Progress | N
                     f"{target.label} already has an experiment called {taken[0]!r}, so nothing was "
                     "copied. Delete it there, or copy to another database"
                 )
-            made, done = _summed(source.label, target.label, extents), 0
-
-            def advance(rows: int) -> None:
-                nonlocal done
-                done += rows
+            made = _summed(source.label, target.label, extents)
+            for done in accumulate(transfer.copy_rows(session, written)):
                 if progress:
                     progress(done, made.decisions + made.rewards)
-
-            transfer.copy_rows(session, written, advance)
         written.adopt_rows(max((extent.highest_id for extent in extents.values()), default=0))
         with reader.unhurried() as session:
             if not live and transfer.extents(session) != extents:
@@ -118,7 +111,6 @@ def _write_backup(database: Database, draft: Path, progress: Progress | None) ->
         if own.copy_file(draft):
             with written.read() as session:
                 return _summed(database.label, written.label, transfer.extents(session))
-        database.prepare(create=False)
         made = _copy(database, written, True, progress)
         written.make_standalone()
         return made

@@ -12,9 +12,9 @@ from liveband.inputs import checks, limits, values
 from liveband.inputs.values import Unit
 from liveband.results import LogEntry
 from liveband.serving import declaring
-from liveband.store import catalog, connect, lookup, urls
+from liveband.store import catalog, connect, lookup, schema, urls
 from liveband.store.database import Database, Session
-from liveband.store.maintenance import erasure
+from liveband.store.maintenance import erasure, transfer
 
 _MOST_UNITS = 1_000
 _BLANK = "[forgotten]"
@@ -141,7 +141,9 @@ def _stray_keys(database: Database, experiment: int, labels: list[str]) -> set[t
     if not distinctive:
         return set()
     search = _pattern(distinctive).search
-    return {row for row in erasure.keys(database, experiment) if search(row[1])}
+    with connect.private(database) as own, own.unhurried() as session:
+        pages = transfer.pages(session, schema.rewards, experiment, ["decision", "key"])
+        return {(of, key) for page in pages for _, of, key in page if key and search(key)}
 
 
 def _reword_log(session: Session, experiment: int, mention: re.Pattern[str]) -> int:

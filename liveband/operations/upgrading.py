@@ -23,7 +23,9 @@ def upgrade(db: urls.Source = None) -> Upgraded:
     return Upgraded(database.label, before, schema.REVISION)
 
 
-def nothing_at(database: Database) -> InvalidInput:
-    return InvalidInput(
-        f"There is no liveband database at {database.label}. Name it with db= or LIVEBAND_DB"
-    )
+def existing(db: urls.Source) -> Database:
+    database = connect.open_database(db)
+    if database.revision() is None:
+        where = f"There is no liveband database at {database.label}"
+        raise InvalidInput(f"{where}. Name it with db= or LIVEBAND_DB")
+    return database

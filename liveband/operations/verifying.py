@@ -11,7 +11,7 @@ from liveband.config.lineup import Config
 from liveband.config.settings import Settings
 from liveband.errors import LivebandError
 from liveband.evidence.summary import Summary
-from liveband.operations.upgrading import nothing_at
+from liveband.operations.upgrading import existing
 from liveband.results import LogEntry
 from liveband.serving.summary_cache import recipe_for
 from liveband.serving.summary_update import SummaryUpdate
@@ -49,9 +49,8 @@ def verify(
     progress: Callable[[float, float | None], None] | None = None,
 ) -> Verification:
     """Check the database as of one moment, while services go on. Only `repair` writes."""
-    database = connect.open_database(db)
-    if not database.prepare(create=False):
-        raise nothing_at(database)
+    database = existing(db)
+    database.prepare(create=False)
     with connect.private(database) as reader, reader.frozen() as session:
         if damage := session.damage():
             faults = [Fault(None, "file", f"The file is damaged: {line}") for line in damage]
@@ -98,9 +97,9 @@ class _Audit:
         session, id, arms = self.session, self.stored.id, len(settings.arms)
         counts = integrity.broken_rows(session, id, arms=arms, binary=settings.binary)
         counts["allocations whose chances do not sum to 1"] = sum(
-            not _are_chances(bytes(row[2]), arms)
-            for rows in transfer.pages(session, schema.allocations, id)
-            for row in rows
+            not _are_chances(bytes(stored), arms)
+            for rows in transfer.pages(session, schema.allocations, id, ["chances"])
+            for _, stored in rows
         )
         yield from (f"The ledger has {kind}: {count:,}" for kind, count in counts.items() if count)
         if [text for _, text in catalog.versions(session, id)[-1:]] != [self.stored.config]:

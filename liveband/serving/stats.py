@@ -10,16 +10,16 @@ from liveband.results import ArmStats, Stats
 from liveband.serving import detected_changes
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
-from liveband.store import catalog, lookup
-from liveband.store.database import Session
+from liveband.store import catalog, reader
+from liveband.store.database import Marks
 
 
 def stats(handle: Handle) -> Stats:
     snapshot, view = handle.snapshot(), handle.view
     if view.config is not snapshot.config:  # another thread saw a change meanwhile
         return stats(handle)
+    pending = _pending(handle, snapshot)
     with handle.database.read() as session:
-        pending = _pending(session, view, snapshot)
         log = [] if snapshot.changed_at is None else catalog.read_log(session, view.id)
     # The time that was logged when the change was young is the more exact one.
     change = detected_changes.logged(snapshot, log)
@@ -67,18 +67,19 @@ def stats(handle: Handle) -> Stats:
     )
 
 
-def _pending(session: Session, view: View, snapshot: Snapshot) -> Floats:
+def _pending(handle: Handle, snapshot: Snapshot) -> Floats:
     """Only a bucket that the window's edge cuts through needs the ledger."""
-    summary = snapshot.summary
+    summary, settings = snapshot.summary, snapshot.config.settings
     decisions, reported = summary.sums()
-    since = snapshot.known_through - snapshot.config.settings.window
+    since = snapshot.known_through - settings.window
     silent = (decisions - reported.weight)[0]
     inside = summary.earliest > since
     pending: Floats = silent[inside].sum(axis=0)
     for bucket in (~inside & (summary.latest > since) & silent.any(axis=1)).nonzero()[0]:
         after, upto = summary.span(bucket, snapshot.marks.decision)
-        for arm, count in lookup.silent(session, view.id, after, upto, since):
-            pending[arm] += count
+        source = handle.database, handle.id, settings, Marks(upto, snapshot.marks.reward)
+        for page in reader.pages(*source, after=after, between=(since, np.inf)):
+            pending += np.bincount(page.arm[~page.reported], minlength=len(pending))
     return pending
 
 

@@ -10,7 +10,7 @@ from liveband.results import LogEntry
 from liveband.store.database import Session
 from liveband.store.dialect import Dialect
 from liveband.store.schema import experiments, log
-from liveband.store.statement import Statement, constant, head, integer, mine, real, string
+from liveband.store.statement import Statement, head, integer, mine, string
 
 
 class Stored(NamedTuple):
@@ -51,26 +51,13 @@ def update(session: Session, experiment: int, config: str, entry: LogEntry) -> N
     append_log(session, experiment, entry, config)
 
 
-@Statement
-def _append_log(_: Dialect) -> sa.ClauseElement:
-    texts = map(string, ("action", "detail", "reason", "config"))
-    row = sa.select(integer("experiment"), head(log) + constant(1), real("time"), *texts)
-    return log.insert().from_select(log.c.keys(), row)
-
-
 def append_log(
     session: Session, experiment: int, entry: LogEntry, config: str | None = None
 ) -> None:
     """Needs the experiment's lock."""
-    session.run(
-        _append_log,
-        experiment=experiment,
-        time=entry.time,
-        action=entry.action,
-        detail=json.dumps(entry.detail),
-        reason=entry.reason,
-        config=config,
-    )
+    fields = {"time": entry.time, "action": entry.action, "reason": entry.reason, "config": config}
+    row = log.insert().inline().values(id=head(log) + 1, detail=json.dumps(entry.detail), **fields)
+    session.run(row.values(experiment=integer("experiment")), experiment=experiment)
 
 
 @Statement
@@ -84,23 +71,14 @@ def read_log(session: Session, experiment: int) -> list[LogEntry]:
     return [LogEntry(time, action, json.loads(detail), why) for time, action, detail, why in rows]
 
 
-@Statement
-def _versions(_: Dialect) -> sa.ClauseElement:
-    columns = sa.select(log.c.time, log.c.config)
-    return columns.where(mine(log), log.c.config.is_not(None)).order_by(log.c.id)
-
-
 def versions(session: Session, experiment: int) -> list[tuple[float, str]]:
     """When each configuration of the experiment came into force, and its JSON, oldest first."""
-    return session.rows(_versions, experiment=experiment)
-
-
-@Statement
-def _claim_stream(_: Dialect) -> sa.ClauseElement:
-    this = experiments.update().where(experiments.c.id == integer("experiment"))
-    return this.values(streams=experiments.c.streams + constant(1)).returning(experiments.c.streams)
+    made = sa.select(log.c.time, log.c.config).where(mine(log), log.c.config.is_not(None))
+    return session.rows(made.order_by(log.c.id), experiment=experiment)
 
 
 def claim_stream(session: Session, experiment: int) -> int:
     """A number that no other caller gets."""
-    return int((session.first(_claim_stream, experiment=experiment) or [0])[0])
+    this = experiments.update().where(experiments.c.id == experiment)
+    claim = this.values(streams=experiments.c.streams + 1).returning(experiments.c.streams)
+    return int((session.first(claim) or [0])[0])

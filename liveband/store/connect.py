@@ -7,11 +7,11 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import sqlalchemy as sa
 
-from liveband.errors import InvalidInput
+from liveband.errors import InvalidInput, StoreUnavailable
 from liveband.store import urls
 from liveband.store.database import Database
 from liveband.store.sqlite.database import Sqlite
@@ -25,7 +25,7 @@ _open: weakref.WeakValueDictionary[object, Database] = weakref.WeakValueDictiona
 _recent: collections.OrderedDict[object, Database] = collections.OrderedDict()
 # A database in memory lasts as long as the Engine that stands for it.
 _in_memory: weakref.WeakKeyDictionary[sa.Engine, Database] = weakref.WeakKeyDictionary()
-_held_for_fork: list[Database] = []
+_held_for_fork = ExitStack()
 
 
 def open_database(source: urls.Source, *, timeout: float = TIMEOUT, sync: bool = False) -> Database:
@@ -96,14 +96,13 @@ def note_default_file(database: Database) -> None:
 
 
 def _before_fork() -> None:
-    _lock.acquire()
-    _held_for_fork.extend(database for database in list(_open.values()) if database.suspend())
+    _held_for_fork.enter_context(_lock)
+    for database in list(_open.values()):
+        _held_for_fork.enter_context(database.suspended())
 
 
 def _after_fork() -> None:
-    while _held_for_fork:
-        _held_for_fork.pop().resume()
-    _lock.release()
+    _held_for_fork.pop_all().close()
 
 
 def _after_fork_in_child() -> None:
@@ -116,8 +115,8 @@ def _after_fork_in_child() -> None:
 def _close_files() -> None:
     """While it is still safe to look at what has become of each file."""
     for database in list(_open.values()):
-        if database.suspend(timeout=1):
-            database.resume()
+        with suppress(StoreUnavailable), database.suspended(timeout=1):
+            pass
 
 
 if hasattr(os, "register_at_fork"):

@@ -179,11 +179,9 @@ class Database(ABC):
         """For a load that reads all over an index."""
         return nullcontext()
 
-    def suspend(self, timeout: float = -1) -> bool:
-        """Let go of what must not be open at a fork or at exit. If True, `resume` must follow."""
-        return False
-
-    def resume(self) -> None: ...  # noqa: B027
+    def suspended(self, timeout: float = -1) -> AbstractContextManager[None]:
+        """Let go of what must not be open at a fork or at exit, and keep other threads out."""
+        return nullcontext()
 
     def forked(self) -> None:
         """In the child."""
@@ -194,7 +192,7 @@ class Database(ABC):
         """The stored format, or None if liveband has no tables there."""
 
     @abstractmethod
-    def _migrate(self) -> None: ...
+    def _migrate(self, upgrade: Callable[[sa.Connection], None]) -> None: ...
 
     def prepare(self, *, create: bool) -> bool:
         """Whether liveband's tables are there, after upgrading them or, if asked, making them."""
@@ -203,8 +201,7 @@ class Database(ABC):
         if revision is None and not create:
             return False
         if revision != schema.REVISION:
-            migrate.load_alembic()
-            self._migrate()
+            self._migrate(migrate.upgrader(self.label))
         return True
 
     def transact(self, work: Callable[[Session], T], lock: int | None = None) -> T:

@@ -22,16 +22,16 @@ class Dialect(Protocol):
 
     def within_limit(self, table: sa.Table, mark: Id, limit: Id, by_id: Condition) -> Condition:
         """Whether at most `limit - mark` rows follow the id `mark`, as they do if `by_id`."""
+        return by_id
 
     def looked_up(
         self, left: sa.FromClause, right: sa.FromClause, on: Condition
     ) -> tuple[sa.Join, sa.FromClause]:
         """An outer join that finds the rows for each left one by index, and its right side."""
+        return left.outerjoin(right, on), right
 
     def rows_with(self, table: sa.Table, column: str, names: Sequence[str]) -> sa.ClauseElement:
         """Some columns of the rows whose `column` is in the list `wanted`, each found by index."""
 
     def joined(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
         """All values, with commas between. The columns of one query come in the same order."""
-
-    def hex(self, column: sa.ColumnElement[bytes]) -> sa.ColumnElement[str]: ...

@@ -15,11 +15,8 @@ from liveband.store.statement import (
     Row,
     Statement,
     constant,
-    has,
     integer,
     mine,
-    real,
-    span,
 )
 
 
@@ -101,21 +98,6 @@ def probabilities(
     arms = max((row.arm for row in logged), default=0) + 1
     table = dict(zip(ids, chances(session, experiment, ids, arms).tolist(), strict=True))
     return [r.probability if r.allocation is None else table[r.allocation][r.arm] for r in logged]
-
-
-@Statement
-def _silent(_: Dialect) -> sa.ClauseElement:
-    rewarded = has(rewards, rewards.c.decision == decisions.c.id, rewards.c.revision == constant(0))
-    return (
-        sa.select(decisions.c.arm, sa.func.count())
-        .where(mine(decisions), span(decisions.c.id), decisions.c.time > real("since"), ~rewarded)
-        .group_by(decisions.c.arm)
-    )
-
-
-def silent(session: Session, experiment: int, after: int, upto: int, since: float) -> list[Row]:
-    """Each arm and its count of decisions made after `since` that have no reward."""
-    return session.rows(_silent, experiment=experiment, after=after, upto=upto, since=since)
 
 
 class Reports(NamedTuple):

@@ -1,25 +1,12 @@
 """Bring a database up to today's schema."""
 
-import os
-import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from liveband.errors import IncompatibleDatabase
 from liveband.store import schema
-
-# Alembic keeps its context in module globals, even across databases.
-_alembic_lock = threading.Lock()
-
-
-def _reset_after_fork() -> None:
-    global _alembic_lock
-    _alembic_lock = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def folder() -> Path:
@@ -43,22 +30,23 @@ def refuse_newer(revision: str | None, label: str) -> None:
         )
 
 
-def load_alembic() -> None:
-    """Importing Alembic is slow, so do it before taking a lock that others wait for."""
-    import alembic.command  # noqa: F401
+def upgrader(label: str) -> Callable[[sa.Connection], None]:
+    """Importing Alembic is slow, so call this first. Then take a lock, upgrade, and commit."""
+    from alembic.migration import MigrationContext
+    from alembic.operations import Operations
+    from alembic.script import ScriptDirectory
 
+    def upgrade(connection: sa.Connection) -> None:
+        context = MigrationContext.configure(
+            connection, opts={"version_table": schema.VERSION_TABLE}
+        )
+        current, scripts = context.get_current_revision(), ScriptDirectory(str(folder()))
+        refuse_newer(current, label)  # another version of liveband may have got the lock first
+        for script in reversed(list(scripts.iterate_revisions("head", current))):
+            # Alembic's own `op` and `context` are global, and another thread or the host
+            # application may be in the middle of a migration.
+            vars(script.module)["op"] = Operations(context)
+            script.module.upgrade()
+        context.stamp(scripts, "head")
 
-def upgrade(connection: sa.Connection, label: str) -> None:
-    """Alembic takes no lock: the caller holds one, and commits."""
-    from alembic import command
-    from alembic.config import Config
-
-    # Another version of liveband may have got the lock first.
-    if sa.inspect(connection).has_table(schema.VERSION_TABLE):
-        stored = connection.exec_driver_sql(f"SELECT version_num FROM {schema.VERSION_TABLE}")
-        refuse_newer(stored.scalar(), label)
-    config = Config()
-    config.set_main_option("script_location", str(folder()).replace("%", "%%"))
-    config.attributes["connection"] = connection
-    with _alembic_lock:
-        command.upgrade(config, "head")
+    return upgrade

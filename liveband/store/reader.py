@@ -22,10 +22,11 @@ from liveband.inputs import limits
 from liveband.store import lookup
 from liveband.store.database import Database, Marks, Session
 from liveband.store.dialect import Dialect
-from liveband.store.schema import allocations, decisions, rewards
+from liveband.store.schema import decisions, rewards
 from liveband.store.statement import Row, Statement, constant, integer, mine, real, span
 
 _MOST_DECISIONS, _MOST_CHANCES = 2**15, 2**22
+_ALWAYS = -math.inf, math.inf
 
 
 class Earned(NamedTuple):
@@ -52,7 +53,7 @@ def pages(
     upto: Marks,
     *,
     after: int = 0,
-    between: tuple[float, float] = (-math.inf, math.inf),
+    between: tuple[float, float] = _ALWAYS,
     size: int | None = None,
 ) -> Iterator["Page"]:
     """The decisions above the id `after`, in order, as of `upto`, whose times t are `between`
@@ -62,7 +63,7 @@ def pages(
     while after < upto.decision:
         with database.read() as session:
             ((ids, codes, *times),) = session.rows(
-                _page, after=after, upto=upto.decision, count=size, **asked
+                _page(between != _ALWAYS), after=after, upto=upto.decision, count=size, **asked
             )
         if ids is None:
             return
@@ -70,7 +71,8 @@ def pages(
         order = id.argsort(kind="stable")
         allocation, arm = np.divmod(_integers(codes)[order], limits.ARMS)
         rows = asked | {"after": after, "upto": (after := int(id.max())), "mark": upto.reward}
-        yield Page(database, settings, rows, id[order], arm, allocation, *times)
+        distinct, row = np.unique(allocation, return_inverse=True)
+        yield Page(database, settings, rows, id[order], arm, allocation, distinct, row, *times)
 
 
 @dataclass
@@ -83,6 +85,8 @@ class Page:
     id: Ints
     arm: Ints
     allocation: Ints  # 0 for imported decisions that have none
+    allocations: Ints  # the distinct ones, ascending
+    row: Ints  # each decision's in `allocations` and `chances`
     earliest: float
     latest: float
 
@@ -119,17 +123,11 @@ class Page:
         return self._among(_reported)
 
     @cached_property
-    def row(self) -> Ints:
-        """Each decision's in `chances`."""
-        return np.unique(self.allocation, return_inverse=True)[1]
-
-    @cached_property
     def chances(self) -> Floats:
-        """Shape (allocations, arms), in the order of their ids. All 0 where there is none."""
-        ids = np.zeros(self.row.max() + 1, np.int64)
-        ids[self.row] = self.allocation
+        """Shape (allocations, arms). All 0 where there is none."""
+        ids, arms = self.allocations.tolist(), len(self._settings.arms)
         with self._database.read() as session:
-            return _chances(session, self._rows["experiment"], ids, len(self._settings.arms))
+            return lookup.chances(session, self._rows["experiment"], ids, arms)
 
     @property
     def probability(self) -> Floats:
@@ -137,12 +135,12 @@ class Page:
         own = np.nan if self.allocated.all() else np.array(self.stored("probability")[0], float)
         return np.where(self.allocated, self.chances[self.row, self.arm], own)
 
-    @cached_property
+    @property
     def whole(self) -> Floats:
         """Each reward, or else the default reward, or else NaN."""
         return self._earned[0]
 
-    @cached_property
+    @property
     def timely(self) -> Floats:
         """The same, counting only what came within the window."""
         return self._earned[1]
@@ -170,8 +168,7 @@ class Page:
     def revised(self) -> dict[int, list[Entry]]:
         """By decision: its rewards, if it has several."""
         decision, kind, *_ = self._telling
-        several = np.unique(decision[kind > 1])
-        if not (ids := several[np.isin(several, self.id)].tolist()):
+        if not (ids := self.id[np.isin(self.id, decision[kind > 1])].tolist()):
             return {}
         with self._database.read() as session:
             return lookup.entries(session, self._rows["experiment"], ids, self._rows["mark"])
@@ -206,7 +203,8 @@ class Page:
         (decision, kind, values, *_), (rows, scores) = self._telling, self._rescored
         self._put(whole, decision, values)
         self._put(timely, decision[kind == 0], values[kind == 0])
-        whole[rows], timely[rows] = scores.whole, np.nan_to_num(scores.timely, nan=default)
+        whole[rows] = scores.whole
+        timely[rows] = np.where(np.isnan(scores.timely), default, scores.timely)
         return whole, timely
 
     def _fetch(self, statement: Statement, **values: Any) -> list[Row]:
@@ -237,9 +235,11 @@ def _as_columns(rows: Sequence[Row], width: int) -> Floats:
     return np.fromiter(chain.from_iterable(rows), float, len(rows) * width).reshape(-1, width).T
 
 
-def _decided(*columns: Any) -> sa.Select[*Row]:
+def _decided(*columns: Any, timed: bool = True) -> sa.Select[*Row]:
     in_time = decisions.c.time > real("start"), decisions.c.time <= real("end")
-    return sa.select(*columns).where(mine(decisions), span(decisions.c.id), *in_time)
+    return sa.select(*columns).where(
+        mine(decisions), span(decisions.c.id), *(in_time if timed else ())
+    )
 
 
 def _earned(*columns: Any) -> sa.Select[*Row]:
@@ -268,13 +268,14 @@ def _unpinned(dialect: Dialect) -> sa.ClauseElement:
     return _decided(dialect.joined(own.id)).where(own.unit.is_not(None), own.pinned.is_(None))
 
 
-@Statement
-def _page(dialect: Dialect) -> sa.ClauseElement:
+@cache
+def _page(timed: bool) -> Statement:
     own = decisions.c
     code = sa.func.coalesce(own.allocation, constant(0)) * constant(limits.ARMS) + own.arm
-    rows = _decided(own.id, code.label("code"), own.time).order_by(own.id)
+    rows = _decided(own.id, code.label("code"), own.time, timed=timed).order_by(own.id)
     id, code, time = rows.limit(integer("count")).subquery().c
-    return sa.select(dialect.joined(id), dialect.joined(code), sa.func.min(time), sa.func.max(time))
+    period = sa.func.min(time), sa.func.max(time)
+    return Statement(lambda dialect: sa.select(dialect.joined(id), dialect.joined(code), *period))
 
 
 def _coded(*columns: Any) -> sa.Select[*Row]:
@@ -297,45 +298,19 @@ def _telling(_: Dialect) -> sa.ClauseElement:
     return _coded(own.value).where((own.value != real("default")) | (own.revision > constant(0)))
 
 
-@Statement
-def _allocations(dialect: Dialect) -> sa.ClauseElement:
-    own = allocations.c
-    longest = sa.func.max(sa.func.length(own.chances))
-    columns = sa.select(dialect.joined(own.id), dialect.joined(dialect.hex(own.chances)), longest)
-    return columns.where(mine(allocations), span(own.id))
-
-
-def _chances(session: Session, experiment: int, ids: Ints, arms: int) -> Floats:
-    """As `lookup.chances`, for ascending ids, and much faster when they are many and close."""
-    if ids[0] > 0 and ids[-1] - ids[0] < 8 * len(ids):
-        ends = {"after": int(ids[0]) - 1, "upto": int(ids[-1])}
-        ((listed, digits, longest),) = session.rows(_allocations, experiment=experiment, **ends)
-        found, width, digits = _integers(listed), longest // 8, digits.replace(",", "")
-        # Widths differ only where an arm was added.
-        if len(digits) == 16 * width * len(found) and width <= arms:
-            stored = np.frombuffer(bytes.fromhex(digits), "<f8").reshape(-1, width)
-            order = found.argsort(kind="stable")
-            wanted = stored[order[found.searchsorted(ids, sorter=order)]]
-            return np.pad(wanted, ((0, 0), (0, arms - width)))
-    return lookup.chances(session, experiment, ids.tolist(), arms)
-
-
-def _in_order() -> sa.Select[*Row]:
-    columns = sa.select(decisions.c.id, decisions.c.arm, decisions.c.time)
-    return columns.where(mine(decisions), span(decisions.c.id)).limit(integer("count"))
-
-
-_forwards = Statement(lambda _: _in_order().order_by(decisions.c.id))
-_backwards = Statement(lambda _: _in_order().order_by(decisions.c.id.desc()))
+@cache
+def _in_order(backwards: bool) -> Statement:
+    id, arm, time = decisions.c["id", "arm", "time"]
+    rows = sa.select(id, arm, time).where(mine(decisions), span(id)).limit(integer("count"))
+    return Statement(lambda _: rows.order_by(id.desc() if backwards else id))
 
 
 def read_decisions(
     session: Session, experiment: int, after: int, upto: int, count: int, *, backwards: bool = False
 ) -> Floats:
     """The ids, arms and times of up to `count` decisions: quicker than a page when they are few."""
-    statement = _backwards if backwards else _forwards
-    found = session.rows(statement, experiment=experiment, after=after, upto=upto, count=count)
-    return _as_columns(found, 3)
+    asked = {"experiment": experiment, "after": after, "upto": upto, "count": count}
+    return _as_columns(session.rows(_in_order(backwards), **asked), 3)
 
 
 class Changes(NamedTuple):

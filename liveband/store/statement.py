@@ -72,12 +72,6 @@ def span(column: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
     return (column > integer("after")) & (column <= integer("upto"))
 
 
-def has(table: sa.FromClause, *conditions: sa.ColumnElement[bool]) -> sa.Exists:
-    """Whether the experiment has such a row. The offset keeps it a look-up by index."""
-    found = sa.select(constant(1)).select_from(table).where(mine(table), *conditions)
-    return found.correlate_except(table).offset(constant(0)).exists()
-
-
 def head(table: sa.Table) -> sa.ColumnElement[int]:
     """The experiment's highest id in a table, or 0."""
     rows = table.alias()

@@ -1,7 +1,7 @@
 """The only statements that take anything out of the ledger."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
@@ -67,22 +67,6 @@ def clear_units(session: Session, experiment: int, decision_ids: Sequence[int]) 
     clear = Statement(lambda _: one.values(unit=sa.null(), turn=sa.null()))
     for decision in decision_ids:
         session.run(clear, experiment=experiment, decision=decision)
-
-
-def keys(database: Database, experiment: int) -> Iterator[tuple[int, str]]:
-    """The decision and the key of each reward that has one."""
-    columns = sa.select(rewards.c.id, rewards.c.decision, rewards.c.key).where(mine(rewards))
-    page = (
-        columns.where(rewards.c.id > integer("after")).order_by(rewards.c.id).limit(_ROWS_AT_ONCE)
-    )
-    after = 0
-    while True:
-        with database.read() as session:
-            rows = session.rows(page, experiment=experiment, after=after)
-        yield from ((decision, key) for _, decision, key in rows if key is not None)
-        if len(rows) < _ROWS_AT_ONCE:
-            return
-        after = rows[-1][0]
 
 
 def rename_key(session: Session, experiment: int, decision: int, old: str, new: str) -> None:

@@ -5,7 +5,13 @@ import sqlalchemy as sa
 from liveband.inputs import limits
 from liveband.store.database import Session
 from liveband.store.schema import allocations, decisions, rewards, summaries
-from liveband.store.statement import has, mine
+from liveband.store.statement import constant, mine
+
+
+def has(table: sa.FromClause, *conditions: sa.ColumnElement[bool]) -> sa.Exists:
+    """Whether the experiment has such a row. The offset keeps it a look-up by index."""
+    found = sa.select(constant(1)).select_from(table).where(mine(table), *conditions)
+    return found.correlate_except(table).offset(constant(0)).exists()
 
 
 def broken_rows(session: Session, experiment: int, *, arms: int, binary: bool) -> dict[str, int]:

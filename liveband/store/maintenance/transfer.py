@@ -1,6 +1,6 @@
 """Copy the tables of one database into another, a page of rows at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -20,15 +20,15 @@ class Extent(NamedTuple):
     highest_id: int
 
 
-def pages(session: Session, table: sa.Table, experiment: int) -> Iterator[list[Row]]:
-    """Every column of an experiment's rows, in order."""
-    (key,) = (column for column in table.primary_key if column.name != "experiment")
+def pages(session: Session, table: sa.Table, owner: int, names: list[str]) -> Iterator[list[Row]]:
+    """An experiment's rows in order: the column that tells them apart, then the named ones."""
+    key = table.c[1]
     # A row of the other tables can hold a number for each arm, or more.
     count = 5000 if table in (decisions, rewards) else 200
-    page = first = sa.select(table).where(mine(table)).order_by(key).limit(count)
-    while rows := session.rows(page, experiment=experiment):
+    page = first = sa.select(key, *table.c[*names]).where(mine(table)).order_by(key).limit(count)
+    while rows := session.rows(page, experiment=owner):
         yield rows
-        page = first.where(key > rows[-1][table.c.keys().index(key.name)])
+        page = first.where(key > rows[-1][0])
 
 
 def extents(session: Session) -> dict[str, Extent]:
@@ -42,8 +42,8 @@ def extents(session: Session) -> dict[str, Extent]:
     return {name: Extent._make((*row[:3], max(row[3:]))) for name, row in found.items()}
 
 
-def copy_rows(source: Session, target: Session, copied: Callable[[int], None]) -> None:
-    """Experiments get new numbers, and every other id stays. `copied` hears of each page of
+def copy_rows(source: Session, target: Session) -> Iterator[int]:
+    """Experiments get new numbers, and every other id stays. Yields the length of each page of
     decisions or rewards."""
     for id, *row in source.rows(sa.select(experiments).order_by(experiments.c.id)):
         names = experiments.c.keys()[1:]
@@ -51,12 +51,10 @@ def copy_rows(source: Session, target: Session, copied: Callable[[int], None]) -
         stored = catalog.find(target, row[0])
         assert stored is not None
         for table in schema.OF_EXPERIMENTS:
-            for rows in pages(source, table, id):
-                columns = {
-                    name: column
-                    for name, column in zip(table.c.keys(), zip(*rows, strict=True), strict=True)
-                    if name not in ("experiment", "lease") and column.count(None) < len(column)
-                }
-                target.insert(table, {"experiment": stored.id}, columns)
+            names = [name for name in table.c.keys()[1:] if name != "lease"]
+            for rows in pages(source, table, id, names[1:]):
+                columns = zip(names, zip(*rows, strict=True), strict=True)
+                filled = {name: own for name, own in columns if own.count(None) < len(own)}
+                target.insert(table, {"experiment": stored.id}, filled)
                 if table in (decisions, rewards):
-                    copied(len(rows))
+                    yield len(rows)

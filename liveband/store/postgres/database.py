@@ -2,14 +2,14 @@
 
 import select
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
 
 from liveband.errors import InvalidInput, MissingExtra
-from liveband.store import migrate, schema, urls
+from liveband.store import schema, urls
 from liveband.store.database import Database, Pacing, Raced, Session
 from liveband.store.postgres import locks
 from liveband.store.postgres.dialect import PostgresDialect, PostgresSession
@@ -144,7 +144,7 @@ class Postgres(Database):
             session.cursor.execute(f"SELECT version_num FROM {schema.VERSION_TABLE}")
             return next((str(row[0]) for row in session.cursor.fetchall()), None)
 
-    def _migrate(self) -> None:
+    def _migrate(self, upgrade: Callable[[sa.Connection], None]) -> None:
         try:
             with self.engine.connect() as connection:
                 driver = connection.connection.dbapi_connection
@@ -155,7 +155,7 @@ class Postgres(Database):
                         lock = sa.func.pg_advisory_xact_lock(locks.key_of(0))
                         connection.execute(sa.select(lock))
                         self._bound(driver, _LONG)
-                        migrate.upgrade(connection, self.label)
+                        upgrade(connection)
                 finally:
                     self._give_back(driver, theirs)
         except self._errors as error:

@@ -65,9 +65,6 @@ class PostgresDialect(Dialect):
     def joined(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
         return sa.func.string_agg(sa.cast(column, sa.Text), ",")
 
-    def hex(self, column: sa.ColumnElement[bytes]) -> sa.ColumnElement[str]:
-        return sa.func.encode(column, "hex")
-
 
 @Statement
 def _take_ids(_: Dialect) -> sa.ClauseElement:

@@ -8,7 +8,7 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -52,7 +52,7 @@ class Sqlite(Database):
         self._file_lock: FileLock | None = None
         self._sidecars = Sidecars(path or os.devnull)
         self._inode = self._modified = self._pid = self._turns = 0
-        self._in_wal = self._claimed = self._read_only = self._failed = self._writing = False
+        self._in_wal = self._claimed = self._unfit = self._writing = False
 
     def __del__(self) -> None:
         if self._session and self._pid == os.getpid():
@@ -62,6 +62,7 @@ class Sqlite(Database):
         # The hot path: `write` without its generator, BEGIN and COMMIT.
         if not self.threads.acquire(timeout=self.timeout):
             raise self._locked()
+        self._turns += 1
         try:
             held = None if self._writing else self._lock_file(self.timeout)
             try:
@@ -73,11 +74,11 @@ class Sqlite(Database):
         except (sqlite3.Error, OSError) as error:
             raise self._translate(error) from error
         finally:
-            self.threads.release()
+            self._end_turn()
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        with self._turn():
+        with self._turn(self.timeout):
             yield self._connected()
 
     @contextmanager
@@ -92,21 +93,24 @@ class Sqlite(Database):
                 session.cursor.connection.rollback()
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _turn(self, timeout: float) -> Iterator[None]:
         """This thread's turn with the connection."""
-        if not self.threads.acquire(timeout=self.timeout):
+        if not self.threads.acquire(timeout=timeout):
             raise self._locked()
+        self._turns += 1
         try:
-            self._refresh()
-            self._turns += 1
-            try:
-                yield
-            finally:
-                self._turns -= 1
-                if self._failed:
-                    self._refresh()
+            yield
         except (sqlite3.Error, OSError) as error:
             raise self._translate(error) from error
+        finally:
+            self._end_turn()
+
+    def _end_turn(self) -> None:
+        try:
+            self._turns -= 1
+            # Only a new connection notices that a fault is gone, or that a file is writable again.
+            if self._unfit and not self._turns:
+                self.dispose()
         finally:
             self.threads.release()
 
@@ -149,14 +153,12 @@ class Sqlite(Database):
     def twin(self) -> Database:
         return Sqlite(self.path, self.timeout, sync=self.sync) if self.path else self
 
-    def suspend(self, timeout: float = -1) -> bool:
+    @contextmanager
+    def suspended(self, timeout: float = -1) -> Iterator[None]:
         # A child that inherits an open connection loses its commits, even on a new connection.
-        if held := self.threads.acquire(timeout=timeout):
+        with self._turn(timeout):
             self.dispose()
-        return held
-
-    def resume(self) -> None:
-        self.threads.release()
+            yield
 
     @contextmanager
     def roomy(self) -> Iterator[None]:
@@ -201,14 +203,14 @@ class Sqlite(Database):
             return session.cursor.execute(sql, values).fetchall()  # type: ignore[no-any-return]
 
     def revision(self, *, create: bool = False) -> str | None:
-        with self._turn():
+        with self._turn(self.timeout):
             if self._session and not self._writing and self._moved():
                 self.dispose()
             if self.path and not create and not os.path.exists(self.path):
                 return None
             return _revision(self._connected(create).cursor)
 
-    def _migrate(self) -> None:
+    def _migrate(self, upgrade: Callable[[sa.Connection], None]) -> None:
         with self.exclusive() as session:
             engine = sa.create_engine(
                 "sqlite://", creator=lambda: session.cursor.connection, poolclass=sa.StaticPool
@@ -216,7 +218,7 @@ class Sqlite(Database):
             try:
                 with engine.begin() as connection:
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
-                    migrate.upgrade(connection, self.label)
+                    upgrade(connection)
             except sa.exc.DBAPIError as error:
                 raise self._translate(error.orig or error) from error
 
@@ -229,15 +231,6 @@ class Sqlite(Database):
             if self._moved():
                 raise self._replaced()
         return self._session
-
-    def _refresh(self) -> None:
-        """A new connection notices when a fault is gone, such as a file that is writable again.
-        An enclosing read still needs the old one."""
-        if self._turns:
-            return
-        if self._failed or (self._read_only and os.access(self.label, os.W_OK)):
-            self._failed = False
-            self.dispose()
 
     def _moved(self) -> bool:
         """SQLite would go on committing to a deleted file."""
@@ -297,7 +290,7 @@ class Sqlite(Database):
                 _hang_up(cursor)
             self._sidecars.tidy()
             raise
-        self._read_only = self.path is not None and not os.access(self.path, os.W_OK)
+        self._unfit = self.path is not None and not os.access(self.path, os.W_OK)
         self._inode, self._modified, self._pid = inode, 0, os.getpid()
         return SqliteSession(cursor, _DIALECT)
 
@@ -314,7 +307,6 @@ class Sqlite(Database):
     def _lock_file(self, timeout: float) -> FileLock | None:
         """Connect if need be, and take the lock. A database in memory has none."""
         if (lock := self._file_lock) is None:
-            self._refresh()
             self._connected()
             if self.path is None:
                 return None
@@ -359,7 +351,7 @@ class Sqlite(Database):
         session, file_lock = self._session, self._file_lock
         try:
             # Closing would write the old file's pages into the new one.
-            if session and self._in_wal and self._rewritten():
+            if session and self._in_wal and self._sidecars.overwritten(self._inode):
                 self._sidecars.settle(self.timeout)
         except OSError:
             return
@@ -370,9 +362,6 @@ class Sqlite(Database):
         if file_lock:
             file_lock.close()
         self._sidecars.tidy()
-
-    def _rewritten(self) -> bool:
-        return self._moved() and self._sidecars.overwritten(self._inode)
 
     def _replaced(self) -> LivebandError:
         self._close()
@@ -398,8 +387,7 @@ class Sqlite(Database):
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_BUSY:
             return self._locked()
-        self._failed = True
-        self._refresh()
+        self._unfit = True
         if code == sqlite3.SQLITE_NOTADB:
             return self._not_a_database()
         remedies = {

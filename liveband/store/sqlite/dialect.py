@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from liveband.store.database import Session
-from liveband.store.dialect import Condition, Dialect, Id
+from liveband.store.dialect import Condition, Dialect
 from liveband.store.statement import Statement, constant, head, integer, mine, string
 
 _ROWS_PER_INSERT = 100
@@ -29,14 +29,6 @@ class SqliteDialect(Dialect):
         row = table.insert().values(experiment=integer("experiment"), id=id, **values)
         return row.prefix_with("OR IGNORE").returning(table.c.id)
 
-    def within_limit(self, table: sa.Table, mark: Id, limit: Id, by_id: Condition) -> Condition:
-        return by_id
-
-    def looked_up(
-        self, left: sa.FromClause, right: sa.FromClause, on: Condition
-    ) -> tuple[sa.Join, sa.FromClause]:
-        return left.outerjoin(right, on), right
-
     def rows_with(self, table: sa.Table, column: str, names: Sequence[str]) -> sa.ClauseElement:
         wanted = sa.select(sa.func.json_each(string("wanted")).table_valued("value").c.value)
         rows = sa.select(*table.c[*names]).where(mine(table))
@@ -49,9 +41,6 @@ class SqliteDialect(Dialect):
 
     def joined(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
         return sa.func.group_concat(column)
-
-    def hex(self, column: sa.ColumnElement[bytes]) -> sa.ColumnElement[str]:
-        return sa.func.hex(column)
 
 
 @functools.cache

@@ -62,7 +62,7 @@ class Sidecars:
                 return
             if self._owner() == (_inode(self._path) or -1):
                 self._move_to_new_inode()
-            if _size(self.wal):
+            if os.path.exists(self.wal) and os.path.getsize(self.wal):
                 os.replace(self.wal, f"{self.wal}.old")
                 _logger.warning(
                     "%s was deleted or replaced. The old file's last commits are kept in %s.old",
@@ -152,10 +152,6 @@ def _inode(path: str) -> int | None:
         return os.stat(path).st_ino
     except OSError:
         return None
-
-
-def _size(path: str) -> int:
-    return os.path.getsize(path) if os.path.exists(path) else 0
 
 
 def _reset_after_fork() -> None:
