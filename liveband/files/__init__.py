@@ -1,24 +1,6 @@
 """Run a campaign or a trial from spreadsheets, and learn from old logs. See docs/files.md."""
 
-from liveband.analysis.evaluation import Evaluation
-from liveband.files.assign_arms import Assigned, assign
-from liveband.files.evaluate_policy import evaluate
-from liveband.files.export_ledger import Exported, export, records
-from liveband.files.history.command import Imported, import_history
-from liveband.files.record_outcomes import Loaded, outcomes
-from liveband.files.tables.read_rows import read_rows
+import lazy_loader
 
-__all__ = [
-    "Assigned",
-    "Evaluation",
-    "Exported",
-    "Imported",
-    "Loaded",
-    "assign",
-    "evaluate",
-    "export",
-    "import_history",
-    "outcomes",
-    "read_rows",
-    "records",
-]
+# The names in __init__.pyi load on first use, so that no command waits for another's imports.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from liveband.config import changes
 from liveband.errors import InvalidInput
@@ -19,13 +18,12 @@ from liveband.files.tables.cells import texts
 from liveband.files.tables.escaping import defuse, escape
 from liveband.files.tables.options import Progress, Reading, no_progress
 from liveband.files.tables.output import Target, replacing, spell_numbers, write_columns
-from liveband.files.tables.spool import Columns, Spool, length, objects, regroup, take
+from liveband.files.tables.spool import Columns, Spool, join, length, objects, regroup, take
 from liveband.files.tables.table import Table
 from liveband.inputs import values
 from liveband.inputs.times import When
-from liveband.serving import ids
+from liveband.serving import attribution
 from liveband.serving.ledger import Ledger
-from liveband.store import lookup
 
 _ADDED = ("arm", "decision", "probability")
 _MIXED_ROWS = 50_000
@@ -67,65 +65,46 @@ def assign(
     overwrites = isinstance(output, str | os.PathLike) and Path(output).exists()
     if overwrites and reading.where and table.path.samefile(output):  # type: ignore[arg-type]
         raise InvalidInput(f"Writing to {output} would lose the rows that where= leaves out")
+    counts, new, moved = Counter[Arm](), 0, False
+    pace, rng = Pace(_MIXED_ROWS), np.random.default_rng(0)
+
+    def draw(chunk: Columns) -> Columns:
+        nonlocal new, moved
+        listed = {name: column.tolist() for name, column in chunk.items()}
+        units, strata = listed["unit"], listed.get("stratum")
+        with pace.commit(len(units)):
+            made = service.choose_many(
+                len(units), units, at=at, round=label, strata=strata, pinned=True
+            )
+        counts.update(made.arms)
+        new += made.new
+        if made.new < len(units) and at is not None and not moved:
+            with service.database.read() as session:
+                moved = set(attribution.of_ids(session, service.id, made.ids).times) != {at}
+        cells = escape(list(map(str, made.arms))), made.ids, spell_numbers(made.probabilities)
+        return dict(zip(added, map(objects, cells), strict=False))
+
     with Spool() as units, Spool() as copies, service.database.roomy():
         _read(table, kept, units, copies, progress)
         with replacing(output, bom=bom) as stream:
             header = [*defuse([table.header[place] for place in kept]), *added]
             write_columns(stream, [[name] for name in header])
             _await_outcomes(service, at)
-            drawer, copied = _Drawer(service, at, label), iter(copies)
+            copied = iter(copies)
             for group in regroup(units, lambda: _MIXED_ROWS):
-                drawn = dict(zip(added, drawer.draw(group), strict=False))
+                # Lists are often sorted by how keen people are, which in the ledger would look
+                # like a drift. A trial's patients do come in order.
+                order = (np.arange if service.settings.trial else rng.permutation)(length(group))
+                drawn = join(list(map(draw, regroup([take(group, order)], pace.rows))))
+                drawn = take(drawn, order.argsort())
                 while length(drawn):
                     own = next(copied)
                     row = own | take(drawn, slice(length(own)))
                     write_columns(stream, [column.tolist() for column in row.values()])
                     drawn = take(drawn, slice(length(own), None))
-                progress(0.15 + 0.85 * drawer.counts.total() / units.rows, 1)
-    arms = {arm: drawer.counts[arm] for arm in experiment.arms}
-    return Assigned(units.rows, drawer.new, arms, (_TIME_KEPT,) * drawer.moved)
-
-
-class _Drawer:
-    def __init__(self, service: Ledger, at: float | None, round: str | None) -> None:
-        self._service, self._at, self._round = service, at, round
-        self._pace, self._rng = Pace(_MIXED_ROWS), np.random.default_rng(0)
-        self.counts, self.new = Counter[Arm](), 0
-        self.moved = False  # whether a unit was assigned before, for a time other than `at`
-
-    def draw(self, group: Columns) -> list[NDArray[np.object_]]:
-        """The cells of `_ADDED` for each row."""
-        # Lists are often sorted by how keen people are, and the ledger's order is read as time:
-        # logged as they come, they would look like a drift. A trial's patients do come in order.
-        size, service = length(group), self._service
-        order = np.arange(size) if service.settings.trial else self._rng.permutation(size)
-        cells = [np.empty(size, object) for _ in _ADDED]
-        for chunk in regroup([take(group, order) | {"row": order}], self._pace.rows):
-            with self._pace.commit(length(chunk)):
-                made = service.choose_many(
-                    length(chunk),
-                    chunk["unit"].tolist(),
-                    at=self._at,
-                    round=self._round,
-                    strata=chunk["stratum"].tolist() if "stratum" in chunk else None,
-                    pinned=True,
-                )
-            counts = Counter(made.arms)
-            names = dict(zip(counts, escape(list(map(str, counts))), strict=True))
-            arms = list(map(names.get, made.arms))
-            spelled: list[list[Any]] = [arms, made.ids, spell_numbers(made.probabilities)]
-            for column, part in zip(cells, spelled, strict=True):
-                column[chunk["row"]] = objects(part)
-            self.counts += counts
-            self.new += made.new
-            if made.new < length(chunk) and self._at is not None and not self.moved:
-                self.moved = self._other_times(made.ids)
-        return cells
-
-    def _other_times(self, decisions: list[str | None]) -> bool:
-        with self._service.database.read() as session:
-            times = lookup.issued(session, self._service.id, ids.read_many(decisions)[0])[2]
-        return set(times) != {self._at}
+                progress(0.15 + 0.85 * counts.total() / units.rows, 1)
+    arms = {arm: counts[arm] for arm in experiment.arms}
+    return Assigned(units.rows, new, arms, (_TIME_KEPT,) * moved)
 
 
 def _read(table: Table, kept: list[int], units: Spool, copies: Spool, progress: Progress) -> None:

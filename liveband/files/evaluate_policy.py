@@ -5,7 +5,7 @@ from functools import partial
 
 from liveband import policies
 from liveband.analysis import evaluation
-from liveband.analysis.evaluation import Evaluation
+from liveband.analysis.evaluation import Evaluation as Evaluation
 from liveband.config import settings
 from liveband.errors import InvalidInput
 from liveband.estimators import Estimator

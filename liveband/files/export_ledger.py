@@ -81,11 +81,6 @@ def export(
     return Exported(rows, format, blinded="reward" not in fields)
 
 
-def page_rows(arms: int) -> int:
-    """Each page of this many rows gives the chances of its own allocations."""
-    return min(5_000, 500_000 // arms)
-
-
 def _dicts(page: Page, fields: Sequence[str]) -> Iterator[dict[str, Any]]:
     rows = zip(*(page[name] for name in fields), strict=True)
     return (dict(zip(fields, row, strict=True)) for row in rows)
@@ -114,10 +109,8 @@ def _pages(service: Ledger, progress: Progress) -> Iterator[Page]:
     with service.database.read() as session:
         view, heads = service.heads(session)
         total, _ = session.counts_since(view.id, Marks(0, 0), heads.marks)
-    done, size = 0, page_rows(len(view.names))
-    for read in reader.pages(
-        service.database, view.id, view.config.settings, heads.marks, size=size
-    ):
+    done, settings, size = 0, view.config.settings, min(5_000, 500_000 // len(view.names))
+    for read in reader.pages(service.database, view.id, settings, heads.marks, size=size):
         page = _page(view, read)
         config = None if done else json.loads(view.config.to_json())
         page["experiment"] = [config] + [None] * (len(read.id) - 1)

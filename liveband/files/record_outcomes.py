@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -86,28 +88,20 @@ def outcomes(
             progress(0.4 * batch.done, 1)
         if reward is None and "reward" not in table:
             _refuse_the_send_itself(service, table, matched.rows)
-        # Only numbers, and a trial's outcomes, can conflict.
-        rehearse = not dry_run and (not settings.binary or settings.trial is not None)
-        with Spool() as ordered:
-            # One decision's rows share a chunk, so each chunk can be judged by itself.
-            for chunk in matched.sorted_by(lambda part: part["id"], _CHUNK):
-                if rehearse:
-                    planned = _record(service, table, chunk, replace=replace, dry_run=True)
-                    if planned["duplicate"] == length(chunk):
-                        counts += planned
-                        continue
-                ordered.add(chunk)
-            listed = unknown_rows.report(service, unknown, unknown_output)
-            if not dry_run:
-                reader.remember()
-            for chunk in ordered:
-                counts += _record(service, table, chunk, replace=replace, dry_run=dry_run)
-                progress(0.4 + 0.6 * counts.total() / matched.rows, 1)
-    covered = reader.covered()
-    if covered is not None:
-        covered = max(covered, service.lineup.through or covered)
+        # One decision's rows share a chunk, so each chunk can be judged by itself.
+        chunks = partial(matched.sorted_by, itemgetter("id"), _CHUNK)
+        if not dry_run and (settings.trial or not settings.binary):  # only these can conflict
+            for chunk in chunks():
+                _record(service, table, chunk, replace=replace, dry_run=True)
+        listed = unknown_rows.report(service, unknown, unknown_output)
         if not dry_run:
-            service.set_through(covered)
+            reader.remember()
+        for chunk in chunks():
+            counts += _record(service, table, chunk, replace=replace, dry_run=dry_run)
+            progress(0.4 + 0.6 * counts.total() / matched.rows, 1)
+    covered = reader.covered()
+    if covered is not None and not dry_run:
+        service.set_through(covered)
     return Loaded(
         rows=matched.rows + unknown.rows + reader.blank,
         recorded=counts["recorded"],
@@ -166,19 +160,18 @@ def _record(
         raise placed(table, listed["line"][row], listed["reward"][row], conflict) from None
 
 
+@dataclass
 class _Rows:
     """Checks the rows, and ties each to its decision."""
 
-    def __init__(
-        self,
-        service: Ledger,
-        table: Table,
-        reward: float | None,
-        through: float | None,
-        round: str | None,
-    ) -> None:
-        self._service, self._table = service, table
-        self._reward, self._through, self._round = reward, through, round
+    _service: Ledger
+    _table: Table
+    _reward: float | None
+    _through: float | None
+    _round: str | None
+
+    def __post_init__(self) -> None:
+        service, table = self._service, self._table
         self._numbers, self._times = Numbers(table, "reward"), Times(table)
         self._latest = -math.inf
         self._undated = self.blank = 0
@@ -188,7 +181,7 @@ class _Rows:
         self._first_mark = math.inf
         with service.database.read() as session:
             self._mark = service.heads(session)[1].marks.decision
-            if "time" not in table and through is None and round is None:
+            if "time" not in table and self._through is None and self._round is None:
                 with table.path.open("rb") as stream:
                     self._digest = "outcomes " + hashlib.file_digest(stream, "sha256").hexdigest()
                 self._first_mark = file_loads.loads(session, service.id).get(self._digest, math.inf)
@@ -226,11 +219,11 @@ class _Rows:
         """Up to when silence now counts. In a trial it never does."""
         if self._service.settings.trial:
             return None
-        if self._through is not None:
-            return min(self._through, self._now)
+        so_far = self._service.lineup.through
         if self._first_mark < math.inf:
-            return self._service.lineup.through  # the same file again brings no news
-        return min(self._latest, self._now) if self._latest > -math.inf else self._now
+            return so_far  # the same file again brings no news
+        reach = self._through or (self._latest if self._latest > -math.inf else self._now)
+        return max(min(reach, self._now), so_far or -math.inf)
 
     def remember(self) -> None:
         if self._digest and self._first_mark == math.inf:

@@ -49,7 +49,5 @@ def placed(table: Table, line: int, value: float, error: LivebandError) -> Liveb
     """The same error, with its place in the file and the options that settle it."""
     problem = str(error).partition(" (item ")[0].replace("a new key=", "key_column=")
     problem = problem.replace("replace=True", "outcomes(replace=True)")
-    column = table.used.get("reward", "reward")
-    return type(error)(
-        f"{table.path}, line {line}, column {column!r}, value {value:.15g}: {problem}"
-    )
+    place = f"{table.path}, line {line}, column {table.used.get('reward', 'reward')!r}"
+    return type(error)(f"{place}, value {value:.15g}: {problem}")

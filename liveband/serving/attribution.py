@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
+
+import numpy as np
 
 from liveband.serving import ids
 from liveband.store import lookup
@@ -69,11 +72,10 @@ def of_units(
             else:
                 own = [turn for turn in own if turn[_ID] <= mark] or own
                 found[row] = _in_force(own, now + CLOCK_SKEW if time is None else time)
-    decisions = [
-        0 if time is not None and time < turn[_TIME] - CLOCK_SKEW else turn[_ID]
-        for turn, time in zip(found, times, strict=True)
-    ]
-    return Targets(decisions, [turn[_TIME] for turn in found], [turn[_ARM] for turn in found])
+    decisions, made, arms = (list(map(itemgetter(part), found)) for part in (_ID, _TIME, _ARM))
+    for row in (np.array(times, float) < np.array(made) - CLOCK_SKEW).nonzero()[0]:
+        decisions[row] = 0
+    return Targets(decisions, made, arms)
 
 
 def _in_force(turns: list[Row], time: float) -> Row:

@@ -45,8 +45,7 @@ class Additions:
         rows = self._matched(session, chunk)
         earners, rewards = self._rewards(session, rows)
         new, decisions = take(rows, rows["new"]), rows["stored"]
-        if length(new):
-            decisions[rows["new"]] = self._write_decisions(session, new)
+        decisions[rows["new"]] = self._write_decisions(session, new)
         decisions = decisions[rows["first"]]
         found = Targets(*(c[earners].tolist() for c in (decisions, rows["time"], rows["arm"])))
         batch = RewardBatch([], [found.decisions, *rewards], None if any(rewards[0]) else found)
@@ -112,7 +111,7 @@ class Additions:
         new["token"] = np.where(new["token"], new["token"], ids.new_tokens(length(new)))
         chances = new["chances"].tolist()
         places = {each: place for place, each in enumerate(filter(None, dict.fromkeys(chances)))}
-        drawn_from = np.array([places.get(each, -1) for each in chances])
+        drawn_from = np.array([places.get(each, -1) for each in chances], np.int64)
         columns = {name: new[name].tolist() for name in new if name in schema.decisions.c}
         own = np.where(drawn_from < 0, new["probability"], np.nan)
         columns["probability"] = reader.with_none(own)

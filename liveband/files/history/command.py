@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,11 +74,9 @@ def import_history(
         rows.read(read, lambda done, _: progress(0.3 * done, 1), binary=binary)
         planned = existing or fit.new_settings(rows, given)
         planned = fit.with_arms(planned, rows, may_add=add_arms)
-        if isinstance(experiment, Experiment):
-            target = experiment
-        else:
-            # Nothing is created until the file has passed every check, on an empty stand-in.
-            target = Experiment(experiment, db=":memory:", **planned.to_dict())
+        # Nothing is created until the file has passed every check, on an empty stand-in.
+        create = partial(Experiment, str(experiment), **planned.to_dict())
+        target = experiment if isinstance(experiment, Experiment) else create(db=":memory:")
         unweighted = 0
         for chunk in fit.prepare(rows, read, planned, split, ledger_of(target).clock()):
             ready.add(chunk)
@@ -87,7 +86,7 @@ def import_history(
             for chunk in ready.sorted_by(_decision_of, 5_000):
                 additions.check(chunk)
         if isinstance(experiment, str):
-            target = Experiment(experiment, db=db, **planned.to_dict())
+            target = create(db=db)
         elif planned.arms != target.settings.arms:
             target.configure(arms=planned.arms)
         earlier = ledger_of(target).snapshot().count

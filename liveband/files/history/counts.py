@@ -7,7 +7,7 @@ import numpy as np
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Ints
 from liveband.files.tables.cells import Numbers, require
-from liveband.files.tables.spool import Columns
+from liveband.files.tables.spool import Columns, take
 from liveband.files.tables.table import Batch, Table
 
 DECISIONS = 20_000_000
@@ -56,10 +56,9 @@ def expand(table: Table, counted: Columns) -> Iterator[Columns]:
     if counted["count"].sum() > DECISIONS:
         raise InvalidInput(f"{table.path} counts over {DECISIONS:,} decisions, which is the limit")
     for _, by_arm in sorted(periods.items()):
-        rows = np.array([row for _, row in sorted(by_arm.items())])
-        for which, rewards in interleave(counted["count"][rows], counted["total"][rows]):
-            copied = {name: counted[name][rows[which]] for name in ("line", "arm", "time")}
-            yield copied | {"reward": rewards.astype(float)}
+        rows = take(counted, np.array([row for _, row in sorted(by_arm.items())]))
+        for which, rewards in interleave(rows.pop("count"), rows.pop("total")):
+            yield take(rows, which) | {"reward": rewards.astype(float)}
 
 
 def interleave(counts: Ints, totals: Ints) -> Iterator[tuple[Ints, Ints]]:

@@ -27,7 +27,7 @@ def new_settings(rows: HistoryRows, given: Mapping[str, Any]) -> Settings:
     if not rows.arms and "arms" not in given:
         raise rows.table.no_rows()
     spelled: dict[str, str] = {}
-    for arm, line in () if "arms" in given else zip(rows.arms, rows.first_lines, strict=True):
+    for arm, line in () if "arms" in given else rows.arms.items():
         first = spelled.setdefault(unicodedata.normalize("NFKC", arm).casefold().rstrip("."), arm)
         if first != arm:
             problem = f"higher up it is spelled {first!r}. If they differ, declare the arms"
@@ -54,7 +54,7 @@ def with_arms(settings: Settings, rows: HistoryRows, *, may_add: bool) -> Settin
     if new and not may_add:
         hint = checks.suggest(new[0], known)
         problem = f"the experiment has no such arm. {hint} To add it, pass add_arms=True"
-        raise rows.table.fault(rows.first_lines[rows.arms[new[0]]], "arm", new[0], problem)
+        raise rows.table.fault(rows.arms[new[0]], "arm", new[0], problem)
     if not new:
         return settings
     return Settings.declare(settings.to_dict() | {"arms": [*settings.arms, *new]})
@@ -85,15 +85,14 @@ def prepare(
             if (differs := np.abs(own - fixed[chunk["arm"]]) > 0.005).any():
                 line, value = chunk["line"][differs][0], float(own[differs][0])
                 raise rows.table.fault(line, "probability", value, "it contradicts split=")
-            chunk["chances"] = objects([stored(fixed)] * len(blank))
+            tables = [tuple(fixed.tolist())] * len(blank)
         elif paired:
-            pairs = list(zip(chunk["arm"].tolist(), own.tolist(), strict=True))
-            tables = {(a, p): stored((1 - p, p) if a else (p, 1 - p)) for a, p in set(pairs)}
-            chunk["chances"] = objects(map(tables.__getitem__, pairs))
+            pairs = zip(chunk["arm"].tolist(), own.tolist(), strict=True)
+            tables = [(1 - p, p) if arm else (p, 1 - p) for arm, p in pairs]
         else:
-            given = chunk["chances"].tolist() if "chances" in chunk else [None] * len(blank)
-            known = {each: stored(np.frombuffer(each)) for each in set(given) if each}
-            chunk["chances"] = objects(map(known.get, given))
+            tables = list(chunk.get("chances", [()] * len(blank)))
+        known = {each: stored(each) for each in set(tables) if each}
+        chunk["chances"] = objects(map(known.get, tables))
         chunk["arm"] = places[chunk["arm"]]
         chunk["time"] = np.nan_to_num(
             chunk["time"], nan=undated.decision_time(now, settings.window)

@@ -49,8 +49,7 @@ def remaining(
     for chunk in _cut(spool, ends) if ends else ():
         if digest.add(chunk) in loads:
             done = digest.rows
-    digest = _Digest(names, seed)
-    chunks = _cut(spool, [done])
+    digest, chunks = _Digest(names, seed), _cut(spool, [done])
     while digest.rows < done:
         digest.add(next(chunks))
     for chunk in regroup(chunks, pace.rows):

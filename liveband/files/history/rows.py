@@ -15,7 +15,6 @@ from liveband.config.lineup import Config
 from liveband.errors import InvalidInput, LivebandError, UnknownDecision
 from liveband.evidence.arrays import Floats, Ints
 from liveband.evidence.scoring import Entry
-from liveband.files.export_ledger import page_rows
 from liveband.files.history import counts
 from liveband.files.reward_column import read_rewards, refuse_unnamed_rewards
 from liveband.files.tables.cells import Numbers, labels_in, require, texts
@@ -33,20 +32,19 @@ _EXPORTED = ("entries", "pinned", "allocation", "chances", "experiment")
 
 
 class HistoryRows:
-    """Reads a file into columns. An arm is its index in `arms`; NaN and None stand for blanks."""
+    """Reads a file into columns. An arm is its place in `arms`; NaN and None are blanks."""
 
     def __init__(self, path: str | os.PathLike[str], reading: Reading) -> None:
-        table = Table(path, reading, ["arm"], _READS)
+        self.table = table = Table(path, reading, ["arm"], _READS)
         self.exported = all(table.find(name) is not None for name in _EXPORTED)
-        self.table = table = Table(path, reading, ["arm"], _READS + _EXPORTED * self.exported)
+        table.places |= {name: table.place_of(name, "export") for name in _EXPORTED * self.exported}
         self.counted = counts.holds_counts(table)
         self.config: Config | None = None  # of the experiment that was exported
-        self.arms: dict[str, int] = {}
-        self.first_lines: list[int] = []  # where each arm first appears
+        self.arms: dict[str, int] = {}  # the line on which each first appears
         self.binary = True  # whether every reward is 0 or 1
         self._numbers = {name: Numbers(table, name) for name in ("reward", "probability")}
         self._times = {name: Times(table, name) for name in ("time", "reward_time")}
-        self._allocations: dict[str, bytes] = {}
+        self._allocations: dict[str, tuple[float, ...]] = {}
         if not self.counted:
             self._check_columns()
 
@@ -81,12 +79,10 @@ class HistoryRows:
         table, blank = self.table, np.full(len(batch), np.nan)
         if self.exported and not self.arms:
             self.config = _parsed(batch, "experiment", Config.from_json)[0]
-            for arm in self.config.settings.arms if self.config else ():
-                self._add_arm(str(arm), batch.lines[0])
-        part: Columns = {"line": np.array(batch.lines), "arm": self._arms(batch), "time": blank}
-        for name, column in self._times.items():
-            if name in table:
-                part[name] = column.read(batch)[0]
+            declared = self.config.settings.arms if self.config else ()
+            self.arms = dict.fromkeys(map(str, declared), batch.lines[0])
+        part: Columns = {"line": np.array(batch.lines), "arm": self._arms(batch)}
+        part |= {name: column.read(batch)[0] for name, column in self._times.items()}
         if "time" in table:
             require(batch, "time", ~np.isnan(part["time"]), "it is blank; give every row a time")
         if self.counted:
@@ -100,16 +96,13 @@ class HistoryRows:
             part["probability"] = chances = self._numbers["probability"].read(batch)
             valid = ~((chances <= 0) | (chances > 1))
             require(batch, "probability", valid, "a probability must be above 0 and at most 1")
-        for name in _LABELS:
-            if name in table:
-                part[name] = labels_in(batch, name)
+        part |= {name: labels_in(batch, name) for name in _LABELS if name in table}
         if "decision" in table:
             part["token"] = np.array(_tokens(texts(batch, "decision")), np.int64)
         if self.exported:
-            part["pinned"] = objects(
-                [1 if cell == "1" else None for cell in batch.column("pinned")]
-            )
+            part["pinned"] = objects(map({"1": 1}.get, batch.column("pinned")))
             part["entries"] = _parsed(batch, "entries", lambda cell: _entries(cell, binary))
+        if self.config:
             part["chances"] = self._chances(batch, part["arm"], part["probability"])
         return part
 
@@ -121,35 +114,22 @@ class HistoryRows:
                 if len(self.arms) == limits.ARMS or len(name) > limits.NAME_LENGTH:
                     limit = f"{limits.ARMS:,} arms, with names of {limits.NAME_LENGTH} characters"
                     raise batch.fault("arm", row, f"the limit is {limit}; check arm_column=")
-                self._add_arm(name, batch.lines[row])
-        return np.fromiter(map(self.arms.__getitem__, names), np.int64)
-
-    def _add_arm(self, name: str, line: int) -> None:
-        self.arms[name] = len(self.arms)
-        self.first_lines.append(line)
+                self.arms[name] = batch.lines[row]
+        places = {name: place for place, name in enumerate(self.arms)}
+        return np.fromiter(map(places.__getitem__, names), np.int64)
 
     def _chances(self, batch: Batch, arms: Ints, own: Floats) -> NDArray[np.object_]:
         """Each row's whole allocation, unless editing has separated it from its description."""
-        blanks = np.full(len(batch), None)
-        if self.config is None:
-            return blanks
-        labels, known = batch.column("allocation"), self._allocations
-        width = len(self.config.settings.arms)
-        # An export describes an allocation afresh on each page, so old ones can go.
-        for label in list(known)[: -page_rows(width)]:
-            del known[label]
+        assert self.config
+        labels, width = batch.column("allocation"), len(self.config.settings.arms)
         described = _parsed(batch, "chances", lambda cell: _allocation(cell, width))
-        for label, chances in compress(zip(labels, described, strict=True), described):
-            known.pop(label, None)
-            known[label] = chances
-        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
-        which = np.fromiter(map(places.__getitem__, labels), np.int64)
-        found = objects(map(known.get, places))
-        tables = np.frombuffer(b"".join(each or bytes(8 * width) for each in found))
-        stated = tables[which * width + np.minimum(arms, width - 1)]
+        self._allocations.update(compress(zip(labels, described, strict=True), described))
+        rows = zip(map(self._allocations.get, labels), arms.tolist(), own.tolist(), strict=True)
         # A spreadsheet may have rounded the probability.
-        agrees = (arms < width) & (np.abs(stated - own) < 1e-6)
-        return np.where(agrees, found[which], blanks)
+        return objects(
+            each if each and abs(sum(each[arm : arm + 1]) - p) < 1e-6 else None
+            for each, arm, p in rows
+        )
 
 
 def _parsed(batch: Batch, name: str, parse: Callable[[str], Any]) -> NDArray[np.object_]:
@@ -158,14 +138,7 @@ def _parsed(batch: Batch, name: str, parse: Callable[[str], Any]) -> NDArray[np.
     try:
         for row in compress(range(len(cells)), cells):
             parsed[row] = parse(cells[row])
-    except (
-        LivebandError,
-        ValueError,
-        TypeError,
-        KeyError,
-        AttributeError,
-        RecursionError,
-    ) as error:
+    except (LivebandError, ValueError, TypeError, KeyError, AttributeError, RuntimeError) as error:
         problem = f"this is not what export wrote ({error}). Export again"
         raise batch.fault(name, row, problem) from None
     return parsed
@@ -183,21 +156,19 @@ def _entries(cell: str, binary: bool) -> list[Entry]:
     ]
 
 
-def _allocation(cell: str, arms: int) -> bytes:
+def _allocation(cell: str, arms: int) -> tuple[float, ...]:
     chances = np.array(json.loads(cell), float)
     if chances.shape != (arms,) or not (chances.min() >= 0 and abs(chances.sum() - 1) < 1e-6):
         raise ValueError("the chances do not fit the arms")
-    return chances.tobytes()
+    return tuple(chances.tolist())
 
 
 def _tokens(given: list[str]) -> list[int]:
+    """The same for one decision in every file; 0 for a blank id."""
     with suppress(UnknownDecision):
         return ids.read_many(given)[1]
-    return list(map(_token, given))
+    return [ids.read(id)[1] if ids.FORM.fullmatch(id) else _hashed(id) for id in given]
 
 
-def _token(id: str) -> int:
-    """The same for one decision in every file; 0 for a blank id."""
-    if ids.FORM.fullmatch(id):
-        return ids.read(id)[1]
+def _hashed(id: str) -> int:
     return int.from_bytes(hashlib.blake2b(id.encode(), digest_size=8).digest()) >> 1 if id else 0

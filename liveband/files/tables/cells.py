@@ -62,10 +62,7 @@ def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
 
 def labels_in(batch: Batch, name: str) -> NDArray[np.object_]:
     """`texts`, with None for a blank cell."""
-    cells = texts(batch, name)
-    if not any(cells):
-        return np.full(len(cells), None)
-    return objects(cells if all(cells) else [cell or None for cell in cells])
+    return objects([cell or None for cell in texts(batch, name)])
 
 
 def convert(batch: Batch, name: str, read: Callable[[str], T], blank: T) -> Iterator[T]:

@@ -4,12 +4,11 @@ import codecs
 import csv
 import json
 import os
-import re
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -19,11 +18,10 @@ from liveband.inputs import checks
 
 # A workbook is held in memory, unlike the other forms.
 WORKBOOK_BYTES = 400_000_000
-_SAMPLE_BYTES = 1_000_000
+_SAMPLE_BYTES = 200_000
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # What spreadsheets write. A few names are too little to tell the other code pages apart.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
-_LINE_END = re.compile(r"\r\n|\r|\n")
 
 
 class Rows(NamedTuple):
@@ -40,7 +38,6 @@ class Delimited:
 
     def read(self, size: int, after: int = 0) -> Iterator[Rows]:
         with self.path.open(encoding=self.encoding, newline="") as text:
-            length = max(self.path.stat().st_size, 1)
             # Without `strict`, a stray quote would swallow the rows after it unnoticed.
             reader = csv.reader(
                 islice(text, after, None),
@@ -49,23 +46,21 @@ class Delimited:
                 strict=True,
             )
             while True:
-                first = after + reader.line_num + 1
-                rows: list[list[str]] = []
+                lines, rows = [after + reader.line_num + 1], []
                 try:
-                    rows.extend(islice(reader, size))
+                    for row in islice(reader, size):
+                        rows.append(row)
+                        lines.append(after + reader.line_num + 1)
                 except csv.Error as error:
                     raise InvalidInput(
-                        f"{self.path}, line {_first_lines(first, rows)[-1]}: a quote is unmatched "
-                        f'or a cell is too long ({error}). Write a quote inside a cell as ""'
+                        f"{self.path}, line {lines[-1]}: a quote is unmatched or a cell is too "
+                        f'long ({error}). Write a quote inside a cell as ""'
                     ) from error
                 except UnicodeError as error:
                     raise _undecodable(self.path, self.encoding) from error
                 if not rows:
                     return
-                lines: Sequence[int] = range(first, after + reader.line_num + 1)
-                if len(lines) != len(rows):
-                    lines = _first_lines(first, rows)[:-1]
-                yield Rows(lines, rows, _position(text) / length)
+                yield Rows(lines[:-1], rows, _share_read(text))
 
 
 @dataclass(frozen=True)
@@ -92,7 +87,6 @@ class JsonLines:
 
     def read(self, size: int, after: int = -1) -> Iterator[Rows]:
         with self.path.open(encoding=self.encoding) as text:
-            length = self.path.stat().st_size
             keys = list(self._record(1, text.readline()))
             if after < 0:
                 yield Rows([0], [keys], 0.0)
@@ -101,7 +95,7 @@ class JsonLines:
             while chunk := list(islice(numbered, size)):
                 records = (self._record(*line) for line in chunk)
                 cells = [[_json_text(record.get(key)) for key in keys] for record in records]
-                yield Rows([number for number, _ in chunk], cells, _position(text) / length)
+                yield Rows([number for number, _ in chunk], cells, _share_read(text))
 
     def _record(self, number: int, line: str) -> dict[str, Any]:
         try:
@@ -154,9 +148,9 @@ def _encoding(path: Path, stream: IO[bytes]) -> str:
     raise _undecodable(path, "UTF-8, UTF-16 or Windows-1252")
 
 
-def _position(text: IO[str]) -> int:
+def _share_read(text: IO[str]) -> float:
     """`tell` is not allowed while lines are being iterated."""
-    return os.lseek(text.fileno(), 0, os.SEEK_CUR)
+    return os.lseek(text.fileno(), 0, os.SEEK_CUR) / os.fstat(text.fileno()).st_size
 
 
 def _undecodable(path: Path, encoding: str) -> InvalidInput:
@@ -164,12 +158,6 @@ def _undecodable(path: Path, encoding: str) -> InvalidInput:
         f"{path} cannot be read as {encoding}. Save it as CSV in UTF-8, or name its encoding "
         'with encoding=, such as encoding="cp1251"'
     )
-
-
-def _first_lines(first: int, rows: Iterable[list[str]]) -> list[int]:
-    """The line on which each row starts, and the one after the last."""
-    heights = (1 + len(_LINE_END.findall(",".join(row))) for row in rows)
-    return list(accumulate(heights, initial=first))
 
 
 def _sheets(path: Path, wanted: str | None) -> list[Sheet]:

@@ -52,9 +52,7 @@ class Spool:
 
     def sorted_by(self, key: Callable[[Columns], NDArray[Any]], size: int) -> Iterator[Columns]:
         """A stable sample sort, in chunks of about `size` rows. Equal keys share a chunk."""
-        if not self.rows:
-            return
-        sample = np.sort(np.concatenate([key(part)[::_SAMPLE_EVERY].copy() for part in self]))
+        sample = np.sort([each for part in self for each in key(part)[::_SAMPLE_EVERY]])
         step = _SORTED_AT_ONCE // _SAMPLE_EVERY
         bounds = np.unique(sample[step::step])
         with Spool() as shelves:

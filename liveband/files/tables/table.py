@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, compress, islice
+from itertools import compress, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -38,11 +38,7 @@ class Batch:
         return self.column_at(self.table.places[name])
 
     def column_at(self, place: int) -> list[str]:
-        return self._cells[place :: len(self.table.header)]
-
-    @cached_property
-    def _cells(self) -> list[str]:
-        return list(chain.from_iterable(self.rows))
+        return list(map(itemgetter(place), self.rows))
 
     def fault(self, name: str, row: int, problem: object) -> InvalidInput:
         cell = self.rows[row][self.table.places[name]]
@@ -53,7 +49,6 @@ class _Header(NamedTuple):
     source: Source
     line: int
     cells: list[str]
-    last_line: int
 
 
 class Table:
@@ -121,7 +116,8 @@ class Table:
     def batches(self) -> Iterator[Batch]:
         width = len(self.header)
         size = max(min(_BATCH_ROWS, _BATCH_CELLS // width), 1)
-        for lines, rows, done in self.source.read(size, self._found.last_line):
+        last_line = self._found.line + "".join(self._found.cells).count("\n")
+        for lines, rows, done in self.source.read(size, last_line):
             if set(map(len, rows)) != {width}:
                 rows = list(map(self._fit, lines, rows))
             keep = self._kept(rows)
@@ -206,7 +202,7 @@ def _top_rows(source: Source) -> list[_Header]:
     # Under the wrong delimiter, quotes look unmatched. Under the right one, reading reports them.
     with suppress(InvalidInput):
         for (line,), (cells,), _ in islice(source.read(1), HEADER_WITHIN):
-            top.append(_Header(source, line, cells, line + "".join(cells).count("\n")))
+            top.append(_Header(source, line, cells))
     return top
 
 

@@ -1,0 +1,12 @@
+from .assign_arms import Assigned as Assigned
+from .assign_arms import assign as assign
+from .evaluate_policy import Evaluation as Evaluation
+from .evaluate_policy import evaluate as evaluate
+from .export_ledger import Exported as Exported
+from .export_ledger import export as export
+from .export_ledger import records as records
+from .history.command import Imported as Imported
+from .history.command import import_history as import_history
+from .record_outcomes import Loaded as Loaded
+from .record_outcomes import outcomes as outcomes
+from .tables.read_rows import read_rows as read_rows
