@@ -3,8 +3,6 @@
 import copy
 from typing import NamedTuple
 
-import numpy as np
-
 from liveband.estimators import Auto
 from liveband.evidence.arrays import Floats
 from liveband.inference import gates
@@ -18,15 +16,10 @@ class Change(NamedTuple):
     active: tuple[int, ...]
     gaps: Floats  # between the active arms; see `gates.clear_gaps`
 
-    def contradicts(self, winner: int, margin: float | None = None) -> bool:
-        """Whether it speaks against this winner or, given -1, against equivalence."""
-        place = -1 if winner < 0 else self.active.index(winner)
-        return bool(gates.outdated(self.gaps, np.array([place]), margin)[0])
-
     def overtaker(self, arm: int) -> int | None:
         """The arm that is most clearly ahead of this one, if any is."""
         behind = self.gaps[0, :, self.active.index(arm)]
-        return self.active[behind.argmax()] if self.contradicts(arm) else None
+        return self.active[behind.argmax()] if behind.max() > 0 else None
 
 
 def latest_change(snapshot: Snapshot) -> Change | None:

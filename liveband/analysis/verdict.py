@@ -84,9 +84,7 @@ def _find(
         measured.tracker,
         margin and measured.scaled(margin),
         has_cap=not measured.rewards_to_cap,
-        outdated=lambda winners: np.array(
-            [bool(change and change.contradicts(winners[0], margin))]
-        ),
+        recent_gaps=change and change.gaps,
         wrong_counts=measured.ratio.failed,
         missing_outcomes=bool(uneven and uneven.grade is Grade.CERTAIN),
         lost_reports=bool(uneven and uneven.grade is Grade.UNPROVEN),

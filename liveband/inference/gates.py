@@ -1,6 +1,5 @@
 """The gates that a result must pass to become a verdict: one list, served and simulated."""
 
-from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -39,15 +38,16 @@ def rule(
     margin: float | None,
     *,
     has_cap: Bools | bool,
-    outdated: Callable[[Ints], Bools],
+    recent_gaps: Floats | None = None,
     wrong_counts: bool = False,
     missing_outcomes: bool = False,
     lost_reports: bool = False,
 ) -> Ruling:
-    """`margin` is in the tracker's units. `outdated` gets the winners, and is slow."""
+    """`margin` is in the tracker's units. `recent_gaps` are the running arms' `clear_gaps`."""
     winner = tracker.winner()
     proven = (winner >= 0) | (margin is not None and tracker.equivalent(margin))
     proven &= has_cap
+    place = np.where(winner >= 0, tracker.running.cumsum()[winner] - 1, -1)
     closed = {
         Gate.ONE_ARM: tracker.running.sum() < 2,
         Gate.WRONG_COUNTS: wrong_counts,
@@ -55,7 +55,7 @@ def rule(
         Gate.NOT_PROVEN: ~proven,
         Gate.LOST_REPORTS: lost_reports,
         Gate.LEFT_OUT: proven.any() and _overturned(tracker, winner, margin),
-        Gate.OUTDATED: proven.any() and outdated(winner),
+        Gate.OUTDATED: recent_gaps is not None and outdated(recent_gaps, place, margin),
     }
     gate = np.zeros(len(winner), np.int64)
     for kind, applies in reversed(closed.items()):

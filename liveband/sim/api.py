@@ -21,6 +21,7 @@ Rival = Policy | str | Mapping[str, Any]
 Rivals = Sequence[Rival] | Mapping[str, Rival]
 Sweep = Mapping[str, Any]
 _KEYS = (*(key for key in settings.KEYS if key != "trial"), *OPTIONS)
+_HOW = ("executor", "workers", "progress")
 
 
 def simulate(
@@ -64,9 +65,6 @@ def compare(
     rivals: Rivals = (),
     *,
     sweep: Sweep | None = None,
-    executor: Executor | None = None,
-    workers: int | None = None,
-    progress: Progress | None = None,
     **shared: Any,
 ) -> Comparison:
     """Run several designs with one seed. `shared` takes the other arguments of `simulate`.
@@ -74,14 +72,14 @@ def compare(
     A rival is a policy, or a mapping of the settings that differ. A `sweep`, such as
     {"estimator.alpha": [0.01, 0.1]}, tries each value in the shared design.
     """
-    checks.known_keys(shared, _KEYS, "the arguments of compare")
+    checks.known_keys(shared, _KEYS + _HOW, "the arguments of compare")
+    how = {key: shared.pop(key, None) for key in _HOW}
     designs = read_rivals(rivals)
     if sweep is not None or not designs:
         designs.insert(0, {})
     name = world if isinstance(world, str) else "Comparison"
     plan = Plan(name, _world(world), shared, designs, sweep)
-    results = run_jobs(plan.jobs(), executor=executor, workers=workers, progress=progress)
-    return Comparison(name, tuple(results), plan.swept)
+    return Comparison(name, tuple(run_jobs(plan.jobs(), **how)), plan.swept)
 
 
 def simulate_spec(
@@ -90,9 +88,6 @@ def simulate_spec(
     rivals: Rivals = (),
     sweep: Sweep | None = None,
     horizon: int | str | None = None,
-    executor: Executor | None = None,
-    workers: int | None = None,
-    progress: Progress | None = None,
     **shared: Any,
 ) -> Comparison:
     """Run a TOML spec, or a built-in world's own comparison.
@@ -100,7 +95,8 @@ def simulate_spec(
     The arguments override the spec's. `rivals`, `sweep`, `policy` or `estimator` drops its
     rivals and its sweep.
     """
-    checks.known_keys(shared, _KEYS, "the arguments of simulate_spec")
+    checks.known_keys(shared, _KEYS + _HOW, "the arguments of simulate_spec")
+    how = {key: shared.pop(key, None) for key in _HOW}
     plan = read_plan(source)
     plan.shared |= shared
     if horizon is not None and isinstance(plan.world, dict):
@@ -109,8 +105,7 @@ def simulate_spec(
         plan.rivals, plan.sweep, plan.book = read_rivals(rivals) or [{}], sweep, False
     with placed(source):
         jobs = plan.jobs()
-    results = run_jobs(jobs, executor=executor, workers=workers, progress=progress)
-    return Comparison(plan.name, tuple(results), plan.swept, plan.book)
+    return Comparison(plan.name, tuple(run_jobs(jobs, **how)), plan.swept, plan.book)
 
 
 def _world(given: object) -> World:

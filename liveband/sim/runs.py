@@ -42,15 +42,9 @@ class Figure(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Runs:
-    """Many runs of one design."""
+class Ends:
+    """How each run ended."""
 
-    name: str
-    settings: Settings
-    seed: int
-    batch: int
-    stop: str | None
-    # For each run:
     regret: Floats  # the expected reward lost to the best arm of each moment
     reward: Floats  # the total earned
     optimal: Floats  # the share of decisions that went to the best arm of the moment
@@ -60,6 +54,17 @@ class Runs:
     winner: Ints  # an arm's index, or -1
     right: Bools  # whether the winner was the one best arm at that time
     stopped_at: Ints  # its number of decisions
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Runs(Ends):
+    """Many runs of one design."""
+
+    name: str
+    settings: Settings
+    seed: int
+    batch: int
+    stop: str | None
     # For each step, over the runs still under way (NaN once none is):
     mean_reward: Floats
     optimal_share: Floats

@@ -7,7 +7,6 @@ it, and those decisions are drawn together.
 import dataclasses
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,20 +19,8 @@ from liveband.sim.engine.feed import Feed
 from liveband.sim.engine.job import Chunk, Job
 from liveband.sim.engine.prompt_feed import PromptFeed
 from liveband.sim.engine.stopping import Referee
+from liveband.sim.runs import Ends
 from liveband.sim.world.truth import Truth
-
-
-@dataclass
-class Ends:
-    """How each run ended. Runs are the last axis."""
-
-    sums: Floats  # (3, runs): reward, optimal choices and regret
-    pulls: Floats  # (arms, runs)
-    certainty: Floats
-    decided: Bools
-    winner: Ints
-    right: Bools
-    stopped_at: Ints
 
 
 def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tuple[Ends, Curves]:
@@ -50,8 +37,10 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
     referee = Referee(job, runs) if job.stop else None
     curves = Curves(world.horizon, world.arms)
     ends = Ends(
-        sums=np.zeros((3, runs)),
-        pulls=np.zeros((world.arms, runs)),
+        regret=np.zeros(runs),
+        reward=np.zeros(runs),
+        optimal=np.zeros(runs),
+        pulls=np.zeros((runs, world.arms), dtype=np.int64),
         certainty=np.zeros(runs),
         decided=np.zeros(runs, dtype=bool),
         winner=np.full(runs, -1),
@@ -60,7 +49,7 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
     )
     # These cover the runs under way.
     live, step = np.arange(runs), np.zeros(runs, dtype=np.int64)
-    sums, pulls = ends.sums.copy(), ends.pulls.copy()
+    sums, pulls = np.zeros((3, runs)), np.zeros((world.arms, runs))
     situation = _situation(job, feed, step, pulls)
 
     while len(live):
@@ -90,8 +79,10 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
             going &= ~decided
         if not going.all():
             rows = live[~going]
-            ends.stopped_at[rows] = step[~going]
-            ends.sums[:, rows], ends.pulls[:, rows] = sums[:, ~going], pulls[:, ~going]
+            steps, (reward, optimal, regret) = step[~going], sums[:, ~going]
+            ends.stopped_at[rows], ends.pulls[rows] = steps, pulls.T[~going]
+            ends.reward[rows], ends.optimal[rows] = reward + job.origin * steps, optimal / steps
+            ends.regret[rows] = np.maximum(regret, 0.0)
             belief = posterior.chance_of_best(_of_runs(situation, ~going))
             ends.certainty[rows] = (belief * span.best[~going]).sum(axis=1)
             live, step, situation = live[going], step[going], _of_runs(situation, going)

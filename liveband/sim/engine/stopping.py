@@ -82,13 +82,8 @@ class Referee:
     ) -> tuple[Bools, Ints]:
         """Which runs have a verdict now, and their winners."""
         self._take_in(chances, pulls, judged)
-        gate, winner = gates.rule(
-            self._tracker,
-            self._job.margin,
-            has_cap=self._to_cap <= 0,
-            # A claim that waits for its outcomes is checked when it falls due, below.
-            outdated=lambda winners: np.zeros(len(winners), dtype=bool),
-        )
+        # A claim may wait for its outcomes, so it meets the last gate when it falls due, below.
+        gate, winner = gates.rule(self._tracker, self._job.margin, has_cap=self._to_cap <= 0)
         claim = np.where(gate == gates.Gate.PASSED, winner, _NOTHING)
         if self._lag:
             claim = self._delayed(claim, int(step[0]))

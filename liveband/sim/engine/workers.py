@@ -1,6 +1,5 @@
 """Run jobs chunk by chunk, here or on an executor, and join the results in a fixed order."""
 
-import dataclasses
 import functools
 import multiprocessing
 import os
@@ -25,8 +24,9 @@ from liveband.inputs import checks
 from liveband.sim import size_limits
 from liveband.sim.engine.curves import Curves
 from liveband.sim.engine.job import Chunk, Job
-from liveband.sim.engine.loop import Ends, run_chunk
+from liveband.sim.engine.loop import run_chunk
 from liveband.sim.results import Simulation
+from liveband.sim.runs import Ends
 
 Progress = Callable[[float, float], None]
 # Below this many steps, starting workers costs more than it saves.
@@ -136,9 +136,7 @@ def _cores() -> int:
 
 
 def _join(name: str, job: Job, parts: list[Ends], curves: Curves) -> Simulation:
-    names = (field.name for field in dataclasses.fields(Ends))
-    ends = Ends(*(np.concatenate([getattr(p, name) for p in parts], axis=-1) for name in names))
-    reward, optimal, regret = ends.sums
+    ends = {key: np.concatenate([vars(part)[key] for part in parts]) for key in vars(parts[0])}
     mean_reward, optimal_share, allocation, mean_regret = curves.finish(job.runs)
     mean_reward += job.origin
     return Simulation(
@@ -147,15 +145,7 @@ def _join(name: str, job: Job, parts: list[Ends], curves: Curves) -> Simulation:
         seed=job.seed,
         batch=job.batch,
         stop=job.stop,
-        regret=np.maximum(regret, 0.0),
-        reward=reward + job.origin * ends.stopped_at,
-        optimal=optimal / ends.stopped_at,
-        pulls=ends.pulls.T.astype(np.int64, order="C"),
-        certainty=ends.certainty,
-        decided=ends.decided,
-        winner=ends.winner,
-        right=ends.right,
-        stopped_at=ends.stopped_at,
+        **ends,
         mean_reward=mean_reward,
         optimal_share=optimal_share,
         mean_regret=mean_regret,
