@@ -92,7 +92,7 @@ def forget(
         erasure.clear_units(session, stored.id, list(owners))
         for decision, key in keys:
             erasure.rename_key(session, stored.id, decision, key, f"gone-{secrets.token_hex(8)}")
-        reworded = _reword_log(session, stored.id, mention)
+        reworded = erasure.reword(session, stored.id, mention, _BLANK)
         if held or keys or reworded:
             why = reason and mention.sub(_BLANK, reason)
             entry = LogEntry(time.time(), "forget", {"units": len(held)}, why)
@@ -144,13 +144,6 @@ def _stray_keys(database: Database, experiment: int, labels: list[str]) -> set[t
     with connect.private(database) as own, own.unhurried() as session:
         pages = transfer.pages(session, schema.rewards, experiment, ["decision", "key"])
         return {(of, key) for page in pages for _, of, key in page if key and search(key)}
-
-
-def _reword_log(session: Session, experiment: int, mention: re.Pattern[str]) -> int:
-    found = [row for row in erasure.reasons(session, experiment) if mention.search(row[1])]
-    for entry, reason in found:
-        erasure.reword(session, experiment, entry, mention.sub(_BLANK, reason))
-    return len(found)
 
 
 def _others_with(session: Session, name: str, labels: list[str]) -> tuple[str, ...]:

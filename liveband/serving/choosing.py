@@ -29,7 +29,7 @@ class Choices(NamedTuple):
 
 
 def choose(handle: Handle, unit: str | None) -> Choice:
-    statement, row = writer.decision, dict[str, Any]()
+    row: dict[str, Any] = {"unit": unit, "turn": None}
     view = handle.view
     while True:
         if unit is not None:
@@ -39,7 +39,7 @@ def choose(handle: Handle, unit: str | None) -> Choice:
                     view = handle.reload()
                     if _keeps(view, held[-1]):
                         return repeat(session, view, held[-1:])[0]
-            statement, row = writer.decision_for_unit, {"unit": unit, "turn": _next_turn(held)}
+            row["turn"] = _next_turn(held)
         now = handle.clock()
         if lease := allocation_cache.current(handle, view, now):
             row |= lease.guard
@@ -53,7 +53,7 @@ def choose(handle: Handle, unit: str | None) -> Choice:
             row |= lease.guard | allocation_cache.UNLIMITED
         arm = bisect_right(lease.cumulative, handle.uniform() * lease.cumulative[-1])
         row["arm"], row["time"], row["token"] = arm, float(now), ids.new_token()
-        if logged := handle.database.commit(statement, row):
+        if logged := handle.database.commit(writer.decision, row):
             allocation_cache.note_row(handle, view, "decision_limit", logged[0][0])
             return view.names[arm], ids.write(logged[0][0], row["token"]), lease.chances[arm]
         lease.spent = True

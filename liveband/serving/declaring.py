@@ -13,7 +13,7 @@ from liveband.inputs import checks
 from liveband.results import LogEntry
 from liveband.serving.handle import View
 from liveband.store import catalog
-from liveband.store.database import Database, Session
+from liveband.store.database import Database
 
 
 def find(database: Database, name: str) -> catalog.Stored | None:
@@ -27,17 +27,11 @@ def create(
     database: Database, name: str, declared: Settings, clock: Callable[[], float]
 ) -> catalog.Stored:
     """If another process gets there first, its experiment is returned."""
-
-    def work(session: Session) -> catalog.Stored | None:
-        if not catalog.find(session, name):
-            entry = LogEntry(float(clock()), "create", declared.to_dict())
-            catalog.create(session, name, Config(declared).to_json(), entry)
-        return catalog.find(session, name)
-
     database.prepare(create=True)
-    stored = database.transact(work, lock=0)
-    assert stored is not None
-    return stored
+    config = Config(declared).to_json()
+    entry = LogEntry(float(clock()), "create", declared.to_dict())
+    with database.write(0) as session:
+        return catalog.find(session, name) or catalog.create(session, name, config, entry)
 
 
 def names(database: Database) -> list[str]:

@@ -36,12 +36,16 @@ def names(session: Session) -> list[str]:
     return sorted(name for (name,) in session.rows(sa.select(experiments.c.name)))
 
 
-def create(session: Session, name: str, config: str, entry: LogEntry) -> None:
-    row = {"config": config, "stamp": secrets.randbits(63), "streams": 0}
-    session.insert(experiments, row, {"name": [name]})
-    stored = find(session, name)
-    assert stored is not None
-    append_log(session, stored.id, entry, config)
+def insert(session: Session, **row: object) -> int:
+    """A row of the table of experiments, and its new id."""
+    return int(session.rows(experiments.insert().values(**row).returning(experiments.c.id))[0][0])
+
+
+def create(session: Session, name: str, config: str, entry: LogEntry) -> Stored:
+    stamp = secrets.randbits(63)
+    id = insert(session, name=name, config=config, stamp=stamp, streams=0)
+    append_log(session, id, entry, config)
+    return Stored(id, stamp, config)
 
 
 def update(session: Session, experiment: int, config: str, entry: LogEntry) -> None:

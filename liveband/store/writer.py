@@ -19,26 +19,19 @@ def _unchanged() -> sa.ColumnElement[bool]:
     return sa.select(experiments.c.stamp).where(this).scalar_subquery() == integer("stamp")
 
 
-def _decision(dialect: Dialect, **more: Any) -> sa.ClauseElement:
+@Statement
+def decision(dialect: Dialect) -> sa.ClauseElement:
     """Only while the configuration is the same, and the allocation has missed few enough rows."""
-    values = {name: integer(name) for name in ("token", "arm", "allocation")}
+    values = {name: integer(name) for name in ("token", "arm", "allocation", "turn")}
     decided = integer("decision_mark"), integer("decision_limit")
     earned = integer("reward_mark"), integer("reward_limit")
     return dialect.append_if(
         decisions,
-        {**values, "time": real("time"), **more},
+        {**values, "time": real("time"), "unit": string("unit")},
         _unchanged(),
         dialect.within_limit(decisions, *decided, head(decisions).between(*decided)),
         dialect.within_limit(rewards, *earned, head(rewards) <= earned[1]),
     )
-
-
-decision = Statement(_decision)
-
-
-@Statement
-def decision_for_unit(dialect: Dialect) -> sa.ClauseElement:
-    return _decision(dialect, unit=string("unit"), turn=integer("turn"))
 
 
 def _first_reward(dialect: Dialect, decision: Any, *also: Any) -> sa.ClauseElement:

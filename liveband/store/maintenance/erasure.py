@@ -1,5 +1,6 @@
 """The only statements that take anything out of the ledger."""
 
+import re
 import time
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ import sqlalchemy as sa
 from liveband.store import schema
 from liveband.store.database import Database, Session
 from liveband.store.schema import allocations, decisions, experiments, log, rewards
-from liveband.store.statement import Row, Statement, integer, mine
+from liveband.store.statement import Statement, integer, mine
 
 _LARGE = (decisions, rewards, allocations)
 _ROWS_AT_ONCE = 10_000
@@ -46,20 +47,16 @@ def sweep(database: Database) -> None:
     with database.read() as session:
         deleted = unlisted(session, schema.OF_EXPERIMENTS)
     for experiment in deleted:
-        _await_writers(database, experiment)
+        deadline = time.monotonic() + min(database.timeout, 2)
+        with database.read() as session:
+            while session.is_being_written(experiment) and time.monotonic() < deadline:
+                time.sleep(0.01)
         for table in schema.OF_EXPERIMENTS:
             while True:
                 with database.write() as session:
                     if not session.run(_delete_some(table), experiment=experiment):
                         break
                 time.sleep(0.003)  # long enough for a waiting writer to take its turn
-
-
-def _await_writers(database: Database, experiment: int) -> None:
-    deadline = time.monotonic() + min(database.timeout, 2)
-    with database.read() as session:
-        while session.is_being_written(experiment) and time.monotonic() < deadline:
-            time.sleep(0.01)
 
 
 def clear_units(session: Session, experiment: int, decision_ids: Sequence[int]) -> None:
@@ -76,12 +73,11 @@ def rename_key(session: Session, experiment: int, decision: int, old: str, new: 
     session.run(theirs.values(key=new), experiment=experiment)
 
 
-def reasons(session: Session, experiment: int) -> list[Row]:
-    """The id and the reason of each log entry that has one."""
+def reword(session: Session, experiment: int, pattern: re.Pattern[str], blank: str) -> int:
+    """Blank the pattern out of the reasons in the log, and return how many had it."""
     given = sa.select(log.c.id, log.c.reason).where(mine(log), log.c.reason.is_not(None))
-    return session.rows(given, experiment=experiment)
-
-
-def reword(session: Session, experiment: int, entry: int, reason: str) -> None:
-    this = log.update().where(mine(log), log.c.id == entry)
-    session.run(this.values(reason=reason), experiment=experiment)
+    found = [row for row in session.rows(given, experiment=experiment) if pattern.search(row[1])]
+    for entry, reason in found:
+        this = log.update().where(mine(log), log.c.id == entry)
+        session.run(this.values(reason=pattern.sub(blank, reason)), experiment=experiment)
+    return len(found)

@@ -46,15 +46,12 @@ def copy_rows(source: Session, target: Session) -> Iterator[int]:
     """Experiments get new numbers, and every other id stays. Yields the length of each page of
     decisions or rewards."""
     for id, *row in source.rows(sa.select(experiments).order_by(experiments.c.id)):
-        names = experiments.c.keys()[1:]
-        target.insert(experiments, {}, {n: [value] for n, value in zip(names, row, strict=True)})
-        stored = catalog.find(target, row[0])
-        assert stored is not None
+        new = catalog.insert(target, **dict(zip(experiments.c.keys()[1:], row, strict=True)))
         for table in schema.OF_EXPERIMENTS:
             names = [name for name in table.c.keys()[1:] if name != "lease"]
             for rows in pages(source, table, id, names[1:]):
                 columns = zip(names, zip(*rows, strict=True), strict=True)
                 filled = {name: own for name, own in columns if own.count(None) < len(own)}
-                target.insert(table, {"experiment": stored.id}, filled)
+                target.insert(table, {"experiment": new}, filled)
                 if table in (decisions, rewards):
                     yield len(rows)
