@@ -1,11 +1,11 @@
 """The public face of a live experiment."""
 
 import dataclasses
-import enum
 import functools
 import os
 import time
 from collections.abc import Callable, Iterable
+from types import EllipsisType  # `...` is the default where None has a meaning of its own
 from typing import Any, Literal, Self, TypeVar, get_args
 
 from liveband.analysis.service import AnalysedService as Service
@@ -29,17 +29,9 @@ from liveband.serving.recording import Rewards
 from liveband.store import connect, urls
 
 T = TypeVar("T")
-
-
-class _Omitted(enum.Enum):
-    """For arguments where None has a meaning of its own."""
-
-    OMITTED = enum.auto()
-
-
-_OMITTED = _Omitted.OMITTED
 _RECEIPTS = {status: Receipt(status) for status in get_args(Status)}
 _FALLBACK_TIMEOUT = 2.0
+_DOWN = (StoreUnavailable, UnknownExperiment)
 
 
 def experiments(db: urls.Source = None, *, timeout: float = connect.TIMEOUT) -> list[str]:
@@ -77,7 +69,7 @@ class Experiment:
         rewards: Literal["binary", "number"] | None = None,
         goal: Literal["max", "min"] | None = None,
         window: Duration | None = None,
-        default_reward: float | _Omitted | None = _OMITTED,
+        default_reward: float | EllipsisType | None = ...,
         cap: float | None = None,
         trial: Trial | None = None,
         floor: float | None = None,
@@ -92,7 +84,7 @@ class Experiment:
         arguments = locals()
         given = {key: arguments[key] for key in settings.KEYS if arguments[key] is not None}
         given["default_reward"] = default_reward
-        given = settings.normalise({k: v for k, v in given.items() if v is not _OMITTED})
+        given = settings.normalise({k: v for k, v in given.items() if v is not ...})
         if fallback is not None and "arms" in given:
             named = {str(arm): arm for arm in given["arms"]}
             fallback = named[checks.one_of("fallback", str(fallback), named)]
@@ -114,7 +106,7 @@ class Experiment:
         timeout = checks.number("timeout", timeout, 0, 86_400, above=True)
         self.__setstate__((declaration, db, {"timeout": timeout, "sync": sync}))
         # With a fallback, a service can start while its database is down.
-        self._unless_down(lambda service: None, 0, StoreUnavailable)
+        self._unless_down(lambda service: None, 0, (StoreUnavailable,))
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Self:
@@ -203,7 +195,7 @@ class Experiment:
         self,
         reward: float,
         *,
-        decision: Decision | str | _Omitted | None = _OMITTED,
+        decision: Decision | str | EllipsisType | None = ...,
         unit: Unit | None = None,
         at: When | None = None,
         key: Unit | None = None,
@@ -216,11 +208,11 @@ class Experiment:
         if isinstance(decision, Decision):
             decision = decision.id
         if unit is None:
-            if decision is _OMITTED:
+            if decision is ...:
                 raise InvalidInput("Say what earned the reward: pass decision= or unit=")
             if decision is None and self._ignores([reward]):
                 return _RECEIPTS["unlogged"]
-        elif decision is not _OMITTED and decision is not None:
+        elif decision is not ... and decision is not None:
             raise InvalidInput("Pass decision= or unit=, not both")
         start, end = (None, None) if at is None else span("at", at)
         if start != end:  # a whole day, which only the general rules can place
@@ -383,13 +375,7 @@ class Experiment:
             self._open().reload()
 
     def _unless_down(
-        self,
-        work: Callable[[Service], T],
-        count: int,
-        down: type[StoreUnavailable] | tuple[type[Any], ...] = (
-            StoreUnavailable,
-            UnknownExperiment,
-        ),
+        self, work: Callable[[Service], T], count: int, down: tuple[type[Any], ...] = _DOWN
     ) -> T | None:
         """None if the fallback must be served instead."""
         if self._declaration.fallback is None:

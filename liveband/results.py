@@ -2,16 +2,21 @@
 
 import dataclasses
 import math
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, overload
 
 from liveband.display.blocks import Advice, Block, Described, Heading, Table
-from liveband.display.text import counted, percent, settings_line
+from liveband.display.text import counted, percent, settings_line, signed
 from liveband.evidence.arrays import Arm
 from liveband.inputs import checks, durations
 
 Status = Literal["recorded", "duplicate", "late", "unknown", "unlogged"]
+
+
+class _Plain:
+    def to_dict(self: Any) -> dict[str, Any]:
+        return dataclasses.asdict(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +71,7 @@ class ArmStats:
 
 
 @dataclass(frozen=True)
-class Stats(Sequence[ArmStats], Described):
+class Stats(Sequence[ArmStats], Described, _Plain):
     """A sequence with a row for each arm, in order. `of` finds one by its arm."""
 
     name: str
@@ -86,9 +91,6 @@ class Stats(Sequence[ArmStats], Described):
     def __len__(self) -> int:
         return len(self.arms)
 
-    def __iter__(self) -> Iterator[ArmStats]:
-        return iter(self.arms)
-
     @overload
     def __getitem__(self, index: int | str) -> ArmStats: ...
     @overload
@@ -101,9 +103,6 @@ class Stats(Sequence[ArmStats], Described):
     def of(self, arm: Arm) -> ArmStats:
         rows = {str(row.arm): row for row in self.arms}
         return rows["" if self.blinded else checks.one_of("arm", str(arm), rows)]
-
-    def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
 
     def reward_format(self) -> Callable[[float | None], str]:
         """Writes means with enough digits to show the narrowest interval."""
@@ -194,13 +193,12 @@ class Difference:
         if self.difference is None or self.interval is None:
             return [name, "-", "-"]
         middle, low, high = (scale * value for value in (self.difference, *self.interval))
-        digits = 2 - math.floor(math.log10(high - low or 1))
-        form = f"+,.{max(digits, 0)}f" if -10 < digits < 8 else "+.3g"
-        return [name, f"{middle:{form}}", f"{low:{form}} to {high:{form}}"]
+        write = signed((high - low) / 10, abs(middle))
+        return [name, write(middle), f"{write(low)} to {write(high)}"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict(Described):
+class Verdict(Described, _Plain):
     """What to do, and the evidence for it."""
 
     name: str
@@ -223,9 +221,6 @@ class Verdict(Described):
     waiting: int = 0  # decisions left out until their outcome is settled
     more_decisions: int | None = None  # a rough guess at how many more a verdict needs
 
-    def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
     def table(self) -> Table:
         binary = self.reward_kind == "binary"
         level = "" if self.alpha is None else f"{100 - 100 * self.alpha:g}% "
@@ -242,14 +237,11 @@ class Verdict(Described):
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class Problem(_Plain):
     """Something that needs attention."""
 
     kind: str  # "ratio", "rewards_stopped", "short_window", "missing_outcomes" or "change"
     message: str  # what was seen, and what to do
-
-    def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
 
     def __str__(self) -> str:
         return self.message

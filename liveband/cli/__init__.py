@@ -96,5 +96,5 @@ def main() -> None:
 def run() -> None:
     """The program, as opposed to the command that other programs may embed."""
     # Imports and loads make many objects and little garbage.
-    gc.set_threshold(100_000)
+    gc.set_threshold(200_000)
     main(prog_name="liveband")

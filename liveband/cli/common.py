@@ -68,3 +68,11 @@ def open_experiment(name: str, db: str | None) -> "liveband.Experiment":
 
 def option_group(*options: Callable[[Any], Any]) -> Callable[[Callback], Callback]:
     return lambda callback: functools.reduce(lambda c, add: add(c), reversed(options), callback)
+
+
+def pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    """The callback of a repeatable KEY=VALUE option."""
+    found = dict(text.split("=", 1) for text in given if "=" in text)
+    if len(found) < len(given):
+        raise click.BadParameter(f"write it as {option.metavar}, and name each one once")
+    return found

@@ -1,8 +1,6 @@
 """assign, outcomes, import and export."""
 
-import gc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -14,6 +12,7 @@ from liveband.cli.common import (
     name_argument,
     open_experiment,
     option_group,
+    pairs,
 )
 from liveband.cli.output import file_or_stdout, output_option, progress, show
 from liveband.cli.settings import declared, settings_options
@@ -22,14 +21,6 @@ from liveband.display.text import counted
 from liveband.inputs.durations import iso
 
 _SHOWN = 20
-
-
-def _filters(ctx: click.Context, _: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    pairs = [text.partition("=") for text in given]
-    filters = {column: value for column, equals, value in pairs if equals}
-    if len(filters) < len(pairs):
-        raise click.BadParameter("write it as COLUMN=VALUE, once for each column")
-    return filters
 
 
 def _reading_options(*columns: str) -> Callable[[Any], Any]:
@@ -42,7 +33,7 @@ def _reading_options(*columns: str) -> Callable[[Any], Any]:
             "--where",
             multiple=True,
             metavar="COLUMN=VALUE",
-            callback=_filters,
+            callback=pairs,
             help="Read only these rows.",
         ),
         click.option("--sheet", help="The sheet of a workbook."),
@@ -60,18 +51,6 @@ _path_argument = click.argument("path", metavar="FILE", type=click.Path())
 _bom_option = click.option("--bom", is_flag=True, help="Mark the CSV as UTF-8, for Excel.")
 
 
-@contextmanager
-def _working(label: str) -> Iterator[Callable[[float, float], None]]:
-    """Show progress, and collect garbage less often: batches of rows set it off in vain."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000)
-    try:
-        with progress(label) as update:
-            yield update
-    finally:
-        gc.set_threshold(*thresholds)
-
-
 @experiment_command()
 @_path_argument
 @output_option
@@ -86,7 +65,7 @@ def assign(experiment: "liveband.Experiment", path: str, output: str, **options:
     liveband assign newsletter list.csv -o send.csv --unit-column email --round week-12
     """
     target = file_or_stdout(output)
-    with _working("Assigning") as update:
+    with progress("Assigning") as update:
         result = liveband.files.assign(experiment, path, target, progress=update, **options)
     shares = ", ".join(f"{arm} {count:,}" for arm, count in result.arms.items() if count)
     wrote = (
@@ -114,7 +93,7 @@ def outcomes(experiment: "liveband.Experiment", path: str, **options: Any) -> No
     \b
     liveband outcomes newsletter sales.csv --unit-column email --through 2026-03-13
     """
-    with _working("Loading") as update:
+    with progress("Loading") as update:
         result = liveband.files.outcomes(experiment, path, progress=update, **options)
     show(result, *_loaded(result), *map(Advice, result.notes))
 
@@ -154,7 +133,7 @@ def _columns_read(columns: dict[str, str]) -> str:
     "arm", "reward", "probability", "time", "unit", "decision", "key", "count", "total"
 )
 @settings_options
-def import_history(name: str, path: str, db: str | None, **options: Any) -> None:
+def import_history(name: str, path: str, **options: Any) -> None:
     """Start from history: a row for each decision, or each arm's count and total of successes.
 
     It is safe to repeat. A new NAME is created to fit the file, with any settings given here.
@@ -166,13 +145,11 @@ def import_history(name: str, path: str, db: str | None, **options: Any) -> None
     from liveband.config.settings import KEYS
 
     _, given = declared(**{key: options.pop(key) for key in (*KEYS, "file") if key in options})
-    with _working("Importing") as update:
-        result = liveband.files.import_history(
-            name, path, db=db, progress=update, **given, **options
-        )
+    with progress("Importing") as update:
+        result = liveband.files.import_history(name, path, progress=update, **given, **options)
     created = ""
     if result.created:
-        made = open_experiment(name, db).settings
+        made = open_experiment(name, options["db"]).settings
         created = (
             f"Created {name} with {len(made.arms)} arms, the control {made.arms[0]}, "
             f"{made.rewards} rewards and the goal {made.goal}."
@@ -196,7 +173,7 @@ def export(experiment: "liveband.Experiment", output: str, **options: Any) -> No
     liveband export checkout -o checkout.csv
     """
     target = file_or_stdout(output)
-    with _working("Exporting") as update:
+    with progress("Exporting") as update:
         result = liveband.files.export(experiment, target, progress=update, **options)
     hidden = " The trial is blinded, so outcomes and probabilities are left out." * result.blinded
     show(

@@ -25,17 +25,11 @@ def list_experiments(db: str | None) -> None:
     \b
     liveband list
     """
-    from liveband.operations.overview import overview
+    from liveband.operations.overview import listing_table, overview
 
     found = overview(db)
-    header = ["experiment", "status", "arms", "decisions", "rewards", "policy", "estimator"]
-    rows = []
-    for row in found:
-        counts = (f"{count:,}" for count in (len(row.arms), row.decisions, row.rewards))
-        rows.append([row.name, row.status, *counts, row.policy, row.estimator])
     hint = "No experiments here. Start one with: liveband create NAME --arm A --arm B"
-    listing = Table(header, rows, left=(0, 1, 5, 6)) if rows else hint
-    show({"experiments": found}, listing, err=not rows)
+    show({"experiments": found}, listing_table(found) if found else hint, err=not found)
 
 
 @experiment_command()

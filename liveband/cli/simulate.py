@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import liveband
-from liveband.cli.common import command
+from liveband.cli.common import command, pairs
 from liveband.cli.output import progress, say, show
 from liveband.inputs.textform import scalar
 
@@ -43,16 +43,6 @@ def _present(result: Any, plot: str | None, report: str | None) -> None:
         say(f"Wrote {report}", err=True)
 
 
-def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> object:
-    sweep = {}
-    for axis in given:
-        key, equals, values = axis.partition("=")
-        if not equals:
-            raise click.BadParameter("write it as KEY=VALUE,VALUE, such as alpha=0.01,0.1")
-        sweep[key.strip()] = [scalar(value) for value in values.split(",") if value.strip()]
-    return sweep or None
-
-
 @command(db=_ignored_db)
 @click.argument("source", metavar="SPEC.toml|WORLD")
 @click.option("--policy", "rivals", multiple=True, help="Compare these instead. Repeatable.")
@@ -63,7 +53,7 @@ def _read_sweep(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     "--sweep",
     metavar="KEY=A,B,...",
     multiple=True,
-    callback=_read_sweep,
+    callback=pairs,
     help="Try each value of a parameter. Repeat it for a grid.",
 )
 @click.option("--runs", type=int, help="How many runs of each design.")
@@ -95,7 +85,9 @@ def simulate(source: str, plot: str | None, report: str | None, **options: Any) 
     """
     from liveband.config.spec import read_spec
 
-    given = {key: value for key, value in options.items() if value not in (None, ())}
+    given = {key: value for key, value in options.items() if value not in (None, (), {})}
+    for key, listed in options["sweep"].items():
+        given["sweep"][key] = [scalar(value) for value in listed.split(",") if value.strip()]
     plot = f"{Path(source).stem}.png" if plot == "" else plot
     is_spec = source not in liveband.sim.NAMES and Path(source).is_file()
     if is_spec and "trial" in read_spec(source).declared:

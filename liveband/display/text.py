@@ -1,7 +1,8 @@
 """Write counts, shares and users' text for people."""
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from liveband.inputs import durations
 
@@ -44,6 +45,16 @@ def percent(share: float | None, digits: int = 1) -> str:
     if 1 - step / 2 < share < 1:
         return f">{1 - step:.{digits}%}"
     return f"{share:.{digits}%}"
+
+
+def signed(spread: float, size: float) -> Callable[[float], str]:
+    """Writes figures of about `size` to two digits of their uncertainty.
+
+    >>> signed(0.5, 1200)(1234.567)
+    '+1,234.57'
+    """
+    digits = max(1 - math.floor(math.log10(spread or 1)), 0)
+    return f"{{:+,.{digits}f}}".format if digits <= 7 and size + spread < 1e12 else "{:+.3g}".format
 
 
 def settings_line(settings: Mapping[str, object]) -> str:

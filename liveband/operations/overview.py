@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from liveband.display.blocks import Table
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment, experiments, ledger_of
 from liveband.serving import ids
@@ -38,6 +39,15 @@ def overview(db: urls.Source = None) -> list[Listing]:
         rules = stats.policy, stats.estimator
         rows.append(Listing(name, stats.status, experiment.arms, *counts, *rules))
     return rows
+
+
+def listing_table(found: list[Listing]) -> Table:
+    header = ["experiment", "status", "arms", "decisions", "rewards", "policy", "estimator"]
+    rows = []
+    for row in found:
+        counts = (f"{count:,}" for count in (len(row.arms), row.decisions, row.rewards))
+        rows.append([row.name, row.status, *counts, row.policy, row.estimator])
+    return Table(header, rows, left=(0, 1, 5, 6))
 
 
 def latest_decisions(experiment: Experiment, count: int) -> list[PastDecision]:

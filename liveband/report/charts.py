@@ -1,6 +1,6 @@
 """Charts as inline SVG. Shapes stretch with the page, while text keeps its size."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import htpy as h
@@ -48,7 +48,7 @@ def lines(
         if not np.isnan(up[-1]):
             at = {"cx": _percent(across[-1]), "cy": _percent(1 - up[-1])}
             dots.append(h.circle(f".dot.{one.style}", r="3.5", **at))
-    legend = _legend(series, _line_key) if any(one.label for one in series) else None
+    legend = _legend(series, line=True) if any(one.label for one in series) else None
     return [legend, _figure(title, x, y, [*bands, *strokes], dots, marks)]
 
 
@@ -71,7 +71,7 @@ def stack(title: str, series: Sequence[Series], x: Axis, marks: Iterable[Mark] =
             names.append(h.text(".inside", dy=4, text_anchor="middle", **at)[short(one.label, 16)])
         top = bottom
     y = Axis(0, 1, [(share, f"{share:.0%}") for share in (0, 0.25, 0.5, 0.75, 1)])
-    return [_legend(series, _dot_key), _figure(title, x, y, areas, names, marks)]
+    return [_legend(series), _figure(title, x, y, areas, names, marks)]
 
 
 def shares(
@@ -99,15 +99,7 @@ def interval(
 
 
 def named(name: str | int, style: str) -> h.Node:
-    return [_dot_key(style), h.bdi[name]]
-
-
-def _line_key(style: str) -> h.Node:
-    return _key(h.path(f".line.{style}", d="M0 6H28"), 28)
-
-
-def _dot_key(style: str) -> h.Node:
-    return _key(h.circle(f".dot.{style}", cx=5, cy=6, r=5), 10)
+    return [_key(style), h.bdi[name]]
 
 
 def counts(values: Floats, title: str) -> Axis:
@@ -115,12 +107,14 @@ def counts(values: Floats, title: str) -> Axis:
     return axes.numbers([0, max(values.max(), 1)], whole=True, title=title)
 
 
-def _key(shape: h.Node, width: int) -> h.Node:
-    return h.svg(".key", width=width, height=12, aria_hidden="true")[shape]
+def _key(style: str, *, line: bool = False) -> h.Node:
+    dot = h.circle(f".dot.{style}", cx=5, cy=6, r=5)
+    shape = h.path(f".line.{style}", d="M0 6H28") if line else dot
+    return h.svg(".key", width=28 if line else 10, height=12, aria_hidden="true")[shape]
 
 
-def _legend(series: Sequence[Series], key: Callable[[str], h.Node]) -> h.Node:
-    items = (h.li[key(one.style), h.bdi[short(one.label, 80)]] for one in series)
+def _legend(series: Sequence[Series], *, line: bool = False) -> h.Node:
+    items = (h.li[_key(one.style, line=line), h.bdi[short(one.label, 80)]] for one in series)
     return h.ul(".legend")[items]
 
 

@@ -12,7 +12,7 @@ import htpy as h
 
 from liveband.errors import InvalidInput, LivebandError, MissingExtra, UnknownExperiment
 from liveband.experiment import Experiment, ledger_of
-from liveband.operations.overview import overview
+from liveband.operations.overview import listing_table, overview
 from liveband.report import layout
 from liveband.report.experiment_page import page
 from liveband.store import urls
@@ -33,7 +33,8 @@ def create_app(
 ) -> flask.Flask:
     """A WSGI application with no login. It answers to loopback names and `allowed_hosts`."""
     app = flask.Flask(__name__, static_folder=None)
-    pages = _Pages(db, refresh)
+    locks: dict[str, threading.Lock] = {}
+    costly: dict[tuple[str, int], tuple[float, str]] = {}
     names = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
     allowed = {"localhost", *(_hostname(name) or name.lower() for name in names)}
 
@@ -66,11 +67,23 @@ def create_app(
         body = layout.document("liveband", "", banner, home=True, refresh=refresh)
         return body, 404 if missing else 503
 
-    app.add_url_rule("/", "listing", pages.listing)
-    # A name goes in the query, since a browser would resolve one such as ".." in a path.
-    app.add_url_rule(
-        "/experiment", "experiment", lambda: pages.experiment(flask.request.args.get("name", ""))
-    )
+    @app.get("/")
+    def listing() -> str:
+        return layout.document("Experiments", "Live and read-only", _listing(db), refresh=refresh)
+
+    @app.get("/experiment")
+    def experiment() -> str:
+        shown = Experiment(flask.request.args.get("name", ""), db=db, create=False)
+        key = (shown.name, ledger_of(shown).id)  # a deleted experiment's name can be used again
+        with locks.setdefault(shown.name, threading.Lock()):
+            until, made = costly.get(key, (0.0, ""))
+            if time.monotonic() >= until:
+                started = time.thread_time()
+                made = page(shown, refresh)
+                if (cost := time.thread_time() - started) > _COSTLY:
+                    costly[key] = (time.monotonic() + _REUSE * cost, made)
+            return made
+
     return app
 
 
@@ -105,40 +118,14 @@ def _hostname(header: str) -> str | None:
     return None
 
 
-class _Pages:
-    def __init__(self, db: urls.Source, refresh: int) -> None:
-        self._db, self._refresh = db, refresh
-        self._locks: dict[str, threading.Lock] = {}
-        self._costly: dict[tuple[str, int], tuple[float, str]] = {}
-
-    def listing(self) -> str:
-        rows: list[list[h.Node]] = [
-            [
-                h.a(href="experiment?" + urlencode({"name": row.name}))[h.bdi[row.name]],
-                row.status,
-                *(f"{count:,}" for count in (len(row.arms), row.decisions, row.rewards)),
-                row.policy,
-            ]
-            for row in overview(self._db)
-        ]
-        header = ["Experiment", "Status", "Arms", "Decisions", "Rewards", "Policy"]
+def _listing(db: urls.Source) -> h.Node:
+    header, cells, _, left = listing_table(overview(db))
+    if not cells:
         hint = "Start one with: liveband create"
-        body = (
-            h.section[layout.cards(header, rows, shown=len(rows))]
-            if rows
-            else layout.banner("plain", "Empty", "There are no experiments here yet.", hint)
-        )
-        return layout.document("Experiments", "Live and read-only", body, refresh=self._refresh)
-
-    def experiment(self, name: str) -> str:
-        experiment = Experiment(name, db=self._db, create=False)
-        key = (name, ledger_of(experiment).id)  # a deleted experiment's name can be used again
-        with self._locks.setdefault(name, threading.Lock()):
-            until, kept = self._costly.get(key, (0.0, ""))
-            if time.monotonic() < until:
-                return kept
-            started = time.thread_time()
-            made = page(experiment, home=True, refresh=self._refresh)
-            if (cost := time.thread_time() - started) > _COSTLY:
-                self._costly[key] = (time.monotonic() + _REUSE * cost, made)
-            return made
+        return layout.banner("plain", "Empty", "There are no experiments here yet.", hint)
+    # A name goes in the query, since a browser would resolve one such as ".." in a path.
+    rows: list[list[h.Node]] = [
+        [h.a(href="experiment?" + urlencode({"name": name}))[h.bdi[name]], *rest]
+        for name, *rest in cells
+    ]
+    return h.section[layout.cards(list(map(str.title, header)), rows, left=left, shown=len(rows))]

@@ -1,7 +1,7 @@
 """The frame and the parts that every page shares."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from importlib import resources
 
 import htpy as h
@@ -44,16 +44,11 @@ def section(title: str, note: h.Node, *body: h.Node) -> h.Node:
     return h.section[h.h2[title], h.p(".note")[note] if note else None, body]
 
 
-def tiles(figures: Iterable[tuple[str, h.Node]]) -> h.Node:
-    pairs = (h.div[h.dt[label], h.dd[value]] for label, value in figures)
-    return h.dl(".tiles")[pairs]
-
-
 def cards(
     header: Sequence[str],
     rows: Sequence[Sequence[h.Node]],
     *,
-    left: Sequence[int] = (0,),
+    left: Collection[int] = (0,),
     shown: int = 12,
     most: int = 500,
 ) -> h.Node:

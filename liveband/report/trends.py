@@ -1,12 +1,9 @@
 """The charts of a live experiment."""
 
-import math
-from collections.abc import Callable
-
 import htpy as h
 import numpy as np
 
-from liveband.display.text import percent
+from liveband.display.text import percent, signed
 from liveband.inputs import durations
 from liveband.report import arms, axes, charts, layout
 from liveband.report.charts import Series
@@ -66,7 +63,7 @@ def gain(stats: Stats, line: Timeline, track: Track, *, sound: bool) -> tuple[h.
         return "0", layout.section(title, "None: traffic has been split equally so far.")
     sign, radius = -1 if stats.goal == "min" else 1, found.radius
     total, gains = sign * found.total, sign * line.gains
-    write = _signed(radius, abs(total))
+    write = signed(radius, abs(total))
     more, less = ("more", "fewer") if stats.reward_kind == "binary" else ("more", "less")
     what = "events" if sign < 0 else "successes"
     what = what if stats.reward_kind == "binary" else "in total reward"
@@ -83,16 +80,6 @@ def gain(stats: Stats, line: Timeline, track: Track, *, sound: bool) -> tuple[h.
     chart = charts.lines(title, series, track.axis, axes.numbers(band))
     section = layout.section(title, note, h.p(".finding")[sentence], chart)
     return [write(total), " ", h.small[f"± {write(radius)[1:]}"]], section
-
-
-def _signed(radius: float, size: float) -> Callable[[float], str]:
-    """Writes figures of about `size` to two digits of their uncertainty.
-
-    >>> _signed(0.5, 1200)(1234.567)
-    '+1,234.57'
-    """
-    digits = max(1 - math.floor(math.log10(radius or 1)), 0)
-    return f"{{:+,.{digits}f}}".format if digits <= 6 and size + radius < 1e12 else "{:+.3g}".format
 
 
 def _no_gain(stats: Stats, line: Timeline) -> str | None:
