@@ -112,7 +112,8 @@ def _read(table: Table, kept: list[int], units: Spool, copies: Spool, progress: 
     names = [name for name in ("unit", "stratum") if name in table]
     for batch in table.batches():
         units.add({name: objects(texts(batch, name, required=True)) for name in names})
-        copies.add({str(place): objects(defuse(batch.column_at(place))) for place in kept})
+        columns = list(zip(*batch.rows, strict=True))
+        copies.add({str(place): objects(defuse(columns[place])) for place in kept})
         progress(0.15 * batch.done, 1)
     if not units.rows:
         raise table.no_rows()

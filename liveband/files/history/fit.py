@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -55,8 +56,6 @@ def with_arms(settings: Settings, rows: HistoryRows, *, may_add: bool) -> Settin
         hint = checks.suggest(new[0], known)
         problem = f"the experiment has no such arm. {hint} To add it, pass add_arms=True"
         raise rows.table.fault(rows.arms[new[0]], "arm", new[0], problem)
-    if not new:
-        return settings
     return Settings.declare(settings.to_dict() | {"arms": [*settings.arms, *new]})
 
 
@@ -78,7 +77,9 @@ def prepare(
         table[places[: len(chances)]] = chances
         return table.tobytes()
 
-    for chunk in _in_order(rows, spool):
+    # Estimators that forget go by the order of rows, and many reports list the newest first.
+    ordered = rows.config or rows.counted or "time" not in rows.table
+    for chunk in spool if ordered else spool.sorted_by(itemgetter("time"), _CHUNK):
         blank = np.full(length(chunk), np.nan)
         own = chunk.setdefault("probability", blank)
         if fixed is not None:
@@ -100,14 +101,3 @@ def prepare(
         at = chunk.pop("reward_time", blank)
         chunk["at"] = np.where(np.isnan(at), chunk["time"] + undated.UNKNOWN_DELAY, at)
         yield chunk
-
-
-def _in_order(rows: HistoryRows, spool: Spool) -> Iterator[Columns]:
-    """Estimators that forget go by the order of rows, and many reports list the newest first."""
-    latest = -np.inf
-    for part in spool if rows.config is None else ():
-        if (np.diff(part["time"], prepend=latest) < 0).any():
-            # Complex numbers sort by their real part, then by the other.
-            return spool.sorted_by(lambda part: part["time"] + 1j * part["line"], _CHUNK)
-        latest = part["time"][-1]
-    return iter(spool)

@@ -50,8 +50,9 @@ class HistoryRows:
 
     def read(self, spool: Spool, progress: Progress, *, binary: bool) -> None:
         """`binary`: whether other rewards are errors."""
-        parts: Iterator[Columns]
-        parts = (self._batch(batch, binary, progress) for batch in self.table.batches())
+        parts: Iterator[Columns] = (
+            self._batch(batch, binary, progress) for batch in self.table.batches()
+        )
         if self.counted:
             counted = list(parts)
             parts = counts.expand(self.table, join(counted)) if counted else parts

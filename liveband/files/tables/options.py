@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import tzinfo
 from typing import Any
 
 from liveband.inputs import checks, times
@@ -46,7 +45,7 @@ class Reading:
             checks.one_of("decimal", self.decimal, ("point", "comma"))
         if self.date_order is not None:
             checks.one_of("date_order", self.date_order, ("dmy", "mdy", "ymd"))
-        _ = self.zone
+        times.zone_named(self.timezone)
 
     @classmethod
     def of(cls, given: Mapping[str, object]) -> "Reading":
@@ -57,13 +56,9 @@ class Reading:
         columns = {name: values.pop(key) for key, name in mapped.items() if key in values}
         return cls(columns={**values.pop("columns", {}), **columns}, **values)
 
-    @property
-    def zone(self) -> tzinfo:
-        return times.zone_named(self.timezone)
-
     def span(self, name: str, when: times.When) -> times.Span:
         """Of a time that is given beside the file."""
-        return times.span(name, when, self.zone, self.date_order)
+        return times.span(name, when, times.zone_named(self.timezone), self.date_order)
 
 
 def no_progress(done: float, total: float) -> None:

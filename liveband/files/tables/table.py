@@ -35,10 +35,7 @@ class Batch:
         return len(self.rows)
 
     def column(self, name: str) -> list[str]:
-        return self.column_at(self.table.places[name])
-
-    def column_at(self, place: int) -> list[str]:
-        return list(map(itemgetter(place), self.rows))
+        return list(map(itemgetter(self.table.places[name]), self.rows))
 
     def fault(self, name: str, row: int, problem: object) -> InvalidInput:
         cell = self.rows[row][self.table.places[name]]

@@ -18,8 +18,8 @@ class Times:
     """One order of day and month holds throughout the column. A blank cell gives NaN."""
 
     def __init__(self, table: Table, name: str = "time") -> None:
-        self._table, self._name, self._zone = table, name, table.reading.zone
-        self._order = table.reading.date_order
+        self._table, self._name = table, name
+        self._zone, self._order = times.zone_named(table.reading.timezone), table.reading.date_order
 
     def read(self, batch: Batch) -> tuple[Floats, Floats]:
         """The start and the end of each time's span."""
