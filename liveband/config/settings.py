@@ -78,6 +78,7 @@ class Settings:
 
 
 KEYS = tuple(field.name for field in dataclasses.fields(Settings))
+_WRITERS: dict[str, Any] = {"arms": list, "policy": str, "estimator": str, "trial": Trial.to_dict}
 
 
 def normalise(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -88,13 +89,7 @@ def normalise(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def plain(normalised: Mapping[str, Any]) -> dict[str, Any]:
     """Normalised settings as JSON values."""
-    writers: dict[str, Any] = {
-        "arms": list,
-        "policy": str,
-        "estimator": str,
-        "trial": lambda trial: trial and trial.to_dict(),
-    }
-    return {k: writers[k](value) if k in writers else value for k, value in normalised.items()}
+    return {k: v and _WRITERS[k](v) if k in _WRITERS else v for k, v in normalised.items()}
 
 
 def check_arm(arm: object) -> Arm:

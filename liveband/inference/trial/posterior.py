@@ -80,25 +80,15 @@ class Posterior:
         return np.minimum(chance, 1.0)
 
     def within_at_most(self, active: Bools, margin: float) -> Floats:
-        """A cheap bound on `within`: disjoint pairs are independent, and each must be close.
-
-        The highest arm is paired with the lowest, and so on inwards. `slack` covers the error of
-        taking a Beta belief to be normal.
-        """
-        order = np.where(active, self.mean, np.inf).argsort(axis=1)
-        low = np.arange(active.shape[1] // 2)
-        high = active.sum(axis=1, keepdims=True) - 1 - low
-        runs = np.arange(len(active))[:, None]
-        bottom, top = (runs, order[:, low]), (runs, order[runs, high])
+        """A cheap bound on `within`: the chance that the highest and lowest arms are close."""
+        ranked, runs = np.where(active, self.mean, np.nan), np.arange(len(active))
+        top, bottom = (runs, np.nanargmax(ranked, axis=1)), (runs, np.nanargmin(ranked, axis=1))
         gap = self.mean[top] - self.mean[bottom]
         error = np.hypot(self.deviation[top], self.deviation[bottom])
         chance = special.ndtr((margin - gap) / error) - special.ndtr((-margin - gap) / error)
-        slack: Floats | float = 1e-6
-        if self.beta:
-            events = np.minimum(*self.beta)
-            slack = 0.4 / np.sqrt(np.minimum(events[top], events[bottom]))
-        bound: Floats = np.where(low < high, np.minimum(chance + slack, 1), 1).prod(axis=1)
-        return bound
+        # This covers the error of taking a Beta belief to be normal.
+        slack = 0.4 / np.sqrt(np.minimum(*self.beta)) if self.beta else np.full(active.shape, 1e-6)
+        return np.where(gap > 0, chance + np.maximum(slack[top], slack[bottom]), 1)
 
     def beats_control(self, active: Bools, by: float = 0.0) -> Floats:
         """The chance that each active arm beats the first by more than `by`; NaN for the rest."""

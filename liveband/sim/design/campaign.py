@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from liveband.errors import InvalidInput
+from liveband.inference.trial.rules import Status
 from liveband.sim.design.brief import Brief, Progress, read_brief
 from liveband.sim.design.results import (
     FIXED,
@@ -19,7 +20,6 @@ from liveband.sim.design.results import (
     Performance,
     Spread,
     amount,
-    stopped_by,
     trend_warning,
 )
 from liveband.sim.engine.workers import run_jobs
@@ -62,25 +62,18 @@ def design_campaign(plan: Plan, table: Mapping[str, Any], progress: Progress) ->
         for design, result in zip(_DESIGNS, results, strict=True):
             ended[scenario, design] = result
             differ = scenario in brief.alternatives
-            named = result.winner[result.winner >= 0]
-            rows.append(
-                Performance(
-                    design=design,
-                    scenario=scenario,
-                    means=tuple(means.mean(axis=0).tolist()),
-                    runs=brief.runs,
-                    winner=len(named) / brief.runs,
-                    power=float(result.right.mean()) if differ else None,
-                    equivalent=float(np.mean(result.decided & (result.winner < 0))),
-                    inconclusive=float(np.mean(~result.decided)),
-                    wins=tuple((np.bincount(named, minlength=world.arms) / brief.runs).tolist()),
-                    sample_size=Spread.of(result.stopped_at),
-                    days=Spread.of(result.stopped_at / per_day) if per_day else None,
-                    share_on_best=float(result.optimal.mean()) if differ else None,
-                    given_up=float(result.regret.mean()),
-                    stopped_by=stopped_by(result.stopped_at, result.decided),
-                )
+            endings = [result.winner >= 0, result.decided], [Status.WINNER, Status.EQUIVALENT]
+            status = np.select(*endings, Status.INCONCLUSIVE)
+            row = Performance.of(
+                *(means, status, result.winner, result.stopped_at),
+                design=design,
+                scenario=scenario,
+                power=float(result.right.mean()) if differ else None,
+                days=Spread.of(result.stopped_at / per_day) if per_day else None,
+                share_on_best=float(result.optimal.mean()) if differ else None,
+                given_up=float(result.regret.mean()),
             )
+            rows.append(row)
     warnings, findings = _sentences(rows, ended, brief, world, settings.binary)
     return Design(
         name=plan.name,

@@ -4,12 +4,13 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from liveband.display.blocks import Advice, Block, Described, Heading, Table
-from liveband.evidence.arrays import Arm, Bools, Floats, Ints
+from liveband.evidence.arrays import Arm, Floats, Ints
+from liveband.inference.trial.rules import Status
 from liveband.sim.runs import Figure
 
 PLANNED, FIXED = "planned", "fixed equal"
@@ -74,6 +75,22 @@ class Performance:
     selected: tuple[float, ...] | None = None  # the winner, or else the likeliest best
     bias: tuple[Bias, ...] = ()
 
+    @classmethod
+    def of(cls, means: Floats, status: Ints, winner: Ints, sizes: Ints, **rest: Any) -> Self:
+        """From the true means (steps, arms), and each run's Status, winner or -1, and size."""
+        runs, ends = len(sizes), np.sort(sizes[status != Status.INCONCLUSIVE])
+        points = np.unique([*ends[:: max(len(ends) // 100, 1)], *ends[-1:], sizes.max()])
+        concluded = ends.searchsorted(points, side="right") / runs
+        rest |= {end.name.lower(): float(np.mean(status == end)) for end in Status if end}
+        return cls(
+            means=tuple(means.mean(axis=0).tolist()),
+            runs=runs,
+            wins=tuple((np.bincount(winner[winner >= 0], None, means.shape[1]) / runs).tolist()),
+            sample_size=Spread.of(sizes),
+            stopped_by=tuple(zip(points.tolist(), concluded.tolist(), strict=True)),
+            **rest,
+        )
+
     def error_of(self, rate: float) -> float:
         """The Monte Carlo standard error of one of the rates."""
         return math.sqrt(rate * (1 - rate) / self.runs)
@@ -86,8 +103,8 @@ class Design(Described):
     binary: bool
     seed: int
     alpha: float
-    warnings: tuple[str, ...]
-    findings: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+    findings: tuple[str, ...] = ()
     performance: tuple[Performance, ...]
     trial: dict[str, Any] | None = None  # the protocol that was simulated
     changes: str = ""  # the lines of [trial] that calibration or the search for a size changed
@@ -181,11 +198,3 @@ def amount(value: float) -> str:
     ('1,750', '2.5', '0.012')
     """
     return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.2g}"
-
-
-def stopped_by(sizes: Ints, concluded: Bools) -> tuple[tuple[int, float], ...]:
-    """The distribution of the sizes of concluded runs, at no more than about 100 points."""
-    ends = np.sort(sizes[concluded])
-    points = np.unique([*ends[:: max(len(ends) // 100, 1)], *ends[-1:], sizes.max()])
-    shares = ends.searchsorted(points, side="right") / len(sizes)
-    return tuple(zip(points.tolist(), shares.tolist(), strict=True))

@@ -10,7 +10,7 @@ from liveband.config.protocol import Trial
 from liveband.config.settings import DAY, Settings
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm, Floats, Ints
-from liveband.inference.trial.rules import Rules, Status
+from liveband.inference.trial.rules import Rules
 from liveband.sim.design import search
 from liveband.sim.design.brief import Brief, Progress
 from liveband.sim.design.results import (
@@ -24,7 +24,6 @@ from liveband.sim.design.results import (
     Performance,
     Spread,
     amount,
-    stopped_by,
     trend_warning,
 )
 from liveband.sim.design.trial_runs import TrialRuns, Truth, simulate_trials
@@ -73,8 +72,6 @@ def design_trial(
         binary=settings.binary,
         seed=brief.seed,
         alpha=brief.alpha,
-        warnings=(),
-        findings=(),
         performance=rows,
         trial=after,
         changes="\n".join(f"{k} = {json.dumps(v)}" for k, v in after.items() if v != before[k]),
@@ -175,11 +172,6 @@ class _Bench:
         total = float(ended.expected_total.mean())
         ideal = float((sizes * ended.truths[:, best.argmax()]).mean())
         errors = ended.estimates - ended.truths
-        statuses = np.bincount(ended.status, minlength=len(Status)) / runs
-
-        def by_arm(chosen: Ints) -> tuple[float, ...]:
-            return tuple((np.bincount(chosen[chosen >= 0], minlength=len(means)) / runs).tolist())
-
         days = None
         if self.brief.per_day:
             waits = (
@@ -190,25 +182,17 @@ class _Bench:
             days = Spread.of(analysed / self.brief.per_day + waits / DAY)
         right = np.isin(ended.winner, _right_winners(over_time, rules))
         failures = total if rules.goal == "min" else float(sizes.mean()) - total
-        return Performance(
+        return Performance.of(
+            *(over_time, ended.status, ended.winner, sizes),
             design=design,
             scenario=scenario,
-            means=tuple(means.tolist()),
-            runs=runs,
-            winner=float(statuses[Status.WINNER]),
             power=float(right.mean()) if differ else None,
-            equivalent=float(statuses[Status.EQUIVALENT]),
-            futile=float(statuses[Status.FUTILE]),
-            inconclusive=float(statuses[Status.INCONCLUSIVE]),
-            wins=by_arm(ended.winner),
-            sample_size=Spread.of(sizes),
             days=days,
             share_on_best=float(np.mean(ended.patients @ best / sizes)) if differ else None,
             given_up=rules.sign * (ideal - total) if differ else 0.0,
-            stopped_by=stopped_by(sizes, ended.status != Status.INCONCLUSIVE),
             failures=failures if rules.binary else None,
             mean_outcome=float(np.mean(ended.expected_total / sizes)),
-            selected=by_arm(ended.selected),
+            selected=tuple((np.bincount(ended.selected, None, len(means)) / runs).tolist()),
             bias=(
                 *(Bias.of(arm, None, errors[:, i]) for i, arm in enumerate(self.arms)),
                 *(
