@@ -56,7 +56,7 @@ class Declaration:
         for arm in arms or ():
             if str(arm) not in config.places:
                 add = functools.partial(changes.add_arm, arm=arm)
-                service.change("add_arm", {"arm": arm}, None, add)
+                service.change(changes.Change("add_arm", {"arm": arm}, add))
         return service
 
     def _check_fallback(self, config: Config) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, TypeVar, get_args
 
 from liveband.analysis.service import AnalysedService as Service
 from liveband.config import changes, settings
+from liveband.config.changes import Change
 from liveband.config.lineup import Config
 from liveband.config.protocol import Trial
 from liveband.declaration import Declaration
@@ -23,6 +24,7 @@ from liveband.inputs.values import Unit
 from liveband.policies import Policy
 from liveband.results import Decision, LogEntry, Problem, Receipt, Stats, Status, Verdict
 from liveband.serving import declaring, outage
+from liveband.serving.choosing import Request
 from liveband.serving.handle import Clock
 from liveband.serving.ledger import Ledger
 from liveband.serving.recording import Rewards
@@ -186,7 +188,7 @@ class Experiment:
         groups = None
         if strata is not None:
             groups = values.labels("stratum", values.batch("strata", strata, count))
-        made = self._unless_down(lambda s: s.choose_many(count, labels, strata=groups), count)
+        made = self._unless_down(lambda s: s.choose_many(Request(count, labels, groups)), count)
         if made is None:
             return [self._fallback() for _ in range(count)]
         return list(map(Decision, *made[:3], [self] * count))
@@ -322,7 +324,9 @@ class Experiment:
         """Change stored settings for every process. Estimates are rebuilt from the ledger."""
         given = settings.normalise(new)
         edit = functools.partial(changes.configure, changes=given)
-        self._open().change("configure", settings.plain(given), _checked_reason(reason), edit)
+        self._open().change(
+            Change("configure", settings.plain(given), edit, _checked_reason(reason))
+        )
         self._learn_arms(given.get("arms", ()))
 
     def unblind(self, reason: str) -> None:
@@ -365,7 +369,7 @@ class Experiment:
 
     def _change(self, edit: Callable[..., Config], reason: str | None, **detail: Arm) -> None:
         bound = functools.partial(edit, **detail)
-        self._open().change(edit.__name__, detail, _checked_reason(reason), bound)
+        self._open().change(Change(edit.__name__, detail, bound, _checked_reason(reason)))
 
     def _learn_arms(self, arms: Iterable[Arm]) -> None:
         """A process can render the arms that it adds itself."""

@@ -1,14 +1,23 @@
 """The changes that an experiment can undergo. Each maps a configuration to the next."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from liveband.config import settings
 from liveband.config.lineup import Config
 from liveband.config.settings import Settings
 from liveband.errors import ConfigConflict, InvalidInput
 from liveband.evidence.arrays import Arm
+
+
+class Change(NamedTuple):
+    """One of the functions below, bound to its arguments, and what the log says of it."""
+
+    action: str
+    detail: dict[str, Any]
+    edit: Callable[[Config], Config]
+    reason: str | None = None
 
 
 def configure(config: Config, changes: Mapping[str, Any]) -> Config:

@@ -23,6 +23,7 @@ from liveband.files.tables.table import Table
 from liveband.inputs import values
 from liveband.inputs.times import When
 from liveband.serving import attribution
+from liveband.serving.choosing import Request
 from liveband.serving.ledger import Ledger
 
 _ADDED = ("arm", "decision", "probability")
@@ -73,9 +74,7 @@ def assign(
         listed = {name: column.tolist() for name, column in chunk.items()}
         units, strata = listed["unit"], listed.get("stratum")
         with pace.commit(len(units)):
-            made = service.choose_many(
-                len(units), units, at=at, round=label, strata=strata, pinned=True
-            )
+            made = service.choose_many(Request(len(units), units, strata, at, label, pinned=True))
         counts.update(made.arms)
         new += made.new
         if made.new < len(units) and at is not None and not moved:
@@ -137,4 +136,4 @@ def _await_outcomes(service: Ledger, sent_at: float | None) -> None:
         now = float(service.clock())
         through = now if sent_at is None else min(sent_at, now)
         edit = partial(changes.outcomes_loaded, through=through)
-        service.change("awaiting_outcomes", {"through": through}, None, edit)
+        service.change(changes.Change("awaiting_outcomes", {"through": through}, edit))

@@ -19,6 +19,17 @@ from liveband.store.lookup import Logged
 Choice = tuple[Arm, str | None, float | None]
 
 
+class Request(NamedTuple):
+    """A batch of decisions to make."""
+
+    size: int  # the number of `units`, if there are any
+    units: Sequence[str] | None = None
+    strata: Sequence[str] | None = None
+    at: float | None = None
+    round: str | None = None  # units draw afresh in a new one
+    pinned: bool = False  # they keep an arm that is withdrawn, and are never served unlogged
+
+
 class Choices(NamedTuple):
     """Columns, in the order of the request."""
 
@@ -59,15 +70,8 @@ def choose(handle: Handle, unit: str | None) -> Choice:
         lease.spent = True
 
 
-def choose_many(
-    handle: Handle,
-    count: int,
-    units: Sequence[str] | None,
-    *,
-    at: float | None,
-    round: str | None,
-    pinned: bool,
-) -> Choices:
+def choose_many(handle: Handle, request: Request) -> Choices:
+    count, units, _, at, round, pinned = request
     shared = {"pinned": 1 if pinned else None, "round": round}
 
     def work(session: Session) -> Choices:

@@ -1,12 +1,13 @@
 """All that files, pages and operations may use of an experiment, beyond its public methods."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
-from liveband.config.lineup import Config, Lineup
+from liveband.config.changes import Change
+from liveband.config.lineup import Lineup
 from liveband.config.settings import Settings
 from liveband.results import Status
-from liveband.serving.choosing import Choices
+from liveband.serving.choosing import Choices, Request
 from liveband.serving.handle import Clock, View
 from liveband.serving.recording import RewardBatch, Rewards
 from liveband.serving.snapshot import Snapshot
@@ -36,23 +37,8 @@ class Ledger(Protocol):
     def snapshot(self) -> Snapshot: ...
     def pages(self) -> Iterator[reader.Page]: ...
     def summarise(self) -> None: ...
-    def choose_many(
-        self,
-        count: int,
-        units: Sequence[str] | None = None,
-        *,
-        at: float | None = None,
-        round: str | None = None,
-        strata: Sequence[str] | None = None,
-        pinned: bool = False,
-    ) -> Choices: ...
+    def choose_many(self, request: Request) -> Choices: ...
     def record_many(self, rewards: Rewards, *, dry_run: bool = False) -> list[Status]: ...
     def write_rewards(self, session: Session, planned: RewardBatch) -> None: ...
     def set_through(self, through: float) -> None: ...
-    def change(
-        self,
-        action: str,
-        detail: dict[str, Any],
-        reason: str | None,
-        edit: Callable[[Config], Config],
-    ) -> None: ...
+    def change(self, change: Change) -> None: ...

@@ -1,15 +1,16 @@
 """Everything that one live experiment can do. A trial overrides parts of it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from liveband.config import changes
-from liveband.config.lineup import Config
+from liveband.config.changes import Change
 from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
 from liveband.results import LogEntry, Stats, Status
 from liveband.serving import choosing, detected_changes, recording, stats
-from liveband.serving.choosing import Choice, Choices
+from liveband.serving.choosing import Choice, Choices, Request
 from liveband.serving.handle import Handle
 from liveband.serving.recording import Rewards
 from liveband.serving.summary_cache import SummaryCache, recipe_for
@@ -41,23 +42,10 @@ class Service(Handle):
             raise _no_strata()
         return choosing.choose(self, unit)
 
-    def choose_many(
-        self,
-        count: int,
-        units: Sequence[str] | None = None,
-        *,
-        at: float | None = None,
-        round: str | None = None,
-        strata: Sequence[str] | None = None,
-        pinned: bool = False,
-    ) -> Choices:
-        """`count` is the number of `units`, if there are any. Units draw afresh in a new `round`.
-
-        `pinned` units keep their arm when it is withdrawn, and are never served unlogged.
-        """
-        if strata is not None:
+    def choose_many(self, request: Request) -> Choices:
+        if request.strata is not None:
             raise _no_strata()
-        made = choosing.choose_many(self, count, units, at=at, round=round, pinned=pinned)
+        made = choosing.choose_many(self, request)
         self._wrote(made.new)
         return made
 
@@ -116,14 +104,9 @@ class Service(Handle):
             log = catalog.read_log(session, self.id)
         return [*log, entry] if (entry := detected_changes.entry_for(snapshot, log)) else log
 
-    def change(
-        self,
-        action: str,
-        detail: dict[str, Any],
-        reason: str | None,
-        edit: Callable[[Config], Config],
-    ) -> None:
+    def change(self, change: Change) -> None:
         """Apply and log one of `changes`. One that changes nothing is not logged."""
+        action, detail, edit, reason = change
         view = self.reload()
         planned = edit(view.config).settings
         if recipe_for(planned) != view.recipe:
@@ -151,8 +134,8 @@ class Service(Handle):
 
     def set_through(self, through: float) -> None:
         """Count silence only up to this time, or up to the latest reward if that is later."""
-        detail = {"through": through}
-        self.change("outcomes_loaded", detail, None, lambda c: changes.outcomes_loaded(c, through))
+        edit = partial(changes.outcomes_loaded, through=through)
+        self.change(Change("outcomes_loaded", {"through": through}, edit))
 
     def _wrote(self, rows: int) -> None:
         """Single decisions summarise as their leases end; batches and rewards do it here."""

@@ -15,6 +15,7 @@ from liveband.inputs import checks
 from liveband.policies import Policy
 from liveband.sim import size_limits, sweep
 from liveband.sim.engine.job import OPTIONS, Job, new_seed
+from liveband.sim.size_limits import check_size
 from liveband.sim.world import builtin
 from liveband.sim.world.definition import World
 
@@ -47,9 +48,7 @@ class Plan:
             named = [{"name": ", ".join(f"{k}={v}" for k, v in p.items())} for p in points]
             designs = [sweep.varied(first, p) | name for p, name in zip(points, named, strict=True)]
             designs += self.rivals[1:]
-        size_limits.check_size(
-            "The number of designs", len(designs), size_limits.DESIGNS, "Compare fewer."
-        )
+        check_size("The number of designs", len(designs), size_limits.DESIGNS, "Compare fewer.")
         jobs: dict[str, Job] = {}
         for design in designs:
             given = shared | design

@@ -11,6 +11,7 @@ from liveband.errors import InvalidInput
 from liveband.inputs import checks
 from liveband.inputs.textform import Named
 from liveband.sim import size_limits
+from liveband.sim.size_limits import check_size
 
 _WHOLE = ("policy", "estimator", "floor", "warmup", "window", "batch")
 
@@ -34,9 +35,7 @@ def grid(sweep: object) -> list[dict[str, Any]]:
                 f"sweep needs a list of values for {key}, got {checks.brief(values)}"
             )
     count = math.prod(map(len, axes.values()))
-    size_limits.check_size(
-        "The number of designs", count, size_limits.DESIGNS, "Sweep fewer values."
-    )
+    check_size("The number of designs", count, size_limits.DESIGNS, "Sweep fewer values.")
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 

@@ -10,24 +10,17 @@ from liveband.errors import ConfigConflict, ExperimentClosed, InvalidInput
 from liveband.evidence.arrays import Floats
 from liveband.inputs import checks
 from liveband.policies.allocation import draw
-from liveband.serving.choosing import Choices, log_draws, repeat
+from liveband.serving.choosing import Choices, Request, log_draws, repeat
 from liveband.serving.handle import Handle
 from liveband.store import lookup, trials
 from liveband.store.database import Session
 from liveband.trials.state import State
 
 
-def enrol(
-    handle: Handle,
-    session: Session,
-    state: State,
-    count: int,
-    units: Sequence[str] | None,
-    strata: Sequence[str] | None,
-    shared: dict[str, Any],
-) -> Choices:
+def enrol(handle: Handle, session: Session, state: State, request: Request) -> Choices:
     """Needs the experiment's lock. A patient who is already in gets their decision back."""
-    view = state.view
+    view, (count, units, strata, at, round, _) = state.view, request
+    shared = {"time": state.now if at is None else float(at), "round": round}
     given = [None] * count if strata is None else list(map(stratum_name, strata))
     if units is None:
         return _randomise(handle, session, state, given, shared, {})

@@ -1,15 +1,15 @@
 """A live trial. Every write holds the experiment's lock."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from liveband.analysis import health
 from liveband.analysis.service import AnalysedService
+from liveband.config.changes import Change
 from liveband.config.lineup import Config
 from liveband.errors import ConfigConflict, InvalidInput
 from liveband.results import LogEntry, Problem, Stats, Verdict
 from liveband.serving import recording
-from liveband.serving.choosing import Choice, Choices
+from liveband.serving.choosing import Choice, Choices, Request
 from liveband.serving.recording import Rewards
 from liveband.store import catalog, trials
 from liveband.store.database import Session
@@ -64,21 +64,12 @@ class TrialService(AnalysedService):
 
     def choose(self, unit: str | None, stratum: str | None = None) -> Choice:
         units, strata = (None if item is None else [item] for item in (unit, stratum))
-        made = self.choose_many(1, units, strata=strata)
+        made = self.choose_many(Request(1, units, strata))
         return made.arms[0], made.ids[0], made.probabilities[0]
 
-    def choose_many(
-        self,
-        count: int,
-        units: Sequence[str] | None = None,
-        *,
-        at: float | None = None,
-        round: str | None = None,
-        strata: Sequence[str] | None = None,
-        pinned: bool = False,
-    ) -> Choices:
+    def choose_many(self, request: Request) -> Choices:
         """A patient keeps their arm for good, whatever the `round`."""
-        if at is not None and at < self.clock():
+        if request.at is not None and request.at < self.clock():
             raise InvalidInput(
                 "A trial cannot date a randomisation in the past, which would cut its follow-up "
                 "short; leave out sent_at="
@@ -90,12 +81,11 @@ class TrialService(AnalysedService):
                 # On its own, so that a look which ends the trial is not undone by the refusal.
                 looks.hold_due(session, state)
                 return None
-            shared = {"time": state.now if at is None else float(at), "round": round}
-            return enrolment.enrol(self, session, state, count, units, strata, shared)
+            return enrolment.enrol(self, session, state, request)
 
         while (made := self.database.transact(work, self.id)) is None:
             pass
-        return made._replace(probabilities=[None] * count) if self._blinded else made
+        return made._replace(probabilities=[None] * request.size) if self._blinded else made
 
     def write_rewards(self, session: Session, planned: recording.RewardBatch) -> None:
         super().write_rewards(session, planned)
@@ -127,21 +117,15 @@ class TrialService(AnalysedService):
             log = catalog.read_log(session, self.id)
         return list(map(blinding.log_entry, log)) if self._blinded else log
 
-    def change(
-        self,
-        action: str,
-        detail: dict[str, Any],
-        reason: str | None,
-        edit: Callable[[Config], Config],
-    ) -> None:
+    def change(self, change: Change) -> None:
         def amend(config: Config) -> Config:
-            new = edit(config)
+            new = change.edit(config)
             with self.database.read() as session:
-                amendments.check(self.name, State.read(self, session), new, reason)
+                amendments.check(self.name, State.read(self, session), new, change.reason)
             return new
 
         self.state()  # a look that is due belongs to the protocol as it was
-        super().change(action, detail, reason, amend)
+        super().change(change._replace(edit=amend))
 
     def set_through(self, through: float) -> None:
         """Silence is never an outcome in a trial, so there is nothing to mark."""

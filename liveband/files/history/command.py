@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from liveband.config import settings
+from liveband.config.changes import Change
 from liveband.config.lineup import Config, Lineup
 from liveband.errors import ConfigConflict, InvalidInput
 from liveband.evidence.arrays import Ints
@@ -125,7 +126,7 @@ def _restore_lineup(service: Ledger, rows: HistoryRows, *, empty: bool) -> None:
         # Without its protocol, the copy of a trial must enrol nobody.
         lineup = dataclasses.replace(lineup, closed=lineup.closed or exported.trial is not None)
         detail = {"status": lineup.status}
-        service.change("import", detail, None, lambda c: dataclasses.replace(c, lineup=lineup))
+        service.change(Change("import", detail, lambda c: dataclasses.replace(c, lineup=lineup)))
     elif lineup.through is not None:
         service.set_through(lineup.through)
 

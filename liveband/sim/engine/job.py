@@ -14,6 +14,7 @@ from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Floats, Ints
 from liveband.inputs import checks
 from liveband.sim import size_limits
+from liveband.sim.size_limits import check_size
 from liveband.sim.world.definition import World
 from liveband.sim.world.truth import draw_ends
 
@@ -51,9 +52,7 @@ class Job:
                 f"The world has means for {world.runs:,} runs, but runs is {runs:,}; "
                 "leave runs out, or make them agree"
             )
-        size_limits.check_size(
-            "runs × arms", runs * world.arms, size_limits.CELLS, "Use fewer runs."
-        )
+        check_size("runs × arms", runs * world.arms, size_limits.CELLS, "Use fewer runs.")
         stop, margin = options.get("stop"), options.get("margin")
         if stop is None and options.keys() & {"alpha", "margin"}:
             raise InvalidInput('alpha and margin belong to the verdict, so add stop = "verdict"')

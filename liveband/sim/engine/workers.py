@@ -27,6 +27,7 @@ from liveband.sim.engine.job import Chunk, Job
 from liveband.sim.engine.loop import run_chunk
 from liveband.sim.results import Simulation
 from liveband.sim.runs import Ends
+from liveband.sim.size_limits import check_size
 
 Progress = Callable[[float, float], None]
 # Below this many steps, starting workers costs more than it saves.
@@ -44,11 +45,9 @@ def run_jobs(
 ) -> list[Simulation]:
     steps = sum(job.runs * job.world.horizon for job in jobs.values())
     remedy = "Use fewer runs or a shorter horizon."
-    size_limits.check_size("The number of steps, runs × horizon,", steps, size_limits.STEPS, remedy)
+    check_size("The number of steps, runs × horizon,", steps, size_limits.STEPS, remedy)
     kept = sum(max(job.world.horizon, job.runs * job.world.arms) for job in jobs.values())
-    size_limits.check_size(
-        "The size of the results", kept, size_limits.CELLS, "Compare fewer designs."
-    )
+    check_size("The size of the results", kept, size_limits.CELLS, "Compare fewer designs.")
     if executor is not None and not hasattr(executor, "submit"):
         raise InvalidInput(
             f"executor must be a concurrent.futures.Executor, got {checks.brief(executor)}"

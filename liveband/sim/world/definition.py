@@ -11,6 +11,7 @@ from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Floats
 from liveband.inputs import checks, durations, limits
 from liveband.sim import size_limits
+from liveband.sim.size_limits import check_size
 from liveband.sim.world import motion, quantities
 from liveband.sim.world.motion import Table
 from liveband.sim.world.quantities import PerArm
@@ -87,9 +88,7 @@ class World:
         shapes: dict[str, Any] = {"switch": switch, "season": season, "fade": fade, "trend": trend}
         moves = any(shape is not None for shape in shapes.values())
         cells = len(table) * arms * (self.horizon if moves else table.shape[1])
-        size_limits.check_size(
-            "The number of means", cells, size_limits.CELLS, "Shorten the horizon."
-        )
+        check_size("The number of means", cells, size_limits.CELLS, "Shorten the horizon.")
         # Shape (1 or runs, 1 or horizon, arms).
         self.means = motion.move(table, self.horizon, per_second, **shapes) if moves else table + 0
         if self.noise is None:
