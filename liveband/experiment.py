@@ -324,9 +324,7 @@ class Experiment:
         """Change stored settings for every process. Estimates are rebuilt from the ledger."""
         given = settings.normalise(new)
         edit = functools.partial(changes.configure, changes=given)
-        self._open().change(
-            Change("configure", settings.plain(given), edit, _checked_reason(reason))
-        )
+        self._open().change(Change("configure", settings.plain(given), edit, reason))
         self._learn_arms(given.get("arms", ()))
 
     def unblind(self, reason: str) -> None:
@@ -369,7 +367,7 @@ class Experiment:
 
     def _change(self, edit: Callable[..., Config], reason: str | None, **detail: Arm) -> None:
         bound = functools.partial(edit, **detail)
-        self._open().change(Change(edit.__name__, detail, bound, _checked_reason(reason)))
+        self._open().change(Change(edit.__name__, detail, bound, reason))
 
     def _learn_arms(self, arms: Iterable[Arm]) -> None:
         """A process can render the arms that it adds itself."""
@@ -410,7 +408,3 @@ class Experiment:
 def ledger_of(experiment: Experiment) -> Ledger:
     """For liveband's own features that work on rows in bulk; it may change in any release."""
     return experiment._open()
-
-
-def _checked_reason(reason: str | None) -> str | None:
-    return None if reason is None else checks.text("reason", reason, limits.REASON_LENGTH)

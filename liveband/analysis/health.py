@@ -18,8 +18,6 @@ from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
 from liveband.store import reader
 
-__all__ = ["Problem", "check"]
-
 # Any reward may take this many seconds, however prompt the others were.
 _IN_FLIGHT = 300.0
 # A nightly job that gives the events' true times leaves no trace of its own delay.

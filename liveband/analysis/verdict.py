@@ -17,8 +17,6 @@ from liveband.results import Difference, Verdict
 from liveband.serving.service import Service
 from liveband.serving.snapshot import Snapshot
 
-__all__ = ["Difference", "Verdict", "verdict"]
-
 _DETERMINISTIC = (policies.Greedy, policies.UCB, policies.UCB1Normal, policies.UCB1Tuned)
 
 

@@ -5,9 +5,7 @@ import tempfile
 
 import click
 
-from liveband.cli.common import (
-    command,
-)
+from liveband.cli.common import command
 from liveband.cli.output import progress, say, show
 from liveband.display.blocks import Table
 from liveband.display.text import percent

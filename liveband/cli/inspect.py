@@ -6,10 +6,7 @@ from contextlib import suppress
 import click
 
 import liveband
-from liveband.cli.common import (
-    command,
-    experiment_command,
-)
+from liveband.cli.common import command, experiment_command
 from liveband.cli.output import console, drawn, show, wants_json
 from liveband.display.blocks import Advice, Block, Table
 from liveband.display.text import percent

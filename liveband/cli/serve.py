@@ -5,11 +5,7 @@ from typing import Any
 import click
 
 import liveband
-from liveband.cli.common import (
-    command,
-    experiment_command,
-    open_experiment,
-)
+from liveband.cli.common import command, experiment_command, open_experiment
 from liveband.cli.output import show, wants_json
 from liveband.cli.settings import declared, like, settings_options
 from liveband.display.text import printable

@@ -15,7 +15,7 @@ from liveband.operations.upgrading import existing
 from liveband.results import LogEntry
 from liveband.serving.summary_cache import recipe_for
 from liveband.serving.summary_update import SummaryUpdate
-from liveband.store import catalog, connect, schema, summaries, tail, urls
+from liveband.store import catalog, connect, schema, summaries, urls
 from liveband.store.database import Database, Marks, Session
 from liveband.store.maintenance import erasure, integrity, transfer
 
@@ -110,7 +110,7 @@ class _Audit:
         if (found := integrity.stored_summary(session, id, recipe_for(settings))) is None:
             return None
         self.compared = True
-        marks, heads = Marks(*found[:2]), tail.heads(session, id)
+        marks, heads = Marks(*found[:2]), catalog.heads(session, id)
         assert heads is not None
         if not all(0 <= mark <= end for mark, end in zip(marks, heads.marks, strict=True)):
             return "it covers rows that the ledger does not have"
@@ -144,7 +144,10 @@ def _rebuild(database: Database, name: str) -> None:
     with connect.private(database) as reader, reader.unhurried() as session:
         if (stored := catalog.find(session, name)) is None:
             return
-        settings, heads = Config.from_json(stored.config).settings, tail.heads(session, stored.id)
+        settings, heads = (
+            Config.from_json(stored.config).settings,
+            catalog.heads(session, stored.id),
+        )
         marks = session.final(stored.id, heads.marks if heads else Marks(0, 0))
         state = _from_ledger(reader, session, stored.id, settings, marks).to_bytes()
     with database.write(stored.id) as session:

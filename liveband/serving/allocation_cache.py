@@ -16,7 +16,7 @@ from liveband.policies.base import Situation
 from liveband.serving import detected_changes
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
-from liveband.store import tail, writer
+from liveband.store import catalog, writer
 from liveband.store.cache import Kind
 from liveband.store.database import Marks, Session
 
@@ -91,7 +91,7 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
     return view, lease
 
 
-def _adopt(session: Session, view: View, heads: tail.Heads, now: float) -> Lease | None:
+def _adopt(session: Session, view: View, heads: catalog.Heads, now: float) -> Lease | None:
     """The newest allocation of any process, if it still stands."""
     if heads.lease is None or heads.allocation is None or heads.chances is None:
         return None

@@ -11,7 +11,7 @@ from liveband.evidence.arrays import Arm, Floats, Ints
 from liveband.policies.allocation import draw
 from liveband.serving import allocation_cache, detected_changes, ids
 from liveband.serving.handle import Handle, View
-from liveband.store import lookup, tail, writer
+from liveband.store import catalog, lookup, writer
 from liveband.store.database import Session
 from liveband.store.lookup import Logged
 
@@ -160,7 +160,7 @@ def log_draws(
     draws: Sequence[tuple[Floats, Ints]],
     shared: dict[str, Any],
     columns: dict[str, Sequence[Any]],
-    heads: tail.Heads | None = None,
+    heads: catalog.Heads | None = None,
 ) -> Choices:
     """Inside a write. Each of `draws` holds chances, and the arms that were drawn with them."""
     tables, drawn = np.array([own for own, _ in draws], "<f8"), [arms for _, arms in draws]

@@ -15,7 +15,7 @@ from liveband.evidence.arrays import Arm, Floats
 from liveband.policies.base import registry
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.summary_cache import SummaryCache, recipe_for
-from liveband.store import catalog, tail
+from liveband.store import catalog
 from liveband.store.cache import Kind
 from liveband.store.database import Database, Marks, Session
 
@@ -107,10 +107,10 @@ class Handle:
         view = self.view = view_of(stored, self.declared)
         return view
 
-    def heads(self, session: Session) -> tuple[View, tail.Heads]:
+    def heads(self, session: Session) -> tuple[View, catalog.Heads]:
         """The ledger's end, with the configuration that goes with it."""
         view = self.view
-        while (heads := tail.heads(session, view.id)) is None or heads.stamp != view.stamp:
+        while (heads := catalog.heads(session, view.id)) is None or heads.stamp != view.stamp:
             view = self.reload()
         return view, heads
 

@@ -8,6 +8,7 @@ from typing import Any
 from liveband.config import changes
 from liveband.config.changes import Change
 from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
+from liveband.inputs import checks, limits
 from liveband.results import LogEntry, Stats, Status
 from liveband.serving import choosing, detected_changes, recording, stats
 from liveband.serving.choosing import Choice, Choices, Request
@@ -107,6 +108,8 @@ class Service(Handle):
     def change(self, change: Change) -> None:
         """Apply and log one of `changes`. One that changes nothing is not logged."""
         action, detail, edit, reason = change
+        if reason is not None:
+            checks.text("reason", reason, limits.REASON_LENGTH)
         view = self.reload()
         planned = edit(view.config).settings
         if recipe_for(planned) != view.recipe:

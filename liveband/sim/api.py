@@ -53,9 +53,8 @@ def simulate(
     """
     checks.known_keys(more, _KEYS, "the arguments of simulate")
     given = {"policy": policy, "estimator": estimator, "floor": floor, "warmup": warmup}
-    given = {key: value for key, value in given.items() if value is not None}
-    options = {"runs": runs, "seed": seed, "batch": batch, "stop": stop}
-    job = Job.declare(_world(world), given | options | more)
+    given |= {"runs": runs, "seed": seed, "batch": batch, "stop": stop}
+    job = Job.declare(_world(world), {k: v for k, v in given.items() if v is not None} | more)
     jobs = {label(job.settings): job}
     return run_jobs(jobs, executor=executor, workers=workers, progress=progress)[0]
 

@@ -11,13 +11,7 @@ from liveband.evidence.scoring import Entry
 from liveband.store.database import Session
 from liveband.store.dialect import Condition, Dialect
 from liveband.store.schema import allocations, decisions, rewards
-from liveband.store.statement import (
-    Row,
-    Statement,
-    constant,
-    integer,
-    mine,
-)
+from liveband.store.statement import Row, Statement, constant, integer, mine
 
 
 class Logged(NamedTuple):

@@ -7,11 +7,11 @@ import numpy as np
 import sqlalchemy as sa
 
 from liveband.evidence.arrays import Ints
+from liveband.store.catalog import Heads
 from liveband.store.database import Session
 from liveband.store.dialect import Dialect
 from liveband.store.schema import allocations, decisions, experiments, rewards
 from liveband.store.statement import Statement, constant, head, integer, mine, real, string
-from liveband.store.tail import Heads
 
 
 def _unchanged() -> sa.ColumnElement[bool]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from liveband.evidence.arrays import Floats, Ints
 from liveband.serving.handle import Handle, View
-from liveband.store import reader, tail
+from liveband.store import catalog, reader
 from liveband.store.cache import Kind
 from liveband.store.database import Marks, Session
 
@@ -29,7 +29,7 @@ _EMPTY = Roster(Marks(0, 0), np.zeros(0, int), np.zeros(0, int), np.zeros(0), np
 _ROSTERS = Kind[int, tuple[int | None, Roster]]()  # by experiment, with its version's stamp
 
 
-def read(handle: Handle, session: Session) -> tuple[View, tail.Heads, Roster]:
+def read(handle: Handle, session: Session) -> tuple[View, catalog.Heads, Roster]:
     """Read only the rows that are new to this process.
 
     Every write of a trial holds its lock, so rows commit in the order of their ids.

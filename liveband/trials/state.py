@@ -10,8 +10,8 @@ from liveband.evidence.arrays import Bools, Floats, Ints, Sums
 from liveband.inference.trial.rules import LEAST_REPORTED, Drop, Rules
 from liveband.serving.handle import Handle, View
 from liveband.store import trials
+from liveband.store.catalog import Heads
 from liveband.store.database import Session
-from liveband.store.tail import Heads
 from liveband.trials import roster
 from liveband.trials.roster import Roster
 

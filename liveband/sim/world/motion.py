@@ -63,10 +63,7 @@ def move(
 
 
 def _keys(place: str, table: object, *needed: str, optional: tuple[str, ...] = ()) -> Table:
-    if isinstance(table, Mapping):
-        checks.known_keys(table, dict.fromkeys(needed + optional), f"the world's {place}")
-        if table.keys() >= set(needed):
-            return table
-    raise InvalidInput(
-        f"{place} must be a table with {' and '.join(needed)}, got {checks.brief(table)}"
-    )
+    given = checks.table(f"the world's {place}", table, dict.fromkeys(needed + optional))
+    if not given.keys() >= set(needed):
+        raise InvalidInput(f"{place} must be a table with {' and '.join(needed)}")
+    return given
