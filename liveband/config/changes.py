@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from liveband.config import settings
-from liveband.config.lineup import Config
+from liveband.config.lineup import Config, Withdrawal
 from liveband.config.settings import Settings
 from liveband.errors import ConfigConflict, InvalidInput
 from liveband.evidence.arrays import Arm
@@ -35,7 +35,7 @@ def configure(config: Config, changes: Mapping[str, Any]) -> Config:
         )
     if given.get("trial") and "window" not in given:
         del stored["window"]  # it follows from the trial's follow-up
-    return replace(config, settings=Settings.declare(stored | given))
+    return _still_served(config, replace(config, settings=Settings.declare(stored | given)))
 
 
 def add_arm(config: Config, arm: Arm) -> Config:
@@ -49,9 +49,8 @@ def add_arm(config: Config, arm: Arm) -> Config:
 
 
 def pause_arm(config: Config, arm: Arm) -> Config:
-    place = _not_retired(config, arm)
-    _may_withdraw(config, place)
-    return _with(config, paused=config.lineup.paused | {place})
+    paused = config.lineup.paused | {_not_retired(config, arm)}
+    return _still_served(config, _with(config, paused=paused))
 
 
 def resume_arm(config: Config, arm: Arm) -> Config:
@@ -60,8 +59,8 @@ def resume_arm(config: Config, arm: Arm) -> Config:
 
 def retire_arm(config: Config, arm: Arm) -> Config:
     place, lineup = config.place_of(arm), config.lineup
-    _may_withdraw(config, place)
-    return _with(config, paused=lineup.paused - {place}, retired=lineup.retired | {place})
+    new = _with(config, paused=lineup.paused - {place}, retired=lineup.retired | {place})
+    return _still_served(config, new)
 
 
 def close(config: Config) -> Config:
@@ -84,6 +83,22 @@ def outcomes_loaded(config: Config, through: float) -> Config:
     return _with(config, through=through if known is None else max(known, through))
 
 
+def dated(old: Config, new: Config, now: float) -> Config:
+    """`new`, with the withdrawals that it starts and ends. Every change passes through here."""
+    overridden: set[int | None] = set() if new.lineup.rollout is None else {None}
+    withdrawn = overridden | (set(range(len(new.settings.arms))) - set(new.active))
+    known = [
+        each._replace(end=max(now, each.start))  # hosts' clocks differ
+        if each.end is None and each.arm not in withdrawn
+        else each
+        for each in new.lineup.withdrawals
+    ]
+    starting = withdrawn - {each.arm for each in known if each.end is None}
+    # An arm that has had a weight of 0 from the start has no visitors to lose.
+    started = [Withdrawal(arm, now, None) for arm in (*old.active, None) if arm in starting]
+    return _with(new, withdrawals=(*known, *started))
+
+
 def _with(config: Config, **changes: Any) -> Config:
     return replace(config, lineup=replace(config.lineup, **changes))
 
@@ -94,11 +109,24 @@ def _not_retired(config: Config, arm: Arm) -> int:
     return place
 
 
-def _may_withdraw(config: Config, place: int) -> None:
-    arm = config.settings.arms[place]
-    if config.active == (place,):
+def _still_served(old: Config, new: Config) -> Config:
+    """`new`, unless it withdraws the rolled-out arm, or every arm."""
+    arms, rollout = old.settings.arms, old.lineup.rollout
+    if new.weightless.issuperset(new.available):
+        if new.available != old.available:
+            raise ConfigConflict(
+                f"{arms[old.active[0]]!r} is the last active arm; add another, give another a "
+                "weight above 0, or close the experiment"
+            )
+        if new.weightless != old.weightless:
+            raise ConfigConflict(
+                "These weights leave no arm to serve; give a weight above 0 to an arm that is "
+                "neither paused nor retired"
+            )
+    if rollout is not None and (
+        rollout not in new.available or rollout in new.weightless - old.weightless
+    ):
         raise ConfigConflict(
-            f"{arm!r} is the last active arm; add another, or close the experiment"
+            f"{arms[rollout]!r} is rolled out; reopen, or roll out another arm, first"
         )
-    if config.lineup.rollout == place:
-        raise ConfigConflict(f"{arm!r} is rolled out; reopen, or roll out another arm, first")
+    return new

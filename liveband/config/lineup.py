@@ -3,11 +3,24 @@
 import functools
 import json
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 from liveband.config.settings import Settings
 from liveband.config.unregistered import stored_policy
 from liveband.errors import InvalidInput
 from liveband.inputs import checks
+from liveband.policies import Fixed
+
+
+class Withdrawal(NamedTuple):
+    """A time in which returning visitors did not get the arm that they had drawn."""
+
+    arm: int | None  # None for a rollout, which overrides every arm
+    start: float
+    end: float | None  # None while it lasts
+
+    def covers(self, time: float) -> bool:
+        return self.start <= time and (self.end is None or time < self.end)
 
 
 @dataclass(frozen=True)
@@ -19,6 +32,7 @@ class Lineup:
     closed: bool = False
     rollout: int | None = None
     through: float | None = None  # the time up to which loaded outcomes are complete
+    withdrawals: tuple[Withdrawal, ...] = ()  # oldest first; `changes.dated` keeps them
 
     @property
     def status(self) -> str:
@@ -36,9 +50,22 @@ class Config:
     lineup: Lineup = Lineup()
 
     @functools.cached_property
-    def active(self) -> tuple[int, ...]:
+    def available(self) -> tuple[int, ...]:
+        """The arms that a policy could use: neither paused nor retired."""
         withdrawn = self.lineup.paused | self.lineup.retired
         return tuple(place for place in range(len(self.settings.arms)) if place not in withdrawn)
+
+    @functools.cached_property
+    def weightless(self) -> frozenset[int]:
+        """The arms to which a fixed split gives a weight of 0."""
+        policy = self.settings.policy
+        weights = policy.in_order(self.settings.arms) if isinstance(policy, Fixed) else ()
+        return frozenset(place for place, weight in enumerate(weights) if not weight)
+
+    @functools.cached_property
+    def active(self) -> tuple[int, ...]:
+        """The arms that are served. No change leaves only weightless ones, but an import can."""
+        return tuple(arm for arm in self.available if arm not in self.weightless) or self.available
 
     @functools.cached_property
     def places(self) -> dict[str, int]:
@@ -53,13 +80,17 @@ class Config:
         return self.places[str(arm)]
 
     def to_json(self) -> str:
-        stored = {"settings": self.settings.to_dict(), "lineup": asdict(self.lineup)}
-        return json.dumps(stored, default=sorted)
+        lineup = asdict(self.lineup)
+        if not self.lineup.withdrawals:
+            # A running process of an earlier version stops at this key, and need not without it.
+            del lineup["withdrawals"]
+        return json.dumps({"settings": self.settings.to_dict(), "lineup": lineup}, default=sorted)
 
     @staticmethod
     def from_json(text: str) -> "Config":
         stored = json.loads(text)
         lineup = stored["lineup"]
         lineup |= {key: frozenset(lineup[key]) for key in ("paused", "retired")}
+        lineup["withdrawals"] = tuple(Withdrawal(*each) for each in lineup.get("withdrawals", ()))
         policy = stored_policy(stored["settings"]["policy"])
         return Config(Settings.declare(stored["settings"] | {"policy": policy}), Lineup(**lineup))

@@ -139,8 +139,8 @@ def _weigh(service: Ledger, rival: Settings, alpha: float) -> Evaluation:
     snapshot, policy = service.snapshot(), rival.policy
     assert isinstance(policy, Fixed)
     target = np.zeros(len(snapshot.config.settings.arms))
-    # Weights name every arm, withdrawn ones too. An equal split is among those served now.
-    offered = list(snapshot.config.active if policy.weights is None else range(len(rival.arms)))
+    # Weights name every arm. An equal split leaves out the paused and the retired.
+    offered = list(snapshot.config.available if policy.weights is None else range(len(rival.arms)))
     situation = snapshot.situation(offered)
     target[offered] = allocate(policy, situation, floor=rival.floor_in_force, warmup=0)[0]
     log, sums = _Log(service, snapshot, target.nonzero()[0]), Weighted(target, binary=rival.binary)
@@ -159,9 +159,9 @@ def _weigh(service: Ledger, rival: Settings, alpha: float) -> Evaluation:
 
 
 def _replay(service: Ledger, rival: Settings, alpha: float, seed: int) -> Evaluation:
-    """Among the arms that are served now."""
+    """Among the arms that are neither paused nor retired."""
     snapshot, rng = service.snapshot(), np.random.default_rng(seed)
-    offered = np.array(snapshot.config.active)
+    offered = np.array(snapshot.config.available)
     # A short memory means a new allocation at every step, and gains little from a long run.
     short_memory = rival.estimator.reach or rival.policy.state_size
     kept = Thinned(len(offered), 10_000 if short_memory else 100_000, rng)

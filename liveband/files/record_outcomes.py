@@ -228,7 +228,7 @@ class _Rows:
     def remember(self) -> None:
         if self._digest and self._first_mark == math.inf:
             with suppress(Raced), self._service.database.write() as session:
-                file_loads.note_load(session, self._service.id, self._digest, self._mark)
+                file_loads.note_load(session, self._service.id, self._digest, self._mark, self._now)
 
     def notes(self) -> Iterator[str]:
         if self._undated and not self._service.settings.trial:

@@ -113,7 +113,7 @@ def _next_turn(held: list[Logged] | None) -> int:
 
 
 def _keeps(view: View, held: Logged) -> bool:
-    return bool(held.pinned) or view.config.lineup.status_of(held.arm) == "active"
+    return bool(held.pinned) or held.arm in view.config.active
 
 
 def _unlogged(view: View) -> Choice:

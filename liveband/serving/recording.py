@@ -55,12 +55,13 @@ def record_first(
 ) -> bool:
     """The usual case in one statement: a timely first reward. False if it is any other."""
     view = handle.view
-    settings = view.config.settings
+    settings, now = view.config.settings, float(handle.clock())
     row: dict[str, Any] = {
         "experiment": view.id,
         "stamp": view.stamp,
         "value": values.reward(value, settings.binary),
-        "at": float(handle.clock()) if at is None else at,
+        "at": now if at is None else at,
+        "received": now,
         "key": key,
         "window": settings.window,
     }
@@ -145,7 +146,8 @@ def _issued(handle: Handle, session: Session, given: Sequence[object]) -> Target
 
 def write(handle: Handle, session: Session, planned: RewardBatch) -> None:
     columns = dict(zip(_COLUMNS, planned.columns, strict=True))
-    ids = writer.many(session, schema.rewards, handle.id, {}, columns)
+    received = {"received": float(handle.clock())}
+    ids = writer.many(session, schema.rewards, handle.id, received, columns)
     if (found := planned.targets) and not handle.settings.policy.state_size:
         own = (0, columns["value"], columns["at"], found.decisions, found.arms, found.times, 0)
         handle.summary_cache(handle.view).offer("rewards", ids, *own)

@@ -121,14 +121,15 @@ class Service(Handle):
 
         def work(session: Session) -> None:
             view, heads = self.heads(session)
-            new = edit(view.config)
+            now = float(self.clock())
+            new = changes.dated(view.config, edit(view.config), now)
             if new.settings.rewards != view.config.settings.rewards and heads.marks.reward:
                 raise ConfigConflict(
                     f"{self.name!r} already has rewards, so their kind cannot change; "
                     "create another experiment"
                 )
             if new.to_json() != view.config.to_json():
-                entry = LogEntry(float(self.clock()), action, detail, reason)
+                entry = LogEntry(now, action, detail, reason)
                 catalog.update(session, view.id, new.to_json(), entry)
                 summaries.drop(session, view.id, keep=recipe_for(new.settings))
 

@@ -83,7 +83,7 @@ def append_log(
     session: Session, experiment: int, entry: LogEntry, config: str | None = None
 ) -> None:
     """Needs the experiment's lock."""
-    fields = {"time": entry.time, "action": entry.action, "reason": entry.reason, "config": config}
+    fields = {"time": entry.time, "action": entry.action, "reason": entry.reason, "version": config}
     row = log.insert().inline().values(id=head(log) + 1, detail=json.dumps(entry.detail), **fields)
     session.run(row.values(experiment=integer("experiment")), experiment=experiment)
 
@@ -101,7 +101,7 @@ def read_log(session: Session, experiment: int) -> list[LogEntry]:
 
 def versions(session: Session, experiment: int) -> list[tuple[float, str]]:
     """When each configuration of the experiment came into force, and its JSON, oldest first."""
-    made = sa.select(log.c.time, log.c.config).where(mine(log), log.c.config.is_not(None))
+    made = sa.select(log.c.time, log.c.version).where(mine(log), log.c.version.is_not(None))
     return session.rows(made.order_by(log.c.id), experiment=experiment)
 
 

@@ -13,6 +13,15 @@ def loads(session: Session, experiment: int) -> dict[str, int]:
     return dict(session.rows(noted, experiment=experiment))
 
 
-def note_load(session: Session, experiment: int, digest: str, number: int) -> None:
+def loaded_at(session: Session, experiment: int, digest: str) -> float | None:
+    noted = sa.select(imports.c.time).where(mine(imports), imports.c.digest == digest)
+    row = session.first(noted, experiment=experiment)
+    return row[0] if row else None
+
+
+def note_load(
+    session: Session, experiment: int, digest: str, number: int, time: float | None = None
+) -> None:
     """Raises Raced if the digest is there already."""
-    session.insert(imports, {"experiment": experiment}, {"digest": [digest], "rows_done": [number]})
+    shared = {"experiment": experiment, "rows_done": number}
+    session.insert(imports, shared, {"digest": [digest], "time": [time]})

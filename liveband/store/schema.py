@@ -6,7 +6,7 @@ Times are Unix seconds. An arm is its place in the experiment's list of arms. Ro
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "liveband_alembic_version"
 
 metadata = sa.MetaData()
@@ -43,7 +43,7 @@ log = _keyed(
     sa.Column("action", sa.Text, nullable=False),
     sa.Column("detail", sa.Text, nullable=False),  # JSON
     sa.Column("reason", sa.Text),
-    sa.Column("config", sa.Text),  # JSON: the version that this entry made, if it made one
+    sa.Column("version", sa.Text),  # JSON: the configuration that this entry made, if it made one
 )
 
 allocations = _keyed(
@@ -85,6 +85,7 @@ rewards = _keyed(
     sa.Column("at", sa.Double, nullable=False),  # when the event happened
     sa.Column("key", sa.Text),
     sa.Column("corrects", sa.SmallInteger),  # 1 for replace=True
+    sa.Column("received", sa.Double),  # when it was recorded; NULL if imported, or before 0002
 )
 sa.Index(
     "liveband_rewards_decision",
@@ -120,6 +121,7 @@ imports = sa.Table(
     sa.Column("experiment", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("digest", sa.Text, primary_key=True),
     sa.Column("rows_done", sa.BigInteger, nullable=False),
+    sa.Column("time", sa.Double),  # when a file of outcomes without times was first loaded
 )
 
 OF_EXPERIMENTS = [table for table in metadata.sorted_tables if "experiment" in table.c]

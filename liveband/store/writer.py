@@ -42,6 +42,7 @@ def _first_reward(dialect: Dialect, decision: Any, *also: Any) -> sa.ClauseEleme
         "value": real("value"),
         "at": real("at"),
         "key": string("key"),
+        "received": real("received"),
     }
     found = decisions.c.id == decision
     timely = decisions.c.time + real("window") >= real("at")
