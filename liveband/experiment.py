@@ -208,7 +208,7 @@ class Experiment:
         It is safe to repeat. Each distinct `key` adds to the reward; `replace` corrects it.
         """
         if isinstance(decision, Decision):
-            decision = decision.id
+            decision = decision.credited
         if unit is None:
             if decision is ...:
                 raise InvalidInput("Say what earned the reward: pass decision= or unit=")
@@ -250,7 +250,9 @@ class Experiment:
             columns["units"] = values.labels("unit", values.batch("units", units, count))
         else:
             given = values.batch("decisions", decisions, count)
-            columns["decisions"] = [one.id if isinstance(one, Decision) else one for one in given]
+            columns["decisions"] = [
+                one.credited if isinstance(one, Decision) else one for one in given
+            ]
             if columns["decisions"].count(None) == count and self._ignores(numbers):
                 return [_RECEIPTS["unlogged"]] * count
         if at is not None:

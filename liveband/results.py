@@ -33,24 +33,29 @@ class _Recorder(Protocol):
     def arecord(self) -> Callable[..., Awaitable[Receipt]]: ...
 
 
+class Unserved(str):
+    """The id of a unit's decision, whose arm this process does not know and so did not serve."""
+
+
 @dataclass(init=False, unsafe_hash=True)
 class Decision:
-    __slots__ = ("_experiment", "arm", "id", "probability")
+    __slots__ = ("_experiment", "arm", "credited", "id", "probability")
 
     arm: Arm
     id: str | None  # None if it was served without being logged
     probability: float | None  # the chance with which this arm was drawn; None while blinded
 
     def __init__(self, arm: Arm, id: str | None, probability: float | None, experiment: _Recorder):
-        self.arm, self.id, self.probability = arm, id, probability
-        self._experiment = experiment
+        self.arm, self.probability, self._experiment = arm, probability, experiment
+        self.id = None if type(id) is Unserved else id
+        self.credited = id  # the decision that its rewards go to
 
     def record(self, reward: float, **options: Any) -> Receipt:
         """`Experiment.record` for this decision."""
-        return self._experiment.record(reward, decision=self.id, **options)
+        return self._experiment.record(reward, decision=self.credited, **options)
 
     async def arecord(self, reward: float, **options: Any) -> Receipt:
-        return await self._experiment.arecord(reward, decision=self.id, **options)
+        return await self._experiment.arecord(reward, decision=self.credited, **options)
 
 
 @dataclass(frozen=True, slots=True)

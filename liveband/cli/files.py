@@ -100,7 +100,7 @@ def outcomes(experiment: "liveband.Experiment", path: str, **options: Any) -> No
 
 def _loaded(result: "liveband.files.Loaded") -> Iterator[str]:
     counts = [f"{getattr(result, s):,} {s}" for s in ("recorded", "duplicate", "unknown", "late")]
-    counts += [f"{result.blank:,} blank"] if result.blank else []
+    counts += [f"{count:,} {s}" for s in ("unlogged", "blank") if (count := getattr(result, s))]
     start = "Dry run, nothing written. " if result.dry_run else ""
     yield f"{start}{counted(result.rows, 'row')}: {', '.join(counts)}."
     yield _columns_read(result.columns)

@@ -19,7 +19,10 @@ class Withdrawal(NamedTuple):
     start: float
     end: float | None  # None while it lasts
 
-    def covers(self, time: float) -> bool:
+    def covers(self, time: float | None) -> bool:
+        """Without a time, whether it lasts now, which needs no host's clock to be right."""
+        if time is None:
+            return self.end is None
         return self.start <= time and (self.end is None or time < self.end)
 
 
@@ -37,6 +40,13 @@ class Lineup:
     @property
     def status(self) -> str:
         return "rolled out" if self.rollout is not None else "closed" if self.closed else "open"
+
+    @functools.cached_property
+    def rollouts(self) -> tuple[Withdrawal, ...]:
+        return tuple(each for each in self.withdrawals if each.arm is None)
+
+    def rolled_out_at(self, time: float | None) -> bool:
+        return any(each.covers(time) for each in self.rollouts)
 
     def status_of(self, place: int) -> str:
         return (

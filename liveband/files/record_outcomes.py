@@ -33,6 +33,7 @@ from liveband.serving.ledger import Ledger
 from liveband.serving.recording import Rewards
 from liveband.store import file_loads
 from liveband.store.database import Raced
+from liveband.store.reader import with_none
 
 _CHUNK = 10_000
 _CONVERTERS = "There is no column of rewards, so each row is a conversion."
@@ -40,13 +41,14 @@ _CONVERTERS = "There is no column of rewards, so each row is a conversion."
 
 @dataclass(frozen=True)
 class Loaded:
-    """Each row is counted once, as recorded, duplicate, unknown, late or blank."""
+    """Each row is counted once, as recorded, duplicate, unknown, late, unlogged or blank."""
 
     rows: int
     recorded: int
     duplicate: int
     unknown: int
     late: int
+    unlogged: int  # events of visitors during a rollout
     blank: int
     unknown_rows: tuple[UnknownRow, ...]  # the first 1,000, near matches first
     through: float | None  # silence counts up to this time
@@ -99,7 +101,7 @@ def outcomes(
         for chunk in chunks():
             counts += _record(service, table, chunk, replace=replace, dry_run=dry_run)
             progress(0.4 + 0.6 * counts.total() / matched.rows, 1)
-    covered = reader.covered()
+    covered = reader.covered(counts["unlogged"])
     if covered is not None and not dry_run:
         service.set_through(covered)
     return Loaded(
@@ -108,12 +110,16 @@ def outcomes(
         duplicate=counts["duplicate"],
         unknown=unknown.rows,
         late=counts["late"],
+        unlogged=counts["unlogged"],
         blank=reader.blank,
         unknown_rows=listed,
         through=covered,
         columns=table.used,
         dry_run=dry_run,
-        notes=(*[_CONVERTERS] * (reward is None and "reward" not in table), *reader.notes()),
+        notes=(
+            *[_CONVERTERS] * (reward is None and "reward" not in table),
+            *reader.notes(counts["unlogged"]),
+        ),
     )
 
 
@@ -151,6 +157,7 @@ def _record(
         times=listed["at"],
         keys=listed.get("key"),
         replace=replace,
+        ends=with_none(chunk["end"]) if "end" in chunk else None,
         targets=Targets(listed["id"], listed["time"], listed["arm"]),
     )
     try:
@@ -179,12 +186,15 @@ class _Rows:
         # A list without times that is loaded again must not be credited to a later send.
         self._digest: str | None = None
         self._first_mark = math.inf
+        self._first_time: float | None = None
         with service.database.read() as session:
-            self._mark = service.heads(session)[1].marks.decision
+            view, heads = service.heads(session)
+            self._lineup, self._mark = view.config.lineup, heads.marks.decision
             if "time" not in table and self._through is None and self._round is None:
                 with table.path.open("rb") as stream:
                     self._digest = "outcomes " + hashlib.file_digest(stream, "sha256").hexdigest()
                 self._first_mark = file_loads.loads(session, service.id).get(self._digest, math.inf)
+                self._first_time = file_loads.loaded_at(session, service.id, self._digest)
 
     def read(self, batch: Batch, matched: Spool, unknown: Spool) -> None:
         settings = self._service.settings
@@ -202,6 +212,8 @@ class _Rows:
         rows = self._attribute(batch, end) | {"line": np.array(batch.lines), "reward": rewards}
         # A row counts from its earliest moment, so that only its own time can make it late.
         rows["at"] = np.fmax(start, rows["time"])
+        if self._lineup.rollouts:  # and is left out if its latest moment falls in a rollout
+            rows["end"] = end if self._first_time is None else np.full(len(end), self._first_time)
         early = end < rows["time"] - CLOCK_SKEW
         known = (rows["id"] > 0) & ~early
         lost = take({"line": rows["line"], "id": rows["name"], "early": early}, given & ~known)
@@ -215,13 +227,15 @@ class _Rows:
         matched.add(take(rows, given & known))
         unknown.add(lost)
 
-    def covered(self) -> float | None:
+    def covered(self, unlogged: int) -> float | None:
         """Up to when silence now counts. In a trial it never does."""
         if self._service.settings.trial:
             return None
         so_far = self._service.lineup.through
         if self._first_mark < math.inf:
             return so_far  # the same file again brings no news
+        if unlogged and self._undated:
+            return so_far  # rows from before the rollout may have been left out
         reach = self._through or (self._latest if self._latest > -math.inf else self._now)
         return max(min(reach, self._now), so_far or -math.inf)
 
@@ -230,8 +244,13 @@ class _Rows:
             with suppress(Raced), self._service.database.write() as session:
                 file_loads.note_load(session, self._service.id, self._digest, self._mark, self._now)
 
-    def notes(self) -> Iterator[str]:
-        if self._undated and not self._service.settings.trial:
+    def notes(self, unlogged: int) -> Iterator[str]:
+        if unlogged and self._undated:
+            yield (
+                "Visitors' rows without a time are taken to fall in the rollout, and are left "
+                "out. If they happened before it, pass time_column= or through=."
+            )
+        elif self._undated and not self._service.settings.trial:
             yield (
                 f"Rows without a time ({self._undated:,}) count as within the window. "
                 "If the file has times, pass time_column=."
@@ -263,10 +282,12 @@ class _Rows:
                 found[:, rows] = attribution.of_units(
                     session,
                     service.id,
+                    self._lineup,
                     *(column[rows].tolist() for column in (names, times, keys)),
                     now=self._now,
                     round=self._round,
                     mark=self._first_mark,
+                    first_sent=self._first_time,
                 )
         id, time, arm = found
         columns = {"name": names, "id": id.astype(np.int64), "time": time, "arm": arm.astype(int)}

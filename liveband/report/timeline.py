@@ -114,7 +114,8 @@ class _Replay:
         self.gain.add(chances, drawn_from[used], piece.arm[used], rewards[used])
 
     def point(self) -> tuple[Floats | float, ...]:
-        then = Snapshot(self.snapshot.config, self.summary, self.snapshot.marks, self.snapshot.now)
+        latest = self.snapshot
+        then = Snapshot(latest.config, self.summary, latest.marks, latest.now, latest.until)
         seen = then.history.sums.weight[0].sum(axis=0) > 0
         estimates = np.where(seen, then.evidence.mean[0], np.nan)
         traffic, self._traffic = self._traffic / self._traffic.sum(), np.zeros(self.arms)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from liveband.serving import ids
+from liveband.config.lineup import Lineup
+from liveband.serving import ids, stand_ins
 from liveband.store import lookup
 from liveband.store.database import Session
 from liveband.store.statement import Row
@@ -39,6 +40,7 @@ def of_ids(session: Session, experiment: int, given: Sequence[object]) -> Target
 def of_units(
     session: Session,
     experiment: int,
+    lineup: Lineup,
     units: Sequence[str],
     times: Sequence[float | None],
     keys: Sequence[str | None],
@@ -46,11 +48,13 @@ def of_units(
     now: float,
     round: str | None = None,
     mark: float = math.inf,
+    first_sent: float | None = None,
 ) -> Targets:
     """Each unit's decision in `round`, or else the one in force at the event's time.
 
-    Decisions with ids above `mark` are a last resort. If the unit's only decision came after the
-    event, the event has none, but `Targets.times` tells when that one was made.
+    For events that are sent again, `mark` was the latest decision's id at the time `first_sent`;
+    later decisions are a last resort. If the unit's only decision came after the event, the event
+    has none, but `Targets.times` tells when that one was made.
     """
     turns = lookup.turns(session, experiment, units)
     if round is not None:
@@ -63,6 +67,9 @@ def of_units(
             of_unit.setdefault(turn[_UNIT], []).append(turn)
         entries = lookup.entries(session, experiment, [t[_ID] for t in turns] if any(keys) else [])
         owners = {(id, entry.key) for id, given in entries.items() for entry in given if entry.key}
+        # Only where an arm has been withdrawn can one decision stand in for another.
+        several = [unit for unit, own in of_unit.items() if len(own) > 1 and lineup.withdrawals]
+        logged = lookup.of_units(session, experiment, several) if several else {}
         times = list(times)
         for row, (unit, time, key) in enumerate(zip(units, times, keys, strict=True)):
             own = of_unit.get(unit, [_NO_TURN])
@@ -71,14 +78,18 @@ def of_units(
                 found[row], times[row] = keyed[0], None
             else:
                 own = [turn for turn in own if turn[_ID] <= mark] or own
-                found[row] = _in_force(own, now + CLOCK_SKEW if time is None else time)
+                found[row] = _latest(own, now + CLOCK_SKEW if time is None else time)
+                if unit in logged:
+                    begun = [turn for turn in logged[unit] if turn.id <= found[row][_ID]]
+                    kept = stand_ins.in_force(lineup, begun, first_sent if time is None else time)
+                    found[row] = kept.id, kept.time, kept.arm, kept.round, unit
     decisions, made, arms = (list(map(itemgetter(part), found)) for part in (_ID, _TIME, _ARM))
     for row in (np.array(times, float) < np.array(made) - CLOCK_SKEW).nonzero()[0]:
         decisions[row] = 0
     return Targets(decisions, made, arms)
 
 
-def _in_force(turns: list[Row], time: float) -> Row:
+def _latest(turns: list[Row], time: float) -> Row:
     """The last to have begun, or else the first to come. `turns` are in the order of logging.
 
     Rounds can be backdated, so they go by their times. Within one, a turn replaces the one before.

@@ -9,7 +9,8 @@ import numpy as np
 from liveband.errors import ExperimentClosed
 from liveband.evidence.arrays import Arm, Floats, Ints
 from liveband.policies.allocation import draw
-from liveband.serving import allocation_cache, detected_changes, ids
+from liveband.results import Unserved
+from liveband.serving import allocation_cache, detected_changes, ids, stand_ins
 from liveband.serving.handle import Handle, View
 from liveband.store import catalog, lookup, writer
 from liveband.store.database import Session
@@ -48,8 +49,8 @@ def choose(handle: Handle, unit: str | None) -> Choice:
                 held = lookup.of_units(session, view.id, [unit]).get(unit)
                 if held:
                     view = handle.reload()
-                    if _keeps(view, held[-1]):
-                        return repeat(session, view, held[-1:])[0]
+                    if kept := _kept(view, held):
+                        return repeat(session, view, [kept])[0]
             row["turn"] = _next_turn(held)
         now = handle.clock()
         if lease := allocation_cache.current(handle, view, now):
@@ -88,10 +89,10 @@ def choose_many(handle: Handle, request: Request) -> Choices:
                 same = [row for row in rows if row.round == round]
                 if same and (own := [row for row in same if row.pinned]):
                     kept[unit] = own[0]
-                elif same and same[-1].arm in view.config.active:
-                    kept[unit] = same[-1]
-            elif round in (None, rows[-1].round) and _keeps(view, rows[-1]):
-                kept[unit] = rows[-1]
+                elif same and (standing := _kept(view, same)):
+                    kept[unit] = standing
+            elif round in (None, rows[-1].round) and (standing := _kept(view, rows)):
+                kept[unit] = standing
         fresh = [unit for unit in distinct if unit not in kept] if kept else distinct
         turns = [_next_turn(held.get(unit)) for unit in fresh] if held else [0] * len(fresh)
         made = _enrol(
@@ -112,8 +113,10 @@ def _next_turn(held: list[Logged] | None) -> int:
     return (held[-1].turn or 0) + 1 if held else 0
 
 
-def _keeps(view: View, held: Logged) -> bool:
-    return bool(held.pinned) or held.arm in view.config.active
+def _kept(view: View, turns: list[Logged]) -> Logged | None:
+    """The unit's decision, unless it needs a new one."""
+    held = stand_ins.in_force(view.config.lineup, turns)
+    return held if held.pinned or held.arm in view.config.active else None
 
 
 def _unlogged(view: View) -> Choice:
@@ -124,11 +127,14 @@ def repeat(
     session: Session, view: View, held: list[Logged], *, as_logged: bool = False
 ) -> list[Choice]:
     """Earlier decisions, unless a rollout overrides them or this process cannot render them."""
-    rollout = view.config.lineup.rollout
+    if view.config.lineup.rollout is not None and not as_logged:
+        # Even for those who had drawn that arm, or only their rewards would have an id.
+        return [_unlogged(view)] * len(held)
     return [
         (view.names[row.arm], ids.write(row.id, row.token), chance)
-        if as_logged or (row.arm in view.known and rollout in (None, row.arm))
-        else _unlogged(view)
+        if as_logged or row.arm in view.known
+        # Its rewards must count, or old code would lose those of the new arm alone.
+        else (view.names[view.unlogged], Unserved(ids.write(row.id, row.token)), 1.0)
         for row, chance in zip(held, lookup.probabilities(session, view.id, held), strict=True)
     ]
 

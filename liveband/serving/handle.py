@@ -13,6 +13,7 @@ from liveband.config.settings import Settings
 from liveband.errors import UnknownExperiment
 from liveband.evidence.arrays import Arm, Floats
 from liveband.policies.base import registry
+from liveband.serving import rollouts
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.summary_cache import SummaryCache, recipe_for
 from liveband.store import catalog
@@ -132,17 +133,20 @@ class Handle:
         return snapshot
 
     def snapshot_at(self, session: Session, view: View, marks: Marks) -> Snapshot:
-        cached = self.summary_cache(view)
+        cached, until = (
+            self.summary_cache(view),
+            rollouts.heard_until(session, view.id, view.config.lineup),
+        )
         with cached.lock:
             summary, reached = cached.advance(self.database, session, view.config.settings, marks)
             if reached == marks and summary.arms == len(view.names):
-                return Snapshot(view.config, summary, reached, self.clock())
+                return Snapshot(view.config, summary, reached, self.clock(), until)
             # Another thread or process got further, perhaps with arms that are new to us.
             latest, heads = self.heads(session)
             if heads.marks.decision < reached.decision or heads.marks.reward < reached.reward:
                 self.database.cache.clear()  # the ledger is shorter: a backup was restored
             elif latest.stamp == view.stamp:
-                return Snapshot(view.config, summary, reached, self.clock())
+                return Snapshot(view.config, summary, reached, self.clock(), until)
         return self.snapshot_at(session, latest, heads.marks)
 
     def summarise(self) -> None:

@@ -9,7 +9,7 @@ from liveband.evidence import scoring
 from liveband.evidence.scoring import Entry
 from liveband.inputs import checks, values
 from liveband.results import Status
-from liveband.serving import allocation_cache, attribution, ids
+from liveband.serving import allocation_cache, attribution, ids, refunds, rollouts
 from liveband.serving.attribution import Targets
 from liveband.serving.handle import Handle
 from liveband.store import lookup, schema, writer
@@ -55,11 +55,14 @@ def record_first(
 ) -> bool:
     """The usual case in one statement: a timely first reward. False if it is any other."""
     view = handle.view
-    settings, now = view.config.settings, float(handle.clock())
+    settings, lineup, now = view.config.settings, view.config.lineup, float(handle.clock())
+    amount = values.reward(value, settings.binary)
+    if lineup.withdrawals and (amount < 0 or lineup.rolled_out_at(at)):
+        return False
     row: dict[str, Any] = {
         "experiment": view.id,
         "stamp": view.stamp,
-        "value": values.reward(value, settings.binary),
+        "value": amount,
         "at": now if at is None else at,
         "received": now,
         "key": key,
@@ -79,6 +82,7 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
     """Raises if any reward is invalid, has an unknown id, or conflicts. It writes nothing."""
     view = handle.reload()
     window, binary = view.config.settings.window, view.config.settings.binary
+    lineup = view.config.lineup
     numbers = values.rewards(rewards.values, binary)
     count, now = len(numbers), float(handle.clock())
     times, keys = rewards.times or [None] * count, rewards.keys or [None] * count
@@ -89,9 +93,12 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
     elif rewards.units is None:
         found = _issued(handle, session, rewards.decisions or ())
     else:
-        found = attribution.of_units(session, view.id, rewards.units, ends, keys, now=now)
+        found = attribution.of_units(session, view.id, lineup, rewards.units, ends, keys, now=now)
+    if lineup.withdrawals:
+        found = refunds.to_orders(session, view.id, found, numbers, keys)
     decisions, made, _ = found
     entries = lookup.entries(session, view.id, decisions)
+    overridden = rollouts.overridden(session, view.id, lineup, decisions, ends)
     ats = [now if time is None else time for time in times]
     if ends != times:
         # Of a whole day, take the first moment at which it can have happened.
@@ -105,17 +112,25 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
     ]
     columns: list[Sequence[Any]] = [decisions, [0] * count, numbers, ats, keys, [None] * count]
     distinct = set(decisions)
-    if not entries and len(distinct) == count and 0 not in distinct:
+    if not entries and len(distinct) == count and 0 not in distinct and not overridden:
         return RewardBatch(statuses, columns, found)
     rows: list[Any] = list(zip(*columns, strict=True))
-    firsts = dict(zip(reversed(decisions), range(count - 1, -1, -1), strict=True))
-    for index, decision in enumerate(decisions):
-        if not decision:
+    firsts: dict[int, int] = {}
+    # A refund during a rollout needs its order, which may come later in the batch.
+    order = sorted(range(count), key=overridden.__contains__) if overridden else range(count)
+    for index in order:
+        if not (decision := decisions[index]):
             statuses[index], rows[index] = missing, None
-        elif decision in entries or firsts[decision] < index:
-            first = firsts[decision]
-            earlier = entries.setdefault(decision, [Entry(numbers[first], ats[first], keys[first])])
+        elif index not in overridden and decision not in entries and decision not in firsts:
+            firsts[decision] = index
+        else:
+            earlier = entries.setdefault(decision, [])
+            if (first := firsts.pop(decision, None)) is not None:
+                earlier.append(Entry(numbers[first], ats[first], keys[first]))
             new = Entry(numbers[index], ats[index], keys[index], rewards.replace)
+            if index in overridden and not rollouts.concerns_the_past(earlier, new):
+                statuses[index], rows[index] = "unlogged", None
+                continue
             deadline, dated = made[index] + window, times[index] is not None
             try:
                 entry = scoring.admit(earlier, new, deadline, binary=binary, dated=dated)
@@ -128,9 +143,8 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
                 statuses[index] = "recorded"
             rows[index] = (decision, len(earlier), *entry[:3], 1 if entry.corrects else None)
             earlier.append(entry)
-    return RewardBatch(
-        statuses, list(zip(*filter(None, rows), strict=True)) or [()] * len(_COLUMNS)
-    )
+    appended = filter(None, map(rows.__getitem__, order))
+    return RewardBatch(statuses, list(zip(*appended, strict=True)) or [()] * len(_COLUMNS))
 
 
 def _issued(handle: Handle, session: Session, given: Sequence[object]) -> Targets:

@@ -16,7 +16,10 @@ from liveband.store.database import Marks
 class Snapshot:
     """Arrays have a runs axis of 1, and a column for every arm that the experiment has had."""
 
-    def __init__(self, config: Config, summary: Summary, marks: Marks, now: float) -> None:
+    def __init__(
+        self, config: Config, summary: Summary, marks: Marks, now: float, until: float = np.inf
+    ) -> None:
+        """No reward is expected after `until`."""
         settings = config.settings
         self.config, self.marks, self.now = config, marks, now
         self.count, self.rewarded = summary.count, summary.rewarded
@@ -25,6 +28,7 @@ class Snapshot:
         # Silence means something only up to the time that loaded outcomes cover.
         through, heard = config.lineup.through, float(summary.last_event[0])
         self.known_through = now if through is None else min(now, max(through, heard))
+        self.until, self.known_through = until, min(self.known_through, until)
         self.history, self._implicit = delay.weigh(summary, np.array([self.known_through]))
         self.reports_only_conversions = bool(self._implicit[0])
         self.history.wants_doubt = settings.policy.reads_doubt

@@ -35,6 +35,7 @@ _of_units = Statement(lambda sql: sql.rows_with(decisions, "unit", Logged._field
 _issued = Statement(lambda sql: sql.rows_with(decisions, "id", ("id", "token", "time", "arm")))
 _entries = Statement(lambda sql: sql.rows_with(rewards, "decision", _ENTRY))
 _chances = Statement(lambda sql: sql.rows_with(allocations, "id", ("id", "chances")))
+_kinds = Statement(lambda sql: sql.rows_with(decisions, "id", ("id", "unit", "pinned")))
 _turns = Statement(lambda sql: sql.rows_with(decisions, "unit", _TURN))
 
 
@@ -49,6 +50,19 @@ def of_units(session: Session, experiment: int, units: Sequence[str]) -> dict[st
 def turns(session: Session, experiment: int, units: Sequence[str]) -> list[Row]:
     """The id, time, arm, round and unit of these units' decisions, in no order."""
     return session.rows(_turns, experiment=experiment, wanted=session.listed(units))
+
+
+def unpinned(session: Session, experiment: int, ids: Sequence[int]) -> dict[int, str]:
+    """The unit of each of those decisions whose unit would move if its arm were withdrawn."""
+    rows = session.rows(_kinds, experiment=experiment, wanted=session.listed(ids))
+    return {id: unit for id, unit, pinned in rows if unit is not None and not pinned}
+
+
+def unpinned_share(session: Session, experiment: int, count: int) -> float:
+    """Their share of the last `count` decisions."""
+    latest = sa.select(decisions.c.id).where(mine(decisions)).order_by(decisions.c.id.desc())
+    ids = [id for (id,) in session.rows(latest.limit(count), experiment=experiment)]
+    return len(unpinned(session, experiment, ids)) / max(len(ids), 1)
 
 
 def before_latest(session: Session, experiment: int, count: int) -> int:

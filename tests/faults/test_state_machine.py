@@ -127,7 +127,7 @@ class Machine(RuleBasedStateMachine):
         (index, key), value = self.target(pick, None), self.value(amount)
         made = self.model.decisions[index]
         self.both(
-            lambda: self.model.record(index, value, made.time + delay, key),
+            lambda: self.model.record(index, value, made.time + delay, key, dated=True),
             lambda: (
                 self.on(pick).record(value, decision=made.id, key=key, at=made.time + delay).status
             ),
@@ -136,10 +136,10 @@ class Machine(RuleBasedStateMachine):
 
     @rule(pick=picks, unit=units, amount=amounts)
     def record_for_unit(self, pick, unit, amount):
-        index, value = self.model.units.get(str(unit)), self.value(amount)
-        if index is None:
+        index, value = self.model.held(str(unit)), self.value(amount)
+        if str(unit) not in self.model.units:
             assert self.on(pick).record(value, unit=unit).status == "unknown"
-        elif not self.model.decisions[index].parts.keys() - {None}:
+        elif index is not None and not self.model.decisions[index].parts.keys() - {None}:
             self.both(
                 lambda: self.model.record(index, value, self.clock.now),
                 lambda: self.on(pick).record(value, unit=unit).status,
@@ -196,11 +196,15 @@ class Machine(RuleBasedStateMachine):
     def change_status(self, pick, verb):
         if verb == "rollout":
             arm, ship = list(self.model.arms)[pick % len(self.model.arms)], self.on(pick).rollout
-            self.both(lambda: self.model.roll_out(arm), lambda: ship(arm), ConfigConflict)
+            self.both(
+                lambda: self.model.roll_out(arm, self.clock.now), lambda: ship(arm), ConfigConflict
+            )
             return
         getattr(self.on(pick), verb)()
-        self.model.closed = verb == "close"
-        self.model.rollout = self.model.rollout if self.model.closed else None
+        if verb == "close":
+            self.model.closed = True
+        else:
+            self.model.reopen(self.clock.now)
 
     @rule(pick=picks, window=windows, estimator=st.sampled_from(ESTIMATORS))
     def configure(self, pick, window, estimator):
@@ -220,7 +224,7 @@ class Machine(RuleBasedStateMachine):
     @precondition(lambda self: self.model.units)
     @rule(unit=units)
     def forget(self, unit):
-        known = self.model.units.pop(str(unit), None) is not None
+        known = self.model.forget(str(unit))
         assert forget("x", unit, db=self.db).units == known
 
     @invariant()

@@ -40,10 +40,10 @@ def test_a_visitor_of_a_withdrawn_arm_moves_and_its_rewards_stay(pair, clock):
     admin.pause_arm("b")
     new = worker.choose(unit)
     assert new.arm != "b" and new.id != old.id
-    admin.resume_arm("b")
-    assert worker.choose(unit) == new
     worker.record(1, unit=unit, at=then)
     worker.record(0, unit=unit)
+    admin.resume_arm("b")
+    assert worker.choose(unit) == old
     stats = admin.stats()
     assert (stats["b"].total, stats[new.arm].rewards, stats[new.arm].total) == (1, 1, 0)
 
