@@ -71,6 +71,8 @@ class Experiment:
         rewards: Literal["binary", "number"] | None = None,
         goal: Literal["max", "min"] | None = None,
         window: Duration | None = None,
+        reports: Literal["auto", "all", "conversions"] | None = None,
+        min_duration: Duration | None = None,
         default_reward: float | EllipsisType | None = ...,
         cap: float | None = None,
         trial: Trial | None = None,

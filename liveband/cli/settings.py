@@ -19,7 +19,13 @@ settings_options = option_group(
     click.option("--estimator", help="Such as auto or constant-alpha:alpha=0.1."),
     click.option("--rewards", type=click.Choice(["binary", "number"])),
     click.option("--goal", type=click.Choice(["max", "min"])),
-    click.option("--window", metavar="DURATION", help="Time to earn a reward, such as 7d."),
+    click.option("--window", metavar="DURATION|auto", help="Time to earn a reward, such as 3d."),
+    click.option(
+        "--reports",
+        type=click.Choice(["auto", "all", "conversions"]),
+        help="Whether every decision gets one final report, or only those that convert.",
+    ),
+    click.option("--min-duration", metavar="DURATION", help="The shortest period to ship on."),
     click.option(
         "--default-reward",
         type=_default_reward,

@@ -140,7 +140,7 @@ class Trial:
             raise InvalidInput("A trial analyses outcomes as they were recorded; remove cap")
         if "estimator" in given and estimators.parse(given["estimator"]) != fixed["estimator"]:
             raise InvalidInput("A trial forgets nothing and assumes nothing; remove estimator")
-        if "window" in given and durations.seconds("window", given["window"]) != fixed["window"]:
+        if "window" in given and given["window"] != fixed["window"]:
             raise InvalidInput("In a trial follow_up takes the place of window; remove window")
         return fixed
 

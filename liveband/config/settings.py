@@ -15,6 +15,8 @@ from liveband.evidence.summary import Rules, Summary
 from liveband.inputs import checks, durations, limits
 
 DAY = 86_400.0
+# A week holds every weekday, and most of the time that people take to make up their minds.
+WEEK = 7 * DAY
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,10 @@ class Settings:
     estimator: estimators.Estimator
     rewards: str = "binary"
     goal: str = "max"
-    window: float = DAY
+    window: float = WEEK
+    auto_window: bool = True  # whether a verdict may wait less, once rewards have stopped arriving
+    reports: str = "auto"
+    min_duration: float | None = None
     default_reward: float | None = 0.0
     cap: float | None = None
     trial: Trial | None = None
@@ -41,11 +46,16 @@ class Settings:
     def floor_in_force(self) -> float:
         return self.policy.default_floor if self.floor is None else self.floor
 
+    @property
+    def min_duration_in_force(self) -> float:
+        """How long a verdict's period must be before it says to ship."""
+        return min(7 * self.window, WEEK) if self.min_duration is None else self.min_duration
+
     @classmethod
     def declare(cls, given: Mapping[str, Any]) -> "Settings":
         """Fill in the defaults for whatever `given` leaves out."""
         values: dict[str, Any] = {"policy": policies.Thompson(), "estimator": estimators.Auto()}
-        values |= normalise(given)
+        values |= (given := normalise(given))
         if "arms" not in values:
             raise InvalidInput('An experiment needs arms, such as arms = ["blue", "green"]')
         if trial := values.get("trial"):
@@ -54,6 +64,14 @@ class Settings:
             raise InvalidInput(
                 'With goal="min", silence could look like success. Give default_reward: the value '
                 "of a decision that is never reported, or None to leave such decisions out"
+            )
+        values["auto_window"] = values.get("window", "auto") == "auto"
+        if values["auto_window"]:
+            values["window"] = WEEK
+        if values.get("reports") == "conversions" and values.get("default_reward", 0) is None:
+            raise InvalidInput(
+                'With reports="conversions", silence is an outcome, so default_reward cannot be '
+                "None. Give what a silent decision is worth, such as default_reward=0"
             )
         settings = cls(**values)
         if settings.binary and settings.default_reward not in (0, 1, None):
@@ -74,10 +92,11 @@ class Settings:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, which `declare` reads back."""
-        return plain({key: getattr(self, key) for key in KEYS})
+        values = {key: getattr(self, key) for key in KEYS}
+        return plain(values | {"window": "auto" if self.auto_window else self.window})
 
 
-KEYS = tuple(field.name for field in dataclasses.fields(Settings))
+KEYS = tuple(field.name for field in dataclasses.fields(Settings) if field.name != "auto_window")
 _WRITERS: dict[str, Any] = {"arms": list, "policy": str, "estimator": str, "trial": Trial.to_dict}
 
 
@@ -117,7 +136,7 @@ def _check_arms(given: object) -> tuple[Arm, ...]:
 
 
 def _normalise(key: str, value: Any) -> Any:
-    if value is None and key in ("default_reward", "cap", "trial", "floor"):
+    if value is None and key in ("default_reward", "cap", "trial", "floor", "min_duration"):
         return None
     match key:
         case "arms":
@@ -130,8 +149,12 @@ def _normalise(key: str, value: Any) -> Any:
             return checks.one_of(key, value, ("binary", "number"))
         case "goal":
             return checks.one_of(key, value, ("max", "min"))
-        case "window":
-            return durations.seconds(key, value)
+        case "window" if isinstance(value, str) and value.lower() == "auto":
+            return "auto"
+        case "reports":
+            return checks.one_of(key, value, ("auto", "all", "conversions"))
+        case "window" | "min_duration":
+            return durations.seconds(key, value, allow_zero=key == "min_duration")
         case "default_reward" if isinstance(value, str) and value.lower() == "none":
             return None  # TOML and the command line have no None
         case "default_reward":

@@ -61,7 +61,7 @@ def settings_line(settings: Mapping[str, object]) -> str:
     def write(key: str, value: object) -> str:
         if isinstance(value, int | float) and key in ("began", "through"):
             return durations.iso(value)
-        if isinstance(value, int | float) and key == "window":
+        if isinstance(value, int | float) and key in ("window", "min_duration") and value:
             return durations.spell(value)
         if isinstance(value, dict):
             return f"({settings_line({k: v for k, v in value.items() if v is not None})})"

@@ -1,6 +1,7 @@
 """What a decision has earned, given the rewards recorded for it, and what a new one does."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from liveband.errors import RewardConflict
@@ -22,22 +23,23 @@ class Score(NamedTuple):
 
 
 def score(entries: Sequence[Entry], deadline: float, *, binary: bool) -> Score:
-    """Every part within the window counts; if there is none, the first late one does.
+    """Every part counts in the value. A late refund also counts in the timely part, as far as
+    it offsets a timely order rather than a late one.
 
-    >>> score([Entry(10, 1, "a"), Entry(5, 2, "b"), Entry(7, 99, "c")], 50, binary=False)
-    Score(value=15, timely=15, at=1)
+    >>> score([Entry(10, 1, "a"), Entry(-4, 60, "b"), Entry(7, 99, "c")], 50, binary=False)
+    Score(value=13, timely=6, at=1)
     """
     parts = sorted(_standing(entries), key=lambda part: part.at)
-    timely = [part for part in parts if part.at <= deadline]
-    scored = timely or parts[:1]
+    timely = [part.value for part in parts if part.at <= deadline]
     if binary:
         # A slow conversion is not a failure, even after a 0.
-        best = max(scored + [part for part in parts if part.key is None], key=lambda p: p.value)
-        return Score(best.value, max(p.value for p in timely) if timely else None, best.at)
-    total = sum(part.value for part in scored)
-    return Score(
-        total, total if timely else None, next((p for p in scored if p.value), parts[0]).at
-    )
+        best = max(parts, key=lambda part: part.value)
+        return Score(best.value, max(timely, default=None), best.at)
+    # Refunds use up the late orders before them first. The rest is the lowest running total.
+    refunded = -min(accumulate((part.value for part in parts[len(timely) :]), initial=0))
+    kept = sum(timely) - min(refunded, max(sum(timely), 0)) if timely else None
+    first = next((part for part in parts if part.value), parts[0])
+    return Score(sum(part.value for part in parts), kept, first.at)
 
 
 def admit(

@@ -1,6 +1,5 @@
 """Create an experiment, or check a declaration against the stored one."""
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -59,7 +58,8 @@ def check(database: Database, name: str, view: View, given: Mapping[str, Any]) -
         return
     with database.read() as session:
         versions = catalog.versions(session, view.id)
-    if any(not _differences(wanted, json.loads(text)["settings"]) for _, text in versions):
+    earlier = (Config.from_json(text).settings.to_dict() for _, text in versions)
+    if any(not _differences(wanted, version) for version in earlier):
         return
     found = ", ".join(f"{key}={value!r}" for key, value in differences.items())
     call = ", ".join(f"{key}={wanted[key]!r}" for key in differences)

@@ -20,7 +20,18 @@ from liveband.sim.world import builtin
 from liveband.sim.world.definition import World
 
 _WORLD_KEYS = tuple(inspect.signature(World).parameters)
-_RIVAL_KEYS = ("name", "policy", "estimator", "floor", "warmup", "window", "batch", "world")
+_RIVAL_KEYS = (
+    "name",
+    "policy",
+    "estimator",
+    "floor",
+    "warmup",
+    "window",
+    "reports",
+    "min_duration",
+    "batch",
+    "world",
+)
 
 
 @dataclass

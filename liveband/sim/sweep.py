@@ -13,7 +13,7 @@ from liveband.inputs.textform import Named
 from liveband.sim import size_limits
 from liveband.sim.size_limits import check_size
 
-_WHOLE = ("policy", "estimator", "floor", "warmup", "window", "batch")
+_WHOLE = ("policy", "estimator", "floor", "warmup", "window", "reports", "min_duration", "batch")
 
 
 def grid(sweep: object) -> list[dict[str, Any]]:

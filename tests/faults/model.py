@@ -83,9 +83,7 @@ class Model:
         return status
 
     def earned(self, made):
-        """The first reward counts however late it is; further ones only within the window."""
-        first, *further = sorted(made.parts.values(), key=lambda part: part[1])
-        return first[0] + sum(value for value, at in further if at <= made.time + self.window)
+        return sum(value for value, _ in made.parts.values())
 
     def rewards(self, arm):
         """In the order of the decisions."""

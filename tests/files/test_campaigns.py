@@ -67,7 +67,7 @@ def test_assign_spares_a_column_of_the_users_own(mail, save):
 
 
 def test_a_list_of_converters_uploaded_on_friday(sent, save, clock):
-    experiment = sent()
+    experiment = sent(window="1d")
     clock.now += 4 * DAY
     path = save("unit\nAnn@X.com\n007\n'+4915\n007\nzed\n")
     assert tally(files.outcomes(experiment, path, dry_run=True)) == (2, 1, 2, 0)
@@ -81,7 +81,7 @@ def test_a_list_of_converters_uploaded_on_friday(sent, save, clock):
 
 
 def test_only_a_rows_own_time_makes_it_late(sent, save, clock):
-    experiment = sent()
+    experiment = sent(window="1d")
     clock.now += 4 * DAY
     days = "unit,date\nann@x.com,2026-03-02\n007,2026-03-03\n7,2026-03-04\n+4915,2026-03-01\n"
     result = files.outcomes(experiment, save(days))
@@ -101,7 +101,7 @@ def test_silence_counts_only_as_far_as_the_outcomes_reach(mail, save, clock):
 
 
 def test_a_send_has_not_failed_before_its_outcomes_are_loaded(sent, clock):
-    experiment = sent()
+    experiment = sent(window="1d")
     clock.now += 4 * DAY
     assert summed(experiment, "pending") == 4
 

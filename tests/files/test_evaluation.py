@@ -84,7 +84,7 @@ def test_a_log_that_cannot_answer_says_why(mail, save):
 
 
 def test_early_conversions_wait_for_their_window(mail, clock):
-    shop = mail(policy="fixed")
+    shop = mail(policy="fixed", window="1d")
     shop.record_many([1] * 100, decisions=shop.choose_many(1000)[:100])
     assert "no outcome yet" in files.evaluate(shop, "fixed").reason
     clock.advance(2 * 86_400)

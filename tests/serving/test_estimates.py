@@ -130,7 +130,7 @@ def test_silence_takes_the_default_after_the_window(sqlite_db, clock, default, m
     )
     experiment.record_many([10, 10], decisions=experiment.choose_many(10)[:2])
     assert experiment.stats()[0].mean == pytest.approx(10)
-    clock.advance(86_400)
+    clock.advance(7 * 86_400)
     assert experiment.stats()[0].mean == pytest.approx(mean)
 
 

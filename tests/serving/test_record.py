@@ -77,12 +77,12 @@ def test_two_purchases_and_one_sent_twice(number):
         decision.record(11, key="a")
 
 
-def test_keys_after_the_window_are_stored_but_not_scored(number, clock):
+def test_keys_after_the_window_count(number, clock):
     decision = number.choose()
     decision.record(10, key="a")
     clock.advance(7200)
     assert [decision.record(5, key="b").status for _ in range(2)] == ["late", "duplicate"]
-    assert counts(number) == (1, 10)
+    assert counts(number) == (1, 15)
 
 
 def test_corrections(number, clock):

@@ -9,7 +9,7 @@ def start(sqlite_db, clock):
     """Create an experiment: by default an equal split of "a" and "b"."""
 
     def start(arms="ab", name="shop", **options):
-        options = {"policy": "fixed", "db": sqlite_db, "seed": 1} | options
+        options = {"policy": "fixed", "db": sqlite_db, "seed": 1, "window": "1d"} | options
         return Experiment(name, list(arms), clock=clock, **options)
 
     return start

@@ -131,7 +131,7 @@ def new_seed() -> int:
 def _settings(world: World, given: dict[str, Any]) -> Settings:
     kind = "binary" if world.binary else "number"
     implied: dict[str, Any] = {"arms": range(world.arms), "rewards": kind}
-    if not world.silent:
+    if not world.silent and given.get("reports") != "conversions":
         implied["default_reward"] = None
     settings = Settings.declare(implied | given)
     if len(settings.arms) != world.arms:
