@@ -53,9 +53,12 @@ class Declaration:
 
             kind = TrialService
         service = kind(database, self.name, stored, declared=arms, clock=self.clock, seed=self.seed)
-        for arm in arms or ():
+        arms = arms or ()
+        changes.refuse_misspelt(config, arms)  # before any of them is added
+        for place, arm in enumerate(arms):
             if str(arm) not in config.places:
-                add = functools.partial(changes.add_arm, arm=arm)
+                present = [a for i, a in enumerate(arms) if i < place or str(a) in config.places]
+                add = functools.partial(changes.add_arm, arm=arm, beside=present)
                 service.change(changes.Change("add_arm", {"arm": arm}, add))
         return service
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -170,6 +171,9 @@ class Experiment:
             return Decision(view.names[view.config.place_of(force)], None, 1.0, self)
         label = None if unit is None else values.label("unit", unit)
         group = None if stratum is None else values.label("stratum", stratum)
+        if label is not None and values.is_placeholder(label):
+            self._allow_unnamed([label], 0)
+            return self._fallback()
         if self._service and self._declaration.fallback is None:
             return Decision(*self._service.choose(label, group), self)
         choice = self._unless_down(lambda service: service.choose(label, group), 1)
@@ -190,6 +194,11 @@ class Experiment:
         groups = None
         if strata is not None:
             groups = values.labels("stratum", values.batch("strata", strata, count))
+        if labels and (unnamed := values.placeholders(labels)):
+            self._allow_unnamed(labels, unnamed[0])
+            named = [label for label in labels if not values.is_placeholder(label)]
+            drawn = iter(self.choose_many(units=named, strata=strata))
+            return [self._fallback() if values.is_placeholder(u) else next(drawn) for u in labels]
         made = self._unless_down(lambda s: s.choose_many(Request(count, labels, groups)), count)
         if made is None:
             return [self._fallback() for _ in range(count)]
@@ -222,14 +231,8 @@ class Experiment:
         if start != end:  # a whole day, which only the general rules can place
             target: Any = {"decisions": [decision]} if unit is None else {"units": [unit]}
             return self.record_many([reward], **target, at=at, keys=[key], replace=replace)[0]
-        status = self._open().record(
-            reward,
-            decision,
-            None if unit is None else values.label("unit", unit),
-            start,
-            None if key is None else values.label("key", key),
-            replace,
-        )
+        label = None if unit is None else values.label("unit", unit)
+        status = self._open().record(reward, decision, label, start, values.key(key), replace)
         return _RECEIPTS[status]
 
     def record_many(
@@ -265,8 +268,7 @@ class Experiment:
             columns["times"] = [each and each.start for each in spans]
             columns["ends"] = [each and each.end for each in spans]
         if keys is not None:
-            given = values.batch("keys", keys, count)
-            columns["keys"] = [None if key is None else values.label("key", key) for key in given]
+            columns["keys"] = list(map(values.key, values.batch("keys", keys, count)))
         statuses = self._open().record_many(Rewards(numbers, **columns, replace=replace))
         return list(map(_RECEIPTS.__getitem__, statuses))
 
@@ -312,8 +314,9 @@ class Experiment:
         """Withdraw an arm for good. Its history stays, and its rewards still arrive."""
         self._change(changes.retire_arm, reason, arm=settings.check_arm(arm))
 
-    def close(self, *, reason: str | None = None) -> None:
-        """Stop enrolling: newcomers get the control, unlogged. To disconnect, call `dispose`."""
+    def close_enrolment(self, *, reason: str | None = None) -> None:
+        """Newcomers get the control, unlogged, in every process. Rewards still arrive."""
+        # Not named `close`, which frameworks and `contextlib.closing` call to release a handle.
         self._change(changes.close, reason)
 
     def rollout(self, arm: Arm, *, reason: str | None = None) -> None:
@@ -321,7 +324,7 @@ class Experiment:
         self._change(changes.rollout, reason, arm=settings.check_arm(arm))
 
     def reopen(self, *, reason: str | None = None) -> None:
-        """Undo `close` and `rollout`."""
+        """Undo `close_enrolment` and `rollout`."""
         self._change(changes.reopen, reason)
 
     def configure(self, *, reason: str | None = None, **new: Any) -> None:
@@ -404,6 +407,13 @@ class Experiment:
         values.rewards(unlogged, known is not None and known.binary)
         return known is None or not known.trial
 
+    def _allow_unnamed(self, units: list[str], place: int) -> None:
+        """A service with a fallback has asked never to fail, so it is only told in the log."""
+        error = values.missing_id("unit", units[place])
+        if self._declaration.fallback is None:
+            raise error.at_item(place, len(units))
+        _warn_once(f"Serving the fallback of {self.name!r}. {error}")
+
     def _fallback(self) -> Decision:
         assert self._declaration.fallback is not None
         return Decision(self._declaration.fallback, None, 1.0, self)
@@ -412,3 +422,8 @@ class Experiment:
 def ledger_of(experiment: Experiment) -> Ledger:
     """For liveband's own features that work on rows in bulk; it may change in any release."""
     return experiment._open()
+
+
+@functools.lru_cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("liveband").warning(message)

@@ -74,6 +74,12 @@ class ArmStats:
     chance_of_best: float | None = None  # among active arms; not a verdict
     probability: float | None = None  # of being chosen next
 
+    def __post_init__(self) -> None:
+        # Near a rate of 0 or 1, a central interval leaves out the likeliest value: stretch it.
+        if self.interval and self.estimate is not None:
+            low, high = min(self.interval[0], self.estimate), max(self.interval[1], self.estimate)
+            object.__setattr__(self, "interval", (low, high))
+
 
 @dataclass(frozen=True)
 class Stats(Sequence[ArmStats], Described, _Plain):

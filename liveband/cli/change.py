@@ -62,7 +62,7 @@ arm = click.Group(
     help="Add, pause, resume or retire an arm.\n\n\b\nliveband arm pause checkout red",
 )
 close = _command(
-    "close",
+    "close_enrolment",
     "Stop enrolling. Newcomers get the control, unlogged; rewards still arrive.",
     "Closed {name}. Newcomers get the control; rewards still count.",
 )

@@ -1,6 +1,6 @@
 """The changes that an experiment can undergo. Each maps a configuration to the next."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from liveband.config.lineup import Config, Withdrawal
 from liveband.config.settings import Settings
 from liveband.errors import ConfigConflict, InvalidInput
 from liveband.evidence.arrays import Arm
+from liveband.inputs import values
 
 
 class Change(NamedTuple):
@@ -26,6 +27,7 @@ def configure(config: Config, changes: Mapping[str, Any]) -> Config:
     stored["policy"] = config.settings.policy  # its text may name one that is not registered here
     if "arms" in given:
         named = settings.normalise({"arms": given["arms"]})["arms"]
+        refuse_misspelt(config, named)
         given["arms"] = stored["arms"] + [arm for arm in named if str(arm) not in config.places]
     if given.get("goal") == "min" != stored["goal"] and not stored["trial"]:
         del stored["default_reward"]  # it must be thought over, since silence would now be good
@@ -38,11 +40,24 @@ def configure(config: Config, changes: Mapping[str, Any]) -> Config:
     return _still_served(config, replace(config, settings=Settings.declare(stored | given)))
 
 
-def add_arm(config: Config, arm: Arm) -> Config:
+def refuse_misspelt(config: Config, named: Sequence[Arm]) -> None:
+    """A new name that looks like a stored one is a slip, unless that one is named beside it."""
+    new = [arm for arm in named if str(arm) not in config.places]
+    others = config.places.keys() - map(str, named) if new else ()
+    spellings = {values.spelling(arm): arm for arm in others}
+    for arm in new:
+        if (meant := spellings.get(values.spelling(arm))) is not None:
+            raise ConfigConflict(
+                f"The experiment has no arm {arm!r}, but it has {meant!r}. Spell it that way, or "
+                f"to add another arm, name both: arms={[meant, arm]!r}"
+            )
+
+
+def add_arm(config: Config, arm: Arm, beside: Sequence[Arm] = ()) -> Config:
     if str(arm) in config.places and config.places[str(arm)] in config.lineup.retired:
         raise ConfigConflict(f"The arm {arm!r} was retired for good; give the new one another name")
     try:
-        return configure(config, {"arms": [arm]})
+        return configure(config, {"arms": [*beside, arm]})
     except InvalidInput as error:
         remedy = f"To add an arm and change a setting at once: configure(arms=[{arm!r}], ...)"
         raise InvalidInput(f"{str(error).rstrip('.')}. {remedy}") from error

@@ -2,6 +2,8 @@
 
 import decimal
 import numbers
+import re
+import unicodedata
 import uuid
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
@@ -14,6 +16,13 @@ from liveband.errors import InvalidInput, InvalidReward
 from liveband.inputs import checks, limits
 
 Unit = str | int | uuid.UUID
+
+# What languages, databases and analytics tools write where an id is missing, in lower case.
+_PLACEHOLDERS = frozenset(
+    {"undefined", "null", "none", "nil", "nan", "nat", "n/a", "#n/a", "\\n", "[object object]"}
+    | {"(null)", "(none)", "(not set)", "<null>", "<nil>", "<na>"}
+    | {"anonymous", "anonymoususer", str(uuid.UUID(int=0))}
+)
 
 
 def reward(value: Any, binary: bool) -> float:
@@ -67,6 +76,46 @@ def labels(name: str, values: Sequence[Any]) -> list[str]:
     if plain and "".join(values).isprintable() and all(map(str.strip, values)):
         return list(values)
     return [label(name, value) for value in values]
+
+
+def is_placeholder(text: str) -> bool:
+    """Whether it stands for a missing id, which everyone who lacks one would share."""
+    return text.strip().lower() in _PLACEHOLDERS
+
+
+def placeholders(texts: Sequence[str]) -> list[int]:
+    """The places of those that `is_placeholder`."""
+    if _PLACEHOLDERS.isdisjoint(map(str.lower, map(str.strip, texts))):
+        return []
+    return [place for place, text in enumerate(texts) if is_placeholder(text)]
+
+
+def missing_id(name: str, text: str) -> InvalidInput:
+    return InvalidInput(
+        f"The {name} {text!r} stands for a missing id, and all who lack one would share it. "
+        f"Pass a real id, or no {name}. If it is a real id, put a prefix on it"
+    )
+
+
+def key(value: object) -> str | None:
+    if value is None:
+        return None
+    if is_placeholder(text := label("key", value)):
+        raise missing_id("key", text)
+    return text
+
+
+def spelling(name: object) -> str:
+    """Equal for names that differ only in case, spacing, encoding or a final full stop.
+
+    >>> spelling("Dark_Green ") == spelling("dark-green"), spelling("-10") == spelling("10")
+    (True, False)
+    """
+    text = unicodedata.normalize("NFKC", str(name)).casefold()
+    visible = "".join(c for c in text if unicodedata.category(c) != "Cf")
+    words = " ".join(visible.split()).rstrip(".")
+    # Beside a letter a hyphen joins words; between digits, or first, it has a meaning.
+    return re.sub(r"(?<=[^\W\d_])[ _-]+(?=\w)|(?<=\d)[ _-]+(?=[^\W\d_])", "", words)
 
 
 def batch(name: str, values: object, length: int | None = None) -> list[Any]:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -17,6 +18,7 @@ from liveband.errors import (
 )
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment
+from liveband.inputs.values import is_placeholder
 from liveband.store import urls
 
 try:
@@ -30,6 +32,11 @@ except ImportError as error:
 
 _logger = logging.getLogger("liveband")
 _SWITCHES = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
+
+
+def _unit(context: EvaluationContext | None) -> str | None:
+    key = context.targeting_key if context else None
+    return None if key in (None, "") or is_placeholder(str(key)) else key
 
 
 def _resolver(kind: type) -> Callable[..., Any]:
@@ -106,7 +113,7 @@ class LivebandProvider(AbstractProvider):
     ) -> None:
         """A failure is logged, not raised, since the SDK would let it reach the caller."""
         event, details = tracking_event_name, tracking_event_details or TrackingEventDetails()
-        unit = evaluation_context.targeting_key if evaluation_context else None
+        unit = _unit(evaluation_context)
         for flag in self._events.get(event, [event]):
             try:
                 self._record(self._experiment(flag), unit, details)
@@ -128,11 +135,11 @@ class LivebandProvider(AbstractProvider):
         try:
             experiment = self._experiment(flag)
             self._vet(experiment, kind)
-            if context is None or context.targeting_key in (None, ""):
+            if (unit := _unit(context)) is None:
                 raise exception.TargetingKeyMissingError(
                     "Set a targeting key, such as a user or session id; rewards are matched by it"
                 )
-            decision = experiment.choose(context.targeting_key)
+            decision = experiment.choose(unit)
         except UnknownExperiment as error:
             raise exception.FlagNotFoundError(str(error)) from error
         except InvalidInput as error:
@@ -185,7 +192,7 @@ class LivebandProvider(AbstractProvider):
         self, experiment: Experiment, unit: str | None, details: TrackingEventDetails
     ) -> None:
         settings, reward = experiment.settings, details.value
-        if settings.trial or not unit:
+        if settings.trial or unit is None:
             raise InvalidInput("Tracking needs a targeting key, and cannot serve a trial")
         if settings.binary:
             # A purchase's value is its amount, and any amount is one conversion.
@@ -194,4 +201,7 @@ class LivebandProvider(AbstractProvider):
         elif reward is None:
             raise InvalidReward("Its rewards are numbers; pass TrackingEventDetails(value=...)")
         key: Any = details.attributes.get("key")
+        if key in (None, "") or is_placeholder(str(key)):
+            # Each call is an event of its own, and only a key could show that one is a repeat.
+            key = None if settings.binary else uuid.uuid4()
         experiment.record(reward, unit=unit, key=key)

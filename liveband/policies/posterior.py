@@ -5,7 +5,7 @@ one, whose variance borrows from the other arms. Results have the shape (runs, a
 """
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
+from scipy.special import betainc, betaincinv, stdtrit
 
 from liveband.evidence.arrays import Floats
 from liveband.policies import quadrature
@@ -50,9 +50,9 @@ def interval(situation: Situation, level: float = 0.95) -> tuple[Floats, Floats]
     if situation.binary:
         successes = np.clip(situation.mean, 0.0, 1.0) * situation.weight
         a, b = successes + 1, situation.weight - successes + 1
-        # Leave no rate of 0 or 1 outside its own interval.
-        low = np.where(a > 1, betaincinv(a, b, tail), 0.0)
-        return low, np.where(b > 1, betaincinv(a, b, 1 - tail), 1.0)
+        # With no success at all, no rate is too low; and likewise with no failure.
+        low = np.where(a > 1, beta_quantile(a, b, tail), 0.0)
+        return low, np.where(b > 1, beta_quantile(a, b, 1 - tail), 1.0)
     pooled, variance = _variances(situation, hopeful_means(situation))
     variance = np.where(situation.variance > 1e-9 * pooled, variance, pooled)
     weight = np.maximum(situation.weight, _UNTRIED)
@@ -60,6 +60,18 @@ def interval(situation: Situation, level: float = 0.95) -> tuple[Floats, Floats]
     variance = np.where(pooled > (1e-12 * size) ** 2 + 1e-279, variance, size * size / weight)
     half = stdtrit(np.maximum(weight - 1, 1.0), 1 - tail) * np.sqrt(variance / weight)
     return situation.mean - half, situation.mean + half
+
+
+def beta_quantile(a: Floats, b: Floats, chance: float) -> Floats:
+    """SciPy's inverse can be far off when a shape is exactly 1,000, so each result is checked."""
+    found = np.asarray(betaincinv(a, b, chance), dtype=float)
+    if (wrong := np.abs(betainc(a, b, found) - chance) > 1e-6).any():
+        a, b = a[wrong], b[wrong]
+        below = np.zeros(len(a))
+        for step in 0.5 ** np.arange(1, 64):  # bisection, to the last digit
+            below += step * (betainc(a, b, below + step) < chance)
+        found[wrong] = below
+    return found
 
 
 def _successes_and_trials(situation: Situation) -> tuple[Floats, Floats]:

@@ -85,7 +85,7 @@ def test_a_read_only_file(locked, sqlite_db):
             experiment.dispose()
             path = db if locked == "file" else folder
             os.chmod(path, 0o500)
-            for call in (experiment.choose, lambda: decision.record(1), experiment.close):
+            for call in (experiment.choose, lambda: decision.record(1), experiment.close_enrolment):
                 with refused("writable"):
                     call()
             assert Experiment("shop", db=db, fallback="b").choose().id is None
@@ -112,7 +112,7 @@ def test_a_worker_frozen_while_it_holds_the_lock(sqlite_db):
     with Remote(freeze) as worker:
         worker.start(freeze)
         os.waitpid(worker.pid, os.WUNTRACED)
-        for call in (experiment.choose, lambda: decision.record(1), experiment.close):
+        for call in (experiment.choose, lambda: decision.record(1), experiment.close_enrolment):
             with refused("another writer has held it"):
                 call()
         experiment.dispose()

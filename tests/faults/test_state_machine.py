@@ -200,7 +200,7 @@ class Machine(RuleBasedStateMachine):
                 lambda: self.model.roll_out(arm, self.clock.now), lambda: ship(arm), ConfigConflict
             )
             return
-        getattr(self.on(pick), verb)()
+        getattr(self.on(pick), "close_enrolment" if verb == "close" else verb)()
         if verb == "close":
             self.model.closed = True
         else:

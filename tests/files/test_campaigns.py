@@ -40,7 +40,7 @@ def test_assign_keeps_columns_and_repeats(sent, rows_in):
     assert [row["Name"] for row in rows] == ["Ann", "'=cmd()", "Cy", "Di"]
     assert experiment.choose("+4915").id == rows[3]["decision"]
     experiment.retire_arm(rows[0]["arm"])
-    experiment.close()
+    experiment.close_enrolment()
     for path in ("list.csv", "send.csv"):
         assert files.assign(experiment, path, "again.csv").new == 0
         assert Path("again.csv").read_bytes() == first
@@ -48,7 +48,7 @@ def test_assign_keeps_columns_and_repeats(sent, rows_in):
 
 def test_a_closed_experiment_refuses_newcomers(sent, save):
     experiment = sent()
-    experiment.close()
+    experiment.close_enrolment()
     with pytest.raises(ExperimentClosed, match="eve"):
         files.assign(experiment, save(LIST + "Eve,eve\n"), "out.csv")
     assert not Path("out.csv").exists()

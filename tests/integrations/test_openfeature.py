@@ -145,3 +145,19 @@ def test_it_creates_no_database(connect, tmp_path):
     assert not list(tmp_path.iterdir())
     with pytest.raises(InvalidInput, match="db="):
         LivebandProvider("shop.db")
+
+
+def test_values_without_keys_add_up(connect):
+    shop = Experiment("shop", ["a", "b"], db=":memory:", rewards="number")
+    client = connect(shop)
+    client.get_string_value("shop", "a", ANN)
+    for value, attributes in [(20, {}), (20, {}), (50, {"key": "null"}), *[(5, {"key": "o"})] * 2]:
+        client.track("shop", ANN, TrackingEventDetails(value, attributes))
+    assert total(shop, "total") == 95
+
+
+def test_a_placeholder_is_no_targeting_key(connect):
+    shop = Experiment("shop", ["a", "b"], db=":memory:")
+    details = connect(shop).get_string_details("shop", "plain", EvaluationContext("undefined"))
+    assert (details.value, details.error_code) == ("plain", ErrorCode.TARGETING_KEY_MISSING)
+    assert total(shop, "decisions") == 0

@@ -129,7 +129,7 @@ def test_delete_takes_every_row_and_services_hear_of_it(db):
     for table in schema.metadata.tables.values():
         if "experiment" in table.c:
             assert sql(db, f"SELECT 1 FROM {table} WHERE experiment <> {ledger_of(kept).id}") == []
-    calls = [doomed.choose, doomed.stats, doomed.close, lambda: decisions[-1].record(1)]
+    calls = [doomed.choose, doomed.stats, doomed.close_enrolment, lambda: decisions[-1].record(1)]
     for call in [*calls, lambda: doomed.choose("visitor-1"), lambda: doomed.choose_many(3)]:
         with pytest.raises(UnknownExperiment, match="has been deleted"):
             call()

@@ -136,7 +136,7 @@ def test_a_long_log_and_two_thousand_arms_stay_small(run):
     arms = [f"{number:04}" + "x" * 100 for number in range(2_000)]
     shop = run(arms, lambda g, *_: g.random() < 0.1, 1, 300, policy="fixed")
     for _ in range(55):
-        shop.close()
+        shop.close_enrolment()
         shop.reopen()
     page = report(shop)
     assert len(page.encode()) < 2e6

@@ -53,7 +53,7 @@ def test_close_rollout_and_reopen(pair):
     unit = unit_on(worker, "b")
     enrolled = worker.choose(unit)
     count = sum(row.decisions for row in admin.stats())
-    admin.close()
+    admin.close_enrolment()
     newcomers = [worker.choose(), worker.choose("new"), *worker.choose_many(2)]
     assert {(d.arm, d.id) for d in newcomers} == {("a", None)}
     assert worker.choose(unit) == enrolled

@@ -27,7 +27,7 @@ def test_every_change_is_dated_once(shop, clock):
         lambda: shop.pause_arm("c"),
         lambda: shop.retire_arm("c"),
         shop.reopen,
-        shop.close,
+        shop.close_enrolment,
         lambda: shop.configure(arms=["d"], policy="fixed:weights=1/1/1/0"),  # it has no visitors
     ]:
         clock.advance(1)

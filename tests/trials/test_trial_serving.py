@@ -102,7 +102,7 @@ def test_the_verdict_says_what_the_next_look_waits_for(start, clock):
     )
     clock.now += 7 * DAY
     trial.record_many([0] * 5, decisions=trial.choose_many(5))
-    trial.close(reason="Funding")
+    trial.close_enrolment(reason="Funding")
     assert "25 are enrolled. Enrolment is closed" in trial.verdict().reason
     with pytest.raises(ConfigConflict, match="goal can no longer change"):
         trial.configure(goal="max", reason="Second thoughts")
@@ -168,7 +168,7 @@ def test_a_patient_keeps_an_arm_that_was_withdrawn_by_hand(start):
     trial = start(["a", "b", "c"])
     before = trial.choose_many(units=range(30))
     trial.retire_arm("b", reason="Supply ran out")
-    trial.close(reason="Funding")
+    trial.close_enrolment(reason="Funding")
     assert [trial.choose(unit) for unit in range(30)] == before
     with pytest.raises(ExperimentClosed, match="closed"):
         trial.choose("new")
@@ -235,7 +235,7 @@ def test_the_protocol_is_locked(start, sqlite_db):
         lambda **why: trial.configure(trial=Trial("28d", looks=[200]), **why),
         lambda **why: trial.add_arm("c", **why),
         lambda **why: trial.pause_arm("a", **why),
-        trial.close,
+        trial.close_enrolment,
     ):
         with pytest.raises(ConfigConflict, match="locked"):
             change()

@@ -1,7 +1,6 @@
 """Fit the rows of a history to an experiment, or a new experiment to them."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any
@@ -14,7 +13,7 @@ from liveband.files.history import splits
 from liveband.files.history.rows import HistoryRows
 from liveband.files.history.splits import Split
 from liveband.files.tables.spool import Columns, Spool, length, objects
-from liveband.inputs import checks
+from liveband.inputs import checks, values
 
 _CHUNK = 5_000
 _CONTROLS = ("control", "placebo", "baseline", "original")
@@ -29,7 +28,7 @@ def new_settings(rows: HistoryRows, given: Mapping[str, Any]) -> Settings:
         raise rows.table.no_rows()
     spelled: dict[str, str] = {}
     for arm, line in () if "arms" in given else rows.arms.items():
-        first = spelled.setdefault(unicodedata.normalize("NFKC", arm).casefold().rstrip("."), arm)
+        first = spelled.setdefault(values.spelling(arm), arm)
         if first != arm:
             problem = f"higher up it is spelled {first!r}. If they differ, declare the arms"
             raise rows.table.fault(line, "arm", arm, problem)

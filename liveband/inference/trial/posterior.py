@@ -12,6 +12,7 @@ from scipy import special
 
 from liveband.evidence.arrays import Bools, Floats, Ints, Sums
 from liveband.policies import quadrature
+from liveband.policies.posterior import beta_quantile
 
 _REACH = 5.5  # standard deviations
 _FEWEST_NODES, _MOST_DOUBLINGS = 24, 7
@@ -50,7 +51,7 @@ class Posterior:
 
     def quantile(self, chance: float) -> Floats:
         if self.beta:
-            return np.asarray(special.betaincinv(*self.beta, chance), dtype=float)
+            return beta_quantile(*self.beta, chance)
         return np.asarray(self.mean + special.ndtri(chance) * self.deviation)
 
     def best(self, active: Bools) -> Floats:

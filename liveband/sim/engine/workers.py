@@ -1,5 +1,6 @@
 """Run jobs chunk by chunk, here or on an executor, and join the results in a fixed order."""
 
+import copy
 import functools
 import multiprocessing
 import os
@@ -74,7 +75,8 @@ def run_jobs(
             while done < last:
                 chunk, (ends, more) = next(turns)
                 if not parts:
-                    curves = more
+                    # An executor may hand one result to several callers, as Dask does.
+                    curves = more if executor is None else copy.deepcopy(more)
                 else:
                     curves.merge(more)
                 parts.append(ends)

@@ -37,7 +37,7 @@ class Truth:
     def __init__(self, world: World, offset: Floats, sign: float, rng: np.random.Generator) -> None:
         table = world.means
         self._world, self._table, self._sign, self._rng = world, table, sign, rng
-        self._offset = np.asfortranarray(offset)
+        self._offset = np.array(offset, order="F")  # a copy, which a walk changes
         self._rows = np.arange(len(offset)) % len(table)
         self._behind = np.zeros(len(offset))  # steps of the walk that the offset has yet to take
         self._wanders = bool(world.walk or world.spread)
