@@ -9,8 +9,6 @@ from liveband.analysis.attrition import Attrition, Grade
 from liveband.analysis.blocks import in_blocks
 from liveband.analysis.recent import latest_change
 from liveband.config.settings import DAY
-from liveband.evidence import ages
-from liveband.evidence.arrays import Floats
 from liveband.inference.sequential.ratio import RatioTest
 from liveband.inputs import durations
 from liveband.results import Problem
@@ -49,7 +47,7 @@ def check(service: Service, *, every_arm: bool = False) -> list[Problem]:
     uneven = survey.attrition.uneven(compared)
     if uneven and uneven.grade is Grade.UNPROVEN:
         uneven = None
-    usual = _delay(snapshot.summary.delays.sum(axis=(0, 2)), 0.9)
+    usual = _delay(snapshot, 0.9)
     soon, surely = (
         max(1.5 * usual, min(settings.window, wait))
         for wait in (_IN_FLIGHT, _IN_FLIGHT if usual <= _AT_ONCE else _NIGHTLY)
@@ -119,7 +117,7 @@ def _short_window(snapshot: Snapshot, survey: _Survey) -> str | None:
     if survey.late < max(_FEWEST_LATE, _TOO_LATE * survey.earned + 2 * np.sqrt(survey.late)):
         return None
     window, share = snapshot.config.settings.window, survey.late / survey.earned
-    days = np.ceil(max(_delay(snapshot.summary.delays[1, :, 0], 0.95), 1.5 * window) / DAY)
+    days = np.ceil(max(snapshot.delay.late.window[0], 1.5 * window) / DAY)
     return (
         f"The window of {durations.roughly(window)} is too short: {share:.0%} "
         f"of rewards came later, and a verdict leaves those out. Lengthen it, with "
@@ -137,6 +135,7 @@ def _change(snapshot: Snapshot) -> str | None:
     )
 
 
-def _delay(counts: Floats, share: float) -> float:
+def _delay(snapshot: Snapshot, share: float) -> float:
     """The delay within which this share of the counted rewards arrived."""
-    return float(ages.EDGES[(counts.cumsum() < share * counts.sum()).sum()])
+    curves = snapshot.delay.curves
+    return float(curves.quantile(curves.reports.sum(axis=2, keepdims=True), share)[0])

@@ -87,7 +87,8 @@ class Settings:
     def new_summary(self, runs: int = 1) -> Summary:
         fade = self.estimator.fade if self.estimator.fades else None
         textbook = not self.estimator.needs_buckets
-        rules = Rules(self.binary, self.window, self.default_reward, fade, textbook)
+        window = self.window, self.auto_window
+        rules = Rules(self.binary, *window, self.reports, self.default_reward, fade, textbook)
         return Summary(rules, len(self.arms), self.policy.state_size, runs)
 
     def to_dict(self) -> dict[str, Any]:

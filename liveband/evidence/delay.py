@@ -1,109 +1,254 @@
-"""Weigh the decisions that have no reward yet, so that delay biases no estimate.
+"""The one model of delay and reporting: how far reports are complete, and what is still to come.
 
-Silence means one of two things, and the ledger tells which:
-
-- The service reports only conversions. A decision of age a then counts as F(a) of a decision,
-  where F is the share of eventual conversions that have arrived by that age.
-- The service reports every outcome. A silent decision then says nothing, and is left out until
-  its window, and the usual delay, have passed.
-
-A service that reports the default at once, and a conversion later, is of the first kind.
+Each arm has a curve of what arrives at each age (`curves`). If the curves expect reports that
+have not come, the clock stops at the last one. The verdict and the health checks ask this class;
+the estimators read `weighing.history`.
 """
+
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from liveband.evidence import reporting
-from liveband.evidence.ages import blend
-from liveband.evidence.arrays import Bools, Floats, History, Sums
-from liveband.evidence.maturity import maturity
-from liveband.evidence.reporting import ENOUGH
+from liveband.evidence.arrays import Bools, Floats
+from liveband.evidence.arrivals import EVENTS, FIRST, FURTHER, FURTHER_SQUARES, MOVED
+from liveband.evidence.curves import Curves, shares
 from liveband.evidence.summary import Summary
 
-# If more than this share never reports, the reports so far are no fair sample.
-_MOST_LOST = 0.1
+DAY = 86_400.0
+# Fewer events than this show no habit, and fewer silent decisions may simply be in flight.
+ENOUGH = 20
+# When this many are expected, none comes once in a thousand times.
+_MISSED = 7.0
+# Rewards have stopped arriving at the age that leaves this share of them.
+_NEGLIGIBLE = 0.02
+# A share of rewards, or of decisions, that is too large to overlook.
+_SIZEABLE = 0.1
+# A load may be this much later than the longest gap so far, and any report this many seconds.
+_SLACK, _IN_FLIGHT = 1.25, 300.0
+# A curve that still rises is continued as if each doubling of age brought at most this share of
+# what the one before did.
+_SLOWEST_DECAY = 0.75
 
 
-def weigh(summary: Summary, now: Floats) -> tuple[History, Bools]:
-    """The history at `now` (runs,), and for each run whether silence is itself an outcome."""
-    binary, window, default, _, textbook = summary.rules
-    (decisions, reported), ages = summary.sums(), summary.ages(now)
-    faded = summary.sums(faded=True) if summary.fade else None
-    history = History(reported, decisions, binary, summary.origin, faded and faded[1], ages[1])
-    implicit = np.zeros(len(now), dtype=bool)
-    silent = decisions - reported.weight
-    if default is None or not (silent.any() or summary.raised.any()):
-        return history, implicit
-    provisional = (summary.raised >= ENOUGH) & (not textbook)
-    if provisional.any():
-        provisional &= 2 * summary.raised > summary.delays[1].sum(axis=0)
-    many_silent = (silent.sum(axis=(1, 2)) >= ENOUGH) | provisional
-    if not many_silent.any() and ages.max() < window:
-        return history, implicit
+class Outstanding(NamedTuple):
+    """Reward for each decision, shape (runs, arms)."""
 
-    lateness, silent_lateness = summary.lateness()
-    history.default = default - summary.origin
-    seen = reporting.habits(summary.delays.swapaxes(1, 2), window, binary=binary)
-    overdue = ages >= seen.patience[:, None]
-    # The share of old decisions that never reported.
-    lost, old = (np.einsum("rba,rb->r", cells, overdue[1]) for cells in (silent, decisions))
-    candidate = many_silent & (seen.others > 0)
-    implicit = candidate & (
-        seen.uneven | (lost > _MOST_LOST * old + ENOUGH) | (binary & (seen.defaults == 0))
-    )
-    implicit |= candidate & provisional
-    lapsed = blend(overdue.astype(float), silent_lateness)
-    # A cell's weight is of_all * (its decisions) + of_reported * (those with a reward).
-    of_all, of_reported, error = _without_the_waiting(reported.weight, silent, lapsed, lost, old)
-    noise: Floats | float = 0.0
-    if (implicit | (candidate & seen.mostly_conversions)).any():
-        mature = maturity(summary, lateness, now, overdue)
-        if not implicit.all():
-            implicit |= candidate & reporting.mostly_silent(summary, seen, mature)
-        if mature.error.any():
-            fitting = implicit & (seen.mostly_conversions | ~seen.uneven)
-            mature = mature.fitted(decisions, reported.weight, fitting)
-        # An undated reward, or a clock that stepped back, can come before the curve allows any.
-        as_defaults = history.default * reported.weight
-        converted = np.abs(reported.total - as_defaults) > 1e-9 * np.abs(as_defaults)
-        share = np.where(converted & (mature.share <= 0), 1.0, mature.share)
-        # One burst of late conversions is no reason to stop counting silence past the window.
-        burst = seen.one_burst(ages.max(axis=(0, 2)))
-        expired = (1 - share) * blend((ages >= window) * 1.0 * burst[:, None], lateness)
-        share += expired
-        runs = implicit[:, None, None]
-        of_all, of_reported = np.where(runs, share, of_all), of_reported * ~runs
-        error = np.where(runs, (mature.error[:, :, None] + expired) * decisions, error)
-        noise = runs * share * (1 - share) * decisions
-
-    # Where defaults are reported too, those that have only just lapsed may be in the next batch.
-    lately = overdue[0] & (ages[1] < 2 * seen.patience[:, None])
-    error = error + silent * (lately & ~seen.mostly_conversions[:, None])[:, :, None] / 2
-
-    history.sums = _filled(decisions, reported, of_all, of_reported, history)
-    if faded:
-        history.faded = _filled(*faded, of_all, of_reported, history)
-    # Errors of weight all lean one way, so over the newest cells they add up before squaring.
-    history.unsettled = noise + error * (2 * error[:, ::-1].cumsum(axis=1)[:, ::-1] - error)
-    return history, implicit
+    mean: Floats
+    error: Floats  # its standard error
 
 
-def _without_the_waiting(
-    reports: Floats, silent: Floats, lapsed: Floats, lost: Floats, old: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """The two factors of each cell's weight, and its error, if every outcome is reported."""
-    # Old cells count their drop-outs as the default. Young ones must too, or they look better.
-    odds = ((lost >= ENOUGH) * lost / np.maximum(old - lost, 1.0))[:, None, None]
-    expected = (1 - lapsed) * np.minimum(odds * reports / (silent + 1e-30), 1.0)
-    counted = lapsed + expected
-    return counted, 1 - counted, silent * (lapsed * (1 - lapsed) + expected / 4)
+class Late(NamedTuple):
+    share: Floats  # (runs, arms), of the reward that comes after the window; refunds count too
+    proven: Bools  # (runs, arms), whether that is surely over a tenth
+    window: Floats  # (runs,), one that would cover every arm, in seconds
 
 
-def _filled(
-    decisions: Floats, reported: Sums, of_all: Floats, of_reported: Floats, history: History
-) -> Sums:
-    """The sums once the weight beyond the reports has taken the default."""
-    weight, value = of_all * decisions + of_reported * reported.weight, history.default
-    if not value:
-        return Sums(weight, reported.total, reported.squares)
-    added = (weight - reported.weight) * value
-    return Sums(weight, reported.total + added, reported.squares + added * value)
+class Delay:
+    """Arrays are (runs,) unless stated. Each is worked out when it is first asked for."""
+
+    def __init__(self, summary: Summary, now: Floats, through: float | None = None) -> None:
+        """`through` is the time up to which loaded outcomes are said to be complete."""
+        self.summary, self.rules, self.now = summary, summary.rules, now
+        self.silent: Bools = summary.last_event == -np.inf  # no report at all yet
+        latest = summary.last_event if through is None else np.maximum(summary.last_event, through)
+        self._last_heard = np.minimum(now, latest)
+        self.known_through = now if through is None else self._last_heard
+
+    @cached_property
+    def curves(self) -> Curves:
+        return Curves(self.summary, self._last_heard)
+
+    @cached_property
+    def by_now(self) -> Floats:
+        """`Curves.passed`, at the ages that decisions have now."""
+        return self.curves.passed(self.now[:, None] - self.curves.times)
+
+    @cached_property
+    def missing(self) -> Floats:
+        """How many reports the curves expect since the last one."""
+        return self._expected(self.by_now)
+
+    @cached_property
+    def heard_until(self) -> Floats:
+        """The time up to which reports are complete: held back between loads and in an outage."""
+        return np.where(self.missing > _MISSED, self._last_heard, self.known_through)
+
+    @property
+    def overdue(self) -> Bools:
+        """Whether reports have been missing for longer than any gap between loads so far."""
+        curves, (gap, first, last) = self.curves, self.summary.loads
+        if first == np.inf or _IN_FLIGHT < gap >= (last - first) / 4:
+            gap = max(gap, DAY)  # too few loads to know their rhythm, so they may be nightly
+        quiet: Bools = self.now - np.maximum(last, self._last_heard) > max(_SLACK * gap, _IN_FLIGHT)
+        due = curves.passed(self.now[:, None] - _IN_FLIGHT - curves.times)
+        # An alarm must be much rarer than a held clock.
+        return (self._expected(due) > ENOUGH) & quiet
+
+    @property
+    def one_load(self) -> Bools:
+        """Whether all reports came together. They then tell nothing of how delays are spread."""
+        together: Bools = self._last_heard - self.summary.first_event <= (
+            _NEGLIGIBLE * self.curves.oldest
+        )
+        return together
+
+    @cached_property
+    def patience(self) -> Floats:
+        """The age at which a silent decision takes the default reward.
+
+        It is the window, unless outcomes keep coming later: then twice their longest usual delay.
+        """
+        curves, window = self.curves, np.full(len(self.now), self.rules.window)
+        if curves.edges[-1] <= self.rules.window:
+            return window
+        # Numeric outcomes may never equal the default.
+        outcomes = curves.defaults if self.rules.binary else curves.reports
+        count = outcomes.sum(axis=(1, 2))
+        late = count - curves.within(outcomes, window).sum(axis=1)
+        slow = (late > _NEGLIGIBLE * count) & (curves.reports.sum(axis=(1, 2)) >= ENOUGH)
+        slowest = curves.quantile(curves.reports.sum(axis=2, keepdims=True), 1 - _NEGLIGIBLE)
+        return np.where(slow, np.maximum(2 * slowest, window), window)
+
+    @cached_property
+    def lapsed(self) -> Bools:
+        """(runs, points): whose silence is final. The next load may yet answer it."""
+        ages: Floats = self.known_through[:, None] - self.curves.times
+        if ages.max() < self.rules.window:
+            return ages > np.inf
+        held = self.heard_until < self.known_through
+        patience: Floats = np.maximum(self.patience, _SLACK * self.summary.loads[0] * held)
+        return ages >= patience[:, None]
+
+    @cached_property
+    def mostly_conversions(self) -> Bools:
+        few: Bools = 4 * self.curves.defaults.sum((1, 2)) < self.curves.conversions.sum((1, 2))
+        return few
+
+    @cached_property
+    def only_conversions(self) -> Bools:
+        """Whether silence says something, because the reports so far are no fair sample."""
+        summary, rules = self.summary, self.rules
+        fewest, nowhere = 1 if rules.reports == "conversions" else ENOUGH, self.silent & False
+        if rules.default is None or not (summary.waiting >= fewest or summary.raised.any()):
+            return nowhere
+        provisional: Bools = (summary.raised >= ENOUGH) & (not rules.textbook)
+        silent = summary.count - summary.sums()[1].weight.sum(axis=(1, 2))
+        if not (possible := provisional | (silent >= fewest)).any():
+            return nowhere
+        curves = self.curves
+        counts = np.array([curves.defaults, curves.conversions]).sum(axis=3).cumsum(axis=2)
+        defaults, conversions = counts[:, :, -1]
+        possible &= conversions > 0
+        unfair = provisional | (rules.reports == "conversions")
+        if rules.reports == "auto" and rules.binary:
+            unfair |= defaults == 0
+        if (unfair | ~possible).all():
+            return np.where(possible, unfair, False)
+        # Failures come sooner or later than successes, by a Kolmogorov-Smirnov test.
+        sizes = np.maximum(counts[:, :, -1:], 1.0)
+        gap = np.abs(counts[0] / sizes[0] - counts[1] / sizes[1]).max(axis=1)
+        unfair |= gap > _SIZEABLE + 2 * np.sqrt((1 / sizes).sum(axis=(0, 2)))
+        # Many decisions never report.
+        lost, old = (
+            np.einsum("rpa,rp->r", x, self.lapsed) for x in (curves.silent, curves.decisions)
+        )
+        unfair |= lost > _SIZEABLE * old + ENOUGH
+        if rules.reports == "auto" and self.mostly_conversions.any():
+            # Most will never report, unless these are the first few of many slow outcomes.
+            rates = curves.rate(curves.reports).mean(axis=2, keepdims=True)
+            ever = rates.sum(axis=(1, 2))
+            rising = curves.within(rates, curves.oldest / 2)[:, 0] < (1 - _SIZEABLE) * ever
+            slow = (curves.quantile(rates, 0.5) > 3 * min(rules.window, DAY)) & ~self.one_load
+            outcomes = rising & (slow | (defaults > _NEGLIGIBLE * conversions))
+            unfair |= self.mostly_conversions & (ever < 0.5) & ~outcomes
+        return np.where(possible, unfair, False)
+
+    @cached_property
+    def wait(self) -> Floats:
+        """The age at which a decision's outcome counts as settled."""
+        rules, window = self.rules, np.full(len(self.now), self.rules.window)
+        if not (rules.auto_window or rules.reports == "all") or self.silent.all():
+            return window
+        curves, ages = self.curves, self.heard_until[:, None] - self.curves.times
+        reports, moved = curves.rate(curves.reports), curves.rate(abs(curves.table[MOVED]))
+        usual = curves.quantile(np.concatenate([reports, moved], axis=2), 1 - _NEGLIGIBLE)
+        conversions = curves.conversions.sum(axis=1)
+
+        # Either each decision gets one report, and those that are due are in...
+        due = (ages >= usual[:, None])[:, :, None]
+        silent, old = ((x * due).sum(axis=1) for x in (curves.silent, curves.decisions))
+        on_the_way = old * (1 - curves.within(shares(reports), usual))
+        all_in = (silent <= on_the_way + _NEGLIGIBLE * conversions + ENOUGH / 4).all(axis=1)
+        complete = curves.silent.sum(axis=(1, 2)) == 0
+        all_in &= complete | (old.sum(axis=1) >= ENOUGH)
+        revised = curves.table[FURTHER_SQUARES].any(axis=(1, 2)) | (self.summary.raised > 0)
+        all_in &= (rules.reports == "all") | ((rules.reports == "auto") & ~revised)
+        usual = np.where(all_in & complete, np.minimum(usual, ages.min(axis=1).clip(0)), usual)
+
+        # ...or every arm has been quiet for as long again. One that should have converted by
+        # now, and has not, may be slower than anything seen so far.
+        outlived = (curves.decisions * (ages >= 2 * usual[:, None])[:, :, None]).sum(axis=1)
+        expected = outlived * curves.usual_rate
+        shown = (expected >= ENOUGH) | (2 * outlived >= curves.decisions.sum(axis=1))
+        shown &= (conversions > 0) | (expected < _MISSED)
+        quiet = shown.all(axis=1) & conversions.any(axis=1) & rules.auto_window
+        return np.where((all_in | quiet) & ~self.silent, np.minimum(usual, window), window)
+
+    def outstanding(self, older_than: Floats | float) -> Outstanding:
+        """What has yet to arrive for the decisions that are at least so many seconds old."""
+        curves, ages = self.curves, self.heard_until[:, None] - self.curves.times
+        counted = (ages >= np.reshape(older_than, (-1, 1)))[:, :, None]
+        decisions = curves.decisions * counted
+        count = np.maximum(decisions.sum(axis=1), 1.0)
+        ahead = (1 - curves.passed(ages)) @ decisions / count[:, None]
+        # A first report can only come for a silent decision, or in place of the default.
+        unanswered = (curves.silent * counted).sum(axis=1) / count
+        unanswered[self.summary.raised > 0] = 1.0
+        typical = abs(curves.table[FIRST]).sum(axis=1) / np.maximum(curves.reports.sum(axis=1), 1)
+        room = unanswered * typical * (self.rules.default is not None)
+        mean, variance = np.zeros((2, *count.shape))
+        for plane, most in ((FIRST, room), (FURTHER, np.full_like(room, np.inf))):
+            rates = curves.rate(curves.table[plane])
+            unseen = self._beyond_the_ledger(rates).clip(-most, most) * decisions.any(axis=1)
+            noise = (curves.variance(curves.table[plane + 1]) * ahead**2).sum(axis=1)
+            mean += ((rates * ahead).sum(axis=1) + unseen) * (most > 0)
+            variance += (noise + (unseen / 2) ** 2) * (most > 0)
+        return Outstanding(mean, np.sqrt(variance))
+
+    @cached_property
+    def late(self) -> Late:
+        curves, window = self.curves, np.full(len(self.now), self.rules.window)
+        moved, events = shares(curves.rate(abs(curves.table[MOVED]))), curves.table[EVENTS]
+        share = np.maximum(moved.sum(axis=1) - curves.within(moved, window), 0.0)
+        count = (events - curves.defaults).sum(axis=1) - curves.within(
+            events - curves.defaults, window
+        )
+        proven = share * (1 - 2 / np.sqrt(np.maximum(count, 1.0))) > _SIZEABLE
+        return Late(share, proven, np.maximum(curves.quantile(moved, 1 - _NEGLIGIBLE), window))
+
+    def arrived(self, ages: Floats) -> Floats:
+        """The share of each arm's conversions that comes within `ages` (n,); (runs, n, arms)."""
+        passed = self.curves.passed(np.broadcast_to(ages, (len(self.now), len(ages))))
+        return passed.swapaxes(1, 2) @ self.curves.shape
+
+    def _expected(self, passed: Floats) -> Floats:
+        """The reports that should come between the last one and the ages behind `passed`."""
+        curves = self.curves
+        since = curves.rate(curves.reports) * (passed @ curves.decisions - curves.reached)
+        expected: Floats = since.sum(axis=(1, 2))
+        return expected
+
+    def _beyond_the_ledger(self, rates: Floats) -> Floats:
+        """Continue each curve from its last two doublings of age, as a geometric series."""
+        curves, ages = self.curves, self.heard_until[:, None] - self.curves.times
+        # Few decisions have reached the very oldest ages, so measure where a tenth have.
+        order = curves.times.argsort(kind="stable")
+        so_far = curves.decisions[0].sum(axis=1)[order].cumsum()
+        oldest = np.maximum(ages[:, order[so_far.searchsorted(_SIZEABLE * so_far[-1])]], 0.0)
+        quarter, half, whole = (curves.within(rates, oldest * part) for part in (0.25, 0.5, 1.0))
+        last, before = whole - half, np.maximum(abs(half - quarter), 1e-300)
+        decay = np.minimum(abs(last), _SLOWEST_DECAY * before) / before
+        beyond = abs(last) * decay / (1 - decay) - abs(rates.sum(axis=1) - whole)
+        unseen: Floats = np.sign(last) * np.maximum(beyond, 0.0) * ~self.one_load[:, None]
+        return unseen

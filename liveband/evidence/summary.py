@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from liveband.evidence import buckets, undated
-from liveband.evidence.ages import BINS, bin_of
+from liveband.evidence import buckets
 from liveband.evidence.arrays import Bools, Floats, Ints, Sums
+from liveband.evidence.arrivals import EDGES, Arrivals, add_to_planes
 
 # The planes of `Summary.cells`. For estimators that fade, the last four follow again, faded.
 TIMES, REPORTED_TIMES, DECISIONS, REPORTED, TOTAL, SQUARES, FADED = range(7)
 _ROUNDING = 1e-8
+# A conversion that replaces the default within so many seconds is no later report.
+_SAME_REQUEST = 1.0
 
 
 class Rules(NamedTuple):
@@ -23,6 +25,8 @@ class Rules(NamedTuple):
 
     binary: bool
     window: float
+    auto_window: bool
+    reports: str
     default: float | None
     fade: Callable[[Floats | float, Floats | float], Floats | float] | None  # `Estimator.fade`
     textbook: bool  # whether the estimator takes each reported reward as it stands
@@ -39,6 +43,9 @@ class Scores(NamedTuple):
     at: Floats
     run: Ints | int = 0
 
+    def only(self, rows: Bools | Ints) -> "Scores":
+        return Scores._make([*(np.asarray(column)[rows] for column in self[:-1]), self.run])
+
 
 class Summary:
     """Arrays have the runs last, where NumPy reduces over buckets and arms fastest."""
@@ -51,15 +58,21 @@ class Summary:
         self.starts: Ints = np.zeros(1, np.int64)
         self.first_ids, self.earliest, self.latest = np.zeros((3, 1))
         self.cells: Floats = np.zeros((FADED + 4 if self.fade else FADED, 1, arms, runs))
-        # Counts of the rewards that equal the default, and of the others.
-        self.delays: Floats = np.zeros((2, BINS, runs))
-        self.last_event = np.full(runs, -np.inf)
+        self.arrivals = Arrivals(arms, runs)
+        self.first_event, self.last_event = np.full(runs, np.inf), np.full(runs, -np.inf)
+        # The longest gap between two writes of rewards, and the times of the first and the last.
+        self.loads = np.array([0.0, np.inf, -np.inf])
         self.raised = np.zeros(runs)  # reports of the default that a conversion replaced later
         self.state: Floats = np.zeros((state, arms, runs))  # the policy's
 
     @property
     def arms(self) -> int:
         return len(self.cells[0, 0])
+
+    @property
+    def waiting(self) -> int:
+        """Decisions without a reward, in all runs together."""
+        return self.count * len(self.raised) - self.rewarded
 
     def sums(self, *, faded: bool = False) -> tuple[Floats, Sums]:
         """The decisions, and sums over those with a reward; views, (runs, buckets, arms)."""
@@ -70,16 +83,20 @@ class Summary:
         """Shape (2, runs, buckets): of each bucket's first decision, and of its last."""
         return now[:, None] - np.array([self.earliest, self.latest])[:, None]
 
-    def lateness(self) -> Floats:
-        """Where the mean time of each cell's decisions, and of its silent ones, lies in its bucket.
+    def points(self) -> tuple[Floats, Floats, Floats]:
+        """Times (points,), and the decisions and the silent ones at each (runs, points, arms).
 
-        From 0 (earliest) to 1 (latest), shape (2, runs, buckets, arms).
+        The points are the buckets' starts, then their ends. A cell is split between its two so
+        that its mean time is right, which is exact for two mail-outs.
         """
         sums = self.cells[:TOTAL].copy()
         sums[1::2] = sums[::2] - sums[1::2]
-        since = sums[:2] / np.maximum(sums[2:], 1) - (self.earliest - self.epoch)[:, None, None]
-        since /= np.maximum(self.latest - self.earliest, 1e-9)[:, None, None]
-        return np.minimum(np.maximum(since, 0), 1).transpose(0, 3, 1, 2)
+        times, counts = sums[:2], sums[2:]
+        at_end = times - counts * (self.earliest - self.epoch)[:, None, None]
+        at_end /= np.maximum(self.latest - self.earliest, 1e-9)[:, None, None]
+        at_end = np.minimum(np.maximum(at_end, 0.0), counts)
+        split = np.concatenate([counts - at_end, at_end], axis=1).transpose(0, 3, 1, 2).copy()
+        return np.concatenate([self.earliest, self.latest]), split[0], split[1]
 
     def bucket_of(self, decision_ids: Floats) -> Ints:
         return self.first_ids[1:].searchsorted(decision_ids, "right")
@@ -112,20 +129,42 @@ class Summary:
         np.add.at(planes[FADED], cell, fade(later, (self.latest[bucket] - times).repeat(runs)))
         return later.reshape(arms.shape)
 
-    def add_scores(self, scores: Scores, sign: float = 1.0) -> None:
-        """Or take them out, with a `sign` of -1."""
-        self.rewarded += int(sign) * len(scores.value)
-        self._add_to_cells(scores, sign)
-        delays, runs = scores.at - scores.time, len(self.raised)
-        slot = (bin_of(delays) + BINS * (scores.value != self.default)) * runs + scores.run
-        np.maximum.at(self.last_event, slot % runs, scores.at)
-        np.add.at(self.delays.reshape(-1), slot[undated.is_known(delays)], sign)
+    def add_scores(self, scores: Scores) -> None:
+        """The first scores of some decisions."""
+        self.rewarded += len(scores.value)
+        self._add_to_cells(scores, 1.0)
+        gain = scores.value - self.default
+        self._arrived(scores, gain, gain != 0)
+
+    def revise(self, old: Scores, new: Scores, at: Floats) -> None:
+        """Change scores of one run, because of rewards with the times `at`."""
+        self._add_to_cells(old, -1.0)
+        self._add_to_cells(new, 1.0)
+        before, after = old.value - self.default, new.value - self.default
+        # A reward that is no later than the score is part of it, or corrects it. A conversion
+        # that is corrected to the default does not show that defaults are reported.
+        edit, converted = at <= old.at, before != 0
+        self._arrived(old.only(edit), before[edit], converted[edit], -1.0)
+        self._arrived(new.only(edit), after[edit], (converted | (after != 0))[edit])
+        event, further, raised = new._replace(at=at), ~edit & converted, ~edit & ~converted
+        self._arrived(event.only(further), (after - before)[further], None)
+        self._arrived(event.only(raised), after[raised], raised[raised])
+        self.raised += (raised & (at > old.at + _SAME_REQUEST)).sum()
+
+    def add_loads(self, received: Floats, decided: Floats) -> None:
+        """When rewards were written, in the ledger's order, and when their decisions were made."""
+        gap, first, last = self.loads.tolist()
+        if first == np.inf:
+            first, last = received[0], decided[0]
+        if (newest := received.max()) - last > gap:
+            gap = max(gap, np.diff(np.maximum.accumulate(np.append(last, received))).max())
+        self.loads[:] = gap, first, max(last, newest)
 
     def add_outcomes(self, ids: Ints, arm: Ints, time: Floats, value: Floats, at: Floats) -> None:
         """Decisions of one run together with their rewards, which are NaN where there is none."""
         later = self.add_decisions(ids.astype(float), arm[:, None], time)[:, 0]
-        bucket, has = self.bucket_of(ids.astype(float)), ~np.isnan(value)
-        self.add_scores(Scores(bucket[has], arm[has], time[has], later[has], value[has], at[has]))
+        scores = Scores(self.bucket_of(ids.astype(float)), arm, time, later, value, at)
+        self.add_scores(scores.only(~np.isnan(value)))
 
     def recount(self, bucket: int, scores: Iterable[Scores]) -> None:
         """Add up a bucket's rewards afresh."""
@@ -150,35 +189,48 @@ class Summary:
     def widen(self, arms: int) -> None:
         if (extra := arms - self.arms) > 0:
             self.cells = np.pad(self.cells, ((0, 0), (0, 0), (0, extra), (0, 0)))
+            self.arrivals.table = np.pad(self.arrivals.table, ((0, 0), (0, 0), (0, extra), (0, 0)))
             self.state = np.pad(self.state, ((0, 0), (0, extra), (0, 0)))
 
     def keep(self, runs: Bools) -> None:
-        for name in ("cells", "delays", "last_event", "raised", "state"):
+        for name in ("cells", "first_event", "last_event", "raised", "state"):
             setattr(self, name, getattr(self, name).compress(runs, axis=-1))
+        self.arrivals.table = self.arrivals.table.compress(runs, axis=-1)
 
     def copy(self) -> "Summary":
         twin = object.__new__(Summary)
         twin.__dict__ = {k: v.copy() if type(v) is np.ndarray else v for k, v in vars(self).items()}
+        twin.arrivals = self.arrivals.copy()
         return twin
 
     def to_bytes(self) -> bytes:
-        head = [self.arms, self.count, self.rewarded, self.epoch, self.origin]
+        head = [
+            self.arms,
+            len(self.arrivals.bins),
+            self.count,
+            self.rewarded,
+            self.epoch,
+            self.origin,
+        ]
         return np.concatenate([head, *self._arrays()], axis=None, dtype="<f8").tobytes()
 
     def load(self, stored: bytes) -> "Summary":
         """Fill an empty summary from `to_bytes`. Raises ValueError if the length is wrong."""
         numbers = np.frombuffer(stored, "<f8")
-        arms, count, rewarded, self.epoch, self.origin = numbers[:5].tolist()
-        if not (0 < arms < len(numbers) and 0 <= rewarded <= count < 2**53):
+        arms, bins, count, rewarded, self.epoch, self.origin = numbers[:6].tolist()
+        if not (0 < arms <= arms * bins < len(numbers) and 0 <= rewarded <= count < 2**53):
             raise ValueError("the stored summary's header is damaged")
         self.count, self.rewarded = int(count), int(rewarded)
         self.starts = buckets.starts(self.count)
         self.first_ids, self.earliest, self.latest = np.zeros((3, len(self.starts)))
         self.cells = np.zeros((len(self.cells), len(self.starts), int(arms), 1))
         self.state = np.zeros((len(self.state), int(arms), 1))
+        self.arrivals = Arrivals(int(arms), 1, int(bins))
         ends = np.cumsum([array.size for array in self._arrays()])
-        for array, part in zip(self._arrays(), np.split(numbers[5:], ends[:-1]), strict=True):
+        for array, part in zip(self._arrays(), np.split(numbers[6:], ends[:-1]), strict=True):
             array[...] = part.reshape(array.shape)
+        if not np.isin(self.arrivals.bins, np.arange(len(EDGES))).all():
+            raise ValueError("the stored summary's delays are damaged")
         return self
 
     def difference(self, right: "Summary") -> str | None:
@@ -196,15 +248,30 @@ class Summary:
             sizes[TOTAL::4] = np.sqrt(sizes[SQUARES] * right.cells[REPORTED])
             sizes += 1e-3 * sizes.max(axis=(1, 2), keepdims=True)
             sizes[DECISIONS:TOTAL] = 0
-            allowed = [sizes, np.abs(right.state).max(initial=0.0), 0, 0, 0, 0, 0, 0]
-            for ours, theirs, size in zip(self._arrays(), right._arrays(), allowed, strict=True):
-                if not np.isclose(ours, theirs, 0, np.nan_to_num(size * _ROUNDING, posinf=0)).all():
-                    return "its sums differ"
-        return None if self.epoch == right.epoch else "its times differ"
+            sizes = np.nan_to_num(sizes, posinf=0)
+            close = np.isclose(self.cells, right.cells, 0, _ROUNDING * sizes).all()
+            size = np.abs(right.state).max(initial=0.0)
+            if not (close and np.allclose(self.state, right.state, 0, _ROUNDING * size)):
+                return "its sums differ"
+        if not self.arrivals.agrees(right.arrivals):
+            return "its delays differ"
+        exact = all(map(np.array_equal, self._arrays()[3:], right._arrays()[3:]))
+        return None if exact and self.epoch == right.epoch else "its times differ"
 
     def _arrays(self) -> list[Floats]:
+        sums, events = (
+            [self.cells, self.state, self.arrivals.table],
+            [self.first_event, self.last_event],
+        )
         by_bucket = [self.first_ids, self.earliest, self.latest]
-        return [self.cells, self.state, *by_bucket, self.delays, self.last_event, self.raised]
+        return [*sums, *by_bucket, *events, self.arrivals.bins, self.loads, self.raised]
+
+    def _arrived(self, of: Scores, gain: Floats, converted: Bools | None, sign: float = 1) -> None:
+        if len(gain):
+            run = of.run + 0 * of.arm
+            np.minimum.at(self.first_event, run, of.at)
+            np.maximum.at(self.last_event, run, of.at)
+            self.arrivals.add(of.arm, run, of.at - of.time, gain, converted, sign)
 
     def _add_to_cells(self, scores: Scores, sign: float) -> None:
         bucket, arm, time, later, value, _, run = scores
@@ -215,9 +282,7 @@ class Summary:
         if self.fade:
             left = self.fade(later, self.latest[bucket] - time)
             added[FADED + 1 :] = added[REPORTED:FADED] * left
-        cell = np.ravel_multi_index((bucket, arm, run), self.cells.shape[1:])
-        places = cell + np.arange(0, self.cells.size, self.cells[0].size)[:, None]
-        np.add.at(self.cells.reshape(-1), places.ravel(), sign * added.ravel())
+        add_to_planes(self.cells, (bucket, arm, run), sign * added)
 
     def _move_origin(self, origin: float) -> None:
         shift, self.origin = self.origin - origin, origin

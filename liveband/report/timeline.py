@@ -83,7 +83,7 @@ class _Replay:
         self.arms = len(self.settings.arms)
         self.summary, whole = self.settings.new_summary(), snapshot.summary
         self.summary.origin, self.summary.last_event = whole.origin, whole.last_event.copy()
-        self.summary.raised = whole.raised
+        self.summary.raised, self.summary.loads = whole.raised, whole.loads
         self.gain, self.unexplored = Gain(self.arms), 0
         self._traffic = np.zeros(self.arms)
         with service.database.read() as session:
@@ -115,6 +115,8 @@ class _Replay:
 
     def point(self) -> tuple[Floats | float, ...]:
         latest = self.snapshot
+        if self.summary.count == latest.count:  # only the whole summary dates each further reward
+            self.summary.arrivals = latest.summary.arrivals
         then = Snapshot(latest.config, self.summary, latest.marks, latest.now, latest.until)
         seen = then.history.sums.weight[0].sum(axis=0) > 0
         estimates = np.where(seen, then.evidence.mean[0], np.nan)

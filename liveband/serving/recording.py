@@ -164,4 +164,4 @@ def write(handle: Handle, session: Session, planned: RewardBatch) -> None:
     ids = writer.many(session, schema.rewards, handle.id, received, columns)
     if (found := planned.targets) and not handle.settings.policy.state_size:
         own = (0, columns["value"], columns["at"], found.decisions, found.arms, found.times, 0)
-        handle.summary_cache(handle.view).offer("rewards", ids, *own)
+        handle.summary_cache(handle.view).offer("rewards", ids, *own, received["received"])

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from liveband.config.lineup import Config
-from liveband.evidence import ages, delay, maturity
+from liveband.evidence import weighing
 from liveband.evidence.arrays import Floats
+from liveband.evidence.arrivals import EDGES
+from liveband.evidence.delay import Delay
 from liveband.evidence.summary import Summary
 from liveband.policies import allocation
 from liveband.policies.base import Situation
@@ -25,12 +27,12 @@ class Snapshot:
         self.count, self.rewarded = summary.count, summary.rewarded
         self.summary = summary = summary.copy()
         self.first_time = summary.epoch
+        self.until = until
+        self.delay = Delay(summary, np.array([min(now, until)]), config.lineup.through)
         # Silence means something only up to the time that loaded outcomes cover.
-        through, heard = config.lineup.through, float(summary.last_event[0])
-        self.known_through = now if through is None else min(now, max(through, heard))
-        self.until, self.known_through = until, min(self.known_through, until)
-        self.history, self._implicit = delay.weigh(summary, np.array([self.known_through]))
-        self.reports_only_conversions = bool(self._implicit[0])
+        self.known_through = float(self.delay.known_through[0])
+        self.history = weighing.history(self.delay)
+        self.reports_only_conversions = bool(self.delay.only_conversions[0])
         self.history.wants_doubt = settings.policy.reads_doubt
         self.evidence = settings.estimator.evidence(self.history)
         self.decisions: Floats = self.history.decisions.sum(axis=1)
@@ -47,8 +49,8 @@ class Snapshot:
 
     def delay_curve(self) -> tuple[Floats, Floats]:
         """Delays in seconds, and the share of conversions that arrive within each."""
-        lateness, now = self.summary.lateness()[0], np.array([self.known_through])
-        return ages.EDGES, maturity.curve(self.summary, lateness, now)[0]
+        ages, traffic = np.geomspace(1e-3, EDGES[-1], 300), self.decisions[0] / max(self.count, 1)
+        return ages, self.delay.arrived(ages)[0] @ traffic
 
     def situation(self, offered: Sequence[int], extra: Floats | None = None) -> Situation:
         """`extra` counts each arm's decisions that are about to be added."""
@@ -63,7 +65,7 @@ class Snapshot:
             binary=settings.binary,
             goal=settings.goal,
             state=self.state,
-            implicit=self._implicit,
+            implicit=self.delay.only_conversions,
             default_reward=settings.default_reward,
         )
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from liveband.config.settings import Settings
 from liveband.errors import StoreUnavailable
-from liveband.evidence import ages, buckets
+from liveband.evidence import buckets
 from liveband.evidence.arrays import Floats
 from liveband.evidence.summary import Summary
 from liveband.serving.summary_update import SummaryUpdate
@@ -18,14 +18,14 @@ from liveband.store import summaries
 from liveband.store.database import Database, Marks, Session
 
 # Raise this when a summary's layout or meaning changes: stored ones are then rebuilt.
-_LAYOUT = 3
+_LAYOUT = 4
 # Reading this many rows costs about as much as saving a small summary.
 _ROWS_PER_SAVE = 256
 
 
 def recipe_for(settings: Settings) -> str:
     """Everything that shapes a summary, apart from the ledger."""
-    shape = [_LAYOUT, buckets.SMALLEST, buckets.DETAIL, ages.BINS]
+    shape = [_LAYOUT, buckets.SMALLEST, buckets.DETAIL]
     rules = [settings.rewards, settings.window, settings.default_reward]
     fading = [str(settings.estimator)] if settings.estimator.fades else []
     learning = [str(settings.policy), settings.goal] if settings.policy.state_size else []

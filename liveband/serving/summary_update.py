@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from liveband.config.settings import Settings
-from liveband.evidence.arrays import Floats, Ints
+from liveband.evidence.arrays import Bools, Floats, Ints
 from liveband.evidence.summary import SQUARES, Scores, Summary, later_in_group
 from liveband.policies.base import Feedback
 from liveband.store import lookup, reader
@@ -54,14 +54,14 @@ class SummaryUpdate:
         later = self._later(decisions, arms, bucket)
         if not self.settings.binary:
             summary.centre(values)
-        summary.add_scores(Scores(bucket, arms, times, later, values, ats))
+        scores, is_first = Scores(bucket, arms, times, later, values, ats), np.ones(len(ids), bool)
+        is_first[revised] = False
+        summary.add_scores(scores.only(is_first) if len(revised) else scores)
+        if (known := changes.received != 0).any():
+            summary.add_loads(changes.received[known], times[known])
         if len(revised):
-            summary.last_event[0] = max(summary.last_event[0], changes.last_event)
-            # Such a row changes its decision's score: the new one is in, so take out the old.
-            old, _, old_ats = changes.before
-            its_place = (column[revised] for column in (bucket, arms, times, later))
-            summary.add_scores(Scores(*its_place, old, old_ats), -1)  # type: ignore[call-arg,arg-type]
-            summary.raised += ((old == summary.default) & (ats[revised] > old_ats + 1)).sum()
+            new, (old, _, old_ats) = scores.only(revised), changes.before
+            summary.revise(new._replace(value=old, at=old_ats), new, changes.at[revised])
             # Taking out a giant typo leaves nothing but rounding error of the rest.
             left = summary.cells[SQUARES, bucket[revised], arms[revised], 0]
             swamped = (old - summary.origin) ** 2 > 1e5 * left
@@ -69,8 +69,6 @@ class SummaryUpdate:
                 summary.recount(spoiled, self._scores_in(spoiled, int(ids[-1])))
             values[revised] -= old
         if self.settings.policy.state_size:
-            is_first = np.ones(len(ids))
-            is_first[revised] = 0
             self._learn(arms, is_first, values, allocations)
 
     def _scores_in(self, bucket: int, reward_mark: int) -> Iterator[Scores]:
@@ -107,7 +105,7 @@ class SummaryUpdate:
                 upto, page = int(ids[0]) - 1, min(2 * page, _CHUNK)
         return later
 
-    def _learn(self, arms: Ints, is_first: Floats, values: Floats, allocations: Floats) -> None:
+    def _learn(self, arms: Ints, is_first: Bools, values: Floats, allocations: Floats) -> None:
         ids = allocations.astype(np.int64).tolist()
         chances = lookup.chances(self.session, self.experiment, ids, self.summary.arms)
         # An imported decision without an allocation is taken to come from an equal split.

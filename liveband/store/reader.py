@@ -313,7 +313,8 @@ class Changes(NamedTuple):
     after: Earned
     revised: Ints  # the rows that are not their decision's first
     before: Earned  # for those rows alone
-    last_event: float  # the latest time of these rewards
+    at: Floats  # of the reward itself
+    received: Floats  # when it was written; 0 if that is unknown
 
 
 @Statement
@@ -322,7 +323,10 @@ def _changes(dialect: Dialect) -> sa.ClauseElement:
     joined, made = dialect.looked_up(rewards, decisions, decided)
     allocation = sa.func.coalesce(made.c.allocation, constant(0))
     columns = *rewards.c["id", "revision", "value", "at"], *made.c["id", "arm", "time"], allocation
-    rows = sa.select(*columns).select_from(joined).where(mine(rewards), span(rewards.c.id))
+    received = sa.func.coalesce(rewards.c.received, constant(0))
+    rows = (
+        sa.select(*columns, received).select_from(joined).where(mine(rewards), span(rewards.c.id))
+    )
     return rows.order_by(rewards.c.id).limit(integer("count"))
 
 
@@ -344,7 +348,7 @@ def changes(
         rows = written.get(after + 1) if written else None
         if rows is None or rows[0, -1] > upto.reward:
             asked = {"experiment": experiment, "after": after, "upto": upto.reward, "count": size}
-            rows = _as_columns(session.rows(_changes, **asked), 8)
+            rows = _as_columns(session.rows(_changes, **asked), 9)
         if not rows.size:
             return
         after = int(rows[0, -1])
@@ -359,9 +363,9 @@ _NOTHING = Earned(*np.empty((3, 0)))
 
 
 def _scored(session: Session, experiment: int, settings: Settings, rows: Floats) -> Changes:
-    id, revision, value, at, decision, arm, time, allocation = rows
-    after = Earned(value, np.where(at <= time + settings.window, value, np.nan), at)
-    revised, before, last_event = revision.nonzero()[0], _NOTHING, float(at.max())
+    id, revision, value, at, decision, arm, time, allocation, received = rows
+    after = Earned(value, np.where(at <= time + settings.window, value, np.nan), at.copy())
+    revised, before = revision.nonzero()[0], _NOTHING
     if len(revised):
         ids, counts = (column[revised].astype(np.int64).tolist() for column in (decision, revision))
         entries = lookup.entries(session, experiment, ids)
@@ -370,4 +374,4 @@ def _scored(session: Session, experiment: int, settings: Settings, rows: Floats)
         before = _scores([own[:-1] for own in so_far], times, settings)
         for column, new in zip(after, _scores(so_far, times, settings), strict=True):
             column[revised] = new
-    return Changes(id, decision, arm, time, allocation, after, revised, before, last_event)
+    return Changes(id, decision, arm, time, allocation, after, revised, before, at, received)

@@ -41,7 +41,7 @@ def test_a_sound_database_passes_under_traffic(db):
         lambda s: add(s.cells, (TOTAL, 0, 0), np.nan),
         lambda s: add(s.cells, (SQUARES, 0, 0), np.inf),
         lambda s: add(s.state, (0, 0), 1),
-        lambda s: add(s.delays, (0, 0), 1),
+        lambda s: add(s.arrivals.table, (0, 0), 1),
         lambda s: add(s.latest, 0, 60),
         lambda s: setattr(s, "origin", 1.0),
         lambda s: add(s.cells, (REPORTED, 0, 0), 1),

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from liveband import Experiment
-from liveband.evidence import delay
+from liveband.evidence import weighing
+from liveband.evidence.delay import Delay
 from liveband.experiment import ledger_of
 from liveband.serving import snapshot
 from liveband.sim import World
@@ -96,13 +97,13 @@ class WithoutDelay:
     """Stands in for the model of delay on one side, and counts every silence as the default."""
 
     @staticmethod
-    def weigh(summary, now):
-        return delay.weigh(summary, now + 1e6)
+    def history(delay):
+        return weighing.history(Delay(delay.summary, delay.now + 1e6))
 
 
 @pytest.mark.parametrize("side", [snapshot, delayed_feed], ids=["served", "simulated"])
 def test_the_comparison_fails_if_one_side_ignores_delay(monkeypatch, side):
-    monkeypatch.setattr(side, "delay", WithoutDelay)
+    monkeypatch.setattr(side, "weighing", WithoutDelay)
     with pytest.raises(AssertionError):
         Stream().compare()
 

@@ -9,7 +9,9 @@ def start(sqlite_db, clock):
     """Create an experiment: by default an equal split of "a" and "b"."""
 
     def start(arms="ab", name="shop", **options):
-        options = {"policy": "fixed", "db": sqlite_db, "seed": 1, "window": "1d"} | options
+        options = {"policy": "fixed", "db": sqlite_db, "seed": 1} | options
+        if "trial" not in options:
+            options.setdefault("window", "1d")
         return Experiment(name, list(arms), clock=clock, **options)
 
     return start

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from liveband.evidence import delay
+from liveband.evidence import weighing
 from liveband.evidence.arrays import Bools, Floats, History, Ints
+from liveband.evidence.delay import Delay
 from liveband.evidence.summary import DECISIONS, Scores
 from liveband.policies import Feedback, allocation
 from liveband.sim.engine import rewards
@@ -26,21 +27,29 @@ class DelayedFeed:
         self._job, self._truth, self._rng = job, truth, rng
         settings, arms = job.settings, job.world.arms
         self.summary = settings.new_summary(runs)
-        self.summary.origin = job.origin
+        self.summary.origin, self.summary.loads[0] = job.origin, job.batch / job.world.per_second
         self._post = _Post(_CHANCES + arms * bool(settings.policy.state_size))
         self._late = _Post(_CHANCES + arms)
         self._history: History | None = None
+        self._delay: Delay | None = None
         self._bounds = reward_bounds(job) if job.stop else None
         self.longest = max(_MOST_CELLS // (runs * arms), 1)
 
     def known(self, step: Ints) -> Known:
         settings, summary = self._job.settings, self.summary
-        self._receive(self._post.due(summary.count))
-        history, implicit = delay.weigh(summary, step / self._job.world.per_second)
+        delay = self.delay(step)
+        history = weighing.history(delay)
         self._history, history.wants_doubt = history, settings.policy.reads_doubt
         waiting = np.maximum((history.decisions - history.sums.weight).sum(axis=1), 0.0)
         state = summary.state.transpose(2, 0, 1)
-        return Known(settings.estimator.evidence(history), waiting, state, implicit)
+        return Known(settings.estimator.evidence(history), waiting, state, delay.only_conversions)
+
+    def delay(self, step: Ints) -> Delay:
+        """It stands until the next draw."""
+        if self._delay is None:
+            self._receive(self._post.due(self.summary.count))
+            self._delay = Delay(self.summary, step / self._job.world.per_second)
+        return self._delay
 
     def history(self) -> History:
         assert self._history
@@ -65,6 +74,7 @@ class DelayedFeed:
     def take(self, chances: Floats, arm: Ints, reward: Floats, wait: Floats) -> Judged | None:
         """Book the next decisions (runs, size), each reported after `wait` seconds or never."""
         job, summary, pace = self._job, self.summary, self._job.world.per_second
+        self._delay = None
         steps = summary.count + np.arange(arm.shape[1], dtype=float)
         later = summary.add_decisions(steps, arm.T, steps / pace)
         run, place = sent = np.nonzero(wait < np.inf)
@@ -87,6 +97,7 @@ class DelayedFeed:
     def keep(self, rows: Bools) -> None:
         for part in (self.summary, self._post, self._late):
             part.keep(rows)
+        self._delay = None
 
     def _judged(self, cell: Ints, reward: Floats, timely: Bools) -> Judged:
         """From arrays of shape (runs, size)."""
@@ -106,6 +117,8 @@ class DelayedFeed:
 
     def _from_end(self, number: Floats, run: Ints, step: Floats, arm: Ints) -> Floats:
         """Turn a decision's number within its arm into `Scores.later`, or back again."""
+        if not self._job.settings.estimator.reach:
+            return number
         so_far: Floats = self.summary.cells[DECISIONS].cumsum(axis=0)
         return so_far[self.summary.bucket_of(step), arm, run] - number
 
