@@ -55,16 +55,19 @@ def postgres_binaries():
 
 
 class PostgresServer:
-    """A throwaway server on a loopback port."""
+    """A throwaway server on a loopback port, which may be the streaming standby of another."""
 
-    def __init__(self, binaries, *, fsync=False):
+    def __init__(self, binaries, *, fsync=False, standby_of=None):
         self.binaries, self.port, self.databases = binaries, free_port(), 0
         self.folder = Path(tempfile.mkdtemp(prefix="liveband-postgres-"))
         # PostgreSQL refuses to run as root.
         self.user = "postgres" if os.geteuid() == 0 else None
         if self.user:
             shutil.chown(self.folder, self.user)
-        self._run("initdb", "-U", "liveband", "-A", "trust", "-E", "UTF8", "--no-sync")
+        if standby_of:
+            self._run("pg_basebackup", "-d", standby_of.url("postgres"), "-R", "-N", "-c", "fast")
+        else:
+            self._run("initdb", "-U", "liveband", "-A", "trust", "-E", "UTF8", "--no-sync")
         self.options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -c fsync={fsync}"
         self.start()
 
@@ -78,12 +81,15 @@ class PostgresServer:
     def stop(self, mode="fast"):
         self._run("pg_ctl", "stop", "-w", "-m", mode)
 
+    def promote(self):
+        self._run("pg_ctl", "promote", "-w")
+
     def url(self, database):
         return f"postgresql://liveband@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self):
+    def new_database(self, options=""):
         self.databases += 1
-        self._administer(f"CREATE DATABASE test{self.databases}")
+        self._administer(f"CREATE DATABASE test{self.databases} {options}")
         return self.url(f"test{self.databases}")
 
     def drop_database(self, url):

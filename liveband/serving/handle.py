@@ -139,6 +139,9 @@ class Handle:
         )
         with cached.lock:
             summary, reached = cached.advance(self.database, session, view.config.settings, marks)
+            if session.was_replaced():
+                view, heads = self.heads(session)
+                return self.snapshot_at(session, view, heads.marks)
             if reached == marks and summary.arms == len(view.names):
                 return Snapshot(view.config, summary, reached, self.clock(), until)
             # Another thread or process got further, perhaps with arms that are new to us.

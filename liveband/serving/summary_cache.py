@@ -99,10 +99,17 @@ class SummaryCache:
         """If enough has been added. A failure costs only time, so it is not the caller's error."""
         if self._unsaved < self._rows_per_save():
             return
-        with suppress(StoreUnavailable), database.write(wait=wait) as session:
-            with self.lock:
-                marks, state, self._unsaved = self.marks, self.summary.to_bytes(), 0
-            summaries.save(session, self.experiment, self.recipe, marks, state)
+        # Not inside the write: that holds one of a pooler's few connections to the server, and
+        # the thread that has the lock may be waiting for one.
+        with self.lock:
+            if (unsaved := self._unsaved) < self._rows_per_save():
+                return
+            marks, state, self._unsaved = self.marks, self.summary.to_bytes(), 0
+        try:
+            with database.write(wait=wait) as session:
+                summaries.save(session, self.experiment, self.recipe, marks, state)
+        except StoreUnavailable:
+            self._unsaved += unsaved
 
     def _rows_per_save(self) -> int:
         return max(_ROWS_PER_SAVE, self.summary.cells.size // 16)

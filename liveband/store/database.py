@@ -96,6 +96,10 @@ class Session(ABC):
         """Given `marks` that were read earlier, the marks below which no row can still appear."""
         return marks
 
+    def was_replaced(self) -> bool:
+        """Whether `final` has found another server, and cleared the cache, since the last ask."""
+        return False
+
     def counts_since(self, experiment: int, earlier: Marks, now: Marks) -> Row:
         """How many decisions, and how many rewards, follow `earlier`."""
         return now.decision - earlier.decision, now.reward - earlier.reward

@@ -3,43 +3,25 @@
 import collections
 import logging
 import os
-import shutil
 import signal
-import subprocess
 import time
 import traceback
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 
 import pytest
 import sqlalchemy as sa
 from click.testing import CliRunner
 from faults.remote import FORK, Remote, decisions, refused
+from faults.servers import frozen, patiently
 from operations.ledgers import counts, shop, sql
-from support import Clock, PostgresServer, free_port, need, postgres_binaries
+from support import Clock, free_port
 
-from liveband import Experiment, IncompatibleDatabase, LivebandError, StoreUnavailable
+from liveband import Experiment, IncompatibleDatabase, LivebandError
 from liveband.cli import main
 from liveband.experiment import ledger_of
 from liveband.operations import backup, copy, delete, forget, upgrade, verify
 
 ARMS = ["a", "b", "c"]
-
-
-@pytest.fixture(scope="module")
-def own_server():
-    """For tests that stop it."""
-    with PostgresServer(need(postgres_binaries(), "PostgreSQL")) as server:
-        yield server
-
-
-def patiently(call, *arguments, **options):
-    deadline = time.monotonic() + 100
-    while True:
-        try:
-            return call(*arguments, **options)
-        except StoreUnavailable:
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
 
 
 def crowd(db, workers, pairs, midway=lambda: None, skew=0):
@@ -149,23 +131,6 @@ def test_a_worker_frozen_while_it_holds_the_lock(postgres_db):
     assert decisions(experiment) == 6
 
 
-@contextmanager
-def frozen(server):
-    listed = sql(server.url("postgres"), "SELECT pid FROM pg_stat_activity")
-    postmaster = int((server.folder / "data" / "postmaster.pid").read_text().split()[0])
-
-    def send(number):
-        for pid in (postmaster, *(pid for (pid,) in listed)):
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
-
-    send(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        send(signal.SIGCONT)
-
-
 def test_a_frozen_server(own_server):
     db = own_server.new_database()
     experiment = Experiment("x", ARMS, db=db, timeout=0.3)
@@ -253,25 +218,6 @@ def test_a_server_whose_default_is_serializable(postgres_db):
     name = postgres_db.rpartition("/")[2]
     sql(postgres_db, f"ALTER DATABASE {name} SET default_transaction_isolation = serializable")
     crowd(postgres_db, 4, 50)
-
-
-@pytest.fixture
-def pooled_db(postgres_server, postgres_db):
-    program = need(shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin"), "PgBouncer")
-    port, folder = free_port(), postgres_server.folder
-    (folder / "pgbouncer.ini").write_text(
-        f"[databases]\n* = host=127.0.0.1 port={postgres_server.port} user=liveband\n"
-        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
-        "auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
-    )
-    command = [program, "-q", folder / "pgbouncer.ini"]
-    with subprocess.Popen(command, user=postgres_server.user, cwd=folder) as pooler:
-        try:
-            db = postgres_db.replace(f":{postgres_server.port}/", f":{port}/")
-            patiently(upgrade, db)
-            yield db
-        finally:
-            pooler.kill()
 
 
 def test_a_pooler_in_transaction_mode(pooled_db, sqlite_db):

@@ -1,26 +1,28 @@
-"""PostgreSQL: pooled connections that keep no session state, so poolers work."""
+"""PostgreSQL: transactions that rely on no session state, so that poolers work."""
 
-import select
+import math
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
 
-from liveband.errors import InvalidInput, MissingExtra
+from liveband.errors import IncompatibleDatabase, InvalidInput, StoreUnavailable
 from liveband.store import schema, urls
 from liveband.store.database import Database, Pacing, Raced, Session
-from liveband.store.postgres import locks
-from liveband.store.postgres.dialect import PostgresDialect, PostgresSession
+from liveband.store.postgres import connections, failures, locks, server, timeouts
+from liveband.store.postgres.dialect import EXPIRED, PostgresSession
+from liveband.store.postgres.failures import ERRORS
+from liveband.store.postgres.pool import Pool, Turn
 from liveband.store.statement import Row, Statement
 
-_RACES = ("23505", "40P01", "40001")  # a unique key, a deadlock, a serialisation failure
 # Seconds for a statement that reads or rewrites a whole table.
 _LONG = 3600.0
-_MOST_POOLED = 50
-# A user's Engine may go through a pooler, which would run another client's prepared statement.
-_BORROWED = {"autocommit": True, "prepare_threshold": None}
+# The second stores whatever bytes it is given.
+_ENCODINGS_FOR_ALL_TEXT = ("UTF8", "SQL_ASCII")
+_TO_UTF8 = "Make a database with ENCODING 'UTF8'; liveband db copy moves experiments to it"
 
 
 class Postgres(Database):
@@ -28,74 +30,75 @@ class Postgres(Database):
     pacing = Pacing(rows_to_reread=128, early_renewal=1 / 3, short_lease=16)
 
     def __init__(self, source: sa.URL | sa.Engine, timeout: float, *, sync: bool) -> None:
+        timeouts.require_capable_driver()
         url = source if isinstance(source, sa.URL) else source.url
         super().__init__(url, urls.redact(url), timeout, sync=sync)
-        self._owns_engine = isinstance(source, sa.URL)
-        self.engine = _create_engine(source, timeout) if isinstance(source, sa.URL) else source
-        self._dialect = PostgresDialect(self.engine.dialect)
+        if isinstance(source, sa.URL):
+            self._pool = Pool(connections.Own(source, timeout), timeout)
+        else:
+            self._pool = Pool(connections.Borrowed(source), timeout)
         self._current = threading.local()
-        self._errors = (self.engine.dialect.loaded_dbapi.Error, sa.exc.SQLAlchemyError)
-        self._bounded: Any = None
-        if self.engine.driver == "psycopg":
-            from liveband.store.postgres import timeouts
-
-            self._bounded = timeouts
-
-    def __del__(self) -> None:
-        if hasattr(self, "engine"):
-            self.dispose()
+        weakref.finalize(self, self._pool.source.close_idle)
 
     def commit(self, statement: Statement, values: dict[str, Any]) -> list[Row]:
         with self.read() as session:
             if session.writing:
-                return session.rows(statement, **values)
+                return session.rows(statement, **values, expires=math.inf)
             if not self.sync:
                 try:
-                    return session.rows(statement, **values)
-                except self._errors as error:
+                    expires = session.server.time_in(self.timeout)
+                    return session.rows(statement, **values, expires=expires)
+                except ERRORS as error:
+                    if EXPIRED in str(error):
+                        self.cache.clear()  # we were still waiting, so one of the clocks jumped
                     # The server's default may be a stricter isolation than our transactions'.
-                    if not isinstance(self._translate(error), Raced):
+                    elif failures.code_of(error) not in failures.RACES:
                         raise
-        return self.transact(lambda session: session.rows(statement, **values))
+        return self.transact(lambda session: session.rows(statement, **values, expires=math.inf))
 
     @contextmanager
     def read(self) -> Iterator[PostgresSession]:
         if session := getattr(self._current, "session", None):
             yield session
             return
+        turn, session = Turn(), None
         try:
-            pooled = self._check_out()
-            driver: Any = pooled.dbapi_connection
-            theirs: dict[str, Any] = {}
-            try:
-                theirs = self._take(driver)
-                self._current.session = PostgresSession(driver.cursor(), self._dialect)
-                yield self._current.session
-            finally:
-                self._current.session = None
-                if self._give_back(driver, theirs):
-                    pooled.close()
-                else:
-                    self.cache.clear()  # the server may come back with an older state
-                    pooled.invalidate()
-        except self._errors as error:
-            raise self._translate(error) from self._cause(error)
+            link, lost = self._pool.take(turn)
+            if lost:
+                self.cache.clear()  # the server may have come back with an older state
+            session = PostgresSession(connections.cursor_of(link.connection), self.cache)
+            self._current.session = session
+            yield session
+        except ERRORS as error:
+            raise self._failure(error, session) from self._cause(error)
+        except UnicodeEncodeError as error:
+            if session and error.encoding != "utf-8":
+                raise _cannot_store(session, "client_encoding") from error
+            raise
+        finally:
+            self._current.session = None
+            reuse = session is not None and session.is_reusable()
+            if turn.link and not reuse:
+                self.cache.clear()
+            self._pool.release(turn, reuse=reuse)
 
     @contextmanager
-    def unhurried(self) -> Iterator[Session]:
+    def unhurried(self) -> Iterator[PostgresSession]:
         with self.read() as session:
-            self._bound(session.cursor.connection, _LONG)
+            timeouts.bound(session.cursor.connection, _LONG)
             yield session
 
     @contextmanager
     def frozen(self) -> Iterator[Session]:
         with self.unhurried() as session:
-            session.cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            session.command(
+                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", self._lock_timeout(wait=True)
+            )
             try:
                 yield session
             finally:
-                with suppress(*self._errors):
-                    session.cursor.execute("ROLLBACK")
+                with suppress(*ERRORS):
+                    session.command("ROLLBACK")
 
     @contextmanager
     def write(self, lock: int | None = None, *, wait: bool = True) -> Iterator[Session]:
@@ -103,156 +106,129 @@ class Postgres(Database):
             outermost, session.writing = not session.writing, True
             try:
                 if outermost:
-                    session.cursor.execute(self._begin(wait))
+                    session.command(*self._begin(wait))
                 if lock is not None:
-                    session.run(locks.exclusive, key=locks.key_of(lock))
+                    session.run(locks.exclusive, key=locks.key_of(session.server.schema, lock))
                 yield session
                 if outermost:
-                    session.cursor.execute("COMMIT")
+                    session.command("COMMIT")
             except BaseException as error:
                 if outermost:
                     self.cache.clear()  # it may have seen rows that are now undone
-                    with suppress(*self._errors):
-                        session.cursor.execute("ROLLBACK")
+                    with suppress(*ERRORS):
+                        session.command("ROLLBACK")
                     # An enclosing `read` would be too late for a caller that retries or goes on.
-                    if isinstance(error, self._errors):
-                        raise self._translate(error) from self._cause(error)
+                    if isinstance(error, ERRORS):
+                        raced = failures.code_of(error) in failures.RACES
+                        failure = Raced() if raced else self._failure(error, session)
+                        raise failure from self._cause(error)
                 raise
             finally:
                 session.writing = not outermost
 
     def dispose(self) -> None:
-        if self._owns_engine:
-            self.engine.dispose()
+        self._pool.source.close_idle()
 
     def wipe(self) -> None:
+        tables = ", ".join(table.name for table in (schema.decisions, schema.rewards, schema.log))
         with self.unhurried() as session:
             # The planner's statistics hold samples of each column.
-            tables = (schema.decisions.name, schema.rewards.name, schema.log.name)
-            session.cursor.execute(f"VACUUM (ANALYZE) {', '.join(tables)}")
+            with self.write(), timeouts.warnings_of(session.cursor.connection) as warnings:
+                session.command("SET LOCAL client_min_messages = warning", f"ANALYZE {tables}")
+            # Both commands only warn about the tables that the role may not maintain.
+            if skipped := [warning for warning in warnings if "liveband_" in warning]:
+                raise StoreUnavailable(
+                    f"{self.label} may keep samples of it in pg_stats: {skipped[0]}. Connect as "
+                    "the owner of liveband's tables"
+                )
+            session.command(f"VACUUM {tables}")
 
     def forked(self) -> None:
         super().forked()
         self._current = threading.local()
-        self.engine.dispose(close=False)
+        self._pool.forked()
 
     def revision(self, *, create: bool = False) -> str | None:
         with self.read() as session:
-            session.cursor.execute("SELECT to_regclass(%s)", [schema.VERSION_TABLE])
-            if session.cursor.fetchone()[0] is None:
+            found = f"to_regclass('{schema.VERSION_TABLE}') IS NOT NULL"
+            exists, ids_ascend = session.cursor.execute(
+                f"SELECT {found}, {server.IDS_ASCEND}"
+            ).fetchone()
+            if not exists:
+                if create:
+                    self._require_unicode(session)
                 return None
+            if ids_ascend is False:
+                raise IncompatibleDatabase(
+                    f"The sequence {schema.ids.name} in {self.label} gives ids out of order, so "
+                    f"figures would miss rows. Run ALTER SEQUENCE {schema.ids.name} CACHE 1 "
+                    "INCREMENT 1, and then verify the database with repair=True"
+                )
             session.cursor.execute(f"SELECT version_num FROM {schema.VERSION_TABLE}")
             return next((str(row[0]) for row in session.cursor.fetchall()), None)
 
-    def _migrate(self, upgrade: Callable[[sa.Connection], None]) -> None:
-        try:
-            with self.engine.connect() as connection:
-                driver = connection.connection.dbapi_connection
-                theirs = self._take(driver)
-                try:
-                    with connection.begin():
-                        connection.exec_driver_sql(self._begin(wait=True))
-                        lock = sa.func.pg_advisory_xact_lock(locks.key_of(0))
-                        connection.execute(sa.select(lock))
-                        self._bound(driver, _LONG)
-                        upgrade(connection)
-                finally:
-                    self._give_back(driver, theirs)
-        except self._errors as error:
-            raise self._translate(error) from self._cause(error)
+    def _require_unicode(self, session: Session) -> None:
+        encoding = session.cursor.connection.info.parameter_status("server_encoding")
+        if encoding not in _ENCODINGS_FOR_ALL_TEXT:
+            raise IncompatibleDatabase(
+                f"{self.label} has the encoding {encoding}, which cannot hold every visitor's "
+                f"name. {_TO_UTF8}"
+            )
 
-    def _begin(self, wait: bool) -> str:
-        settings = [
+    def _migrate(self, upgrade: Callable[[sa.Connection], None]) -> None:
+        with self.read() as session:
+            session.spoiled = True  # SQLAlchemy leaves its own hooks on the connection
+            engine = sa.create_engine(
+                "postgresql+psycopg://",
+                creator=lambda: session.cursor.connection,
+                poolclass=sa.StaticPool,
+                isolation_level="AUTOCOMMIT",
+                use_native_hstore=False,
+            )
+            with engine.connect() as connection, connection.begin(), self.write(lock=0):
+                timeouts.bound(session.cursor.connection, _LONG)
+                upgrade(connection)
+
+    def _lock_timeout(self, wait: bool) -> str:
+        return f"SET LOCAL lock_timeout = {max(int(self.timeout * 1000) * wait, 1)}"
+
+    def _begin(self, wait: bool) -> list[str]:
+        commands = [
             "BEGIN ISOLATION LEVEL READ COMMITTED",
-            f"SET LOCAL lock_timeout = {max(int(self.timeout * 1000) * wait, 1)}",
+            self._lock_timeout(wait),
             # This frees the locks of a client that has frozen.
             "SET LOCAL idle_in_transaction_session_timeout = 60000",
         ]
         if self.sync:
             # Every other level waits for the disk already, and some for a standby too.
-            settings.append(
+            commands.append(
                 "SELECT set_config('synchronous_commit', 'on', true) "
                 "WHERE current_setting('synchronous_commit') = 'off'"
             )
-        return "; ".join(settings)
-
-    def _take(self, driver: Any) -> dict[str, Any]:
-        """Make a connection fit for our use, and return the user's settings that this changed."""
-        self._bound(driver, self.timeout)
-        if self._owns_engine:
-            return {}
-        theirs = {name: getattr(driver, name) for name in _BORROWED if hasattr(driver, name)}
-        driver.rollback()  # a pool can be set not to
-        for name in theirs:
-            setattr(driver, name, _BORROWED[name])
-        return theirs
-
-    def _give_back(self, driver: Any, theirs: dict[str, Any]) -> bool:
-        """Whether the connection is fit for further use."""
-        if self._bounded:
-            self._bounded.unbound(driver)
-        if driver.closed or driver.info.transaction_status != 0:
-            return False
-        for name, value in theirs.items():
-            setattr(driver, name, value)
-        return True
-
-    def _bound(self, driver: Any, seconds: float) -> None:
-        if self._bounded:
-            self._bounded.bound(driver, seconds)
-
-    def _check_out(self) -> sa.PoolProxiedConnection:
-        # An idle connection has something to read only if the server has hung up on it.
-        # Unlike a ping, looking costs no round trip.
-        pooled = self.engine.raw_connection()
-        for _ in range(_MOST_POOLED):
-            if not _readable(pooled):
-                break
-            self.cache.clear()
-            pooled.invalidate()
-            pooled = self.engine.raw_connection()
-        return pooled
+        return commands
 
     def _cause(self, error: BaseException) -> BaseException | None:
         return None if urls.leaks(self.url, error) else error
 
-    def _translate(self, error: BaseException) -> Exception:
-        error = getattr(error, "orig", None) or error
-        if (getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)) in _RACES:
-            return Raced()
-        cause = urls.scrub(self.url, str(error)).strip().partition("\n")[0]
-        return self.unavailable(cause or type(error).__name__)
+    def _failure(self, error: BaseException, session: PostgresSession | None) -> Exception:
+        """The error to raise. Connections that may lead to the wrong server are given up."""
+        code = failures.code_of(error)
+        if session:
+            self._pool.note_failure()
+        if session and code == failures.UNTRANSLATABLE:
+            return _cannot_store(session, "server_encoding")
+        if session and code not in (failures.LOCKED, failures.CANCELLED, *failures.RACES):
+            # After a failover, the other connections lead to the old primary as well.
+            session.spoiled = True
+            self.dispose()
+        cause = urls.scrub(self.url, failures.cause_of(error))
+        if remedy := failures.remedy_for(error):
+            return StoreUnavailable(f"Cannot use {self.label}: {cause}. {remedy}")
+        return self.unavailable(cause)
 
 
-def _readable(pooled: sa.PoolProxiedConnection) -> bool:
-    driver: Any = pooled.dbapi_connection
-    if driver.closed:
-        return True
-    if not hasattr(select, "poll"):
-        return bool(select.select([driver], [], [], 0)[0])
-    poller = select.poll()  # select.select fails on descriptors above 1023
-    poller.register(driver, select.POLLIN)
-    return bool(poller.poll(0))
-
-
-def _create_engine(url: sa.URL, timeout: float) -> sa.Engine:
-    try:
-        engine = sa.create_engine(
-            url,
-            isolation_level="AUTOCOMMIT",
-            pool_timeout=timeout,
-            pool_use_lifo=True,
-            pool_reset_on_return=None,
-        )
-    except ImportError as error:
-        raise MissingExtra.naming("postgres", "PostgreSQL") from error
-    except sa.exc.ArgumentError as error:
-        raise InvalidInput(f"The database URL is wrong: {urls.scrub(url, str(error))}") from None
-    if engine.driver == "psycopg":
-        from liveband.store.postgres.timeouts import connect
-
-        @sa.event.listens_for(engine, "do_connect")
-        def connect_bounded(_dialect: Any, _record: Any, args: Any, options: Any) -> Any:
-            return connect(timeout, *args, **options)
-
-    return engine
+def _cannot_store(session: Session, setting: str) -> InvalidInput:
+    encoding = session.cursor.connection.info.parameter_status(setting)
+    return InvalidInput(
+        f"The text has a character that the database's {setting}, {encoding}, lacks. {_TO_UTF8}"
+    )

@@ -4,18 +4,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import psycopg
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.compiler import compiles
 
+from liveband.store.cache import Cache
 from liveband.store.database import Marks, Session
 from liveband.store.dialect import Condition, Dialect, Id
-from liveband.store.postgres import locks
+from liveband.store.postgres import locks, server
 from liveband.store.schema import allocations, decisions, ids, rewards
-from liveband.store.statement import ExperimentId, Row, Statement, constant, head, integer, mine
+from liveband.store.statement import (
+    ExperimentId,
+    Row,
+    Statement,
+    constant,
+    head,
+    integer,
+    mine,
+    real,
+)
 
 # Far more ids than other writers can take between our reading the sequence and setting it.
 _HEADROOM = 10_000_000
+EXPIRED = "liveband has stopped waiting for this statement"
 
 
 @compiles(ExperimentId, "postgresql")
@@ -27,6 +39,20 @@ def _in_a_subquery(_: ExperimentId, compiler: Any, **options: Any) -> str:
 
 def _count_above(table: sa.Table, mark: Any) -> sa.ScalarSelect[int]:
     return sa.select(sa.func.count()).where(mine(table), table.c.id > mark).scalar_subquery()
+
+
+def _unless_expired(id: Id) -> Id:
+    """Fails once the server's clock has passed the parameter `expires`.
+
+    A statement that commits by itself can be held up where no request to cancel reaches it: in the
+    network, a pooler or a frozen server. It must not commit after its caller has given up.
+    """
+    # SQL has no way to raise an error, but a cast does: it quotes the text that is no number.
+    text = sa.case(
+        (real("expires") < server.CLOCK, sa.literal_column(f"'{EXPIRED}'")),
+        else_=sa.cast(id, sa.Text),
+    )
+    return sa.cast(text, sa.BigInteger)
 
 
 @dataclass
@@ -42,7 +68,7 @@ class PostgresDialect(Dialect):
         row = sa.select(integer("experiment"), ids.next_value(), *values.values())
         row = row.select_from(locks.announcement()).where(*conditions)
         filled = postgresql.insert(table).from_select(["experiment", "id", *values], row)
-        return filled.on_conflict_do_nothing().returning(table.c.id)
+        return filled.on_conflict_do_nothing().returning(_unless_expired(table.c.id))
 
     def within_limit(self, table: sa.Table, mark: Id, limit: Id, by_id: Condition) -> Condition:
         # Ids have gaps, so past the limit the rows themselves must be counted.
@@ -66,6 +92,9 @@ class PostgresDialect(Dialect):
         return sa.func.string_agg(sa.cast(column, sa.Text), ",")
 
 
+DIALECT = PostgresDialect(postgresql.psycopg.dialect(paramstyle="pyformat"))  # type: ignore[no-untyped-call]
+
+
 @Statement
 def _take_ids(_: Dialect) -> sa.ClauseElement:
     series = sa.func.generate_series(constant(1), integer("count"))
@@ -81,8 +110,29 @@ def _counts_since(_: Dialect) -> sa.ClauseElement:
 _last_decision = Statement(lambda _: sa.select(head(decisions)))
 
 
+@Statement
+def _writers(_: Dialect) -> sa.ClauseElement:
+    # A standby cannot see the primary's locks, and cached ids are taken before any announcement.
+    all_announced = ~sa.func.pg_is_in_recovery(type_=sa.Boolean) & server.IDS_ASCEND
+    return sa.select(locks.lowest_announced(), all_announced, server.STARTED)
+
+
 class PostgresSession(Session):
     writing = False
+    spoiled = False  # whether its connection must not be used again
+
+    def __init__(self, cursor: psycopg.Cursor[Any], cache: Cache) -> None:
+        super().__init__(cursor, DIALECT)
+        self._cache, self._replaced = cache, False
+        self.server = server.current(cursor, cache)
+
+    def command(self, *commands: str) -> None:
+        """Several in one round trip, which only the protocol for text allows."""
+        self.cursor.execute("; ".join(commands), binary=False, prepare=False)
+
+    def is_reusable(self) -> bool:
+        status = self.cursor.connection.pgconn.transaction_status
+        return not self.spoiled and status == psycopg.pq.TransactionStatus.IDLE
 
     def listed(self, values: Sequence[int] | Sequence[str]) -> object:
         return list(values)
@@ -105,7 +155,13 @@ class PostgresSession(Session):
         return sorted(id for (id,) in self.rows(_take_ids, experiment=experiment, count=count))
 
     def final(self, experiment: int, marks: Marks) -> Marks:
-        ((lowest,),) = self.rows(locks.lowest_announced, experiment=experiment)
+        ((lowest, all_announced, started),) = self.rows(_writers, experiment=experiment)
+        if started != self.server.started:
+            self._cache.clear()  # behind a pooler, a failover breaks no connection of ours
+            self.server, self._replaced = server.current(self.cursor, self._cache), True
+            return Marks(0, 0)
+        if not all_announced:
+            return Marks(0, 0)
         settled = max(marks) if lowest is None else min(lowest, max(marks))
         decision = marks.decision
         if decision < settled:
@@ -113,13 +169,17 @@ class PostgresSession(Session):
             ((decision,),) = self.rows(_last_decision, experiment=experiment)
         return Marks(min(decision, settled), min(marks.reward, settled))
 
+    def was_replaced(self) -> bool:
+        replaced, self._replaced = self._replaced, False
+        return replaced
+
     def counts_since(self, experiment: int, earlier: Marks, now: Marks) -> Row:
         if earlier == now:
             return 0, 0
         return self.rows(_counts_since, experiment=experiment, **earlier._asdict())[0]
 
     def is_being_written(self, experiment: int) -> bool:
-        return self.rows(locks.lowest_announced, experiment=experiment)[0][0] is not None
+        return self.rows(_writers, experiment=experiment)[0][0] is not None
 
     def last_id(self) -> float:
         return int(self.rows(sa.select(locks.LAST_ID))[0][0])

@@ -5,6 +5,8 @@ Each writer therefore announces itself before it takes an id, with a shared lock
 a number below that id. Nobody ever waits for these locks; readers look them up in pg_locks.
 """
 
+import hashlib
+
 import sqlalchemy as sa
 
 from liveband.store import schema
@@ -16,9 +18,15 @@ _ID_BITS, _EXPERIMENTS = 44, 4096
 LAST_ID = sa.table(schema.ids.name, sa.column("last_value", sa.BigInteger)).c.last_value
 
 
-def key_of(experiment: int) -> int:
-    """The key that serialises an experiment's batches and changes; 0 stands for the schema."""
-    return _EXCLUSIVE + experiment
+def key_of(schema_name: str, experiment: int) -> int:
+    """The key that serialises an experiment's batches and changes; 0 stands for all the tables.
+
+    Locks belong to the whole database, so each schema beside the default one has keys of its own.
+    """
+    if schema_name == "public":
+        return _EXCLUSIVE + experiment
+    digest = hashlib.blake2b(schema_name.encode(), digest_size=6).digest()
+    return _EXCLUSIVE + (int.from_bytes(digest) ^ experiment)
 
 
 @Statement
@@ -37,16 +45,21 @@ def announcement() -> sa.CTE:
     return sa.select(taken.label("taken")).cte("announced")
 
 
-@Statement
-def lowest_announced(_: Dialect) -> sa.ClauseElement:
+def lowest_announced() -> sa.ScalarSelect[int]:
     """No running transaction has an id up to this one; NULL if none is running."""
-    held = sa.table("pg_locks", *map(sa.column, ("locktype", "classid", "objid", "database")))
+    names = ("locktype", "classid", "objid", "database", "relation", "virtualtransaction")
+    every = sa.table("pg_locks", *map(sa.column, names))
     databases = sa.table("pg_database", sa.column("oid"), sa.column("datname"))
     here = sa.select(databases.c.oid).where(databases.c.datname == sa.func.current_database())
+    held = sa.select(every).where(every.c.database == here.scalar_subquery()).cte("held")
+    # Writers in other schemas announce ids of their own sequences. Ours have read our sequence.
+    sequence = sa.literal_column(f"to_regclass('{schema.ids.name}')", sa.Integer())
+    ours = sa.select(held.c.virtualtransaction).where(held.c.relation == sequence).correlate(None)
     high, low = (sa.cast(part, sa.BigInteger) for part in (held.c.classid, held.c.objid))
     key = high.op("<<")(sa.literal_column("32")).op("|", return_type=sa.BigInteger)(low)
-    return sa.select(sa.func.min(key) - _base()).where(
+    lowest = sa.select(sa.func.min(key) - _base()).where(
         held.c.locktype == sa.literal_column("'advisory'"),
-        held.c.database == here.scalar_subquery(),
+        held.c.virtualtransaction.in_(ours),
         key.self_group().between(_base(), _base() + constant((1 << _ID_BITS) - 1)),
     )
+    return lowest.scalar_subquery()

@@ -1,36 +1,80 @@
-"""Make a psycopg connection give up on a server that has stopped answering.
+"""Stop waiting for a statement, and make the server stop working on it.
 
 statement_timeout cannot do this: it needs a live server, and a session to be set in.
 """
 
-import math
+import re
+import socket
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
 
-# A little longer than lock_timeout, whose message says more.
-_GRACE = 0.5
+from liveband.errors import MissingExtra
+
+Connection = psycopg.Connection[Any]
+Steps = Generator[Any, Any, Any]
+
+# Lets the server's own lock_timeout come first: its message says more.
+_GRACE = 0.2
+# Seconds for a request to cancel, which needs a connection of its own, and for its effect.
+_TO_CANCEL = 1.0
+# Earlier versions do not come back from waiting until the server sends something.
+_OLDEST_PSYCOPG = (3, 2, 11)
 
 
-def bound(connection: psycopg.Connection[Any], timeout: float) -> None:
+def require_capable_driver() -> None:
+    version = tuple(map(int, re.findall(r"\d+", psycopg.__version__)))
+    if version < _OLDEST_PSYCOPG or not psycopg.capabilities.has_cancel_safe():
+        raise MissingExtra(
+            f"psycopg {psycopg.__version__} with libpq {psycopg.pq.version() // 10_000} would "
+            "wait for ever on a server that hangs. liveband needs psycopg 3.2.11 and libpq 17, "
+            'or later ones: pip install --upgrade "psycopg[binary]"'
+        )
+
+
+def bound(connection: Connection, timeout: float) -> None:
     """It works on a connection that someone else made, and lasts until `unbound`."""
 
-    def wait(steps: Any, *args: Any, **options: Any) -> Any:
+    def wait(steps: Steps, *args: Any, **options: Any) -> Any:
         limited = _until_silent(connection, steps, timeout)
         return type(connection).wait(connection, limited, *args, **options)
 
     vars(connection)["wait"] = wait
 
 
-def unbound(connection: psycopg.Connection[Any]) -> None:
+def unbound(connection: Connection) -> None:
     vars(connection).pop("wait", None)
 
 
-def _until_silent(
-    connection: psycopg.Connection[Any], steps: Generator[Any, Any, Any], timeout: float
-) -> Generator[Any, Any, Any]:
+def abandon(connection: Connection) -> None:
+    """Close a connection in any state. Merely closing would leave its statement running."""
+    if connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
+        _cancel(connection, _TO_CANCEL)
+        _cut(connection)
+    connection.close()
+
+
+@contextmanager
+def warnings_of(connection: Connection) -> Iterator[list[str]]:
+    """Collects what the server warns of meanwhile."""
+    warnings: list[str] = []
+
+    def note(notice: psycopg.errors.Diagnostic) -> None:
+        if notice.severity_nonlocalized == "WARNING":
+            warnings.append(notice.message_primary or "")
+
+    connection.add_notice_handler(note)
+    try:
+        yield warnings
+    finally:
+        connection.remove_notice_handler(note)
+
+
+def _until_silent(connection: Connection, steps: Steps, timeout: float) -> Steps:
+    """psycopg runs these steps, and sends in 0 after each tenth of a second of silence."""
     deadline = None
     try:
         wanted = next(steps)
@@ -40,27 +84,42 @@ def _until_silent(
             elif deadline is None:
                 deadline = time.monotonic() + timeout + _GRACE
             elif time.monotonic() > deadline:
-                connection.pgconn.finish()
-                raise psycopg.OperationalError(f"no answer within {timeout:g} s")
+                return (yield from _cancelling(connection, steps, wanted, timeout))
             wanted = steps.send(ready)
     except StopIteration as done:
         return done.value
 
 
-def connect(timeout: float, *args: Any, **options: Any) -> psycopg.Connection[Any]:
-    defaults: dict[str, Any] = {"connect_timeout": math.ceil(timeout), "client_encoding": "utf8"}
-    ours: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
-    connection = psycopg.Connection.connect(*args, **defaults | options | ours)
-    bound(connection, timeout)
-    try:
-        (process,) = connection.execute("SELECT pg_backend_pid()").fetchall()[0]
-    except BaseException:
-        connection.close()
-        raise
-    finally:
-        unbound(connection)
-    # Prepared statements halve a call's cost, but a pooler would mix them up between clients.
-    # A pooler gives itself away by making up the process id that it reports.
-    if process == connection.info.backend_pid:
-        connection.prepare_threshold = 5
-    return connection
+def _cancelling(connection: Connection, steps: Steps, wanted: Any, timeout: float) -> Steps:
+    """The statement's result still counts, if it turns out to have finished after all."""
+    deadline, ready, problem = time.monotonic() + _TO_CANCEL, 0, f"no answer within {timeout:g} s"
+    with warnings_of(connection) as warnings:
+        try:
+            while (left := deadline - time.monotonic()) > 0:
+                if not ready:
+                    # Again and again: a pooler ignores it while the statement is in its queue.
+                    _cancel(connection, left)
+                ready = yield wanted
+                wanted = steps.send(ready)
+        except StopIteration as done:
+            # A commit that waits for a standby answers a cancellation with success and a warning.
+            if not warnings:
+                return done.value
+            problem += f": {warnings[0]}"
+    _cut(connection)
+    raise psycopg.OperationalError(problem)
+
+
+def _cancel(connection: Connection, timeout: float) -> None:
+    with suppress(psycopg.Error):
+        connection.cancel_safe(timeout=timeout)
+
+
+def _cut(connection: Connection) -> None:
+    """Hang up without a goodbye, after which PgBouncer would still pass on a queued statement."""
+    with (
+        suppress(OSError, psycopg.Error),
+        socket.socket(fileno=socket.dup(connection.fileno())) as line,
+    ):
+        line.shutdown(socket.SHUT_RDWR)
+    connection.pgconn.finish()
