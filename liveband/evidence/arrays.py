@@ -57,5 +57,6 @@ class Evidence:
     memory: Floats  # (runs,), how many rewards are remembered: the base of the 2% caching rule
     initial: float | None = None
     change: Floats | None = None  # (runs,), decisions made before the latest change, or NaN
+    moved: Floats | None = None  # (runs, arms), ±1 for the arm that rose or fell then, or else 0
     doubt: Floats | None = None  # (runs, arms), the chance that an arm has overtaken unnoticed
     restarted: Bools | None = None  # (runs,), whether it acts on a change, dated or not

@@ -1,7 +1,12 @@
-"""Keep the changes that the estimator sees in the log, since it remembers only the latest."""
+"""Give each change in the gaps between arms one entry in the log, and so one date.
 
-import math
+The estimator sees only the latest change, and dates it ever more roughly as buckets merge. The
+entry that was written while the change was young is the one that everything shows.
+"""
+
 from contextlib import suppress
+
+import numpy as np
 
 from liveband.errors import StoreUnavailable
 from liveband.results import LogEntry
@@ -10,38 +15,64 @@ from liveband.serving.snapshot import Snapshot
 from liveband.store import catalog
 from liveband.store.cache import Kind
 
-_SEEN_AFTER = Kind[int, float]()  # by experiment: when its last logged change was seen
+_ACTION = "change_detected"
+_LAST_LOGGED = Kind[int, LogEntry]()  # by experiment
+# An arm that slides gradually is seen to move again and again. Two such sightings are one change
+# unless the calm between them lasted this many times as long as it took to see them.
+_CALM = 4
 
 
-def logged(snapshot: Snapshot, log: list[LogEntry]) -> LogEntry | None:
-    """The log's entry for the change that the estimator sees."""
-    seen = [entry for entry in log if entry.action == "change_detected"]
-    return seen[-1] if seen and _earliest(snapshot) < seen[-1].detail["seen_after"] else None
+def latest(snapshot: Snapshot, log: list[LogEntry]) -> LogEntry | None:
+    """The latest change, whether or not it is in the log yet.
+
+    Its detail has the time that it `began`, the `arm` that moved against the others, and its
+    `direction`, "up" or "down". Entries in older databases have no arm or direction.
+    """
+    logged = next((entry for entry in reversed(log) if entry.action == _ACTION), None)
+    seen = _seen(snapshot)
+    return logged if seen is None or (logged and _repeats(seen, logged)) else seen
 
 
-def entry_for(snapshot: Snapshot, log: list[LogEntry]) -> LogEntry | None:
-    """A new entry for that change, if there is one and the log lacks it."""
-    if (began := snapshot.changed_at) is None or logged(snapshot, log):
-        return None
-    assert snapshot.evidence.change is not None
-    before = int(snapshot.evidence.change[0])
-    detail = {"began": began, "began_after": before, "seen_after": snapshot.count}
-    return LogEntry(snapshot.now, "change_detected", detail)
+def completed(snapshot: Snapshot, log: list[LogEntry]) -> list[LogEntry]:
+    """The log, with the latest change if nobody has written it yet."""
+    entry = latest(snapshot, log)
+    return log if entry is None or entry in log else [*log, entry]
 
 
 def keep(handle: Handle, snapshot: Snapshot) -> None:
-    seen = handle.database.cache.of(_SEEN_AFTER)
-    if _earliest(snapshot) >= seen.get(handle.id, -math.inf):
-        # The next refresh tries again, so a busy lock need not hold up a visitor.
-        with suppress(StoreUnavailable), handle.database.write(handle.id, wait=False) as session:
-            log = catalog.read_log(session, handle.id)
-            if entry := entry_for(snapshot, log):
-                catalog.append_log(session, handle.id, entry)
-                log.append(entry)
-            seen[handle.id] = max(entry.detail.get("seen_after", 0) for entry in log)
+    """Write the change that the estimator sees to the log, if it is a new one."""
+    known, seen = handle.database.cache.of(_LAST_LOGGED), _seen(snapshot)
+    if seen is None or ((logged := known.get(handle.id)) and _repeats(seen, logged)):
+        return
+    # The next refresh tries again, so a busy lock need not hold up a visitor.
+    with suppress(StoreUnavailable), handle.database.write(handle.id, wait=False) as session:
+        log = catalog.read_log(session, handle.id)
+        entry = latest(snapshot, log) or seen
+        if entry not in log:
+            catalog.append_log(session, handle.id, entry)
+        known[handle.id] = entry
 
 
-def _earliest(snapshot: Snapshot) -> float:
-    """The fewest decisions that the change may follow, or NaN: its cut slides as buckets merge."""
-    change = math.nan if snapshot.evidence.change is None else float(snapshot.evidence.change[0])
-    return change - (snapshot.count - change) / 2
+def _seen(snapshot: Snapshot) -> LogEntry | None:
+    evidence, began = snapshot.evidence, snapshot.changed_at
+    if began is None or evidence.change is None or evidence.moved is None:
+        return None
+    place = int(np.abs(evidence.moved[0]).argmax())
+    detail = {
+        "arm": snapshot.config.settings.arms[place],
+        "direction": "up" if evidence.moved[0, place] > 0 else "down",
+        "began": began,
+        "began_after": int(evidence.change[0]),
+        "seen_after": snapshot.count,
+    }
+    return LogEntry(snapshot.now, _ACTION, detail)
+
+
+def _repeats(seen: LogEntry, logged: LogEntry) -> bool:
+    new, old = seen.detail, logged.detail
+    age = new["seen_after"] - new["began_after"]
+    calm = new["began_after"] - old["seen_after"]
+    if all(new[key] == old.get(key) for key in ("arm", "direction")):
+        return bool(calm < _CALM * (age + old["seen_after"] - old["began_after"]))
+    # As buckets merge, the date of one change can slide by up to half of its age.
+    return bool(calm < age / 2)

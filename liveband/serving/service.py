@@ -103,7 +103,7 @@ class Service(Handle):
         snapshot = self.snapshot()
         with self.database.read() as session:
             log = catalog.read_log(session, self.id)
-        return [*log, entry] if (entry := detected_changes.entry_for(snapshot, log)) else log
+        return detected_changes.completed(snapshot, log)
 
     def change(self, change: Change) -> None:
         """Apply and log one of `changes`. One that changes nothing is not logged."""

@@ -20,9 +20,7 @@ def stats(handle: Handle) -> Stats:
         return stats(handle)
     pending = _pending(handle, snapshot)
     with handle.database.read() as session:
-        log = [] if snapshot.changed_at is None else catalog.read_log(session, view.id)
-    # The time that was logged when the change was young is the more exact one.
-    change = detected_changes.logged(snapshot, log)
+        change = detected_changes.latest(snapshot, catalog.read_log(session, view.id))
     config, evidence, reported = snapshot.config, snapshot.evidence, snapshot.summary.sums()[1]
     settings = config.settings
     rewards = reported.weight[0].sum(axis=0)
@@ -63,7 +61,7 @@ def stats(handle: Handle) -> Stats:
         time=snapshot.now,
         known_through=None if config.lineup.through is None else snapshot.known_through,
         memory=float(evidence.memory[0]),
-        changed_at=change.detail["began"] if change else snapshot.changed_at,
+        changed_at=change.detail["began"] if change else None,
     )
 
 

@@ -30,6 +30,7 @@ class Cuts(NamedTuple):
     latest: Ints  # the first bucket of the present stretch
     step: Floats  # how far the mean that caused that cut moved
     certain: Ints  # the latest cut that is sure enough to report
+    moved: Floats  # (runs, arms), see `Evidence.moved`
 
 
 def find(tails: Tails, history: History) -> Cuts | None:
@@ -43,7 +44,12 @@ def find(tails: Tails, history: History) -> Cuts | None:
     threshold = np.full(runs, _FORGET)
     if tails.unsettled is not None:
         threshold -= _HASTE * _urgency(history)
-    cuts = Cuts(np.zeros(runs, np.int64), np.zeros(runs), np.zeros(runs, np.int64))
+    cuts = Cuts(
+        np.zeros(runs, np.int64),
+        np.zeros(runs),
+        np.zeros(runs, np.int64),
+        np.zeros(whole.weight.shape).T,
+    )
     searched, skipped = np.arange(runs), 0
     while True:
         best = np.maximum.reduce(scores)
@@ -59,6 +65,8 @@ def find(tails: Tails, history: History) -> Cuts | None:
         weight, total = tails.weight[bucket, arm, found], tails.total[bucket, arm, found]
         before = (whole.total[arm, found] - total) / (whole.weight[arm, found] - weight)
         cuts.step[searched] = total / weight - before
+        cuts.moved[sure] = 0.0
+        cuts.moved[sure, arm[best[found] > _REPORT]] = np.sign(cuts.step[sure])
 
         first = int(bucket.min())
         tails, bucket, skipped = tails.part(first, found), bucket - first, skipped + first

@@ -58,6 +58,7 @@ class Auto(Estimator):
             variance=variance.T,
             memory=np.add.reduce(weight),
             change=change,
+            moved=None if cuts is None else cuts.moved,
             doubt=doubts,
             restarted=None if cuts is None else cuts.latest > 0,
         )
