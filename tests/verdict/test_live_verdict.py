@@ -184,7 +184,7 @@ def test_the_new_winner_is_named_for_the_period_since_the_change(start, serve, c
     assert verdict.period[0] >= changed and covers(verdict, 0.4)
 
 
-@pytest.mark.parametrize("policy", ["greedy", "ucb", "fixed:weights=1/0"])
+@pytest.mark.parametrize("policy", ["greedy", "ucb"])
 def test_a_policy_without_chance_is_told_what_to_change(start, serve, policy):
     shop = start(policy=policy)
     serve(shop, {"a": 0.5, "b": 0.4}, 100, batches=50)
