@@ -40,8 +40,8 @@ class Curves:
         mean = total / np.maximum(events, 1)
         half = np.sqrt(3 * np.maximum(squares / np.maximum(events, 1) - mean * mean, 0.0))
         half *= half > _ROUNDING * mean
-        self.oldest = np.maximum(heard - self.times.min(), 0.0)
-        ends = np.clip([mean - half, mean + half], 0.0, self.oldest[:, None])
+        oldest = np.maximum(heard - self.times.min(), 0.0)
+        ends = np.clip([mean - half, mean + half], 0.0, oldest[:, None])
         self._low = (ends[0] - 2 * _ROUNDING * (1 + ends[0]))[:, :, None]
         self._width = (ends[1] - ends[0] + _ROUNDING * (1 + ends[0]))[:, :, None]
         self.when_heard = self.passed(heard[:, None] - self.times)
@@ -59,6 +59,13 @@ class Curves:
         self._level = (own + 1) / (expected + 1)
         self._expected *= self._level
         self._for_one = 1 / np.maximum(self._level * self.usual_rate[:, None], 1 / everyone)
+
+    @cached_property
+    def start(self) -> float:
+        """When the first tenth of the decisions had been made. Few have reached older ages."""
+        order = self.times.argsort(kind="stable")
+        so_far = self.decisions[0].sum(axis=1)[order].cumsum()
+        return float(self.times[order[so_far.searchsorted(so_far[-1] / 10 - _ROUNDING)]])
 
     def passed(self, ages: Floats) -> Floats:
         """The share of each bin that lies within each of `ages` (runs, n); (runs, bins, n)."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from liveband.evidence.arrays import Bools, Floats
 from liveband.evidence.arrivals import EVENTS, FIRST, FURTHER, FURTHER_SQUARES, MOVED
-from liveband.evidence.curves import Curves, shares
+from liveband.evidence.curves import TINY, Curves, shares
 from liveband.evidence.summary import Summary
 
 DAY = 86_400.0
@@ -24,6 +24,10 @@ _MISSED = 7.0
 _NEGLIGIBLE = 0.02
 # A share of rewards, or of decisions, that is too large to overlook.
 _SIZEABLE = 0.1
+# So many lost reports in an arm are an accident.
+_STRAYS = 5
+# Reports that typically take this many days, or windows, are outcomes such as a follow-up visit.
+_SLOW = 3
 # A load may be this much later than the longest gap so far, and any report this many seconds.
 _SLACK, _IN_FLIGHT = 1.25, 300.0
 # A curve that still rises is continued as if each doubling of age brought at most this share of
@@ -88,10 +92,9 @@ class Delay:
     @property
     def one_load(self) -> Bools:
         """Whether all reports came together. They then tell nothing of how delays are spread."""
-        together: Bools = self._last_heard - self.summary.first_event <= (
-            _NEGLIGIBLE * self.curves.oldest
-        )
-        return together
+        spread: Floats = self._last_heard - self.summary.first_event
+        age: Floats = np.maximum(self._last_heard - self.curves.start, 0.0)
+        return spread <= _NEGLIGIBLE * age
 
     @cached_property
     def patience(self) -> Floats:
@@ -128,40 +131,20 @@ class Delay:
     @cached_property
     def only_conversions(self) -> Bools:
         """Whether silence says something, because the reports so far are no fair sample."""
-        summary, rules = self.summary, self.rules
-        fewest, nowhere = 1 if rules.reports == "conversions" else ENOUGH, self.silent & False
+        summary, rules, nowhere = self.summary, self.rules, np.zeros(len(self.now), dtype=bool)
+        fewest = 1 if rules.reports == "conversions" else ENOUGH
         if rules.default is None or not (summary.waiting >= fewest or summary.raised.any()):
             return nowhere
-        provisional: Bools = (summary.raised >= ENOUGH) & (not rules.textbook)
+        # A service may report the default at once, and a conversion later in its place.
+        provisional = (summary.raised >= ENOUGH) & (not rules.textbook)
         silent = summary.count - summary.sums()[1].weight.sum(axis=(1, 2))
         if not (possible := provisional | (silent >= fewest)).any():
             return nowhere
-        curves = self.curves
-        counts = np.array([curves.defaults, curves.conversions]).sum(axis=3).cumsum(axis=2)
-        defaults, conversions = counts[:, :, -1]
-        possible &= conversions > 0
+        possible &= self.curves.conversions.any(axis=(1, 2))
         unfair = provisional | (rules.reports == "conversions")
-        if rules.reports == "auto" and rules.binary:
-            unfair |= defaults == 0
-        if (unfair | ~possible).all():
-            return np.where(possible, unfair, False)
-        # Failures come sooner or later than successes, by a Kolmogorov-Smirnov test.
-        sizes = np.maximum(counts[:, :, -1:], 1.0)
-        gap = np.abs(counts[0] / sizes[0] - counts[1] / sizes[1]).max(axis=1)
-        unfair |= gap > _SIZEABLE + 2 * np.sqrt((1 / sizes).sum(axis=(0, 2)))
-        # Many decisions never report.
-        lost, old = (
-            np.einsum("rpa,rp->r", x, self.lapsed) for x in (curves.silent, curves.decisions)
-        )
-        unfair |= lost > _SIZEABLE * old + ENOUGH
-        if rules.reports == "auto" and self.mostly_conversions.any():
-            # Most will never report, unless these are the first few of many slow outcomes.
-            rates = curves.rate(curves.reports).mean(axis=2, keepdims=True)
-            ever = rates.sum(axis=(1, 2))
-            rising = curves.within(rates, curves.oldest / 2)[:, 0] < (1 - _SIZEABLE) * ever
-            slow = (curves.quantile(rates, 0.5) > 3 * min(rules.window, DAY)) & ~self.one_load
-            outcomes = rising & (slow | (defaults > _NEGLIGIBLE * conversions))
-            unfair |= self.mostly_conversions & (ever < 0.5) & ~outcomes
+        for sign in (self._few_will_report, self._uneven_speeds, self._many_lost):
+            if (possible & ~unfair).any():
+                unfair |= sign()
         return np.where(possible, unfair, False)
 
     @cached_property
@@ -173,27 +156,12 @@ class Delay:
         curves, ages = self.curves, self.heard_until[:, None] - self.curves.times
         reports, moved = curves.rate(curves.reports), curves.rate(abs(curves.table[MOVED]))
         usual = curves.quantile(np.concatenate([reports, moved], axis=2), 1 - _NEGLIGIBLE)
-        conversions = curves.conversions.sum(axis=1)
-
-        # Either each decision gets one report, and those that are due are in...
-        due = (ages >= usual[:, None])[:, :, None]
-        silent, old = ((x * due).sum(axis=1) for x in (curves.silent, curves.decisions))
-        on_the_way = old * (1 - curves.within(shares(reports), usual))
-        all_in = (silent <= on_the_way + _NEGLIGIBLE * conversions + ENOUGH / 4).all(axis=1)
-        complete = curves.silent.sum(axis=(1, 2)) == 0
-        all_in &= complete | (old.sum(axis=1) >= ENOUGH)
-        revised = curves.table[FURTHER_SQUARES].any(axis=(1, 2)) | (self.summary.raised > 0)
-        all_in &= (rules.reports == "all") | ((rules.reports == "auto") & ~revised)
-        usual = np.where(all_in & complete, np.minimum(usual, ages.min(axis=1).clip(0)), usual)
-
-        # ...or every arm has been quiet for as long again. One that should have converted by
-        # now, and has not, may be slower than anything seen so far.
-        outlived = (curves.decisions * (ages >= 2 * usual[:, None])[:, :, None]).sum(axis=1)
-        expected = outlived * curves.usual_rate
-        shown = (expected >= ENOUGH) | (2 * outlived >= curves.decisions.sum(axis=1))
-        shown &= (conversions > 0) | (expected < _MISSED)
-        quiet = shown.all(axis=1) & conversions.any(axis=1) & rules.auto_window
-        return np.where((all_in | quiet) & ~self.silent, np.minimum(usual, window), window)
+        all_in = self._reports_are_in(ages, usual)
+        # If none is missing, even the youngest decision has settled.
+        complete = all_in & ~curves.silent.any(axis=(1, 2))
+        usual = np.where(complete, ages.min(axis=1).clip(0, usual), usual)
+        settled = all_in | (rules.auto_window & self._rewards_have_stopped(ages, usual))
+        return np.where(settled & ~self.silent, np.minimum(usual, window), window)
 
     def outstanding(self, older_than: Floats | float) -> Outstanding:
         """What has yet to arrive for the decisions that are at least so many seconds old."""
@@ -232,6 +200,59 @@ class Delay:
         passed = self.curves.passed(np.broadcast_to(ages, (len(self.now), len(ages))))
         return passed.swapaxes(1, 2) @ self.curves.shape
 
+    def _few_will_report(self) -> Bools:
+        """Nearly all reports are conversions, and most decisions will never have one."""
+        curves, rules = self.curves, self.rules
+        defaults = curves.defaults.sum(axis=(1, 2))
+        possible = self.mostly_conversions & (rules.reports == "auto")
+        certain: Bools = possible & (defaults == 0) & rules.binary
+        if (certain == possible).all():
+            return certain
+        # The first few of many slow outcomes look the same, until the curve levels off.
+        rates = curves.rate(curves.reports).mean(axis=2, keepdims=True)
+        ever, halfway = rates.sum(axis=(1, 2)), (self._last_heard - curves.start) / 2
+        rising = curves.within(rates, halfway)[:, 0] < (1 - _SIZEABLE) * ever
+        slow = (curves.quantile(rates, 0.5) > _SLOW * min(rules.window, DAY)) & ~self.one_load
+        outcomes = rising & (slow | (defaults > _NEGLIGIBLE * curves.conversions.sum(axis=(1, 2))))
+        return np.where(certain, True, possible & (ever < 0.5) & ~outcomes)
+
+    def _uneven_speeds(self) -> Bools:
+        """Failures come sooner or later than successes, by a Kolmogorov-Smirnov test."""
+        counts = np.array([self.curves.defaults, self.curves.conversions]).sum(axis=3).cumsum(2)
+        sizes = np.maximum(counts[:, :, -1:], 1.0)
+        gap = np.abs(counts[0] / sizes[0] - counts[1] / sizes[1]).max(axis=1)
+        uneven: Bools = gap > _SIZEABLE + 2 * np.sqrt((1 / sizes).sum(axis=(0, 2)))
+        return uneven
+
+    def _many_lost(self) -> Bools:
+        lost = np.einsum("rpa,rp->r", self.curves.silent, self.lapsed)
+        old = np.einsum("rpa,rp->r", self.curves.decisions, self.lapsed)
+        many: Bools = lost > _SIZEABLE * old + ENOUGH
+        return many
+
+    def _reports_are_in(self, ages: Floats, usual: Floats) -> Bools:
+        """Each decision gets one report, and those older than `usual` have had theirs."""
+        curves, reports = self.curves, self.rules.reports
+        revised = curves.table[FURTHER_SQUARES].any(axis=(1, 2)) | (self.summary.raised > 0)
+        final = (reports == "all") | ((reports == "auto") & ~revised)
+        due = (ages >= usual[:, None])[:, :, None]
+        silent, old = ((x * due).sum(axis=1) for x in (curves.silent, curves.decisions))
+        on_the_way = old * (1 - curves.within(shares(curves.rate(curves.reports)), usual))
+        # The missing ones may all be slow conversions, so they must be few beside those.
+        few = silent <= on_the_way + _NEGLIGIBLE * curves.conversions.sum(axis=1) + _STRAYS
+        shown = (old.sum(axis=1) >= ENOUGH) | ~curves.silent.any(axis=(1, 2))
+        return np.where(final, few.all(axis=1) & shown, False)
+
+    def _rewards_have_stopped(self, ages: Floats, usual: Floats) -> Bools:
+        """In every arm, decisions have lived to twice the `usual` age with nothing more to show."""
+        curves, conversions = self.curves, self.curves.conversions.sum(axis=1)
+        outlived = (curves.decisions * (ages >= 2 * usual[:, None])[:, :, None]).sum(axis=1)
+        expected = outlived * curves.usual_rate
+        shown = (expected >= ENOUGH) | (2 * outlived >= curves.decisions.sum(axis=1))
+        # An arm that should have converted by now may be slower than anything seen so far.
+        shown &= (conversions > 0) | (expected < _MISSED)
+        return np.where(conversions.any(axis=1), shown.all(axis=1), False)
+
     def _expected(self, passed: Floats) -> Floats:
         """The reports that should come between the last one and the ages behind `passed`."""
         curves = self.curves
@@ -241,13 +262,9 @@ class Delay:
 
     def _beyond_the_ledger(self, rates: Floats) -> Floats:
         """Continue each curve from its last two doublings of age, as a geometric series."""
-        curves, ages = self.curves, self.heard_until[:, None] - self.curves.times
-        # Few decisions have reached the very oldest ages, so measure where a tenth have.
-        order = curves.times.argsort(kind="stable")
-        so_far = curves.decisions[0].sum(axis=1)[order].cumsum()
-        oldest = np.maximum(ages[:, order[so_far.searchsorted(_SIZEABLE * so_far[-1])]], 0.0)
+        curves, oldest = self.curves, np.maximum(self.heard_until - self.curves.start, 0.0)
         quarter, half, whole = (curves.within(rates, oldest * part) for part in (0.25, 0.5, 1.0))
-        last, before = whole - half, np.maximum(abs(half - quarter), 1e-300)
+        last, before = whole - half, np.maximum(abs(half - quarter), TINY)
         decay = np.minimum(abs(last), _SLOWEST_DECAY * before) / before
         beyond = abs(last) * decay / (1 - decay) - abs(rates.sum(axis=1) - whole)
         unseen: Floats = np.sign(last) * np.maximum(beyond, 0.0) * ~self.one_load[:, None]

@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.stats import norm
 
 from liveband import Experiment
 from liveband.experiment import ledger_of
+from liveband.serving.summary_update import SummaryUpdate
 
 HOUR, DAY = 3600.0, 86400.0
 
@@ -103,7 +106,7 @@ def test_further_rewards_to_come_are_counted_and_look_like_no_change(clock, late
     # Of the 25 mail-outs that are a day old, 8 are less than three days old.
     outstanding, truth = delay.outstanding(DAY), 0.1 * later * 8 / 25
     assert outstanding.mean[0] == pytest.approx([0, truth], abs=0.15 * abs(truth))
-    assert delay.wait[0] >= 3 * DAY or delay.wait[0] == 7 * DAY
+    assert delay.wait[0] >= 3 * DAY
 
 
 @pytest.mark.parametrize("days", [3, 7, 14])
@@ -217,3 +220,51 @@ def test_one_decision_from_a_clock_that_is_ahead_barely_matters(clock, days):
     stats = shop.experiment.stats()
     assert stats.memory > 1500
     assert stats[1].chance_of_best > 0.999
+
+
+def test_one_decision_from_a_clock_that_is_far_behind_leaves_the_curves_alone(clock):
+    shop, now = Shop(clock, converting([0.2, 0.2], [DAY, DAY])), clock.now
+    clock.now = 0.0
+    shop.experiment.choose()
+    clock.now = now
+    shop.run(40)
+    assert shop.estimates == pytest.approx([0.2, 0.2], rel=0.06)
+
+
+STEPS = st.tuples(
+    st.sampled_from([0, 3, 60]),  # new decisions
+    st.sampled_from([-HOUR, 0, 0.01, HOUR, 30 * DAY]),
+    st.sampled_from([0, 0.1, 1]),  # the share of all decisions that then get a reward
+    st.sampled_from([0, 25.0, -25.0, 1e90]),
+    st.booleans(),  # whether it corrects the earlier ones
+)
+
+
+@settings(max_examples=40)
+@given(
+    steps=st.lists(STEPS, min_size=1, max_size=6),
+    default=st.sampled_from([0, 25, None]),
+    reports=st.sampled_from(["auto", "all"]),
+)
+def test_any_course_of_orders_gives_finite_answers_and_one_summary(steps, default, reports):
+    rng, now, made = np.random.default_rng(0), 1e9, []
+    options = {"rewards": "number", "default_reward": default, "reports": reports, "seed": 0}
+    experiment = Experiment("x", [0, 1], db=":memory:", clock=lambda: now, **options)
+    ledger = ledger_of(experiment)
+    for step, (count, wait, share, value, corrects) in enumerate(steps):
+        made += experiment.choose_many(count)
+        now += wait
+        told = [decision for decision in made if rng.random() < share]
+        keys = None if corrects else [f"{step}/{decision.id}" for decision in told]
+        experiment.record_many([value] * len(told), decisions=told, keys=keys, replace=corrects)
+        snapshot = ledger.snapshot()
+        delay = snapshot.delay
+        assert 0 <= delay.wait[0] <= 7 * DAY and delay.heard_until[0] <= now
+        answers = *delay.outstanding(0), *delay.late, delay.overdue, snapshot.evidence.mean
+        assert all(np.isfinite(answer).all() for answer in answers)
+    rebuilt = experiment.settings.new_summary()
+    with ledger.database.read() as session:
+        source = ledger.database, session, ledger.id, experiment.settings
+        SummaryUpdate(*source, rebuilt, snapshot.marks).apply(type(snapshot.marks)(0, 0))
+    assert snapshot.summary.arrivals.agrees(rebuilt.arrivals)
+    assert np.array_equal(snapshot.summary.loads, rebuilt.loads)

@@ -75,6 +75,11 @@ class Stream:
                     (real.evidence.variance, known.evidence.variance),
                     (real.situation(range(3)).waiting, known.waiting),
                 ]
+                answers = (real.delay, feed.delay(np.full(RUNS, real.count)))
+                for ask in ("heard_until", "wait", "only_conversions"):
+                    pairs.append([getattr(delay, ask) for delay in answers])
+                pairs += zip(*(delay.outstanding(100) for delay in answers), strict=True)
+                pairs += zip(*(delay.late for delay in answers), strict=True)
                 for ours, simulated in pairs:
                     np.testing.assert_allclose(ours[0], simulated[run], rtol=1e-9, atol=1e-9)
 
