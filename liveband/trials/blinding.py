@@ -12,6 +12,7 @@ LEDGER_FIELDS = ("decision", "unit", "arm", "time", "stratum")
 _LOG_FIELDS = {
     "look": ("look", "patients", "enrolled", "outcomes", "status", "arms_left"),
     "correction": ("decision",),
+    "change_detected": ("began", "began_after", "seen_after"),
 }
 # These take the place of messages that name an arm.
 _PROBLEMS = {
