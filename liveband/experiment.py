@@ -23,7 +23,7 @@ from liveband.inputs.durations import Duration
 from liveband.inputs.times import Span, When, span
 from liveband.inputs.values import Unit
 from liveband.policies import Policy
-from liveband.results import Decision, LogEntry, Problem, Receipt, Stats, Status, Verdict
+from liveband.results import Decision, Fallback, LogEntry, Problem, Receipt, Stats, Status, Verdict
 from liveband.serving import declaring, outage
 from liveband.serving.choosing import Request
 from liveband.serving.handle import Clock
@@ -129,6 +129,10 @@ class Experiment:
     def database(self) -> str:
         """The database's path or URL, without any password."""
         return self._database.label
+
+    @property
+    def fallback(self) -> Arm | None:
+        return self._declaration.fallback
 
     @property
     def fallbacks(self) -> int:
@@ -416,7 +420,7 @@ class Experiment:
 
     def _fallback(self) -> Decision:
         assert self._declaration.fallback is not None
-        return Decision(self._declaration.fallback, None, 1.0, self)
+        return Fallback(self._declaration.fallback, None, 1.0, self)
 
 
 def ledger_of(experiment: Experiment) -> Ledger:

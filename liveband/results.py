@@ -44,6 +44,7 @@ class Decision:
     arm: Arm
     id: str | None  # None if it was served without being logged
     probability: float | None  # the chance with which this arm was drawn; None while blinded
+    is_fallback = False
 
     def __init__(self, arm: Arm, id: str | None, probability: float | None, experiment: _Recorder):
         self.arm, self.probability, self._experiment = arm, probability, experiment
@@ -56,6 +57,13 @@ class Decision:
 
     async def arecord(self, reward: float, **options: Any) -> Receipt:
         return await self._experiment.arecord(reward, decision=self.credited, **options)
+
+
+class Fallback(Decision):
+    """What is served in place of a decision that could not be made."""
+
+    __slots__ = ()
+    is_fallback = True
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from liveband.errors import (
 )
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment
+from liveband.inputs import checks, limits
 from liveband.inputs.values import is_placeholder
 from liveband.store import urls
 
@@ -90,6 +91,7 @@ class LivebandProvider(AbstractProvider):
             for flag, given in (values or {}).items()
         }
         self._vetted: set[tuple[str, type]] = set()
+        self._down: set[str] = set()  # flags that an outage has kept from being vetted
 
     def get_metadata(self) -> Metadata:
         return Metadata(name="liveband")
@@ -126,6 +128,10 @@ class LivebandProvider(AbstractProvider):
         if flag not in self._experiments:
             if not self._searches:
                 raise UnknownExperiment(f"The provider was given no experiment {flag!r}")
+            try:
+                checks.text("A flag's key", flag, limits.NAME_LENGTH)
+            except InvalidInput as error:
+                raise UnknownExperiment(str(error)) from error
             self._experiments[flag] = Experiment(flag, db=self._db, create=False)
         return self._experiments[flag]
 
@@ -146,9 +152,12 @@ class LivebandProvider(AbstractProvider):
             raise exception.InvalidContextError(str(error)) from error
         except LivebandError as error:
             raise exception.GeneralError(str(error)) from error
+        if not decision.is_fallback:
+            self._down.discard(flag)
         value, variant = self._value(flag, decision.arm, kind), str(decision.arm)
         if decision.id is None:
-            return FlagResolutionDetails(value, variant=variant, reason=Reason.STATIC)
+            reason = Reason.DEFAULT if decision.is_fallback else Reason.STATIC
+            return FlagResolutionDetails(value, variant=variant, reason=reason)
         metadata: dict[str, Any] = {"decision": decision.id}
         if decision.probability is not None:  # an imported decision may have none
             metadata["probability"] = decision.probability
@@ -158,9 +167,9 @@ class LivebandProvider(AbstractProvider):
 
     def _vet(self, experiment: Experiment, kind: type) -> None:
         """Before choosing, so that no decision is logged for an arm that nobody will see."""
-        if (experiment.name, kind) in self._vetted:
+        if (experiment.name, kind) in self._vetted or experiment.name in self._down:
             return
-        with suppress(StoreUnavailable):  # `choose` may have a fallback
+        try:
             if experiment.settings.trial:
                 raise exception.GeneralError(
                     f"{experiment.name!r} is a trial. After an error a flag gives its default, "
@@ -168,7 +177,13 @@ class LivebandProvider(AbstractProvider):
                 )
             for arm in experiment.offered_arms:
                 self._value(experiment.name, arm, kind)
-        self._vetted.add((experiment.name, kind))
+        except StoreUnavailable:
+            if experiment.fallback is None:
+                raise
+            # No trial has a fallback. Until `choose` is back, asking again would only add a wait.
+            self._down.add(experiment.name)
+        else:
+            self._vetted.add((experiment.name, kind))
 
     def _value(self, flag: str, arm: Arm, kind: type) -> Any:
         value: Any = str(arm)

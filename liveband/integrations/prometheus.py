@@ -1,11 +1,14 @@
 """A Prometheus collector that reads the database on each scrape."""
 
 import logging
-from collections.abc import Iterable, Iterator
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
 
 import liveband
 from liveband.errors import InvalidInput, LivebandError, MissingExtra, StoreUnavailable
 from liveband.experiment import Experiment
+from liveband.operations.upgrading import existing
 from liveband.results import Stats
 from liveband.store import urls
 
@@ -16,8 +19,9 @@ except ImportError as error:
     raise MissingExtra.naming("prometheus", "The Prometheus collector") from error
 
 _logger = logging.getLogger("liveband")
-# Well inside Prometheus's default of 10 s, so that an outage still gets its scrape.
-_TIMEOUT = 2.0
+# Seconds without an answer, after which a scrape reports an outage. Prometheus waits for 10 by
+# default, and many set it to 5. The timeout of the experiments that we open comes first.
+_SILENCE, _TIMEOUT = 4.0, 2.0
 # The field of ArmStats -> its metric.
 _BY_ARM: dict[str, tuple[type[CounterMetricFamily | GaugeMetricFamily], str, str]] = {
     "decisions": (CounterMetricFamily, "decisions", "Decisions logged by all processes."),
@@ -28,6 +32,44 @@ _BY_ARM: dict[str, tuple[type[CounterMetricFamily | GaugeMetricFamily], str, str
     "chance_of_best": (GaugeMetricFamily, "chance_of_best", "Steers traffic; not a verdict."),
     "probability": (GaugeMetricFamily, "allocation", "The chance of being chosen next."),
 }
+
+
+class _Reading(threading.Thread):
+    """Reads apart from the scrape, which cannot shorten the timeouts of a user's experiments."""
+
+    def __init__(
+        self, names: Callable[[], Iterable[str]], open: Callable[[str], Experiment]
+    ) -> None:
+        super().__init__(name="liveband", daemon=True)
+        self._names, self._open = names, open
+        self.found: list[Stats] = []
+        self.complete = False
+        self._progressed = time.monotonic()
+
+    def run(self) -> None:
+        complete = True
+        try:
+            for name in self._names():
+                try:
+                    self.found.append(self._open(name).stats())
+                except StoreUnavailable:
+                    raise  # the others would each wait as long
+                except LivebandError as error:
+                    complete = False
+                    _logger.warning("No metrics for %r. %s", name, error)
+                self._progressed = time.monotonic()
+            self.complete = complete
+        except LivebandError as error:
+            _logger.warning("No metrics from the database. %s", error)
+
+    def finishes(self) -> bool:
+        """Waits for as long as experiments keep coming."""
+        asked = time.monotonic()
+        while self.is_alive():
+            if (left := max(asked, self._progressed) + _SILENCE - time.monotonic()) <= 0:
+                return False
+            self.join(left)
+        return True
 
 
 class LivebandCollector(Collector):
@@ -41,25 +83,26 @@ class LivebandCollector(Collector):
         if len(self._experiments) < len(experiments):
             raise InvalidInput("Two experiments have one name, so their metrics would collide")
         self._db = db
+        self._reading: _Reading | None = None
 
     def describe(self) -> Iterable[Metric]:
         return _families([], {}, up=False)
 
     def collect(self) -> Iterable[Metric]:
-        found, up = [], True
-        try:
-            for name in self._experiments or liveband.experiments(self._db, timeout=_TIMEOUT):
-                try:
-                    found.append(self._open(name).stats())
-                except StoreUnavailable:
-                    raise  # the others would each wait as long
-                except LivebandError as error:
-                    up = False
-                    _logger.warning("No metrics for %r. %s", name, error)
-        except LivebandError as error:
-            up = False
-            _logger.warning("No metrics from the database. %s", error)
-        return _families(found, self._fallbacks(), up=up)
+        # In an outage, scrapes share one thread that waits, and do not each add their own.
+        if not (reading := self._reading) or not reading.is_alive():
+            reading = _Reading(self._names, self._open)
+            reading.start()
+            self._reading = reading
+        if not (finished := reading.finishes()):
+            _logger.warning("No metrics from the database. It gave no answer in %g s", _SILENCE)
+        return _families(list(reading.found), self._fallbacks(), up=finished and reading.complete)
+
+    def _names(self) -> Iterable[str]:
+        if self._experiments:
+            return self._experiments
+        existing(self._db, _TIMEOUT)
+        return liveband.experiments(self._db, timeout=_TIMEOUT)
 
     def _fallbacks(self) -> dict[str, int]:
         if self._experiments:

@@ -23,8 +23,8 @@ def upgrade(db: urls.Source = None) -> Upgraded:
     return Upgraded(database.label, before, schema.REVISION)
 
 
-def existing(db: urls.Source) -> Database:
-    database = connect.open_database(db)
+def existing(db: urls.Source, timeout: float = connect.TIMEOUT) -> Database:
+    database = connect.open_database(db, timeout=timeout)
     if database.revision() is None:
         where = f"There is no liveband database at {database.label}"
         raise InvalidInput(f"{where}. Name it with db= or LIVEBAND_DB")

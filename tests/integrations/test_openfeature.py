@@ -2,7 +2,9 @@ import asyncio
 import logging
 import threading
 
+import psycopg
 import pytest
+from faults.servers import until
 from openfeature import api
 from openfeature.evaluation_context import EvaluationContext
 from openfeature.exception import ErrorCode
@@ -116,15 +118,37 @@ def test_tracking_logs_its_failures_instead_of_raising(connect, sqlite_db, caplo
     assert total(revenue, "rewards") == 0
 
 
-def test_an_unlogged_arm_is_static(connect, sqlite_db, tmp_path):
+def test_an_unlogged_arm_says_why(connect, sqlite_db, tmp_path):
     shipped = Experiment("shipped", ["a", "b"], db=sqlite_db)
     shipped.rollout("b")
     down = Experiment("down", ["a", "b"], db=tmp_path / "absent" / "x.db", fallback="b")
     client = connect(shipped, down)
-    for flag in ("shipped", "down"):
+    for flag, reason in (("shipped", Reason.STATIC), ("down", Reason.DEFAULT)):
         details = client.get_string_details(flag, "", ANN)
-        assert (details.value, details.reason, details.flag_metadata) == ("b", Reason.STATIC, {})
+        assert (details.value, details.reason, details.flag_metadata) == ("b", reason, {})
         client.track(flag, ANN)
+
+
+def test_an_outage_at_the_first_evaluation_waives_no_check(connect, postgres_db):
+    options = {"db": postgres_db, "timeout": 0.5}
+    study = Experiment("study", ["a", "b"], trial=Trial(follow_up="1d"), **options)
+    size = Experiment("size", ["1", "large"], fallback="1", **options)
+    client = connect(study, size)
+    with psycopg.connect(postgres_db) as admin:
+        admin.execute("LOCK liveband_experiments")
+        assert client.get_string_details("study", "", ANN).error_code == ErrorCode.GENERAL
+        assert client.get_integer_details("size", 0, ANN).value == 1
+    assert "is a trial" in client.get_string_details("study", "", ANN).error_message
+    assert total(study, "decisions") == 0
+    until(lambda: client.get_integer_details("size", 0, ANN).error_code == ErrorCode.TYPE_MISMATCH)
+    for visitor in map(EvaluationContext, "vwxyz"):
+        assert client.get_integer_details("size", 0, visitor).error_code == ErrorCode.TYPE_MISMATCH
+    assert total(size, "decisions") == 1
+
+
+def test_a_key_that_no_experiment_could_have(connect, sqlite_db):
+    details = connect(db=sqlite_db).get_string_details("k" * 300, "", ANN)
+    assert details.error_code == ErrorCode.FLAG_NOT_FOUND
 
 
 def test_async_evaluation_leaves_the_event_loop(connect, sqlite_db, clock):

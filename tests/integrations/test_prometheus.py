@@ -1,3 +1,4 @@
+import psycopg
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
@@ -66,8 +67,25 @@ def test_an_outage_still_reports_its_fallbacks(caplog):
     assert "No metrics" in caplog.text and "hunter2" not in caplog.text
 
 
-def test_it_creates_no_database(tmp_path):
-    assert scrape()["up",] == 1
+def test_a_scrape_does_not_wait_for_an_experiments_timeout(postgres_db, monkeypatch):
+    monkeypatch.setattr("liveband.integrations.prometheus._SILENCE", 0.2)
+    collector = LivebandCollector(Experiment("shop", ["a"], db=postgres_db, timeout=60))
+
+    def up():
+        return next(iter(collector.collect())).samples[0].value
+
+    with psycopg.connect(postgres_db) as admin:
+        admin.execute("LOCK liveband_experiments")
+        assert [up(), up(), up()] == [0, 0, 0]
+        waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
+        assert admin.execute(waiting).fetchone()[0] <= 1
+    monkeypatch.undo()
+    assert up() == 1
+
+
+def test_a_missing_database_is_down_and_is_not_created(tmp_path, caplog):
+    assert scrape()["up",] == 0
+    assert "There is no liveband database" in caplog.text
     assert not list(tmp_path.iterdir())
 
 
