@@ -67,20 +67,18 @@ class SqliteSession(Session):
         count = len(next(iter(columns.values())))
         names = (*shared, *columns)
         for start in range(0, count, _ROWS_PER_INSERT):
-            values = list(shared.values())
-            for column in columns.values():
-                values += column[start : start + _ROWS_PER_INSERT]
             rows = min(_ROWS_PER_INSERT, count - start)
+            values = [*shared.values(), *[None] * (rows * len(columns))]
+            for place, column in enumerate(columns.values(), len(shared)):
+                values[place :: len(columns)] = column[start : start + rows]
             self.cursor.execute(_insert_sql(table.name, names, len(shared), rows), values)
 
 
 @functools.lru_cache(maxsize=256)
 def _insert_sql(table: str, names: tuple[str, ...], shared: int, rows: int) -> str:
-    def places(row: int) -> list[int]:
-        own = range(shared + row, shared + rows * (len(names) - shared), rows)
-        return [*range(shared), *own]
-
-    values = ",".join(f"({','.join(f'?{p + 1}' for p in places(row))})" for row in range(rows))
+    # Numbered placeholders could repeat the shared values, but Python 3.12.1 warns of each one.
+    own = f"({','.join('?' * (len(names) - shared))})"
+    values = f"SELECT {'?,' * shared} * FROM (VALUES {','.join([own] * rows)})"
     columns = ",".join(f'"{name}"' for name in names)
     # OR FAIL spares SQLite a journal for each statement; the transaction is rolled back anyway.
-    return f"INSERT OR FAIL INTO {table} ({columns}) VALUES {values}"
+    return f"INSERT OR FAIL INTO {table} ({columns}) {values}"
