@@ -1,13 +1,30 @@
 PYTHON ?= python3
 BIN := .venv/bin
+UV ?= $(BIN)/uv
+# A version, which uv finds or downloads, or an interpreter's path.
+NEWEST ?= 3.14
+TESTS ?= -n auto
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-oldest test-newest lint bench
 
 demo: .venv/with-core
 	$(BIN)/liveband demo
 
 test: .venv/with-test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q $(TESTS)
+
+# The lower bounds of pyproject.toml, with whichever test tools fit them.
+test-oldest: | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) .venv-oldest
+	$(UV) pip compile --quiet --python .venv-oldest --resolution lowest-direct --extra all \
+		pyproject.toml > .venv-oldest/pins.txt
+	$(UV) pip install --quiet --python .venv-oldest --constraints .venv-oldest/pins.txt -e ".[test]"
+	OPENBLAS_NUM_THREADS=1 .venv-oldest/bin/pytest -q $(TESTS)
+
+test-newest: | $(UV)
+	$(UV) venv --quiet --clear --python $(NEWEST) .venv-newest
+	$(UV) pip install --quiet --python .venv-newest -e ".[test]"
+	OPENBLAS_NUM_THREADS=1 .venv-newest/bin/pytest -q $(TESTS)
 
 lint: .venv/with-test
 	$(BIN)/ruff check .
@@ -21,6 +38,9 @@ bench: .venv/with-bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check "uv>=0.8"
 
 .venv/with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".$(if $(filter core,$*),,[$*])"
