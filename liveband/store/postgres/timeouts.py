@@ -31,7 +31,7 @@ def require_capable_driver() -> None:
         raise MissingExtra(
             f"psycopg {psycopg.__version__} with libpq {psycopg.pq.version() // 10_000} would "
             "wait for ever on a server that hangs. liveband needs psycopg 3.2.11 and libpq 17, "
-            'or later ones: pip install --upgrade "psycopg[binary]"'
+            'or later ones: pip install -U "psycopg[binary]"'
         )
 
 
