@@ -3,10 +3,12 @@
 python benchmarks/trial_design.py
 """
 
+import logging
 import math
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -16,9 +18,12 @@ from liveband.config.settings import DAY, Settings
 from liveband.config.spec import read_spec
 from liveband.inference.trial.rules import Rules, Status
 from liveband.sim.design import design
-from liveband.sim.design.trial_runs import Truth, simulate_trials
+from liveband.sim.design.brief import SHAPES
+from liveband.sim.design.trial_outcomes import Truth
+from liveband.sim.design.trial_runs import TrialRuns, simulate_trials
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "trial.toml"
+ADJUST = ("period", "none")
 MEANS = {"null": [0.25, 0.25, 0.25], "alternative": [0.25, 0.20, 0.30]}
 # From the README of adaptr 1.4.0, on 1,000 trials each: superiority, equivalence, size, events.
 PUBLISHED = {"null": (0.048, 0.381, 1749.6, 438.7), "alternative": (0.731, 0.146, 1242.3, 285.0)}
@@ -38,7 +43,7 @@ def published_example() -> None:
         truth = Truth(np.array([means]), None, np.zeros(3), per_day=10)
         started = time.process_time()
         runs = simulate_trials(rules, truth, 10_000, np.random.default_rng(1))
-        print(f"  {scenario}: {(time.process_time() - started) / 10:.2f} s for 1,000 (target 2 s)")
+        print(f"  {scenario}: {(time.process_time() - started) / 10:.2f} s for 1,000 (target 1 s)")
         sizes = runs.patients.sum(axis=1)
         measured = {
             "superiority": runs.status == Status.WINNER,
@@ -55,6 +60,63 @@ def published_example() -> None:
         f"  calibrated to 5%: {result.changes}, confirmed at {result.type_i_error:.1%}; the whole "
         f"design took {time.process_time() - started:.1f} s (adaptr's calibration: 220 s)"
     )
+
+
+def simulated(means: np.ndarray, protocol: dict[str, Any], **changes: Any) -> TrialRuns:
+    """10,000 runs of five looks up to 1,500 patients, who come five a day."""
+    arms = means.shape[1]
+    trial = {"follow_up": "14d", "looks": {"every": 300, "last": 1500}} | protocol
+    rules = Rules.of(Settings.declare({"arms": range(arms), "goal": "min", "trial": trial}))
+    truth = Truth(means, None, np.zeros(arms), per_day=5, **changes)
+    return simulate_trials(rules, truth, 10_000, np.random.default_rng(1))
+
+
+def errors_under_drift() -> None:
+    print("Type I error as mortality moves between 37.5% and 22.5%: default, and unadjusted")
+    moving = {shape: 0.3 - 0.15 * steps for shape, steps in SHAPES.items()}
+    cases: dict[str, tuple[np.ndarray, int, dict[str, Any]]] = {
+        "no trend": (np.array([[0.3]]), 3, {}),
+        **{shape: (means, 3, {}) for shape, means in moving.items()},
+        "steady, an arm paused at 370": (moving["steady"], 3, {"pause": (2, 370)}),
+        "rising, an arm paused at 370": (moving["steady"][::-1], 3, {"pause": (2, 370)}),
+        "steady, an arm added at 700": (moving["steady"], 3, {"add": (2, 700)}),
+        "steady, two arms": (moving["steady"], 2, {}),
+        "steady, five arms": (moving["steady"], 5, {}),
+    }
+    for name, (means, arms, changes) in cases.items():
+        both = [simulated(means.repeat(arms, 1), {"adjust": a}, **changes) for a in ADJUST]
+        print(f"  {name:30}", *(f"{np.mean(runs.winner >= 0):6.1%}" for runs in both))
+
+
+def cost_of_adjusting() -> None:
+    print("Power without a trend: default, and unadjusted")
+    alike = {"superiority": 0.99}
+    cases: list[tuple[list[float], dict[str, Any]]] = [
+        ([0.3, 0.27, 0.2], {}),
+        ([0.3, 0.3, 0.22], {}),
+        ([0.3, 0.23], {}),
+        ([0.3, 0.27, 0.2], alike | {"soften": 0}),
+        ([0.3, 0.27, 0.2], alike | {"soften": 0.5}),
+        ([0.3, 0.27, 0.2], alike | {"soften": 1}),
+    ]
+    for means, protocol in cases:
+        both = [simulated(np.array([means]), protocol | {"adjust": a}) for a in ADJUST]
+        powers = (f"{np.mean(runs.winner == np.argmin(means)):6.1%}" for runs in both)
+        print(f"  {means!s:18}{protocol!s:40}", *powers)
+
+
+def design_speed() -> None:
+    print("Simulating 1,000 three-arm trials under the null")
+    adaptr = read_spec(EXAMPLE).declared["trial"]
+    for name, protocol in {
+        "the default protocol": {},
+        "adaptr's example, adjusted": adaptr | {"adjust": "period"},
+        "times to an event": {"time_to_event": True},
+    }.items():
+        started = time.process_time()
+        runs = simulated(np.full((1, 3), 0.3), protocol)
+        seconds = (time.process_time() - started) / 10
+        print(f"  {name}: {seconds:.2f} s, with a type I error of {np.mean(runs.winner >= 0):.1%}")
 
 
 def textbook(folder: Path) -> None:
@@ -79,13 +141,15 @@ def textbook(folder: Path) -> None:
         )
 
 
-def served_beside_simulated(trials: int = 300) -> None:
-    print(f"{trials} served trials of the example's alternative, beside the designer")
+def served_beside_simulated(folder: Path, trials: int = 300) -> None:
+    print(f"{trials} served trials of the example's alternative, adjusted, beside the designer")
+    spec = folder / "adjusted.toml"
+    spec.write_text(EXAMPLE.read_text().replace('adjust = "none"', 'adjust = "period"', 1))
     random, rates = np.random.default_rng(1), dict(zip("ABC", MEANS["alternative"], strict=True))
     won, sizes = [], []
     for seed in range(trials):
         clock, enrolled = Clock(), 0
-        trial = Experiment.from_file(EXAMPLE, db=":memory:", name=f"{seed}", clock=clock, seed=seed)
+        trial = Experiment.from_file(spec, db=":memory:", name=f"{seed}", clock=clock, seed=seed)
         while trial.verdict().status == "continue":
             # A hundred patients enrol while the hundred before them finish follow-up.
             clock.now += 10 * DAY - 2
@@ -97,7 +161,7 @@ def served_beside_simulated(trials: int = 300) -> None:
             clock.now += 1
         won.append(trial.verdict().status == "winner")
         sizes.append(enrolled)
-    planned = design(EXAMPLE, runs=4000).under("alternative")
+    planned = design(spec, runs=4000).under("alternative")
     for name, values, expected in (
         ("superiority", won, planned.winner),
         ("size", sizes, planned.sample_size.mean),
@@ -135,8 +199,12 @@ def serving_speed(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    logging.getLogger("liveband.trials").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch:
         published_example()
+        errors_under_drift()
+        cost_of_adjusting()
+        design_speed()
         textbook(Path(scratch))
-        served_beside_simulated()
+        served_beside_simulated(Path(scratch))
         serving_speed(Path(scratch))

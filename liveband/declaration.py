@@ -13,7 +13,7 @@ from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm
 from liveband.serving import declaring
 from liveband.serving.handle import Clock, view_of
-from liveband.store import connect
+from liveband.store import catalog, connect
 from liveband.store.database import Database
 
 _logger = logging.getLogger("liveband")
@@ -39,7 +39,7 @@ class Declaration:
             self._check_fallback(Config(settings))
             if self.default_file:
                 connect.note_default_file(database)
-            stored = declaring.create(database, self.name, settings, self.clock)
+            stored = self._create(database, settings)
         view = view_of(stored, arms)
         declaring.check(database, self.name, view, self.given)
         config = view.config
@@ -51,7 +51,8 @@ class Declaration:
         if config.settings.trial:
             from liveband.trials.service import TrialService
 
-            kind = TrialService
+            # A power cut must not lose a patient who has been treated.
+            kind, database = TrialService, connect.synced(database)
         service = kind(database, self.name, stored, declared=arms, clock=self.clock, seed=self.seed)
         arms = arms or ()
         changes.refuse_misspelt(config, arms)  # before any of them is added
@@ -61,6 +62,17 @@ class Declaration:
                 add = functools.partial(changes.add_arm, arm=arm, beside=present)
                 service.change(changes.Change("add_arm", {"arm": arm}, add))
         return service
+
+    def _create(self, database: Database, settings: Settings) -> catalog.Stored:
+        if not settings.trial:
+            return declaring.create(database, self.name, settings, self.clock)
+        from liveband.trials import creation
+
+        facts = creation.simulate(settings)
+        stored = declaring.create(connect.synced(database), self.name, settings, self.clock, facts)
+        if facts:
+            creation.announce(self.name, settings, facts["simulated"])
+        return stored
 
     def _check_fallback(self, config: Config) -> None:
         if self.fallback is None:

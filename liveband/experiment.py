@@ -23,7 +23,17 @@ from liveband.inputs.durations import Duration
 from liveband.inputs.times import Span, When, span
 from liveband.inputs.values import Unit
 from liveband.policies import Policy
-from liveband.results import Decision, Fallback, LogEntry, Problem, Receipt, Stats, Status, Verdict
+from liveband.results import (
+    ClosedReport,
+    Decision,
+    Fallback,
+    LogEntry,
+    Problem,
+    Receipt,
+    Stats,
+    Status,
+    Verdict,
+)
 from liveband.serving import declaring, outage
 from liveband.serving.choosing import Request
 from liveband.serving.handle import Clock
@@ -342,6 +352,14 @@ class Experiment:
         """Show a trial's results by arm from now on. It is logged."""
         self._open().unblind(checks.text("reason", reason, limits.REASON_LENGTH))
 
+    def closed_report(self, reason: str) -> ClosedReport:
+        """A trial's results by arm, for its committee. It is logged, and unblinds nobody else."""
+        return self._open().closed_report(checks.text("reason", reason, limits.REASON_LENGTH))
+
+    def hold_look(self, reason: str) -> None:
+        """Hold a trial's look although outcomes are missing unevenly. It is logged."""
+        self._open().hold_look(checks.text("reason", reason, limits.REASON_LENGTH))
+
     def dispose(self) -> None:
         """Release this process's connections. The next call connects again."""
         self._database.dispose()
@@ -374,6 +392,7 @@ class Experiment:
     def _open(self) -> Service:
         if self._service is None:
             self._service = self._declaration.open(self._database)
+            self._database = self._service.database  # a trial's is synced
         return self._service
 
     def _change(self, edit: Callable[..., Config], reason: str | None, **detail: Arm) -> None:

@@ -264,3 +264,17 @@ class Problem(_Plain):
 
     def __str__(self) -> str:
         return self.message
+
+
+@dataclass(frozen=True)
+class ClosedReport:
+    """A trial's results by arm, for its monitoring committee. Everyone else stays blinded."""
+
+    reason: str
+    verdict: Verdict
+    stats: Stats
+    problems: list[Problem]
+    history: list[LogEntry]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)

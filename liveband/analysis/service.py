@@ -1,7 +1,7 @@
 """A live experiment, with the questions that analysis answers."""
 
 from liveband.errors import InvalidInput
-from liveband.results import Problem, Verdict
+from liveband.results import ClosedReport, Problem, Verdict
 from liveband.serving.service import Service
 
 
@@ -17,6 +17,12 @@ class AnalysedService(Service):
         from liveband.analysis.health import check
 
         return check(self)
+
+    def hold_look(self, reason: str) -> None:
+        raise InvalidInput(f"{self.name!r} is not a trial, so it has no looks")
+
+    def closed_report(self, reason: str) -> ClosedReport:
+        raise InvalidInput(f"{self.name!r} is not a trial, so its usual report hides nothing")
 
     def unblind(self, reason: str) -> None:
         raise InvalidInput(f"{self.name!r} is not a trial, so nothing is hidden")

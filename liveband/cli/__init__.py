@@ -31,6 +31,7 @@ JOBS = {
         "close": ("change", "Stop enrolling"),
         "rollout": ("change", "Serve one arm to everyone"),
         "reopen": ("change", "Undo close and rollout"),
+        "hold-look": ("change", "Hold a trial's look that waits for outcomes"),
         "unblind": ("change", "Show a trial's results by arm"),
         "forget": ("operate", "Remove a person's identifier for good"),
         "delete": ("operate", "Delete an experiment"),

@@ -102,3 +102,16 @@ def unblind(experiment: "liveband.Experiment", reason: str) -> None:
     experiment.unblind(reason)
     done = f"Unblinded {experiment.name}. Its stats, history and verdict now show results by arm."
     show({"name": experiment.name, "blinded": False, "reason": reason}, done)
+
+
+@experiment_command()
+@click.option("--reason", required=True, help="Why, for the log.")
+def hold_look(experiment: "liveband.Experiment", reason: str) -> None:
+    """Hold a trial's look although outcomes are missing unevenly. It is logged.
+
+    \b
+    liveband hold-look stroke --reason "One site has closed, and its outcomes are lost"
+    """
+    experiment.hold_look(reason)
+    result = experiment.verdict()
+    show(result, *result.blocks())

@@ -71,7 +71,12 @@ def assign(experiment: "liveband.Experiment", path: str, output: str, **options:
     wrote = (
         f"Wrote {counted(result.rows, 'row')} to {output}, {result.new:,} of them newly assigned"
     )
-    show(result, f"{wrote}: {shares}.", *map(Advice, result.notes), err=output == "-")
+    show(
+        result,
+        f"{wrote}: {shares}." if shares else f"{wrote}.",
+        *map(Advice, result.notes),
+        err=output == "-",
+    )
 
 
 @experiment_command()
@@ -166,6 +171,7 @@ def import_history(name: str, path: str, **options: Any) -> None:
     "--format", type=click.Choice(["csv", "jsonl"]), help="[default: by the file's name, else csv]"
 )
 @_bom_option
+@click.option("--with-arms", metavar="REASON", help="Add a blinded trial's arms. It is logged.")
 def export(experiment: "liveband.Experiment", output: str, **options: Any) -> None:
     """Write a row for each decision, as CSV or JSON Lines. `import` reads it back.
 
@@ -175,7 +181,8 @@ def export(experiment: "liveband.Experiment", output: str, **options: Any) -> No
     target = file_or_stdout(output)
     with progress("Exporting") as update:
         result = liveband.files.export(experiment, target, progress=update, **options)
-    hidden = " The trial is blinded, so outcomes and probabilities are left out." * result.blinded
+    left_out = "outcomes" if options["with_arms"] else "arms, outcomes"
+    hidden = f" The trial is blinded, so {left_out} and chances are left out." * result.blinded
     show(
         result, f"Wrote {counted(result.rows, 'decision')} to {output}.{hidden}", err=output == "-"
     )

@@ -13,7 +13,12 @@ from liveband.cli.verdict import verdict_options
 @experiment_command()
 @output_option
 @verdict_options
-def report(experiment: "liveband.Experiment", output: str, **options: Any) -> None:
+@click.option(
+    "--closed", metavar="REASON", help="A blinded trial's results, for its committee. It is logged."
+)
+def report(
+    experiment: "liveband.Experiment", output: str, closed: str | None, **options: Any
+) -> None:
     """Write one page to send on: the verdict, the arms, their history, and health.
 
     It needs no network, and names no unit.
@@ -24,7 +29,10 @@ def report(experiment: "liveband.Experiment", output: str, **options: Any) -> No
     from liveband.files.tables.output import replacing
 
     target = file_or_stdout(output)
-    page = liveband.report.report(experiment, **options)
+    if closed is None:
+        page = liveband.report.report(experiment, **options)
+    else:
+        page = liveband.report.page_for(experiment.closed_report(closed))
     if isinstance(target, str):
         with replacing(target) as stream:
             stream.write(page)

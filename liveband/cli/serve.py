@@ -1,5 +1,7 @@
 """create, choose and record."""
 
+import logging
+from functools import partial
 from typing import Any
 
 import click
@@ -31,12 +33,22 @@ def create(name: str | None, db: str | None, **options: Any) -> None:
     if existed and "arms" in given:
         stored = open_experiment(name, db).arms
         given["arms"] = [like(stored, arm) for arm in given["arms"]]
+    # The library would log a trial's error rates, which are printed below.
+    quiet = logging.getLogger("liveband.trials")
+    click.get_current_context().call_on_close(partial(quiet.setLevel, quiet.level))
+    quiet.setLevel(logging.ERROR)
     experiment = liveband.Experiment(name, db=db, **given)
+    facts, rates = {}, ""
+    if not existed and (simulated := experiment.history()[0].detail.get("simulated")):
+        from liveband.trials.creation import statement
+
+        facts, rates = {"simulated": simulated}, statement(simulated)
     settings, place = experiment.settings, experiment.database
     arms = ", ".join(map(str, settings.arms))
     show(
-        {"name": name, "db": place, "created": not existed, **settings.to_dict()},
+        {"name": name, "db": place, "created": not existed, **settings.to_dict(), **facts},
         f"{'Found' if existed else 'Created'} {name} in {place}, with the arms {arms}.",
+        rates,
     )
 
 

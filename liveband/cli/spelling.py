@@ -29,7 +29,7 @@ def respell(text: str) -> str:
         if found["keyword"]:
             return _option(ctx.command, found["keyword"]) or found[0]
         if found["call"] and isinstance(root, click.Group):
-            name = found["call"].removesuffix("_history")
+            name = found["call"].removesuffix("_history").replace("_", "-")
             named = root.get_command(ctx, name) if name in root.list_commands(ctx) else None
             options = [_option(named, each) for each in re.findall(_KEYWORD, found["inside"])]
             if all(options):

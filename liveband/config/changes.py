@@ -35,7 +35,8 @@ def configure(config: Config, changes: Mapping[str, Any]) -> Config:
         raise ConfigConflict(
             "An experiment cannot become a trial, or stop being one; create another"
         )
-    if given.get("trial") and "window" not in given:
+    if given.get("trial"):
+        given["trial"] = given["trial"].keeping(config.settings.trial)
         del stored["window"]  # it follows from the trial's follow-up
     return _still_served(config, replace(config, settings=Settings.declare(stored | given)))
 

@@ -5,6 +5,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
+from liveband.config.protocol import Trial
 from liveband.config.settings import Settings
 from liveband.config.unregistered import stored_policy
 from liveband.errors import InvalidInput
@@ -102,5 +103,7 @@ class Config:
         lineup = stored["lineup"]
         lineup |= {key: frozenset(lineup[key]) for key in ("paused", "retired")}
         lineup["withdrawals"] = tuple(Withdrawal(*each) for each in lineup.get("withdrawals", ()))
-        policy = stored_policy(stored["settings"]["policy"])
-        return Config(Settings.declare(stored["settings"] | {"policy": policy}), Lineup(**lineup))
+        given = stored["settings"]
+        given["policy"] = stored_policy(given["policy"])
+        given["trial"] = given["trial"] and Trial.from_stored(given["trial"])
+        return Config(Settings.declare(given), Lineup(**lineup))

@@ -2,27 +2,24 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from fractions import Fraction
-from functools import partial
-from itertools import islice, pairwise
-from typing import Any, TypeVar
+from typing import Any
+
+import numpy as np
 
 from liveband import estimators, policies
+from liveband.config.protocol_values import normalise
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm
-from liveband.inputs import checks, durations, limits
+from liveband.inputs import checks, durations
 
 MOST_ARMS = 20
-MOST_LOOKS = 200
-MOST_PATIENTS = 100_000_000
-MOST_STRATA = 10_000
 # The largest sum of an allocation ratio such as 2:1:1 that blocks can hold.
 LONGEST_RATIO = 100
-_RANGES = {"control_share": (0.01, 0.99), "min_share": (0, 0.5), "soften": (0, 1)}
-
-T = TypeVar("T")
+SUPERIORITY = 0.99  # the default threshold; an adjusted trial's is stricter where it has to be
+_MARGINS = ("equivalence_margin", "futility_margin", "noninferiority_margin")
 
 
 @dataclass(frozen=True)
@@ -42,16 +39,24 @@ class Trial:
     grace: durations.Duration = "7d"
     # How many patients each look analyses. The last is the trial's size.
     looks: Sequence[int] | Mapping[str, int] = ()
-    superiority: float | Sequence[float] = 0.99
+    # "period" or "none". None is "period" for a new trial, and keeps a stored trial's.
+    adjust: str | None = None
+    time_to_event: bool = False
+    priors: Mapping[Any, Mapping[str, float]] | None = dataclasses.field(default=None, hash=False)
+    superiority: float | Sequence[float] | None = None
+    spending: str | None = None  # "obrien-fleming" or "pocock", in place of superiority
+    alpha: float = 0.025  # the one-sided error that `spending` spends
     inferiority: float | Sequence[float] | None = None  # None mirrors superiority
     equivalence_margin: float | None = None
     equivalence: float = 0.9
     futility_margin: float | None = None
     futility: float = 0.9
+    noninferiority_margin: float | None = None
     common_control: bool = False
     control_share: float | None = None
     min_share: float = 0.0
-    soften: float = 1.0
+    max_share: float = 1.0
+    soften: float | None = None
     # How many times a block holds the allocation ratio; one is drawn for each block.
     block_repeats: Sequence[int] = (1, 2, 3)
     strata: Sequence[str] = ()
@@ -60,7 +65,7 @@ class Trial:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if value is not None or field.default is not None:
-                object.__setattr__(self, field.name, _normalise(field.name, value))
+                object.__setattr__(self, field.name, normalise(field.name, value))
         for name in ("superiority", "inferiority"):
             given = getattr(self, name)
             if isinstance(given, tuple) and len(given) != len(self.looks):
@@ -69,9 +74,26 @@ class Trial:
                     "give one for each look, or a single number"
                 )
         if not self.common_control:
-            for name in ("futility_margin", "control_share"):
+            for name in ("futility_margin", "noninferiority_margin", "control_share"):
                 if getattr(self, name) is not None:
                     raise InvalidInput(f"{name} needs a control; add common_control = true")
+        if self.spending and self.superiority is not None:
+            raise InvalidInput("spending sets the thresholds itself; remove superiority")
+        if not self.spending and self.alpha != Trial.alpha:
+            raise InvalidInput('alpha needs a function to spend it: spending = "obrien-fleming"')
+        if self.adjust == "none":  # the unadjusted analysis keeps adaptr's defaults
+            if self.superiority is None and not self.spending:
+                object.__setattr__(self, "superiority", SUPERIORITY)
+            if self.soften is None:
+                object.__setattr__(self, "soften", 1.0)
+
+    @property
+    def adjusted(self) -> bool:
+        return self.adjust != "none"
+
+    def keeping(self, earlier: "Trial | None") -> "Trial":
+        """With `adjust` filled in, so that an analysis never changes unless it is named."""
+        return replace(self, adjust=self.adjust or (earlier.adjust if earlier else "period"))
 
     @property
     def follow_up_seconds(self) -> float:
@@ -86,13 +108,6 @@ class Trial:
         """The patients at each look."""
         return tuple(map(int, self.looks))
 
-    def thresholds(self, look: int) -> tuple[float, float]:
-        """Superiority and inferiority at a look, counted from 0."""
-        high, low = self.superiority, self.inferiority
-        high = high[look] if isinstance(high, Sequence) else high
-        low = low[look] if isinstance(low, Sequence) else low
-        return high, round(1 - high, 15) if low is None else low
-
     @classmethod
     def from_dict(cls, given: object) -> "Trial":
         table = checks.table("[trial]", given, [field.name for field in dataclasses.fields(cls)])
@@ -100,37 +115,76 @@ class Trial:
             raise InvalidInput('[trial] needs the time to an outcome, such as follow_up = "14d"')
         return cls(**table)
 
+    @classmethod
+    def from_stored(cls, table: Mapping[str, Any]) -> "Trial":
+        """A protocol that was stored before `adjust` existed is unadjusted."""
+        return cls.from_dict({"adjust": "none", **table})
+
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, which `from_dict` reads back."""
         values = dataclasses.asdict(self)
         return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
 
-    def check(self, count: int, *, binary: bool) -> None:
-        """Raise InvalidInput if so many arms or such outcomes do not fit the protocol."""
+    def check(self, arms: Sequence[Arm], *, binary: bool) -> None:
+        """Raise InvalidInput if these arms or outcomes do not fit the protocol."""
+        count = len(arms)
         if not 2 <= count <= MOST_ARMS:
             raise InvalidInput(f"A trial compares 2 to {MOST_ARMS} arms; this one has {count}")
-        for name in ("equivalence_margin", "futility_margin"):
-            if binary and (margin := getattr(self, name)) is not None and margin >= 1:
+        for name in _MARGINS if binary and not self.time_to_event else ():
+            if (getattr(self, name) or 0) >= 1:
                 raise InvalidInput(
                     f"{name} is a difference between rates, so below 1; for 5 points write 0.05"
                 )
+        if self.time_to_event and not (binary and self.follow_up_seconds):
+            raise InvalidInput('time_to_event needs rewards="binary" and a follow_up above 0')
+        if self.priors:
+            self._check_priors(self.priors, list(map(str, arms)), binary=binary)
+        if self.max_share < max(1 / count - 1e-12, self.control_share or 0):
+            raise InvalidInput(
+                f"max_share is {self.max_share:g}, below an equal share of the {count} arms or "
+                "below control_share; raise it"
+            )
         control = max(self.control_share or 0, self.min_share)
         if control + (count - 1) * self.min_share > 1 + 1e-12:
             raise InvalidInput(
                 f"The least shares of the {count} arms add up to more than 1; lower min_share"
             )
-        highest = max((self.thresholds(look)[1] for look in range(len(self.looks))), default=0)
+        highest = self._highest_inferiority() if self.looks else 0
         if not self.common_control and highest >= 1 / count:
             raise InvalidInput(
                 f"inferiority is {highest:g}, which would drop {count} equal arms; "
                 f"set it below {1 / count:.3g}"
             )
 
+    def _highest_inferiority(self) -> float:
+        if self.inferiority is not None:
+            return float(np.max(self.inferiority))
+        return self.alpha if self.spending else 1 - float(np.min(self.superiority or SUPERIORITY))
+
+    def _check_priors(
+        self, priors: Mapping[str, Mapping[str, float]], arms: list[str], *, binary: bool
+    ) -> None:
+        if self.time_to_event:
+            raise InvalidInput("A hazard ratio takes no prior; remove priors")
+        checks.known_keys(priors, arms, "priors")
+        if self.adjusted and (bare := [arm for arm in arms if arm not in priors]):
+            raise InvalidInput(
+                f"The adjusted analysis estimates differences, so {bare[0]!r} needs a prior too. "
+                'To borrow past patients for one arm alone, set adjust = "none"'
+            )
+        for arm, prior in priors.items() if binary else ():
+            if min(prior["mean"], 1 - prior["mean"]) * prior["patients"] < 1 - 1e-9:
+                raise InvalidInput(
+                    f"The prior of {arm!r} must be a rate, with patients enough for one event and "
+                    "one patient without, as in { mean = 0.25, patients = 4 }"
+                )
+
     def defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that a trial fixes. A declared one that contradicts them is refused."""
         fixed = {
             "default_reward": None,
             "cap": None,
+            "trial": self.keeping(None),
             "estimator": estimators.SampleAverage(),
             "window": self.follow_up_seconds or 1.0,
         }
@@ -153,10 +207,11 @@ class Trial:
                 raise InvalidInput("Every arm of a trial needs a weight above 0")
             if self.block_repeats:
                 whole_ratio(weight / sum(weights) for weight in weights)
-            if floor or self.min_share or self.soften != 1 or self.control_share is not None:
+            limited = self.min_share or self.max_share < 1 or self.control_share
+            if floor or limited or self.soften not in (None, 1):
                 raise InvalidInput(
-                    "floor, min_share, soften and control_share shape an adaptive allocation; "
-                    "remove them, and give the shares as in fixed:weights=2/1/1"
+                    "floor, min_share, max_share, soften and control_share shape an adaptive "
+                    "allocation; remove them, and give the shares as in fixed:weights=2/1/1"
                 )
         elif policy != policies.Thompson():
             raise InvalidInput(
@@ -180,65 +235,3 @@ def whole_ratio(shares: Iterable[float]) -> tuple[int, ...]:
             "such as 2/1/1; round the weights, or set block_repeats = [] to do without blocks"
         )
     return tuple(int(fraction * length) for fraction in fractions)
-
-
-def stratum_name(stratum: object) -> str:
-    """A stratum as text, so that site 3 and site "3" are one."""
-    if not isinstance(stratum, str):
-        stratum = str(checks.whole("A stratum that is not text", stratum))
-    return checks.text("A stratum", stratum, limits.NAME_LENGTH).strip()
-
-
-def _normalise(key: str, value: Any) -> Any:
-    match key:
-        case "follow_up" | "grace":
-            return durations.spell(durations.seconds(key, value, allow_zero=True))
-        case "looks":
-            return _looks(value)
-        case "superiority" | "inferiority":
-            low = 0.5 if key == "superiority" else 0
-            threshold = partial(checks.number, key, low=low, high=low + 0.5, above=low > 0)
-            if isinstance(value, Iterable) and not isinstance(value, str):
-                return _each(key, value, threshold, MOST_LOOKS)
-            return threshold(value)
-        case "equivalence" | "futility":
-            return checks.number(f"{key} (a probability; see {key}_margin)", value, 0.5, 1)
-        case "equivalence_margin" | "futility_margin":
-            return checks.number(key, value, 0, limits.REWARD, above=key == "equivalence_margin")
-        case "common_control":
-            return checks.flag(key, value)
-        case _ if key in _RANGES:
-            return checks.number(key, value, *_RANGES[key])
-        case "block_repeats":
-            repeats = _each(key, value, lambda item: checks.whole(key, item, 1, 100), 100)
-            if len(set(repeats)) == 1:
-                raise InvalidInput(
-                    "Blocks of one size give away each block's last patient; "
-                    "list at least two block_repeats, such as [2, 3]"
-                )
-            return tuple(sorted(set(repeats)))
-        case _:
-            return tuple(sorted(set(_each(key, value, stratum_name, MOST_STRATA))))
-
-
-def _each(key: str, given: object, check: Callable[[object], T], most: int) -> tuple[T, ...]:
-    if not isinstance(given, Iterable) or isinstance(given, str | bytes | Mapping):
-        raise InvalidInput(f"{key} must be a list, got {checks.brief(given)}")
-    items = tuple(islice(given, most + 1))
-    if len(items) > most:
-        raise InvalidInput(f"A trial can have at most {most:,} entries in {key}")
-    return tuple(map(check, items))
-
-
-def _looks(given: object) -> tuple[int, ...]:
-    if isinstance(given, Mapping):
-        checks.known_keys(given, ("first", "every", "last"), "looks")
-        every = checks.whole("every, in looks,", given.get("every"), 1, MOST_PATIENTS)
-        last = checks.whole("last, in looks,", given.get("last"), 2, MOST_PATIENTS)
-        first = checks.whole("first, in looks,", given.get("first", every), 2, last)
-        given = [*range(first, last, every)[: MOST_LOOKS + 1], last]
-    patients = partial(checks.whole, "The patients at a look", low=2, high=MOST_PATIENTS)
-    looks = _each("looks", given, patients, MOST_LOOKS)
-    if any(earlier >= later for earlier, later in pairwise(looks)):
-        raise InvalidInput(f"looks must rise, as in [200, 400, 600]; got {checks.brief(looks)}")
-    return looks

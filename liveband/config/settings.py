@@ -80,7 +80,7 @@ class Settings:
             raise InvalidInput('cap bounds numeric rewards; leave it out, or set rewards="number"')
         settings.policy.check(settings.arms, settings.estimator, binary=settings.binary)
         if settings.trial:
-            settings.trial.check(len(settings.arms), binary=settings.binary)
+            settings.trial.check(settings.arms, binary=settings.binary)
             settings.trial.check_allocation(settings.policy, settings.arms, settings.floor)
         return settings
 

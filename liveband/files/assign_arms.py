@@ -38,7 +38,7 @@ _TIME_KEPT = (
 class Assigned:
     rows: int
     new: int  # the other rows have a unit that was assigned before, or higher up in the file
-    arms: dict[Arm, int]  # rows for each arm
+    arms: dict[Arm, int]  # rows for each arm; empty while a trial is blinded
     notes: tuple[str, ...]
 
 
@@ -62,7 +62,7 @@ def assign(
     label = None if round is None else values.label("round", round)
     table = Table(path, reading, ["unit"], ["stratum"] if experiment.settings.trial else [])
     kept = _kept_columns(table)
-    added = service.visible(_ADDED)
+    added = service.visible(_ADDED, arms_because="A list was assigned")
     overwrites = isinstance(output, str | os.PathLike) and Path(output).exists()
     if overwrites and reading.where and table.path.samefile(output):  # type: ignore[arg-type]
         raise InvalidInput(f"Writing to {output} would lose the rows that where= leaves out")
@@ -102,7 +102,7 @@ def assign(
                     write_columns(stream, [column.tolist() for column in row.values()])
                     drawn = take(drawn, slice(length(own), None))
                 progress(0.15 + 0.85 * counts.total() / units.rows, 1)
-    arms = {arm: counts[arm] for arm in experiment.arms}
+    arms = {arm: counts[arm] for arm in experiment.arms} if service.visible(["arm"]) else {}
     return Assigned(units.rows, new, arms, (_TIME_KEPT,) * moved)
 
 

@@ -15,7 +15,7 @@ from liveband.experiment import Experiment, ledger_of
 from liveband.files.tables.escaping import escape
 from liveband.files.tables.options import Progress, no_progress
 from liveband.files.tables.output import Target, replacing, spell_numbers, write_columns
-from liveband.inputs import checks
+from liveband.inputs import checks, limits
 from liveband.serving import ids
 from liveband.serving.handle import View
 from liveband.serving.ledger import Ledger
@@ -39,10 +39,10 @@ class Exported:
     blinded: bool  # if so, rewards and probabilities were left out
 
 
-def records(experiment: Experiment) -> Iterator[dict[str, Any]]:
+def records(experiment: Experiment, *, with_arms: str | None = None) -> Iterator[dict[str, Any]]:
     """A dict for each decision, streamed, as `pandas.DataFrame(records(experiment))` takes them."""
     service = ledger_of(experiment)
-    fields = service.visible((*FIELDS, *MORE_FIELDS))
+    fields = service.visible((*FIELDS, *MORE_FIELDS), _reason(with_arms))
     for page in _pages(service, no_progress):
         for name in ("time", "reward_time"):
             page[name] = [None if t is None else _EPOCH + timedelta(seconds=t) for t in page[name]]
@@ -55,18 +55,20 @@ def export(
     *,
     format: str | None = None,
     bom: bool = False,
+    with_arms: str | None = None,
     progress: Progress = no_progress,
 ) -> Exported:
     """Write the ledger as it stands when the call starts, as "csv" or "jsonl".
 
-    The format follows from the file's name by default.
+    The format follows from the file's name by default. A blinded trial leaves out each patient's
+    arm, unless `with_arms` gives a reason for the log.
     """
     if format is None:
         suffix = Path(output).suffix.lower() if isinstance(output, str | os.PathLike) else ""
         format = "jsonl" if suffix in (".jsonl", ".ndjson", ".json") else "csv"
     checks.one_of("format", format, ("csv", "jsonl"))
     service, rows = ledger_of(experiment), 0
-    fields = service.visible((*FIELDS, *MORE_FIELDS, *RESTORING_FIELDS))
+    fields = service.visible((*FIELDS, *MORE_FIELDS, *RESTORING_FIELDS), _reason(with_arms))
     with replacing(output, bom=bom and format == "csv") as stream:
         if format == "csv":
             write_columns(stream, [[name] for name in fields])
@@ -79,6 +81,10 @@ def export(
                 stream.writelines(json.dumps(record) + "\n" for record in _dicts(page, fields))
             rows += len(page["decision"])
     return Exported(rows, format, blinded="reward" not in fields)
+
+
+def _reason(given: str | None) -> str | None:
+    return None if given is None else checks.text("with_arms", given, limits.REASON_LENGTH)
 
 
 def _dicts(page: Page, fields: Sequence[str]) -> Iterator[dict[str, Any]]:

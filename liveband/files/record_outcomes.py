@@ -205,6 +205,12 @@ class _Rows:
         given = ~np.isnan(rewards)
         start, end = self._times.read(batch)
         self.blank += int((~given).sum())
+        timed = settings.trial and settings.trial.time_to_event
+        if timed and (undated := (np.isnan(end) & given).nonzero()[0]).size:
+            raise InvalidInput(
+                f"{self._table.path}, line {batch.lines[undated[0]]}: this trial needs the time of "
+                "the event, or else of the last contact. Fill it in, or name it with time_column="
+            )
         self._undated += int((np.isnan(end) & given).sum())
         self._latest = float(np.fmax.reduce(end, initial=self._latest))
         if self._through is not None:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from liveband.errors import InvalidInput
 from liveband.experiment import Experiment
 from liveband.inputs import checks
-from liveband.report import experiment_page
+from liveband.report import experiment_page, trial
+from liveband.results import ClosedReport
 
 if TYPE_CHECKING:
     from liveband.sim.design.results import Design
@@ -24,8 +25,10 @@ def report(experiment: Experiment, *, alpha: float = 0.05, margin: float | None 
     return experiment_page.page(experiment, alpha=alpha, margin=margin)
 
 
-def page_for(result: "Simulation | Comparison | Design") -> str:
-    """The page of a simulation, a comparison, a sweep or a design."""
+def page_for(result: "Simulation | Comparison | Design | ClosedReport") -> str:
+    """The page of a simulation, a comparison, a sweep, a design or a closed report."""
+    if isinstance(result, ClosedReport):
+        return trial.closed(result)
     from liveband.report import plans  # late: a live page should not wait for the simulator
 
     return plans.page(result)

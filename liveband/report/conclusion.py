@@ -13,6 +13,7 @@ _HEADLINES = {
     "winner": "One arm has won.",
     "equivalent": "The arms are equivalent.",
     "futile": "No arm is likely to beat the control by enough.",
+    "ended": "The trial has ended.",
     "inconclusive": "The trial ended without a winner.",
 }
 

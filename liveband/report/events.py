@@ -27,7 +27,12 @@ _MARKED = {
     "look": "Planned look at {patients:,} patients: {status}",
     "unblind": "Unblinded",
 }
-_UNMARKED = {"create": "Created", "outcomes_loaded": "Loaded outcomes from a file"}
+_UNMARKED = {
+    "create": "Created",
+    "outcomes_loaded": "Loaded outcomes from a file",
+    "closed_report": "Made a closed report for the committee",
+    "show_arms": "Showed patients' arms",
+}
 _MOST = 99
 # The width of a mark on a phone, as a share of the chart's.
 _CROWDED = 0.05

@@ -9,6 +9,7 @@ from liveband.experiment import Experiment, ledger_of
 from liveband.inputs import durations
 from liveband.report import arms, conclusion, events, layout, trends
 from liveband.report.timeline import timeline
+from liveband.report.trial import trial_sections
 
 
 def page(experiment: Experiment, refresh: int | None = None, **asked: Any) -> str:
@@ -39,6 +40,7 @@ def page(experiment: Experiment, refresh: int | None = None, **asked: Any) -> st
         figures["Time span"] = durations.roughly(round(line.times[-1] - line.start))
         body += [
             arms.arms_section(stats),
+            trial_sections(verdict, stats),
             trends.estimates(stats, line, track),
             trends.traffic(stats, line, track),
             conclusion.against_control(verdict, stats),

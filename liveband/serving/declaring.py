@@ -5,6 +5,7 @@ from typing import Any
 
 from liveband.config import settings
 from liveband.config.lineup import Config
+from liveband.config.protocol import Trial
 from liveband.config.settings import Settings
 from liveband.config.unregistered import stored_policy
 from liveband.errors import ConfigConflict, UnknownExperiment
@@ -23,12 +24,16 @@ def find(database: Database, name: str) -> catalog.Stored | None:
 
 
 def create(
-    database: Database, name: str, declared: Settings, clock: Callable[[], float]
+    database: Database,
+    name: str,
+    declared: Settings,
+    clock: Callable[[], float],
+    facts: Mapping[str, Any] | None = None,
 ) -> catalog.Stored:
-    """If another process gets there first, its experiment is returned."""
+    """If another process gets there first, its experiment is returned. The log gets `facts`."""
     database.prepare(create=True)
     config = Config(declared).to_json()
-    entry = LogEntry(float(clock()), "create", declared.to_dict())
+    entry = LogEntry(float(clock()), "create", {**declared.to_dict(), **(facts or {})})
     with database.write(0) as session:
         return catalog.find(session, name) or catalog.create(session, name, config, entry)
 
@@ -64,6 +69,7 @@ def check(database: Database, name: str, view: View, given: Mapping[str, Any]) -
     found = ", ".join(f"{key}={value!r}" for key, value in differences.items())
     call = ", ".join(f"{key}={wanted[key]!r}" for key in differences)
     if (stored := differences.get("trial")) and (declared := wanted["trial"]):
+        declared = given["trial"].keeping(view.config.settings.trial).to_dict()
         rules = [key for key in stored | declared if stored.get(key) != declared.get(key)]
         found = ", ".join(f"trial.{key}={stored.get(key)!r}" for key in rules)
         call = "trial=Trial(...)"
@@ -81,4 +87,8 @@ def check(database: Database, name: str, view: View, given: Mapping[str, Any]) -
 def _differences(wanted: Mapping[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
     if stored["floor"] is None and wanted.get("floor") is not None:
         stored = stored | {"floor": stored_policy(stored["policy"]).default_floor}
+    if stored["trial"] and wanted.get("trial"):
+        locked = Trial.from_stored(stored["trial"])
+        stored = stored | {"trial": locked.to_dict()}
+        wanted = {**wanted, "trial": Trial.from_dict(wanted["trial"]).keeping(locked).to_dict()}
     return {key: stored[key] for key, value in wanted.items() if stored[key] != value}

@@ -28,6 +28,7 @@ class Rewards:
     times: Sequence[float | None] | None = None
     keys: Sequence[str | None] | None = None
     replace: bool = False
+    timed: bool = False  # whether the same value at another time is a different reward
     ends: Sequence[float | None] | None = None  # the latest that each of `times` can mean
     targets: Targets | None = None  # if the caller has been through `attribution` already
 
@@ -136,6 +137,8 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
                 entry = scoring.admit(earlier, new, deadline, binary=binary, dated=dated)
             except RewardConflict as conflict:
                 raise conflict.at_item(index, count) from None
+            if entry is None and rewards.timed and dated and new.at != earlier[-1].at:
+                entry = new
             if entry is None:
                 statuses[index], rows[index] = "duplicate", None
                 continue

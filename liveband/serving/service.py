@@ -28,8 +28,8 @@ class Service(Handle):
     has_shortcut = True
     _unsummarised = 0
 
-    def visible(self, fields: Sequence[str]) -> Sequence[str]:
-        """Those of the ledger's fields that may be shown."""
+    def visible(self, fields: Sequence[str], arms_because: str | None = None) -> Sequence[str]:
+        """Those of the ledger's fields that may be shown. With a reason, the arm always may."""
         return fields
 
     def require_results(self) -> None:

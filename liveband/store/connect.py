@@ -46,6 +46,17 @@ def open_database(source: urls.Source, *, timeout: float = TIMEOUT, sync: bool =
     else:
         # Every spelling of a path must share one lock file.
         place = os.path.realpath(url.database or "")
+    return _shared(place, timeout, sync)
+
+
+def synced(database: Database) -> Database:
+    """The same database, with commits that wait for the disk. One in memory has none."""
+    with _lock:
+        key = next((key for key, one in _open.items() if one is database), None)
+    return _shared(key[0], key[1], sync=True) if isinstance(key, tuple) else database
+
+
+def _shared(place: str | sa.URL | sa.Engine, timeout: float, sync: bool) -> Database:
     key = (place, timeout, sync)
     with _lock:
         if (database := _open.get(key)) is None:

@@ -25,6 +25,10 @@ def check(name: str, state: State, new: Config, reason: str | None) -> None:
             f"The trial {name!r} has acted on its goal at a look, so the goal can no longer change"
         )
     assert new.settings.trial is not None
+    if state.heads.marks.reward and new.settings.trial.time_to_event != state.rules.analysis.timed:
+        raise ConfigConflict(
+            f"The trial {name!r} already has outcomes, so time_to_event can no longer change"
+        )
     sizes = new.settings.trial.sizes
     if state.status == "continue" and sizes and sizes[-1] <= state.analysed:
         raise ConfigConflict(

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from liveband.config.protocol import Trial, stratum_name, whole_ratio
+from liveband.config.protocol import Trial, whole_ratio
+from liveband.config.protocol_values import stratum_name
 from liveband.errors import ConfigConflict, ExperimentClosed, InvalidInput
 from liveband.evidence.arrays import Floats
 from liveband.inputs import checks
@@ -62,7 +63,8 @@ def _randomise(
         draws.append((shares, drawn))
         enrolled += len(stretch)
     own = own | {"stratum": strata}
-    return log_draws(handle, session, view, draws, shared | {"pinned": 1}, own, state.heads)
+    current = None if state.starts_period else state.heads
+    return log_draws(handle, session, view, draws, shared | {"pinned": 1}, own, current)
 
 
 def _check_room(name: str, state: State, count: int) -> None:

@@ -4,88 +4,93 @@ A look analyses the first patients by order of enrolment. It falls due once each
 finished follow-up and either has an outcome or has used up the protocol's grace.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from liveband.evidence.arrays import Bools, Floats
-from liveband.inference.trial.rules import Drop, Status, informed
+from liveband.errors import ConfigConflict
+from liveband.inference.trial import spending
+from liveband.inference.trial.rules import Drop, Status
 from liveband.results import LogEntry
 from liveband.store import catalog
 from liveband.store.database import Session
+from liveband.trials import tallies
 from liveband.trials.state import State
 
 
-def due(state: State) -> int | None:
-    """The first look, counted from 0, whose patients are settled and mostly have an outcome."""
+def ripe(state: State) -> Iterator[int]:
+    """The looks to come, counted from 0, whose patients are settled and mostly have an outcome."""
     for number, size in enumerate(state.rules.trial.sizes if state.status == "continue" else ()):
-        if state.analysed < size <= state.settled and state.mostly_reported(slice(size)):
-            return number
-    return None
+        enrolled = state.analysed < size <= len(state.roster)  # far cheaper than `settled`
+        if enrolled and size <= state.settled and state.mostly_reported(slice(size)):
+            yield number
+
+
+def due(state: State) -> int | None:
+    """A backlog in one arm would pass for an effect, and a look is for good. So it waits."""
+    sizes = state.rules.trial.sizes
+    return next((n for n in ripe(state) if not state.unevenly_missing(sizes[n])), None)
 
 
 def hold_due(session: Session, state: State) -> State:
     """Needs the experiment's lock."""
     while (number := due(state)) is not None:
-        state = replace(state, look=_hold(state, number))
-        catalog.append_log(session, state.view.id, LogEntry(state.now, "look", state.look or {}))
+        state = _log(session, state, _hold(state, number), None)
     return state
 
 
-def tally(state: State, patients: slice | Bools) -> list[dict[str, Any]]:
-    """Each arm's counts over some patients, with its mean and that mean's posterior deviation."""
-    sums, origin = state.sums(patients)
-    totals = sums.total + origin * sums.weight
-    columns = {
-        "arm": state.view.config.settings.arms,
-        "patients": np.bincount(state.roster.arms[patients], minlength=state.arms).tolist(),
-        "outcomes": sums.weight[0].astype(int).tolist(),
-        "total": totals[0].tolist(),
-        "mean": _known(totals / np.where(sums.weight > 0, sums.weight, np.nan)),
-        "error": _known(state.rules.posterior(sums).deviation),
-    }
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+def hold_waiting(session: Session, state: State, reason: str) -> None:
+    """Hold the first look that waits for uneven outcomes. Needs the lock, and no look due."""
+    if (number := next(ripe(state), None)) is None:
+        raise ConfigConflict(
+            "No look is waiting for outcomes that are missing unevenly; every other look is held "
+            "by itself. The verdict says what the next one waits for"
+        )
+    _log(session, state, _hold(state, number) | {"missing_unevenly": True}, reason)
+
+
+def _log(session: Session, state: State, look: dict[str, Any], reason: str | None) -> State:
+    catalog.append_log(session, state.view.id, LogEntry(state.now, "look", look, reason))
+    return replace(state, look=look)
 
 
 def _hold(state: State, number: int) -> dict[str, Any]:
-    rules, names = state.rules, state.view.config.settings.arms
+    rules, names, compared = state.rules, state.view.config.settings.arms, state.compared
     trial, size = rules.trial, rules.trial.sizes[number]
-    sums = state.sums(slice(size))[0]
-    look = rules.look(number, sums, state.active, state.dropped)
+    belief = state.belief(slice(size))
+    look = rules.look(number, belief, state.active, state.dropped, state.paused)
 
-    posterior = rules.posterior(sums)
-    judged = informed(sums, state.active)[0] and state.active.any()
-    unjudged = np.full((1, state.arms), np.nan)
+    judged, unjudged = rules.can_judge(belief, compared)[0], np.full((1, state.arms), np.nan)
+    tested = rules.tested(belief, compared) if judged else unjudged
+    last_threshold = rules.thresholds(-1, compared)[0].item()
+    power = spending.conditional_power(tested, size / trial.sizes[-1], last_threshold)
     columns: dict[str, list[Any]] = {
-        "chance_of_best": _known(posterior.best(state.active) if judged else unjudged),
+        "chance_of_best": tallies.known(belief.best(compared) if judged else unjudged),
         "chance_after_drops": look.best[0].tolist(),
+        "conditional_power": tallies.known(power),
         "dropped": [Drop(d).name.lower() if d else None for d in (state.dropped + look.dropped)[0]],
     }
     if trial.common_control:
-        beats = posterior.beats_control(state.active) if judged else unjudged
-        columns["chance_beats_control"] = _known(beats)
-    superiority, inferiority = trial.thresholds(number)
+        columns["chance_beats_control"] = tallies.known(tested)
+    superiority, inferiority = (edge.item() for edge in rules.thresholds(number, compared))
+    rows = tallies.against_control(state, slice(size), belief)
     detail = {
         "look": number + 1,
         "patients": size,
         "enrolled": len(state.roster),
-        "outcomes": int(sums.weight.sum()),
+        "outcomes": sum(row["outcomes"] for row in rows),
         "status": Status(look.status[0]).name.lower(),
         "arms_left": int(look.active.sum()),
         "winner": names[look.winner[0]] if look.winner[0] >= 0 else None,
+        "paused": [names[place] for place in np.flatnonzero(state.active & state.paused)],
         "superiority": superiority,
         "inferiority": inferiority,
-        "arms": [
-            row | {name: column[place] for name, column in columns.items()}
-            for place, row in enumerate(tally(state, slice(size)))
-        ],
+        "arms": tallies.with_columns(rows, columns),
     }
-    if trial.equivalence_margin and judged and look.active.sum() > 1:
-        alike = posterior.within(look.active, trial.equivalence_margin)
+    left = look.active & compared
+    if trial.equivalence_margin and judged and left.sum() > 1:
+        alike = belief.within(left, rules.analysis.scaled(trial.equivalence_margin))
         detail["chance_all_equivalent"] = float(alike[0])
     return detail
-
-
-def _known(values: Floats) -> list[float | None]:
-    return [None if np.isnan(value) else value for value in values[0].tolist()]

@@ -7,15 +7,17 @@ from liveband.analysis.service import AnalysedService
 from liveband.config.changes import Change
 from liveband.config.lineup import Config
 from liveband.errors import ConfigConflict, InvalidInput
-from liveband.results import LogEntry, Problem, Stats, Verdict
+from liveband.results import ClosedReport, LogEntry, Problem, Stats, Verdict
 from liveband.serving import recording
 from liveband.serving.choosing import Choice, Choices, Request
 from liveband.serving.recording import Rewards
 from liveband.store import catalog, trials
 from liveband.store.database import Session
-from liveband.trials import amendments, blinding, enrolment, looks, outcomes, readout
+from liveband.trials import amendments, blinding, enrolment, looks, outcomes, progress, stats
 from liveband.trials.state import State
 from liveband.trials.verdict import verdict
+
+_ASKED_AGAIN = "A batch named patients who were already randomised"
 
 
 class TrialService(AnalysedService):
@@ -31,8 +33,12 @@ class TrialService(AnalysedService):
         with self.database.read() as session:
             return trials.latest(session, self.id, "unblind") is None
 
-    def visible(self, fields: Sequence[str]) -> Sequence[str]:
-        return [f for f in fields if f in blinding.LEDGER_FIELDS] if self._blinded else fields
+    def visible(self, fields: Sequence[str], arms_because: str | None = None) -> Sequence[str]:
+        if not self._blinded:
+            return fields
+        if arms_because is not None:
+            self._note("show_arms", arms_because)
+        return [name for name in fields if blinding.shows(name, arms=arms_because is not None)]
 
     def require_results(self) -> None:
         if self._blinded:
@@ -46,11 +52,20 @@ class TrialService(AnalysedService):
 
     def unblind(self, reason: str) -> None:
         """Show results by arm from now on, in every process. Each call is logged."""
+        self._note("unblind", reason)
 
+    def closed_report(self, reason: str) -> ClosedReport:
+        self._note("closed_report", reason)
+        state = self.state()
+        log = self._log()
+        results = verdict(self.name, state, log), stats.stats(self.name, state)
+        return ClosedReport(reason, *results, self._problems(state), log)
+
+    def hold_look(self, reason: str) -> None:
         def work(session: Session) -> None:
-            state = looks.hold_due(session, State.read(self, session))
-            entry = LogEntry(state.now, "unblind", {"enrolled": len(state.roster)}, reason)
-            catalog.append_log(session, self.id, entry)
+            state = State.read(self, session)
+            if looks.hold_due(session, state) is state:
+                looks.hold_waiting(session, state, reason)
 
         self.database.transact(work, self.id)
 
@@ -81,7 +96,13 @@ class TrialService(AnalysedService):
                 # On its own, so that a look which ends the trial is not undone by the refusal.
                 looks.hold_due(session, state)
                 return None
-            return enrolment.enrol(self, session, state, request)
+            made = enrolment.enrol(self, session, state, request)
+            # One patient's arm is needed to treat them. A list of earlier ones can be tallied.
+            earlier = len(set(made.ids)) - made.new
+            if earlier > 1 and self._blinded:
+                entry = LogEntry(state.now, "show_arms", {"patients": earlier}, _ASKED_AGAIN)
+                catalog.append_log(session, self.id, entry)
+            return made
 
         while (made := self.database.transact(work, self.id)) is None:
             pass
@@ -96,26 +117,25 @@ class TrialService(AnalysedService):
 
     def stats(self) -> Stats:
         state = self.state()
-        full = readout.stats(self.name, state)
+        full = stats.stats(self.name, state)
         return blinding.stats(full, state) if self._blinded else full
 
     def verdict(self, alpha: float, margin: float | None) -> Verdict:
-        asked_more = (alpha, margin) != (0.05, None)
         state = self.state()
-        full = verdict(self.name, state, asked_more=asked_more)
-        return blinding.verdict(full, state) if self._blinded else full
+        found = verdict(self.name, state, self._log())
+        found = blinding.verdict(found, state) if self._blinded else found
+        if (alpha, margin) != (0.05, None):
+            found.notes.append("alpha and margin play no part: the protocol's rule alone decides.")
+        return found
 
     def check(self) -> list[Problem]:
-        # A trial's outcomes are meant to follow its window, and its protocol allows for drift.
-        found = health.check(self, every_arm=True)
-        found = [problem for problem in found if problem.kind not in ("short_window", "change")]
-        return list(map(blinding.problem, found)) if self._blinded else found
+        state = self.state()
+        found = self._problems(state)
+        return [blinding.problem(one, state) for one in found] if self._blinded else found
 
     def history(self) -> list[LogEntry]:
-        self.state()
-        with self.database.read() as session:
-            log = catalog.read_log(session, self.id)
-        return list(map(blinding.log_entry, log)) if self._blinded else log
+        state, log = self.state(), self._log()
+        return [blinding.log_entry(entry, state) for entry in log] if self._blinded else log
 
     def change(self, change: Change) -> None:
         def amend(config: Config) -> Config:
@@ -129,3 +149,25 @@ class TrialService(AnalysedService):
 
     def set_through(self, through: float) -> None:
         """Silence is never an outcome in a trial, so there is nothing to mark."""
+
+    def _problems(self, state: State) -> list[Problem]:
+        # A trial's outcomes are meant to follow its window, and its protocol allows for drift.
+        found = health.check(self, every_arm=True)
+        by_kind = {one.kind: one for one in found if one.kind not in ("short_window", "change")}
+        if advice := progress.held_up(state):
+            by_kind["missing_outcomes"] = Problem("missing_outcomes", advice)
+        return list(by_kind.values())
+
+    def _log(self) -> list[LogEntry]:
+        with self.database.read() as session:
+            return catalog.read_log(session, self.id)
+
+    def _note(self, action: str, reason: str) -> None:
+        """Log that someone was shown more, after the looks that are due."""
+
+        def work(session: Session) -> None:
+            state = looks.hold_due(session, State.read(self, session))
+            entry = LogEntry(state.now, action, {"enrolled": len(state.roster)}, reason)
+            catalog.append_log(session, self.id, entry)
+
+        self.database.transact(work, self.id)

@@ -1,51 +1,53 @@
-"""A trial's verdict: what its stopping rule has decided, and nothing else."""
+"""A trial's verdict: what its stopping rule has decided, with every analysis beside it."""
 
-import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from liveband.analysis.wording import moment
-from liveband.inference.trial.rules import FEWEST_OUTCOMES
+from liveband.evidence.arrays import Arm
 from liveband.inputs import durations
-from liveband.results import Difference, Verdict
-from liveband.trials import looks
+from liveband.results import LogEntry
+from liveband.trials import analyses, progress
+from liveband.trials.results import Readout, TrialVerdict
 from liveband.trials.state import State
 
-_Z = 1.959964
 _ENDINGS = {
+    "winner": "one arm is superior",
     "equivalent": "the arms that were left are equivalent",
     "futile": "no arm is likely to beat the control by the protocol's margin",
     "inconclusive": "no stopping rule was met",
 }
 
 
-def verdict(name: str, state: State, *, asked_more: bool) -> Verdict:
-    """`asked_more`: the caller gave an alpha or a margin, which a trial cannot honour."""
+def verdict(name: str, state: State, log: Sequence[LogEntry]) -> TrialVerdict:
     settings, names, look = state.view.config.settings, state.view.names, state.look
-    patients = slice(state.analysed) if look else state.followed_up
+    # Another process may have held a later look since the state was read.
+    held = [e for e in log if e.action == "look" and e.detail["patients"] <= state.analysed]
+    looks = tuple(analyses.of_look(state, entry.detail) for entry in held)
+    final = analyses.of_patients(state, slice(None)) if state.complete else None
+    patients = slice(None) if final else slice(state.analysed) if look else state.followed_up
     times = state.roster.times[patients]
-    winner = None
-    if look and look["winner"] is not None:
-        winner = names[state.view.config.place_of(look["winner"])]
+    shown = final or (looks[-1] if looks else analyses.of_patients(state, patients))
 
-    reason = [standing(state, winner)]
-    differences: tuple[Difference, ...] = ()
-    if len(times):
-        differences = _differences(state, look["arms"] if look else looks.tally(state, patients))
-        reason.append(
-            f"The differences are in the outcome at {durations.roughly(settings.window)}, over "
-            f"{len(times):,} patients. Their 95% intervals do not allow for looks or adaptation."
-        )
-    if asked_more:
-        reason.append("alpha and margin play no part: the protocol's rule is the only verdict.")
-    return Verdict(
+    winner: Arm | None = None
+    action, reason = "stop", ending(state)
+    if state.status == "continue":
+        action, reason = progress.of_running(state)
+    elif look and look["winner"] is not None:
+        place = state.view.config.place_of(look["winner"])
+        winner, (action, reason) = names[place], _of_winner(state, place, final)
+    notes = [*progress.of_final(state), *_notes(state, len(times), held)]
+    return TrialVerdict(
         name=name,
         status=state.status,
+        action=action,
         winner=winner,
-        reason=" ".join(reason),
+        reason=reason,
+        notes=notes,
+        since=None if winner is None else held[-1].time,
         control=names[0],
-        differences=differences,
+        differences=shown.differences if len(times) else (),
         margin=state.rules.trial.equivalence_margin,
         reward_kind=settings.rewards,
         goal=settings.goal,
@@ -53,51 +55,50 @@ def verdict(name: str, state: State, *, asked_more: bool) -> Verdict:
         period=(float(times.min()), float(times.max())) if len(times) else None,
         decisions=len(times),
         waiting=len(state.roster) - len(times),
+        arms=names,
+        time_to_event=state.rules.analysis.timed,
+        looks=looks,
+        final=final,
+        survival=analyses.survival(state, patients) if state.rules.analysis.timed else (),
     )
 
 
-def standing(state: State, winner: object = None) -> str:
-    sizes = state.rules.trial.sizes
-    if state.look and state.status != "continue":
-        superior = "one arm is superior" if winner is None else f"{winner!r} is superior"
-        return (
-            f"The trial ended at look {state.look['look']}, of {state.analysed:,} patients: "
-            f"{_ENDINGS.get(state.status, superior)}."
+def ending(state: State, how: str | None = None) -> str:
+    look: dict[str, Any] = state.look or {}
+    how = how or _ENDINGS.get(state.status)
+    return f"The trial ended at look {look.get('look')}, of {state.analysed:,} patients: {how}."
+
+
+def _of_winner(state: State, place: int, final: Readout | None) -> tuple[str, str]:
+    trial = state.rules.trial
+    claim = "non-inferior" if place and trial.noninferiority_margin else "superior"
+    reason = ending(state, f"{state.view.names[place]!r} is {claim}")
+    if (status := state.status_of(place)) != "active":
+        return "stop", f"{reason} It has since been {status}."
+    if advice := progress.held_up(state):
+        return "fix", f"{reason} {advice.replace('. Record', '; record')}"
+    if final:
+        chances = np.array(final.chances, dtype=float)
+        # A control has no chance of its own: it is behind if any rival is likely to beat it.
+        ahead = 1 - chances[1:] if trial.common_control and not place else chances[place]
+        if np.any(ahead < 0.5):
+            return "stop", f"{reason} The final analysis does not bear that out."
+    return "ship", reason
+
+
+def _notes(state: State, count: int, held: Sequence[LogEntry]) -> Iterator[str]:
+    analysis = state.rules.analysis
+    if count:
+        follow_up = durations.roughly(state.view.config.settings.window)
+        what = "hazard ratios are within" if analysis.timed else "differences are in the outcome at"
+        how = "adjusted for period and stratum" if analysis.adjusted else "not adjusted for time"
+        yield (
+            f"The {what} {follow_up}, over {count:,} patients, {how}. "
+            "Their 95% intervals do not allow for looks or adaptation."
         )
-    if not sizes:
-        return "The protocol has no looks, so it has no stopping rule and gives no verdict."
-    size = next(size for size in sizes if size > state.analysed)
-    return f"No stopping rule has been met. {_awaited(state, size)}"
-
-
-def _awaited(state: State, size: int) -> str:
-    """What the look at `size` patients is waiting for."""
-    trial, patients = state.rules.trial, state.roster
-    if len(patients) < size:
-        standing = f"The next look is at {size:,} patients; {len(patients):,} are enrolled."
-        if state.view.config.lineup.closed:
-            standing += " Enrolment is closed: to analyse them, amend the last look to that number."
-        return standing
-    ends = patients.times[:size] + trial.follow_up_seconds
-    if ends.max() > state.now:
-        return f"The look at {size:,} patients waits for follow-up, until {moment(ends.max())}."
-    missing = np.isnan(patients.outcomes[:size])
-    if not state.mostly_reported(slice(size)):
-        known = size - missing.sum()
-        return f"A look is overdue: only {known:,} of its {size:,} patients have an outcome."
-    return (
-        f"The look at {size:,} patients lacks {missing.sum():,} of their outcomes, and waits for "
-        f"them until {moment(ends[missing].max() + trial.grace_seconds)}."
-    )
-
-
-def _differences(state: State, rows: list[dict[str, Any]]) -> tuple[Difference, ...]:
-    control, found = rows[0], []
-    for place, row in enumerate(rows[1:], 1):
-        gap = interval = None
-        if min(row["outcomes"], control["outcomes"]) >= FEWEST_OUTCOMES:
-            gap = row["mean"] - control["mean"]
-            reach = _Z * math.hypot(row["error"], control["error"])
-            interval = (gap - reach, gap + reach)
-        found.append(Difference(state.view.names[place], gap, interval, state.status_of(place)))
-    return tuple(found)
+    if state.status != "continue" and held[-1].detail.get("paused"):
+        arms = ", ".join(map(repr, held[-1].detail["paused"]))
+        yield f"Paused at the last look, and so unable to win: {arms}."
+    for entry in held:
+        if entry.detail.get("missing_unevenly"):
+            yield f"Look {entry.detail['look']} was held while outcomes were missing unevenly."

@@ -200,7 +200,7 @@ def test_a_trial_from_spreadsheets(mail, save, rows_in, clock):
     with pytest.raises(RewardConflict, match="line 2"):
         files.outcomes(trial, save("unit,reward\np1,0\n"))
     files.export(trial, "ledger.csv")
-    assert list(rows_in("ledger.csv")[0]) == ["decision", "unit", "arm", "time", "stratum"]
+    assert list(rows_in("ledger.csv")[0]) == ["decision", "unit", "time", "stratum"]
     assert "reward" not in next(files.records(trial))
     with pytest.raises(ConfigConflict, match="blinded"):
         files.evaluate(trial, "fixed")

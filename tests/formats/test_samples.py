@@ -32,7 +32,9 @@ def test_a_sample_reads_as_it_did_and_serves_on(revision, moved, request):
     assert verify(db).faults == ()
     for name, found in described(db).items():
         # Later versions may have more settings, and see changes that this one did not.
-        assert found.pop("settings").items() >= expected[name].pop("settings").items()
+        now, then = found.pop("settings"), expected[name].pop("settings")
+        assert (now.pop("trial") or {}).items() >= (then.pop("trial") or {}).items()
+        assert now.items() >= then.items()
         found["log"] = found["log"][: len(expected[name]["log"])]
         assert found == expected[name]
 

@@ -149,7 +149,7 @@ def test_strata_that_differ_make_an_unadjusted_test_conservative(spec):
     world = "means = [0, 0]\nnoise = 1\nstrata = { x = {}, y = { shift = 2 } }"
     top = 'rewards = "number"\npolicy = "fixed"'
     for repeats, expected in (("[1, 2]", 2 * stats.norm.sf(1.2816 * 2**0.5)), ("[]", 0.2)):
-        rules = f"looks = [1000]\nsuperiority = 0.9\nblock_repeats = {repeats}"
+        rules = f"looks = [1000]\nsuperiority = 0.9\nadjust = 'none'\nblock_repeats = {repeats}"
         result = design(spec(rules, world, top), runs=4000)
         assert result.type_i_error == pytest.approx(expected, abs=0.02)
 

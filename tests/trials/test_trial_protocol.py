@@ -15,7 +15,7 @@ def declare(trial=None, **settings):
 
 
 def test_equal_protocols_have_one_form():
-    one = Trial("2w", looks={"every": 100, "last": 250}, strata=[2, "1"], soften=1)
+    one = Trial("2w", looks={"every": 100, "last": 250}, strata=[2, "1"], max_share=1)
     other = Trial(timedelta(days=14), looks=(100, 200, 250), strata=["1", "2"])
     assert one == other and hash(one) == hash(other)
     assert json.dumps(one.to_dict()) == json.dumps(other.to_dict())
@@ -46,6 +46,16 @@ def test_a_trial_invents_no_outcome_and_reads_its_stored_settings_back():
         ({"futility_margin": 0.02}, "common_control"),
         ({"common_control": "yes"}, "true or false"),
         ({"min_share": 0.4}, "more than 1"),
+        ({"max_share": 0.3}, "below an equal share"),
+        ({"adjust": "time"}, "adjust cannot be"),
+        ({"spending": "pocock", "superiority": 0.99}, "remove superiority"),
+        ({"alpha": 0.01}, "function to spend"),
+        ({"noninferiority_margin": 0.1}, "common_control"),
+        ({"priors": {"z": {"mean": 0.3, "patients": 9}}}, "Unknown key 'z' in priors"),
+        ({"priors": {"a": {"mean": 0.3}}}, "patients, in the prior of 'a'"),
+        ({"priors": {"a": {"mean": 0.3, "patients": 9}}}, "'b' needs a prior too"),
+        ({"priors": {"a": {"mean": 30, "patients": 9}}, "adjust": "none"}, "must be a rate"),
+        ({"time_to_event": True, "follow_up": 0}, "follow_up above 0"),
         ({"block_repeats": [2]}, "one size"),
         ({"strata": "site"}, "must be a list"),
     ],

@@ -6,6 +6,7 @@ from scipy import stats
 
 from liveband.config.protocol import Trial
 from liveband.evidence.arrays import Sums
+from liveband.inference.trial.analysis import Analysis
 from liveband.inference.trial.posterior import Posterior
 from liveband.inference.trial.rules import Drop, Rules, Status
 
@@ -17,14 +18,18 @@ def binary(events, counts):
     return Sums(np.ones_like(events) * counts, events, events)
 
 
-def look(events, counts, *, earlier=None, number=0, **protocol):
-    rules = Rules(Trial("1d", looks=[100, 200], **protocol), binary=True, goal="max")
-    earlier = np.array([earlier or [0] * len(events)])
-    return rules.look(number, binary(events, counts), earlier == 0, earlier)
+PLAIN = Analysis(binary=True, goal="max")
+
+
+def look(events, counts, *, earlier=None, number=0, paused=(), **protocol):
+    rules = Rules(Trial("1d", looks=[100, 200], adjust="none", **protocol), PLAIN)
+    earlier, paused = np.array([earlier or [0] * len(events)]), np.isin(range(len(events)), paused)
+    belief = PLAIN.belief(binary(events, counts))
+    return rules.look(number, belief, earlier == 0, earlier, paused[None])
 
 
 def shares(best, offered=None, floor=0.0, **protocol):
-    rules = Rules(Trial("1d", **protocol), binary=True, goal="max", floor=floor)
+    rules = Rules(Trial("1d", adjust="none", **protocol), PLAIN, floor=floor)
     return rules.shares(np.array([best]), np.array([offered or [True] * len(best)]), 0)[0]
 
 
@@ -64,11 +69,13 @@ def test_numeric_outcomes_agree_with_welch_at_any_scale(scale):
     assert posterior.beats_control(active)[0, 1] == pytest.approx(welch, abs=0.003)
 
 
-def test_constant_numeric_outcomes_give_no_winner():
-    rules = Rules(Trial("1d", looks=[20, 40]), binary=False, goal="max")
-    count = np.array([[10.0, 13.0]])
-    outcomes = Sums(count, 0.1 * count, 0.01 * count)
-    found = rules.look(0, outcomes, count > 0, np.zeros((1, 2), int))
+@pytest.mark.parametrize("adjusted", [False, True])
+def test_constant_numeric_outcomes_give_no_winner(adjusted):
+    analysis, count = Analysis(False, "max", adjusted), np.array([[[10.0, 13.0]]])
+    belief = analysis.belief(analysis.tally(Sums(count, 0.1 * count, 0.01 * count)))
+    every = np.ones((1, 2), bool)
+    rules = Rules(Trial("1d", looks=[20, 40]), analysis)
+    found = rules.look(0, belief, every, np.zeros((1, 2), int), ~every)
     assert found.status[0] == Status.CONTINUE
     assert found.best[0] == pytest.approx([0.5, 0.5], abs=0.01)
 
@@ -115,6 +122,26 @@ def test_the_control_wins_only_if_every_rival_was_inferior():
     assert later.status[0] == Status.FUTILE
 
 
+@pytest.mark.parametrize("control", [False, True])
+def test_a_paused_arm_neither_wins_nor_knocks_others_out(control):
+    assert look([30, 32, 70], 100, common_control=control).winner[0] == 2
+    found = look([30, 32, 70], 100, paused=[2], common_control=control)
+    assert (found.status[0], found.active.all()) == (Status.CONTINUE, True)
+    assert found.best[0, 2] == pytest.approx(1 / 3) and found.best.sum() == pytest.approx(1)
+    assert look([70, 30], 100, paused=[0], common_control=control).winner[0] == -1
+
+
+def test_a_margin_lets_an_arm_that_is_no_worse_win():
+    assert look([500, 495], 1000, common_control=True).winner[0] == -1
+    assert look([500, 495], 1000, common_control=True, noninferiority_margin=0.08).winner[0] == 1
+
+
+def test_the_largest_share_is_capped_until_too_few_arms_are_left():
+    assert shares([0.8, 0.15, 0.05], max_share=0.5) == pytest.approx([0.5, 0.375, 0.125])
+    assert shares([0.8, 0.2, 0], max_share=0.4, min_share=0.1) == pytest.approx([0.4, 0.4, 0.2])
+    assert shares([0.9, 0.1, 0], [True, True, False], max_share=0.4) == pytest.approx([0.5, 0.5, 0])
+
+
 def test_minimum_shares_are_pinned_after_softening():
     assert shares([0.7, 0.22, 0.08], min_share=0.2) == pytest.approx([0.6, 0.2, 0.2])
     assert shares([0.9, 0.1], soften=0.5) == pytest.approx([0.75, 0.25])
@@ -132,11 +159,15 @@ def test_a_common_control_keeps_its_share():
     best=st.lists(st.floats(0, 1), min_size=4, max_size=4),
     offered=st.lists(st.booleans(), min_size=4, max_size=4).filter(any),
     least=st.floats(0, 0.25),
+    most=st.floats(0.25, 1),
     soften=st.floats(0, 1),
     control=st.booleans(),
 )
-def test_shares_sum_to_one_and_respect_the_minimum(best, offered, least, soften, control):
-    found = shares(best, offered, 0.01, min_share=least, soften=soften, common_control=control)
+def test_shares_sum_to_one_and_respect_the_minimum(best, offered, least, most, soften, control):
+    found = shares(
+        best, offered, 0.01, min_share=least, max_share=most, soften=soften, common_control=control
+    )
     assert found.sum() == pytest.approx(1)
     assert found[offered].min() >= least - 1e-12
+    assert found.max() <= max(most, 1 / sum(offered)) + 1e-9
     assert not found[~np.array(offered)].any()

@@ -39,7 +39,7 @@ def test_looks_match_a_calculation_from_the_export(shared_data, sqlite_db, clock
     with open(shared_data / "ist.csv", newline="") as file:
         for row in csv.DictReader(file):
             real[row["heparin"]].append(int(row["dead_14_days"]))
-    protocol = Trial("14d", looks=LOOKS, **rules)
+    protocol = Trial("14d", looks=LOOKS, adjust="none", **rules)
     trial = Experiment(
         "ist", ARMS, db=sqlite_db, goal="min", policy=policy, trial=protocol, clock=clock, seed=1
     )

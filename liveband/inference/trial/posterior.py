@@ -1,7 +1,7 @@
-"""What a trial believes about each arm's mean, and the probabilities that its rules compare.
+"""The unadjusted analysis: a belief about each arm's mean, from all of its patients.
 
-Binary outcomes have the prior Beta(1, 1). Numeric ones have a normal posterior around the
-sample mean. Probabilities are integrated, not sampled, so a look has no Monte Carlo error.
+By default binary outcomes have the prior Beta(1, 1), and numeric ones a normal posterior around
+the sample mean. Probabilities are integrated, not sampled, so a look has no Monte Carlo error.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,8 @@ from liveband.evidence.arrays import Bools, Floats, Ints, Sums
 from liveband.policies import quadrature
 from liveband.policies.posterior import beta_quantile
 
+# Until every active arm has this many outcomes, the prior would decide: nothing adapts or stops.
+FEWEST_OUTCOMES = 5
 _REACH = 5.5  # standard deviations
 _FEWEST_NODES, _MOST_DOUBLINGS = 24, 7
 _CELLS = 1_000_000  # bounds the memory of one integration
@@ -23,18 +25,26 @@ _CELLS = 1_000_000  # bounds the memory of one integration
 class Posterior:
     """Independent beliefs, shape (runs, arms). Higher is better, whatever the goal."""
 
+    outcomes: Floats  # how many
     mean: Floats
     deviation: Floats
     beta: tuple[Floats, Floats] | None = None
 
     @classmethod
-    def of(cls, outcomes: Sums, *, binary: bool, goal: str) -> "Posterior":
-        """From the count, sum and sum of squares of each arm's outcomes."""
+    def of(
+        cls, outcomes: Sums, *, binary: bool, goal: str, prior: tuple[Floats, Floats] | None = None
+    ) -> "Posterior":
+        """From the count, sum and sum of squares of each arm's outcomes.
+
+        `prior` has each arm's mean and the patients that it is worth, or 0 for the default.
+        """
         count, total, squares = outcomes
+        expected, worth = prior or (0.0, 0.0)
         if binary:
-            good = total if goal == "max" else count - total
-            a, b = 1 + good, 1 + count - good
-            return cls(a / (a + b), np.sqrt(a * b / (a + b + 1)) / (a + b), (a, b))
+            ones, zeros = (np.maximum(worth * share, 1) for share in (expected, 1 - expected))
+            ones, zeros = ones + total, zeros + count - total
+            a, b = (ones, zeros) if goal == "max" else (zeros, ones)
+            return cls(count, a / (a + b), np.sqrt(a * b / (a + b + 1)) / (a + b), (a, b))
         mean = total / np.maximum(count, 1)
         scatter = np.maximum(squares - total * mean, 0)
         freedom = np.maximum(count - 1, 0).sum(axis=1, keepdims=True)
@@ -42,12 +52,23 @@ class Posterior:
         # certain. Dividing by n − 2 gives the variance of Student's t.
         pooled = scatter.sum(axis=1, keepdims=True) / np.maximum(freedom, 1)
         deviation = np.sqrt((scatter + pooled) / np.maximum(count * (count - 2), 1))
+        trust = worth / np.maximum(count + worth, 1e-300)
+        mean, deviation = mean + trust * (expected - mean), deviation * np.sqrt(1 - trust)
         least = 1e-9 * np.abs(mean).max(axis=1, keepdims=True) + 1e-150
-        return cls(mean if goal == "max" else -mean, np.maximum(deviation, least))
+        return cls(count, mean if goal == "max" else -mean, np.maximum(deviation, least))
 
     def rows(self, runs: Bools | Ints) -> "Posterior":
         beta = self.beta and (self.beta[0][runs], self.beta[1][runs])
-        return Posterior(self.mean[runs], self.deviation[runs], beta)
+        return Posterior(self.outcomes[runs], self.mean[runs], self.deviation[runs], beta)
+
+    def informed(self, active: Bools) -> Bools:
+        """Whether every active arm has enough outcomes, shape (runs,)."""
+        return np.asarray(((self.outcomes >= FEWEST_OUTCOMES) | ~active).all(axis=1))
+
+    def minus_control(self) -> tuple[Floats, Floats]:
+        known = np.minimum(self.outcomes, self.outcomes[:, :1]) >= FEWEST_OUTCOMES
+        difference = np.where(known, self.mean - self.mean[:, :1], np.nan)
+        return difference, np.hypot(self.deviation, self.deviation[:, :1])
 
     def quantile(self, chance: float) -> Floats:
         if self.beta:

@@ -5,22 +5,28 @@ common control they are those of Granholm, Jensen, Lange and Kaas-Hansen (2022),
 Journal of Open Source Software 7(72):4284.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+from scipy import special
 
-from liveband.config.protocol import Trial
+from liveband.config.protocol import SUPERIORITY, Trial
 from liveband.config.settings import Settings
-from liveband.evidence.arrays import Bools, Floats, Ints, Sums
-from liveband.inference.trial.posterior import Posterior
+from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.inference.trial import spending
+from liveband.inference.trial.analysis import Analysis, Belief
+from liveband.inference.trial.shares import in_proportion, limited
 from liveband.policies import Fixed
 
-# Until every active arm has this many outcomes, the prior would decide: nothing adapts or stops.
-FEWEST_OUTCOMES = 5
-# Outcomes are used once this share of the patients followed up have one. Deaths are reported
-# before survivals, so the first few reports would show only deaths.
-LEAST_REPORTED = 0.5
+# The type I error that the default thresholds keep to.
+ALPHA = 0.05
+# They aim a little lower, since a boundary is exact only for normal scores and even information.
+_AIM = 0.9 * ALPHA
+# The default of `soften`. Patients compare only with their own period's, so a period in which
+# nearly all get the leader teaches little.
+_SOFTEN = 0.5
 
 
 class Status(IntEnum):
@@ -49,11 +55,10 @@ class Look:
 
 @dataclass(frozen=True)
 class Rules:
-    """A protocol, with the settings that it reads. Outcomes have the shape (runs, arms)."""
+    """A protocol, with the settings that it reads. Arrays have the shape (runs, arms)."""
 
     trial: Trial
-    binary: bool
-    goal: str
+    analysis: Analysis
     weights: tuple[float, ...] | None = None  # None if allocation adapts
     floor: float = 0.0
     warmup: int = 0
@@ -67,48 +72,85 @@ class Rules:
             weights = tuple(weight / sum(given) for weight in given)
         # min_share takes the place of the policy's own floor.
         floor = (settings.floor or 0.0) if trial.min_share else settings.floor_in_force
-        return cls(trial, settings.binary, settings.goal, weights, floor, settings.warmup)
+        return cls(trial, Analysis.of(settings), weights, floor, settings.warmup)
 
     @property
     def blocked(self) -> bool:
         """Whether patients are randomised in permuted blocks."""
         return self.weights is not None and bool(self.trial.block_repeats)
 
-    @property
-    def sign(self) -> int:
-        return 1 if self.goal == "max" else -1
-
-    def posterior(self, outcomes: Sums) -> Posterior:
-        return Posterior.of(outcomes, binary=self.binary, goal=self.goal)
-
-    def best(self, outcomes: Sums, active: Bools) -> Floats:
+    def best(self, belief: Belief, active: Bools) -> Floats:
         """The chance that each active arm is best; equal while some have too few outcomes."""
-        chances = _in_proportion(1.0, active)
-        ready = informed(outcomes, active)
-        chances[ready] = self.posterior(outcomes).rows(ready).best(active[ready])
+        chances = in_proportion(1.0, active)
+        ready = belief.informed(active)
+        chances[ready] = belief.rows(ready).best(active[ready])
         return chances
 
-    def look(self, number: int, outcomes: Sums, active: Bools, earlier: Ints) -> Look:
+    def compared(self, active: Bools, paused: Bools) -> Bools:
+        """A paused arm sits a look out, except that a common control is still the yardstick."""
+        compared = active & ~paused
+        if self.trial.common_control:
+            compared[:, 0] = active[:, 0]
+        return compared
+
+    def can_judge(self, belief: Belief, compared: Bools) -> Bools:
+        ready: Bools = belief.informed(compared) & (compared.sum(axis=1) > 1)
+        return ready & compared[:, 0] if self.trial.common_control else ready
+
+    def thresholds(self, number: int, compared: Bools) -> tuple[Floats, Floats]:
+        """Superiority and inferiority at a look, counted from 0, each of the shape (runs, 1)."""
+        trial, arms = self.trial, compared.shape[1]
+        high = np.empty((len(compared), 1))
+
+        def spent(shape: str, alpha: float) -> float:
+            return float(special.ndtr(spending.boundaries(shape, alpha, trial.sizes)[number]))
+
+        if trial.superiority is not None:
+            high[:] = _at(trial.superiority, number)
+        elif trial.spending:
+            high[:] = spent(trial.spending, trial.alpha / (arms - 1 if trial.common_control else 1))
+        elif trial.common_control:
+            high[:] = max(SUPERIORITY, spent("pocock", _AIM / arms))
+        else:
+            # Either of two arms can win by one lucky comparison. Among more, it takes several.
+            two = compared.sum(axis=1, keepdims=True) == 2
+            needed = np.where(two, spent("pocock", _AIM / 2), spent("pocock", _AIM))
+            high[:] = np.maximum(SUPERIORITY, needed)
+        if trial.inferiority is None:
+            return high, np.round(1 - high, 15)
+        return high, np.full_like(high, _at(trial.inferiority, number))
+
+    def tested(self, belief: Belief, compared: Bools) -> Floats:
+        """The chance that the thresholds apply to; NaN for an arm that has none."""
+        if self.trial.common_control:
+            margin = self.analysis.scaled(self.trial.noninferiority_margin or 0.0)
+            return belief.beats_control(compared, -margin)
+        return np.where(compared, belief.best(compared), np.nan)
+
+    def look(
+        self, number: int, belief: Belief, active: Bools, earlier: Ints, paused: Bools
+    ) -> Look:
         """Hold look `number`, counted from 0. `earlier` has the Drop of each arm so far."""
-        runs = len(active)
+        runs, compared = len(active), self.compared(active, paused)
         look = Look(
             np.full(runs, Status.CONTINUE),
             np.full(runs, -1),
             np.full(active.shape, Drop.KEPT),
-            active.copy(),
-            _in_proportion(1.0, active),
+            compared.copy(),
+            in_proportion(1.0, compared),
         )
-        ready = informed(outcomes, active) & (active.sum(axis=1) > 1)
-        posterior = self.posterior(outcomes)
+        ready = self.can_judge(belief, compared)
+        judged = number, belief.rows(ready), compared[ready]
         if self.trial.common_control:
-            ready &= active[:, 0]
-            found = self._against_control(
-                number, posterior.rows(ready), active[ready], earlier[ready]
-            )
+            found = self._against_control(*judged, earlier[ready], (active & paused)[ready])
         else:
-            found = self._among_all(number, posterior.rows(ready), active[ready])
+            found = self._among_all(*judged)
         for name in Look.__slots__:
             getattr(look, name)[ready] = getattr(found, name)
+        # An arm that sat out comes back on equal terms.
+        look.active |= active & ~compared
+        equal = in_proportion(1.0, look.active) * ~compared
+        look.best = equal + look.best * (1 - equal.sum(axis=1, keepdims=True))
         if number == len(self.trial.looks) - 1:
             look.status[look.status == Status.CONTINUE] = Status.INCONCLUSIVE
         return look
@@ -116,72 +158,62 @@ class Rules:
     def shares(self, best: Floats, offered: Bools, enrolled: int) -> Floats:
         """Each offered arm's chance of the next patient, given its chance of being best."""
         if enrolled < self.warmup:
-            return _in_proportion(1.0, offered)
+            return in_proportion(1.0, offered)
         if self.weights is not None:
-            return _in_proportion(np.array(self.weights), offered)
+            return in_proportion(np.array(self.weights), offered)
         trial = self.trial
-        wish = _in_proportion(best**trial.soften, offered)
-        wish += self.floor * (_in_proportion(1.0, offered) - wish)
-        pinned = np.zeros(offered.shape)
-        free = offered.copy()
+        wish = in_proportion(best ** (_SOFTEN if trial.soften is None else trial.soften), offered)
+        wish += self.floor * (in_proportion(1.0, offered) - wish)
+        pinned, free = np.zeros(offered.shape), offered.copy()
         if trial.common_control:
             count = np.maximum(offered.sum(axis=1), 1)
             share = 1 / count if trial.control_share is None else trial.control_share
-            pinned[:, 0] = offered[:, 0] * np.where(
-                count > 1, np.maximum(share, trial.min_share), 1
-            )
-            free[:, 0] = False
-        while True:
-            result: Floats = pinned + _in_proportion(wish, free) * (
-                1 - pinned.sum(axis=1, keepdims=True)
-            )
-            low = free & (result < trial.min_share)
-            if not low.any():
-                return result
-            pinned[low] = trial.min_share
-            free &= ~low
+            share = np.where(count > 1, np.maximum(share, trial.min_share), 1)
+            pinned[:, 0], free[:, 0] = offered[:, 0] * share, False
+        return limited(wish, pinned, free, trial.min_share, trial.max_share)
 
-    def _among_all(self, number: int, posterior: Posterior, entering: Bools) -> Look:
-        high, low = self.trial.thresholds(number)
+    def _among_all(self, number: int, belief: Belief, entering: Bools) -> Look:
+        high, low = self.thresholds(number, entering)
         active = entering.copy()
-        best = posterior.best(active)
+        best = belief.best(active)
         while (falling := active & (best < low)).any():
             active &= ~falling
             again = np.flatnonzero(falling.any(axis=1))
-            best[again] = posterior.rows(again).best(active[again])
-        won = (best.max(axis=1) > high) | (active.sum(axis=1) == 1)
+            best[again] = belief.rows(again).best(active[again])
+        won = (best > high).any(axis=1) | (active.sum(axis=1) == 1)
         status = np.where(won, Status.WINNER, Status.CONTINUE)
-        if margin := self.trial.equivalence_margin:
+        if self.trial.equivalence_margin:
+            margin = self.analysis.scaled(self.trial.equivalence_margin)
             wanted = self.trial.equivalence
-            near = np.flatnonzero(~won & (posterior.within_at_most(active, margin) > wanted))
-            alike = posterior.rows(near).within(active[near], margin) > wanted
+            near = np.flatnonzero(~won & (belief.within_at_most(active, margin) > wanted))
+            alike = belief.rows(near).within(active[near], margin) > wanted
             status[near[alike]] = Status.EQUIVALENT
         dropped = np.where(entering & ~active, Drop.INFERIORITY, Drop.KEPT)
         return Look(status, np.where(won, best.argmax(axis=1), -1), dropped, active, best)
 
     def _against_control(
-        self, number: int, posterior: Posterior, entering: Bools, earlier: Ints
+        self, number: int, belief: Belief, entering: Bools, earlier: Ints, paused: Bools
     ) -> Look:
-        trial = self.trial
-        high, low = trial.thresholds(number)
-        better = posterior.beats_control(entering)
+        trial, scaled = self.trial, self.analysis.scaled
+        high, low = self.thresholds(number, entering)
+        better = self.tested(belief, entering)
         dropped = np.full(entering.shape, Drop.KEPT)
         # Where several rules apply, the later one names the reason.
         if trial.futility_margin is not None:
-            worthwhile = posterior.beats_control(entering, trial.futility_margin)
+            worthwhile = belief.beats_control(entering, scaled(trial.futility_margin))
             dropped[1 - worthwhile > trial.futility] = Drop.FUTILITY
-        if margin := trial.equivalence_margin:
-            above, below = (posterior.beats_control(entering, by) for by in (margin, -margin))
+        if margin := scaled(trial.equivalence_margin or 0.0):
+            above, below = (belief.beats_control(entering, by) for by in (margin, -margin))
             dropped[below - above > trial.equivalence] = Drop.EQUIVALENCE
         dropped[better < low] = Drop.INFERIORITY
         superior = better > high
         dropped[superior] = Drop.KEPT
         active = entering & (dropped == Drop.KEPT)
-        best = posterior.best(active)
+        best = belief.best(active)
 
         # When no rival is left, the control has won only if every one of them was inferior.
         reasons = np.maximum(earlier, dropped)
-        alone = active.sum(axis=1) == 1
+        alone = (active.sum(axis=1) == 1) & ~paused.any(axis=1)
         status = np.select(
             [
                 superior.any(axis=1),
@@ -196,13 +228,5 @@ class Rules:
         return Look(status, np.where(status == Status.WINNER, leader, -1), dropped, active, best)
 
 
-def informed(outcomes: Sums, active: Bools) -> Bools:
-    """Whether every active arm has enough outcomes, shape (runs,)."""
-    return np.asarray(((outcomes.weight >= FEWEST_OUTCOMES) | ~active).all(axis=1))
-
-
-def _in_proportion(amounts: Floats | float, among: Bools) -> Floats:
-    """Shares of 1 among some arms, equal where their amounts are all 0."""
-    kept = np.where(among, amounts, 0.0)
-    kept = np.where(kept.sum(axis=1, keepdims=True) > 1e-200, kept, among)
-    return np.asarray(kept / np.maximum(kept.sum(axis=1, keepdims=True), 1e-300))
+def _at(given: float | Sequence[float], number: int) -> float:
+    return given[number] if isinstance(given, Sequence) else given

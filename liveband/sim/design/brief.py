@@ -9,14 +9,21 @@ import numpy as np
 from liveband.config.settings import DAY, Settings
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Floats
+from liveband.inference.trial.rules import Rules
 from liveband.inputs import checks, limits
 from liveband.sim.design.results import NULL, TREND, WORLD
 from liveband.sim.world.definition import World
 
 MOST_RUNS = 1_000_000
 MOST_ALTERNATIVES = 20
-_TREND_STEPS = 100
-_KEYS = ("runs", "seed", "alpha", "calibrate", "power", "null", "alternatives", "trend")
+_TIMES = (np.arange(100)[:, None] + 0.5) / 100
+# How the means move from the first patient to the last, over a range of 1.
+SHAPES = {
+    "steady": _TIMES - 0.5,
+    "step": (_TIMES > 0.5) - 0.5,
+    "season": -np.cos(2 * np.pi * _TIMES) / 2,
+}
+_KEYS = ("runs", "seed", "alpha", "calibrate", "power", "null", "alternatives", "trend", "shape")
 
 # Called with the share of the work that is done.
 Progress = Callable[[float], None]
@@ -67,8 +74,11 @@ def _scenarios(table: Mapping[str, Any], settings: Settings, world: World) -> di
     arms, means = world.arms, world.means[0]
     low, high = world.possible(np.array([[-limits.REWARD], [limits.REWARD]]))[:, 0].tolist()
     null = checks.number("null", table.get("null", float(means[:, 0].mean())), low, high)
-    scenarios = {NULL: np.full((1, arms), null)}
-    if np.ptp(means, axis=1).any():
+    rules = Rules.of(settings) if settings.trial else None
+    # Where no worse is good enough, equal arms are an alternative.
+    equal_is_null = not (rules and rules.trial.noninferiority_margin)
+    scenarios = {NULL: without_effect(np.array([[null]]), arms, rules)}
+    if np.ptp(means, axis=1).any() or not equal_is_null:
         scenarios[WORLD] = means
     for name, given in _named(table.get("alternatives", {})).items():
         if not isinstance(given, Sequence) or len(given) != arms:
@@ -76,17 +86,36 @@ def _scenarios(table: Mapping[str, Any], settings: Settings, world: World) -> di
         row = np.array([[checks.number(f"A mean of {name!r}", x, low, high) for x in given]])
         if name in (*scenarios, TREND):
             raise InvalidInput(f"Another scenario is named {name!r}; pick another name")
-        if not np.ptp(row):
+        if equal_is_null and not np.ptp(row):
             raise InvalidInput(f"The arms of the alternative {name!r} are equal; that is the null")
         scenarios[name] = row
-    # Outcomes that improve flatter whichever arm leads early, since it gets the later patients.
-    # By default the odds about double, or a normal outcome moves by half its deviation.
-    usual = 0.7 * null * (1 - null / high) if world.noise is None else 0.5 * float(world.noise[0])
+    usual = usual_trend(null, high, world.noise)
     trend = table.get("trend", usual if settings.goal == "max" else -usual)
     reach = 2 * min(null - low, high - null)
     change = checks.number("trend (the change from first to last)", trend, -reach, reach)
-    steps = (np.arange(_TREND_STEPS)[:, None] + 0.5) / _TREND_STEPS - 0.5
-    return scenarios | {TREND: scenarios[NULL] + change * steps}
+    shape = SHAPES[checks.one_of("shape", table.get("shape", "steady"), SHAPES)]
+    return scenarios | {TREND: without_effect(null + change * shape, arms, rules)}
+
+
+def usual_trend(null: float, highest: float, noise: Floats | None) -> float:
+    """The odds about double, or a normal outcome moves by half its deviation.
+
+    Outcomes that improve flatter whichever arm leads early, since it gets the later patients.
+    """
+    return 0.7 * null * (1 - null / highest) if noise is None else 0.5 * float(noise[0])
+
+
+def without_effect(control: Floats, arms: int, rules: Rules | None) -> Floats:
+    """The means (steps, arms) at which a winner is an error, given the control's (steps, 1)."""
+    rival = control
+    if rules and (margin := rules.trial.noninferiority_margin):
+        analysis = rules.analysis
+        if analysis.timed:
+            rival = 1 - (1 - control) ** ((1 + margin) ** -analysis.sign)
+        else:
+            rival = control - analysis.sign * margin
+        rival = np.clip(rival, 0, 1) if analysis.binary else rival
+    return np.hstack([control, np.repeat(rival, arms - 1, axis=1)])
 
 
 def _named(alternatives: object) -> Mapping[str, Any]:

@@ -37,7 +37,7 @@ class Spread:
 
 @dataclass(frozen=True, slots=True)
 class Bias:
-    """Of a plain mean, or of its difference from the control's. None without outcomes."""
+    """Of a plain mean, or of the analysis's difference from the control. None without outcomes."""
 
     arm: Arm
     minus: Arm | None
@@ -73,6 +73,7 @@ class Performance:
     failures: float | None = None  # expected bad outcomes, if they are binary
     mean_outcome: float | None = None
     selected: tuple[float, ...] | None = None  # the winner, or else the likeliest best
+    waited: float = 0.0  # outcomes were missing unevenly at some look
     bias: tuple[Bias, ...] = ()
 
     @classmethod
@@ -171,6 +172,7 @@ class Design(Described):
             add(f"{'conversions' if self.binary else 'reward'} given up", row.given_up, amount)
         for bias in row.bias:
             label = f"bias of {bias.arm}" + ("" if bias.minus is None else f" − {bias.minus}")
+            label += " (log hazard)" * bool(self.trial and self.trial["time_to_event"])
             known = bias.value is not None
             cells[label] = Figure(bias.value or 0, bias.error or 0).text() if known else "-"
         return cells
@@ -186,9 +188,10 @@ def trend_warning(null: Performance, trend: Performance, means: Floats) -> list[
     noise = math.hypot(null.error_of(null.winner), trend.error_of(trend.winner))
     if trend.winner - null.winner <= CLEARLY * noise:
         return []
+    start, end = means[0, 0], means[np.abs(means[:, 0] - means[0, 0]).argmax(), 0]
     return [
         f"A time trend inflates this design's type I error from {null.winner:.1%} to "
-        f"{trend.winner:.1%}, when all arms drift from {means[0, 0]:.3g} to {means[-1, 0]:.3g}."
+        f"{trend.winner:.1%}, when all arms drift from {start:.3g} to {end:.3g}."
     ]
 
 

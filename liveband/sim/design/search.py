@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import NormalDist
 
-from liveband.config.protocol import MOST_PATIENTS, Trial
+from liveband.config.protocol import SUPERIORITY, Trial
+from liveband.config.protocol_values import MOST_PATIENTS
 
 # The share of so many simulated trials that meet some aim.
 Rate = Callable[[Trial, int], float]
@@ -67,9 +68,11 @@ def _with_tails(trial: Trial, scale: float, arms: int) -> Trial:
     ) -> float | list[float]:
         return list(map(change, given)) if isinstance(given, Sequence) else change(given)
 
-    superiority = each(trial.superiority, lambda high: round(1 - scaled(1 - high), 12))
-    inferiority = trial.inferiority and each(trial.inferiority, scaled)
-    return replace(trial, superiority=superiority, inferiority=inferiority)
+    trial = replace(trial, inferiority=trial.inferiority and each(trial.inferiority, scaled))
+    if trial.spending:
+        return replace(trial, alpha=scaled(trial.alpha))
+    given = trial.superiority or SUPERIORITY
+    return replace(trial, superiority=each(given, lambda high: round(1 - scaled(1 - high), 12)))
 
 
 def _with_size(trial: Trial, scale: float) -> Trial:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm, Floats, Ints
 from liveband.inference.trial.rules import Rules
 from liveband.sim.design import search
-from liveband.sim.design.brief import Brief, Progress
+from liveband.sim.design.brief import Brief, Progress, without_effect
 from liveband.sim.design.results import (
     CLEARLY,
     FIXED,
@@ -26,9 +27,8 @@ from liveband.sim.design.results import (
     amount,
     trend_warning,
 )
-from liveband.sim.design.trial_runs import TrialRuns, Truth, simulate_trials
-from liveband.sim.design.trial_strata import Strata
-from liveband.sim.world.definition import World
+from liveband.sim.design.trial_outcomes import Truth
+from liveband.sim.design.trial_runs import TrialRuns, simulate_trials
 
 _PROPOSED_LOOKS = 5
 _MOST_DROPOUT = 0.45
@@ -37,18 +37,17 @@ _MOST_DROPOUT = 0.45
 def design_trial(
     name: str,
     settings: Settings,
-    world: World,
-    strata: Strata,
+    truth: Truth,
     size: int,
     brief: Brief,
     progress: Progress,
 ) -> Design:
-    """A protocol without looks is given some, which end at `size`."""
+    """Each scenario replaces the means of `truth`. Without looks, new ones end at `size`."""
     rules = Rules.of(settings)
     declared, arms = rules.trial, len(settings.arms)
-    _check(world, strata, brief)
+    _check(truth, brief)
     random = np.random.default_rng(brief.seed)
-    bench = _Bench(settings.arms, world, strata, brief, progress, random)
+    bench = _Bench(settings.arms, truth, brief, progress, random)
 
     if not declared.looks:
         # An adaptive allocation moves only at looks, so it needs several.
@@ -81,10 +80,11 @@ def design_trial(
     )
 
 
-def _check(world: World, strata: Strata, brief: Brief) -> None:
-    if world.dropout.max() > _MOST_DROPOUT:
+def _check(truth: Truth, brief: Brief) -> None:
+    strata = truth.strata
+    if truth.dropout.max() > _MOST_DROPOUT:
         raise InvalidInput(f"A look needs most outcomes, so dropout can be at most {_MOST_DROPOUT}")
-    for scenario, means in brief.scenarios.items() if world.noise is None else ():
+    for scenario, means in brief.scenarios.items() if truth.noise is None else ():
         if means.min() + min(strata.shifts) < 0 or means.max() + max(strata.shifts) > 1:
             raise InvalidInput(
                 f"Under {scenario!r}, a stratum's shift takes its rate outside 0 to 1; "
@@ -94,15 +94,18 @@ def _check(world: World, strata: Strata, brief: Brief) -> None:
 
 def _fixed_equal(rules: Rules, arms: int, alpha: float) -> Rules:
     """The same question, asked once at the end of an equal split."""
-    one_sided = rules.trial.common_control and not rules.trial.thresholds(-1)[1]
+    every = np.ones((1, arms), dtype=bool)
+    one_sided = rules.trial.common_control and not rules.thresholds(-1, every)[1].any()
     trial = replace(
         rules.trial,
         looks=rules.trial.sizes[-1:],
         superiority=1 - alpha / arms,
+        spending=None,
+        alpha=Trial.alpha,
         inferiority=0 if one_sided or not rules.trial.common_control else None,
         block_repeats=rules.trial.block_repeats or Trial.block_repeats,
     )
-    return Rules(trial, rules.binary, rules.goal, weights=(1 / arms,) * arms)
+    return Rules(trial, rules.analysis, weights=(1 / arms,) * arms)
 
 
 @dataclass
@@ -110,8 +113,7 @@ class _Bench:
     """Each simulation gets its own random stream, so the final figures come from fresh runs."""
 
     arms: tuple[Arm, ...]
-    world: World
-    strata: Strata
+    truth: Truth
     brief: Brief
     progress: Progress
     random: np.random.Generator
@@ -137,8 +139,7 @@ class _Bench:
             self.done += finished
             self.progress(min(self.done / self.total, 1.0))
 
-        means, world = self.brief.scenarios[scenario], self.world
-        truth = Truth(means, world.noise, world.dropout, self.brief.per_day, self.strata)
+        truth = replace(self.truth, means=self.brief.scenarios[scenario])
         return simulate_trials(rules, truth, runs, self.random.spawn(1)[0], advance)
 
     def calibrated(self, rules: Rules) -> Rules:
@@ -168,20 +169,18 @@ class _Bench:
         ended = self.run(rules, scenario, runs)
         means, sizes = over_time.mean(axis=0), ended.patients.sum(axis=1)
         differ = scenario in self.brief.alternatives
-        best = rules.sign * means == (rules.sign * means).max()
+        analysis = rules.analysis
+        best = analysis.sign * means == (analysis.sign * means).max()
         total = float(ended.expected_total.mean())
         ideal = float((sizes * ended.truths[:, best.argmax()]).mean())
-        errors = ended.estimates - ended.truths
         days = None
         if self.brief.per_day:
-            waits = (
-                rules.trial.follow_up_seconds
-                + bool(self.world.dropout.any()) * rules.trial.grace_seconds
-            )
+            lost = self.truth.dropout.any() and not analysis.timed
+            waits = rules.trial.follow_up_seconds + lost * rules.trial.grace_seconds
             analysed = np.array(rules.trial.sizes)[ended.last_look]
             days = Spread.of(analysed / self.brief.per_day + waits / DAY)
         right = np.isin(ended.winner, _right_winners(over_time, rules))
-        failures = total if rules.goal == "min" else float(sizes.mean()) - total
+        failures = total if analysis.goal == "min" else float(sizes.mean()) - total
         return Performance.of(
             *(over_time, ended.status, ended.winner, sizes),
             design=design,
@@ -189,32 +188,43 @@ class _Bench:
             power=float(right.mean()) if differ else None,
             days=days,
             share_on_best=float(np.mean(ended.patients @ best / sizes)) if differ else None,
-            given_up=rules.sign * (ideal - total) if differ else 0.0,
-            failures=failures if rules.binary else None,
+            given_up=analysis.sign * (ideal - total) if differ else 0.0,
+            failures=failures if analysis.binary else None,
             mean_outcome=float(np.mean(ended.expected_total / sizes)),
             selected=tuple((np.bincount(ended.selected, None, len(means)) / runs).tolist()),
-            bias=(
-                *(Bias.of(arm, None, errors[:, i]) for i, arm in enumerate(self.arms)),
-                *(
-                    Bias.of(arm, self.arms[0], errors[:, i] - errors[:, 0])
-                    for i, arm in enumerate(self.arms[1:], 1)
-                ),
-            ),
+            waited=float(ended.waited.mean()),
+            bias=tuple(self._biases(ended, timed=analysis.timed)),
         )
+
+    def _biases(self, ended: TrialRuns, *, timed: bool) -> Iterator[Bias]:
+        truths = ended.truths
+        if timed:  # differences are then between the logarithms of hazards
+            truths = np.log(-np.log1p(-np.clip(truths, 1e-12, 1 - 1e-12)))
+        for place, arm in () if timed else enumerate(self.arms):
+            yield Bias.of(arm, None, ended.estimates[:, place] - truths[:, place])
+        errors = ended.differences - (truths - truths[:, :1])
+        for place, arm in enumerate(self.arms[1:], 1):
+            yield Bias.of(arm, self.arms[0], errors[:, place])
 
 
 def _right_winners(over_time: Floats, rules: Rules) -> Ints:
-    """The best arms; or, against a common control, all that beat it."""
-    merit = rules.sign * over_time.mean(axis=0)
-    use_better = rules.trial.common_control and (merit > merit[0]).any()
-    return np.flatnonzero(merit > merit[0] if use_better else merit == merit.max())
+    """The best arms; or, against a common control, all that beat it or its margin."""
+    means, sign = over_time.mean(axis=0), rules.analysis.sign
+    better = sign * (means - without_effect(means[None, :1], len(means), rules)[0]) > 0
+    use_better = rules.trial.common_control and better.any()
+    return np.flatnonzero(better if use_better else sign * means == (sign * means).max())
 
 
 def _warnings(result: Design, brief: Brief, rules: Rules) -> tuple[str, ...]:
     null = result.under(NULL)
     warnings = trend_warning(null, result.under(TREND), brief.scenarios[TREND])
-    if warnings and rules.weights is None:
-        warnings[0] += " Raise min_share, lower soften, or use a fixed allocation."
+    if warnings and not rules.analysis.adjusted:
+        warnings[0] += ' Remove adjust = "none", so that only concurrent patients are compared.'
+    if null.waited > brief.alpha:
+        warnings.append(
+            f"Outcomes go missing so unevenly that a look waits in {null.waited:.0%} of trials. "
+            "These figures assume that each such look is held anyway."
+        )
     if null.winner - brief.alpha > CLEARLY * null.error_of(brief.alpha):
         remedy = "Try more runs." if brief.calibrate else "Calibrate it, with calibrate=True."
         warnings.append(

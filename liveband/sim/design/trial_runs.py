@@ -1,7 +1,6 @@
 """Simulate many trials at once, under the rules that serving follows.
 
-Shares change only at looks, so the patients between two looks are drawn as counts. The cost
-of a trial depends on its looks, and not on its size.
+Shares change only at looks and amendments, so the patients between them are drawn together.
 """
 
 import dataclasses
@@ -11,31 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from liveband.config.settings import DAY
-from liveband.evidence.arrays import Floats, Ints, Sums
-from liveband.inference.trial.rules import LEAST_REPORTED, Rules, Status
+from liveband.errors import InvalidInput
+from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.inference.trial.analysis import LEAST_REPORTED, Belief, unevenly_missing
+from liveband.inference.trial.rules import Rules, Status
 from liveband.sim.design.trial_blocks import Blocks
-from liveband.sim.design.trial_strata import Strata
+from liveband.sim.design.trial_outcomes import Counted, Timed, Truth
 
 _CHUNK = 1_000
+_MOST_TIMED = 500_000  # patients with a time to an event who are in memory at once
 _TREND_STEPS = 20
-
-
-@dataclass(frozen=True)
-class Truth:
-    """The world that a trial meets."""
-
-    means: Floats  # (steps, arms), spread evenly from the first patient to the last possible one
-    noise: Floats | None  # (arms,), the deviation of a numeric outcome
-    dropout: Floats  # (arms,), the share of patients who never have an outcome
-    per_day: float | None  # patients enrolled; None if nobody enrols during a follow-up
-    strata: Strata = dataclasses.field(default_factory=Strata)
-
-    def between(self, start: float, end: float) -> Floats:
-        """Each arm's mean over a part of the trial, given as fractions of its size."""
-        edges = np.linspace(0, 1, len(self.means) + 1)
-        overlap = np.diff(np.clip(edges, start, end))
-        result: Floats = overlap @ self.means / overlap.sum()
-        return result
 
 
 @dataclass(slots=True)
@@ -49,6 +33,8 @@ class TrialRuns:
     patients: Ints  # (runs, arms)
     expected_total: Floats  # (runs,), the sum of the true means that the patients met
     estimates: Floats  # (runs, arms), the plain mean outcome; NaN without outcomes
+    differences: Floats  # (runs, arms), as `Analysis.against_control` gives them
+    waited: Bools  # (runs,), whether outcomes were missing unevenly at a look
     truths: Floats  # (runs, arms), the true mean over the period of enrolment
 
 
@@ -57,7 +43,7 @@ def patients_ahead(rules: Rules, truth: Truth) -> int:
     if truth.per_day is None:
         return 0
     ahead = truth.per_day * rules.trial.follow_up_seconds / DAY
-    if dropout := float(truth.dropout.mean()):
+    if (dropout := float(truth.dropout.mean())) and not rules.analysis.timed:
         # The look also waits out the grace of its last drop-out.
         ahead += max(truth.per_day * rules.trial.grace_seconds / DAY - 1 / dropout, 0)
     return round(min(ahead, rules.trial.sizes[-1]))
@@ -70,9 +56,15 @@ def simulate_trials(
     random: np.random.Generator,
     advance: Callable[[int], None] = lambda runs: None,
 ) -> TrialRuns:
-    parts = []
-    for done in range(0, runs, _CHUNK):
-        parts.append(_simulate(rules, truth, min(_CHUNK, runs - done), random))
+    parts, size = [], rules.trial.sizes[-1]
+    chunk = min(_CHUNK, _MOST_TIMED // size) if rules.analysis.timed else _CHUNK
+    if not chunk:
+        raise InvalidInput(
+            f"Times to an event can be simulated for at most {_MOST_TIMED:,} patients, not "
+            f"{size:,}; lower the last look, or ask for less power"
+        )
+    for done in range(0, runs, chunk):
+        parts.append(_simulate(rules, truth, min(chunk, runs - done), random))
         advance(len(parts[-1].status))
     names = [field.name for field in dataclasses.fields(TrialRuns)]
     return TrialRuns(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
@@ -82,11 +74,11 @@ def _simulate(rules: Rules, truth: Truth, runs: int, random: np.random.Generator
     sizes, arms = rules.trial.sizes, truth.means.shape[1]
     size, ahead = sizes[-1], patients_ahead(rules, truth)
     held_at = [min(look + ahead, size) for look in sizes]
-    cuts = {*sizes, *held_at, min(rules.warmup, size)}
+    (pauses, pause_at), (joins, join_at) = (c or (-1, size) for c in (truth.pause, truth.add))
+    period_ends = {min(at, size) for at in (*held_at, rules.warmup, pause_at, join_at)}
+    cuts = {*sizes, *period_ends}
     if len(truth.means) > 1:
         cuts |= {size * step // _TREND_STEPS for step in range(_TREND_STEPS)}
-    # Measuring numbers from one of the means keeps their squares precise.
-    origin = 0.0 if rules.binary else float(truth.means[0, 0])
 
     ended = TrialRuns(
         status=np.full(runs, Status.CONTINUE),
@@ -96,35 +88,45 @@ def _simulate(rules: Rules, truth: Truth, runs: int, random: np.random.Generator
         patients=np.zeros((runs, arms), dtype=np.int64),
         expected_total=np.zeros(runs),
         estimates=np.empty((runs, arms)),
+        differences=np.empty((runs, arms)),
+        waited=np.zeros(runs, dtype=bool),
         truths=np.empty((runs, arms)),
     )
-    active = np.ones((runs, arms), dtype=bool)
+    active = np.tile(np.arange(arms) != joins, (runs, 1))
+    paused = np.zeros((runs, arms), dtype=bool)
     dropped = np.zeros((runs, arms), dtype=np.int64)
     best = np.full((runs, arms), 1 / arms)
-    sums = np.zeros((3, runs, arms))
+    outcomes = (Timed if rules.analysis.timed else Counted)(rules.analysis, truth, runs)
+    sums = np.zeros((2, runs, arms))  # the count and the sum of the outcomes
     shifts = np.array(truth.strata.shifts)[:, None]
     blocks = Blocks(runs, len(shifts), arms, rules.trial.block_repeats)
-    awaiting_look: dict[int, Floats] = {}
+    # By look: the runs that were going when its last patient came, and what it will see of them.
+    awaiting: dict[int, tuple[Ints, Belief, Ints, Ints]] = {}
     going, enrolled = np.arange(runs), 0
     for cut in sorted(cuts - {0}):
-        shares = rules.shares(best[going], active[going], enrolled)
+        shares = rules.shares(best[going], (active & ~paused)[going], enrolled)
         means = truth.between(enrolled / size, cut / size) + shifts  # (strata, arms)
         arrived = random.multinomial(cut - enrolled, truth.strata.shares, len(going))
         if rules.blocked:
             counts = blocks.deal(going, arrived, shares, random)
         else:
             counts = random.multinomial(arrived, shares[:, None])
-        sums[:, going] += _outcomes(counts, means - origin, truth, random).sum(axis=2)
+        sums[:, going] += outcomes.add(going, counts, means, random)
         ended.patients[going] += counts.sum(axis=1)
         ended.expected_total[going] += (counts * means).sum(axis=(1, 2))
         ended.truths[going] = truth.between(0, cut / size)
         enrolled = cut
         if cut in sizes:
-            awaiting_look[sizes.index(cut)] = sums.copy()
-        for number in [number for number in awaiting_look if held_at[number] == cut]:
-            seen = awaiting_look.pop(number)
-            held = going[seen[0, going].sum(axis=1) >= LEAST_REPORTED * sizes[number]]
-            look = rules.look(number, Sums(*seen[:, held]), active[held], dropped[held])
+            seen = going, outcomes.belief(going), ended.patients.copy(), sums[0].astype(int)
+            awaiting[sizes.index(cut)] = seen
+        for number in [number for number in awaiting if held_at[number] == cut]:
+            then, belief, patients, known = awaiting.pop(number)
+            held = going[known[going].sum(axis=1) >= LEAST_REPORTED * sizes[number]]
+            if truth.dropout.any():  # they never report, so someone holds such a look by hand
+                compared = rules.compared(active[held], paused[held])
+                ended.waited[held] |= unevenly_missing(patients[held], known[held], compared)
+            belief = belief.rows(then.searchsorted(held))
+            look = rules.look(number, belief, active[held], dropped[held], paused[held])
             active[held], best[held] = look.active, look.best
             dropped[held] += look.dropped
             ended.status[held], ended.winner[held] = look.status, look.winner
@@ -132,18 +134,16 @@ def _simulate(rules: Rules, truth: Truth, runs: int, random: np.random.Generator
             going = going[ended.status[going] == Status.CONTINUE]
         if not len(going):
             break
+        if cut in period_ends:
+            outcomes.end_period(going)
+        if cut == pause_at < size:
+            paused[:, pauses] = True
+        if cut == join_at < size:
+            active[going, joins], best[going] = True, 1 / arms
     ended.status[going] = Status.INCONCLUSIVE
-    ended.selected = np.where(ended.winner >= 0, ended.winner, best.argmax(axis=1))
-    ended.estimates = origin + sums[1] / np.where(sums[0] > 0, sums[0], np.nan)
+    ended.selected = np.where(ended.winner >= 0, ended.winner, (best * ~paused).argmax(axis=1))
+    ended.estimates = outcomes.origin + sums[1] / np.where(sums[0] > 0, sums[0], np.nan)
+    ended.differences = rules.analysis.against_control(outcomes.belief(np.arange(runs)))[0]
+    if rules.analysis.plain:
+        ended.differences = ended.estimates - ended.estimates[:, :1]
     return ended
-
-
-def _outcomes(patients: Ints, means: Floats, truth: Truth, random: np.random.Generator) -> Floats:
-    """The count, sum and sum of squares of the outcomes, shape (3, runs, strata, arms)."""
-    count = random.binomial(patients, 1 - truth.dropout)
-    if truth.noise is None:
-        events = random.binomial(count, means)
-        return np.stack([count, events, events]).astype(float)
-    total = random.normal(count * means, np.sqrt(count) * truth.noise)
-    scatter = truth.noise**2 * random.gamma(np.maximum(count - 1, 0) / 2, 2)
-    return np.stack([count, total, scatter + total * total / np.maximum(count, 1)])

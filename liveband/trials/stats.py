@@ -1,13 +1,13 @@
 """Describe a trial's arms, from the outcomes whose follow-up has ended."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from liveband.inference.trial.rules import FEWEST_OUTCOMES, Drop, informed
+from liveband.inference.trial.posterior import FEWEST_OUTCOMES, Posterior
+from liveband.inference.trial.rules import Drop
 from liveband.results import ArmStats, Stats
-from liveband.trials.looks import tally
+from liveband.trials import analyses
 from liveband.trials.state import State
+from liveband.trials.tallies import counts
 
 
 def stats(name: str, state: State) -> Stats:
@@ -30,12 +30,17 @@ def _rows(state: State) -> list[ArmStats]:
     rules, roster = state.rules, state.roster
     awaited = np.isnan(roster.outcomes) & ~state.followed_up
     pending = np.bincount(roster.arms[awaited], minlength=state.arms)
-    recorded, followed_up = tally(state, slice(None)), tally(state, state.followed_up)
+    recorded, followed_up = counts(state, slice(None)), counts(state, state.followed_up)
+    binary, belief = rules.analysis.binary, state.belief(state.followed_up)
     usable, origin = state.sums(state.followed_up)
-    low, high = map(replace(rules, goal="max").posterior(usable).quantile, (0.025, 0.975))
+    low, high = map(Posterior.of(usable, binary=binary, goal="max").quantile, (0.025, 0.975))
     # Arms that a look dropped stay in, or the last one left would seem certain to be best.
     rivals = state.active | (state.dropped != Drop.KEPT)
-    best = rules.best(usable, rivals)[0] if informed(usable, rivals)[0] else None
+    best = belief.best(rivals)[0] if belief.informed(rivals)[0] and rivals.any() else None
+    # With censoring, the share who had an event understates the risk.
+    curves = analyses.survival(state, state.followed_up) if rules.analysis.timed else ()
+    risks = {curve.arm: 1 - curve.without_event[-1] for curve in curves}
+    fewest = np.inf if rules.analysis.timed else 1 if binary else FEWEST_OUTCOMES
     shares = np.zeros(state.arms) if state.closed_because else state.shares(len(roster))
     rows = []
     for place, arm in enumerate(state.view.names):
@@ -50,8 +55,8 @@ def _rows(state: State) -> list[ArmStats]:
                 total=recorded[place]["total"],
                 pending=int(pending[place]),
                 mean=mean,
-                estimate=mean,
-                interval=interval if count >= (1 if rules.binary else FEWEST_OUTCOMES) else None,
+                estimate=risks.get(arm, mean),
+                interval=interval if count >= fewest else None,
                 chance_of_best=None if best is None else float(best[place]),
                 probability=float(shares[place]),
             )

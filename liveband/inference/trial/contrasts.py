@@ -1,0 +1,87 @@
+"""Beliefs about the difference of each pair of arms, and the chances that a trial's rules compare.
+
+Each pair is estimated on its own patients, so the beliefs need not fit one set of means. An arm's
+differences from its rivals are taken to be normal, and correlated through that arm's own noise
+alone, as in Dunnett's test. For two arms, no such assumption is needed.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from liveband.evidence.arrays import Bools, Floats, Ints
+
+# The trapezoid rule over an arm's own noise, in standard deviations.
+_NODES = np.linspace(-5.5, 5.5, 56)
+_WEIGHTS = special.softmax(-(_NODES**2) / 2)
+# Beyond this part of a variance, a rival's distribution would fall between two nodes.
+_MOST_SHARED = 0.98
+
+
+@dataclass(frozen=True, slots=True)
+class Contrasts:
+    """Shape (runs, arms, arms): the first arm minus the second."""
+
+    difference: Floats
+    error: Floats  # the standard error
+    own: Floats  # the part of the variance that comes from the first arm
+    known: Bools  # whether the pair has enough outcomes in common
+
+    def rows(self, runs: Bools | Ints) -> "Contrasts":
+        return Contrasts(self.difference[runs], self.error[runs], self.own[runs], self.known[runs])
+
+    def informed(self, active: Bools) -> Bools:
+        """Whether every pair of active arms can be compared, shape (runs,)."""
+        pairs = active[:, :, None] & active[:, None] & ~np.eye(active.shape[1], dtype=bool)
+        return np.asarray((self.known | ~pairs).all(axis=(1, 2)))
+
+    def with_prior(self, difference: Floats, weight: Floats) -> "Contrasts":
+        """Combined with a prior that has `weight` times the information of the data."""
+        combined = (self.difference + weight * difference) / (1 + weight)
+        return replace(self, difference=combined, error=self.error / np.sqrt(1 + weight))
+
+    def best(self, active: Bools) -> Floats:
+        """The chance that each active arm is the highest of them; 0 for the others."""
+        chances = self._against_all(active, lambda lead, error: special.ndtr(lead / error))
+        return np.asarray(chances / np.maximum(chances.sum(axis=1, keepdims=True), 1e-300))
+
+    def within(self, active: Bools, margin: float) -> Floats:
+        """The chance that all active arms lie within `margin` of each other, shape (runs,)."""
+
+        def just_ahead(lead: Floats, error: Floats) -> Floats:
+            return np.asarray(special.ndtr(lead / error) - special.ndtr((lead - margin) / error))
+
+        return np.asarray(np.minimum(self._against_all(active, just_ahead).sum(axis=1), 1))
+
+    def within_at_most(self, active: Bools, margin: float) -> Floats:
+        """A cheap bound on `within`: the chance of the pair that is least likely to be close."""
+        upper, lower = ((edge - self.difference) / self.error for edge in (margin, -margin))
+        pairs = active[:, :, None] & active[:, None] & self.known
+        close = np.where(pairs, special.ndtr(upper) - special.ndtr(lower), 1)
+        return np.asarray(close.min(axis=(1, 2)))
+
+    def beats_control(self, active: Bools, by: float = 0.0) -> Floats:
+        """The chance that each active arm beats the first by more than `by`; NaN for the rest."""
+        difference, error = self.minus_control()
+        return np.where(active, special.ndtr((difference - by) / error), np.nan)
+
+    def minus_control(self) -> tuple[Floats, Floats]:
+        return np.where(self.known[:, :, 0], self.difference[:, :, 0], np.nan), self.error[:, :, 0]
+
+    def _against_all(self, active: Bools, chance: Callable[[Floats, Floats], Floats]) -> Floats:
+        """For each active arm, the chance that its lead over every rival meets a condition."""
+        result = np.zeros(active.shape)
+        # Against a single rival nothing is shared, and the answer is exact.
+        several = active.sum(axis=1) > 2
+        for arm in range(active.shape[1]):
+            product = _WEIGHTS * active[:, arm, None]
+            for rival in np.delete(np.arange(active.shape[1]), arm):
+                runs = np.flatnonzero(active[:, arm] & active[:, rival])
+                pair = runs, arm, rival, None
+                own = np.minimum(self.own[pair], _MOST_SHARED) * several[runs, None]
+                lead = self.difference[pair] + self.error[pair] * np.sqrt(own) * _NODES
+                product[runs] *= chance(lead, self.error[pair] * np.sqrt(1 - own))
+            result[:, arm] = product.sum(axis=1)
+        return result

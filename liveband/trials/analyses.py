@@ -1,0 +1,75 @@
+"""A trial's looks and its final analysis, as its verdict shows them."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from liveband.evidence.arrays import Bools
+from liveband.inference.trial import hazards
+from liveband.inference.trial.posterior import FEWEST_OUTCOMES
+from liveband.inference.trial.rules import Drop
+from liveband.trials import tallies
+from liveband.trials.results import Readout, Survival, TrialDifference
+from liveband.trials.state import State
+
+_Z = 1.959964
+_CURVE_POINTS = 101
+
+
+def of_look(state: State, look: dict[str, Any]) -> Readout:
+    """From its entry in the log."""
+    rows = look["arms"]
+    return Readout(
+        look["look"],
+        look["patients"],
+        look["outcomes"],
+        _differences(state, rows),
+        tuple(row.get("chance_beats_control", row["chance_of_best"]) for row in rows),
+        look["superiority"],
+        tuple(row.get("conditional_power") for row in rows),
+    )
+
+
+def of_patients(state: State, patients: slice | Bools) -> Readout:
+    """From the ledger as it stands, so late outcomes and corrections count."""
+    belief = state.belief(patients)
+    rows = tallies.against_control(state, patients, belief)
+    # Arms that a look dropped stay in, or the last one left would seem certain to be best.
+    rivals = state.compared | (state.dropped != Drop.KEPT)
+    chances = np.full(rivals.shape, np.nan)
+    if state.rules.can_judge(belief, rivals)[0]:
+        chances = state.rules.tested(belief, rivals)
+    enrolled, outcomes = (sum(row[key] for row in rows) for key in ("patients", "outcomes"))
+    found = _differences(state, rows), tuple(tallies.known(chances))
+    return Readout(None, enrolled, outcomes, *found)
+
+
+def survival(state: State, patients: slice | Bools) -> tuple[Survival, ...]:
+    followed, grid = state.followed(patients), np.linspace(0, 1, _CURVE_POINTS)
+    seconds, curves = tuple((grid * state.rules.trial.follow_up_seconds).tolist()), []
+    for place, arm in enumerate(state.view.names):
+        if (own := followed.arm == place).any():
+            shares, at_risk = hazards.survival(followed.time[own], followed.event[own], grid)
+            curves.append(Survival(arm, seconds, tuple(shares.tolist()), tuple(at_risk.tolist())))
+    return tuple(curves)
+
+
+def _differences(state: State, rows: tallies.Rows) -> tuple[TrialDifference, ...]:
+    control, found = rows[0], []
+    for place, row in enumerate(rows[1:], 1):
+        blank = TrialDifference(state.view.names[place], None, None, state.status_of(place))
+        gap, error = row.get("difference"), row.get("difference_error", 0.0)
+        if row.get("log_hazard_ratio") is not None:
+            middle, reach = row["log_hazard_ratio"], _Z * row["log_hazard_error"]
+            ratio, low, high = np.exp(middle + reach * np.array([0, -1, 1])).tolist()
+            found.append(replace(blank, hazard_ratio=ratio, hazard_interval=(low, high)))
+            continue
+        plain = not row.keys() & {"difference", "log_hazard_ratio"}
+        if plain and min(row["outcomes"], control["outcomes"]) >= FEWEST_OUTCOMES:
+            gap, error = row["mean"] - control["mean"], math.hypot(row["error"], control["error"])
+        if gap is not None:
+            blank = replace(blank, difference=gap, interval=(gap - _Z * error, gap + _Z * error))
+        found.append(blank)
+    return tuple(found)
