@@ -34,7 +34,7 @@ from liveband.results import (
     Status,
     Verdict,
 )
-from liveband.serving import declaring, outage
+from liveband.serving import batches, declaring, outage
 from liveband.serving.choosing import Request
 from liveband.serving.handle import Clock
 from liveband.serving.ledger import Ledger
@@ -213,7 +213,7 @@ class Experiment:
             named = [label for label in labels if not values.is_placeholder(label)]
             drawn = iter(self.choose_many(units=named, strata=strata))
             return [self._fallback() if values.is_placeholder(u) else next(drawn) for u in labels]
-        made = self._unless_down(lambda s: s.choose_many(Request(count, labels, groups)), count)
+        made = self._unless_down(lambda s: batches.choose(s, Request(count, labels, groups)), count)
         if made is None:
             return [self._fallback() for _ in range(count)]
         return list(map(Decision, *made[:3], [self] * count))
@@ -283,7 +283,7 @@ class Experiment:
             columns["ends"] = [each and each.end for each in spans]
         if keys is not None:
             columns["keys"] = list(map(values.key, values.batch("keys", keys, count)))
-        statuses = self._open().record_many(Rewards(numbers, **columns, replace=replace))
+        statuses = batches.record(self._open(), Rewards(numbers, **columns, replace=replace))
         return list(map(_RECEIPTS.__getitem__, statuses))
 
     async def achoose(self, unit: Unit | None = None, **options: Any) -> Decision:

@@ -1,6 +1,7 @@
 """Read a TOML spec: the one file that is both simulated and served."""
 
 import os
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,10 @@ from liveband.inputs import checks, limits
 
 # Serving ignores these; the simulator and the trial designer read them.
 PLANNING_KEYS = ("world", "rivals", "simulation", "sweep", "design")
+# The parser's memory grows with the square of a dotted key's length.
+_MOST_DOTS = 16
+_KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{_MOST_DOTS + 1}}}")
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,9 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
             content = stream.read(limits.SPEC_BYTES + 1)
         if len(content) > limits.SPEC_BYTES:
             raise InvalidInput(f"it is over {limits.SPEC_BYTES:,} bytes, the limit for a spec")
-        table = tomllib.loads(content.decode("utf-8-sig"))
+        if _DEEP_KEY.search(text := content.decode("utf-8-sig")):
+            raise InvalidInput(f"a key has over {_MOST_DOTS} dots; no setting is nested so deep")
+        table = tomllib.loads(text)
         checks.known_keys(table, ("name", *settings.KEYS, *PLANNING_KEYS), "the top level")
         name = checks.text("name", table.get("name", file.stem), limits.NAME_LENGTH)
         declared = {key: value for key, value in table.items() if key in settings.KEYS}

@@ -35,7 +35,10 @@ def span(name: str, when: object, zone: tzinfo = UTC, order: str | None = None) 
     if isinstance(when, Span):
         return when
     if isinstance(when, datetime):
-        when = when.timestamp()
+        try:
+            when = when.timestamp()
+        except (ValueError, OverflowError):
+            raise InvalidInput(f"{name} {when} is not a time at which anything happened") from None
     if isinstance(when, str | date):
         try:
             return Span(*read(str(when).strip(), zone, order or evident_order(str(when))))

@@ -67,6 +67,8 @@ def label(name: str, value: object) -> str:
             raise InvalidInput(
                 f"{name} must be text, an integer or a UUID, got {checks.brief(value)}"
             )
+        if isinstance(value, int) and value.bit_length() > 4 * limits.UNIT_LENGTH:
+            raise InvalidInput(f"{name} has over {limits.UNIT_LENGTH:,} digits, which is the limit")
         value = str(value)
     return checks.text(name, value, limits.UNIT_LENGTH)
 

@@ -110,8 +110,9 @@ def _write_backup(database: Database, draft: Path, progress: Progress | None) ->
     with connect.private(connect.open_database(draft)) as written, connect.private(database) as own:
         if own.copy_file(draft):
             with written.read() as session:
-                return _summed(database.label, written.label, transfer.extents(session))
-        made = _copy(database, written, True, progress)
+                made = _summed(database.label, written.label, transfer.extents(session))
+        else:
+            made = _copy(database, written, True, progress)
         written.make_standalone()
         return made
 
@@ -120,7 +121,9 @@ def _backup_path(path: str | os.PathLike[str], database: Database, overwrite: bo
     if not isinstance(path, str | os.PathLike) or "://" in str(path) or "\0" in str(path):
         raise InvalidInput("A backup goes to a file. To copy to a URL, use: liveband db copy")
     target = Path(os.path.realpath(os.path.expanduser(path)))
-    if str(target) in (database.label + end for end in ("", "-wal", "-shm", "-lock", "-pin")):
+    if str(target) in (
+        database.label + end for end in ("", "-wal", "-shm", "-lock", "-pin", "-logpin")
+    ):
         raise InvalidInput(f"{target} belongs to the database itself; name another file")
     if target.exists() and not target.is_file():
         raise InvalidInput(f"{target} is not a file; name a file to write")

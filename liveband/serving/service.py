@@ -15,7 +15,7 @@ from liveband.serving.choosing import Choice, Choices, Request
 from liveband.serving.handle import Handle
 from liveband.serving.recording import Rewards
 from liveband.serving.summary_cache import SummaryCache, recipe_for
-from liveband.store import catalog, reader, summaries
+from liveband.store import catalog, connect, reader, summaries
 from liveband.store.database import Session
 
 _REWARDS_PER_SUMMARY = 2000
@@ -27,6 +27,11 @@ class Service(Handle):
     # Whether a timely first reward may be written without going through `plan`.
     has_shortcut = True
     _unsummarised = 0
+
+    @property
+    def rows_at_once(self) -> int:
+        """A larger batch may be committed in parts: see `batches`."""
+        return self.database.pacing.rows_at_once
 
     def visible(self, fields: Sequence[str], arms_because: str | None = None) -> Sequence[str]:
         """Those of the ledger's fields that may be shown. With a reason, the arm always may."""
@@ -113,10 +118,10 @@ class Service(Handle):
         view = self.reload()
         planned = edit(view.config).settings
         if recipe_for(planned) != view.recipe:
-            # Rebuild first, so that no serving process has to.
+            # Rebuild first, so that no serving process has to, and let other threads go on.
             cached = SummaryCache(view.id, planned)
-            with self.database.read() as session:
-                cached.advance(self.database, session, planned, self.heads(session)[1].marks)
+            with connect.private(self.database) as own, own.unhurried() as session:
+                cached.advance(own, session, planned, self.heads(session)[1].marks)
             cached.save(self.database, wait=True)
 
         def work(session: Session) -> None:

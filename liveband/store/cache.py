@@ -13,11 +13,10 @@ class Kind(Generic[K, V]):
 class Cache:
     def __init__(self) -> None:
         self._kinds: dict[object, Any] = {}
+        # Call it whenever the database may have become another one, or rows that were read are
+        # undone. It is the dictionary's own method, so no signal can cut it short.
+        self.clear = self._kinds.clear
 
     def of(self, kind: Kind[K, V]) -> dict[K, V]:
         entries: dict[K, V] = self._kinds.setdefault(kind, {})
         return entries
-
-    def clear(self) -> None:
-        """Whenever the database may have become another one, or rows that were read are undone."""
-        self._kinds = {}

@@ -7,14 +7,17 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 
 import sqlalchemy as sa
 
 from liveband.errors import InvalidInput, StoreUnavailable
+from liveband.inputs import checks
 from liveband.store import urls
 from liveband.store.database import Database
+from liveband.store.scope import scope
 from liveband.store.sqlite.database import Sqlite
+from liveband.store.sqlite.engines import file_of
 
 TIMEOUT = 10.0
 
@@ -30,7 +33,9 @@ _held_for_fork = ExitStack()
 
 def open_database(source: urls.Source, *, timeout: float = TIMEOUT, sync: bool = False) -> Database:
     """Nothing is connected to or created until it is used."""
-    url, sync = urls.parse(source), sync or _sync_by_default()
+    url, sync = urls.parse(source), checks.flag("sync", sync) or _sync_by_default()
+    if isinstance(source, sa.Engine) and url.get_backend_name() == "sqlite":
+        url = url.set(database=file_of(source))
     place: str | sa.URL | sa.Engine
     if url.get_backend_name() != "sqlite":
         place = source if isinstance(source, sa.Engine) else url
@@ -68,7 +73,7 @@ def _shared(place: str | sa.URL | sa.Engine, timeout: float, sync: bool) -> Data
     return database
 
 
-@contextmanager
+@scope
 def private(shared: Database) -> Iterator[Database]:
     """A `Database.twin`, for as long as the job takes."""
     if (database := shared.twin()) is shared:

@@ -45,6 +45,7 @@ class Pacing(NamedTuple):
 
     rows_to_reread: int = 0  # reading so many again costs less than asking which are final
     early_renewal: float = 0.0  # the share of a lease that is left when its issuer renews it
+    rows_at_once: int = 2**62  # a larger batch looks out for writers that it keeps waiting
     short_lease: float = math.inf  # below so many rewards, an id past its limit ends a lease
 
 
@@ -178,6 +179,10 @@ class Database(ABC):
     def twin(self) -> "Database":
         """The same database for a long job, which must not keep this process's threads waiting."""
         return self
+
+    def waiters(self) -> Callable[[], bool]:
+        """Inside a write: a function that tells whether anyone has since had to wait for it."""
+        return lambda: False
 
     def roomy(self) -> AbstractContextManager[None]:
         """For a load that reads all over an index."""

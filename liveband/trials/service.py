@@ -7,6 +7,7 @@ from liveband.analysis.service import AnalysedService
 from liveband.config.changes import Change
 from liveband.config.lineup import Config
 from liveband.errors import ConfigConflict, InvalidInput
+from liveband.inputs import limits
 from liveband.results import ClosedReport, LogEntry, Problem, Stats, Verdict
 from liveband.serving import recording
 from liveband.serving.choosing import Choice, Choices, Request
@@ -27,6 +28,7 @@ class TrialService(AnalysedService):
     """
 
     has_shortcut = False  # every outcome must meet the trial's rules, under its lock
+    rows_at_once = limits.BATCH  # a batch of patients is never committed in parts
 
     @property
     def _blinded(self) -> bool:

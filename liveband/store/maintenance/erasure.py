@@ -8,8 +8,9 @@ import sqlalchemy as sa
 
 from liveband.store import schema
 from liveband.store.database import Database, Session
+from liveband.store.dialect import Dialect
 from liveband.store.schema import allocations, decisions, experiments, log, rewards
-from liveband.store.statement import Statement, integer, mine
+from liveband.store.statement import Statement, integer, mine, string
 
 _LARGE = (decisions, rewards, allocations)
 _ROWS_AT_ONCE = 10_000
@@ -66,11 +67,16 @@ def clear_units(session: Session, experiment: int, decision_ids: Sequence[int]) 
         session.run(clear, experiment=experiment, decision=decision)
 
 
-def rename_key(session: Session, experiment: int, decision: int, old: str, new: str) -> None:
+@Statement
+def _rename_key(_: Dialect) -> sa.ClauseElement:
     given = rewards.alias()
-    ids = sa.select(given.c.id).where(mine(given), given.c.decision == decision)
-    theirs = rewards.update().where(mine(rewards), rewards.c.id.in_(ids), rewards.c.key == old)
-    session.run(theirs.values(key=new), experiment=experiment)
+    ids = sa.select(given.c.id).where(mine(given), given.c.decision == integer("of_decision"))
+    theirs = (mine(rewards), rewards.c.id.in_(ids), rewards.c.key == string("old"))
+    return rewards.update().where(*theirs).values(key=string("new"))
+
+
+def rename_key(session: Session, experiment: int, decision: int, old: str, new: str) -> None:
+    session.run(_rename_key, experiment=experiment, of_decision=decision, old=old, new=new)
 
 
 def reword(session: Session, experiment: int, pattern: re.Pattern[str], blank: str) -> int:

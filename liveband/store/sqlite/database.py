@@ -1,6 +1,7 @@
 """SQLite: one connection for each process, and every write under one file lock.
 
-The lock also keeps writes and checkpoints apart, which avoids SQLite's WAL-reset bug.
+The lock also keeps writes and checkpoints apart, which avoids SQLite's WAL-reset bug. The order
+of statements in each `try` and `finally` matters: see `scope`.
 """
 
 import os
@@ -11,143 +12,190 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import sqlalchemy as sa
 
-from liveband.errors import IncompatibleDatabase, LivebandError, StoreUnavailable
-from liveband.store import migrate, schema
-from liveband.store.database import Database, Raced, Session
-from liveband.store.sqlite.dialect import SqliteDialect, SqliteSession
-from liveband.store.sqlite.filelock import FileLock
-from liveband.store.sqlite.sidecars import Sidecars
+from liveband.errors import LivebandError, StoreUnavailable
+from liveband.store.database import Database, Pacing, Raced, Session
+from liveband.store.scope import scope
+from liveband.store.sqlite import wiping
+from liveband.store.sqlite.connection import (
+    CACHE_KIB,
+    Connection,
+    FileConnection,
+    connect,
+    not_a_database,
+)
+from liveband.store.sqlite.descriptors import is_from_system
+from liveband.store.sqlite.dialect import DIALECT
+from liveband.store.sqlite.sidecars import Unusable
 from liveband.store.statement import Row, Statement
 
-_DIALECT = SqliteDialect()
-_ROOMY_KIB, _USUAL_KIB = 64_000, 4_000  # the first holds the index of a million units
-
-
-def _revision(cursor: sqlite3.Cursor) -> str | None:
-    listed = "SELECT 1 FROM sqlite_master WHERE name = ?"
-    if not cursor.execute(listed, [schema.VERSION_TABLE]).fetchall():
-        return None
-    found = cursor.execute(f"SELECT version_num FROM {schema.VERSION_TABLE}").fetchall()
-    return str(found[0][0]) if found else None
-
-
-def _hang_up(cursor: sqlite3.Cursor) -> None:
-    # A cursor that a traceback still holds would keep the file open, with its locks.
-    cursor.close()
-    cursor.connection.close()
+_ROOMY_KIB = 64_000  # holds the index of a million units
+_FAULTS = (sqlite3.Error, Unusable, OSError)
+_REPLACED = "the file, or its -wal file, was deleted or replaced while in use"
+_REMEDIES = {
+    sqlite3.SQLITE_CANTOPEN: "; check that the file and its folder exist and are writable",
+    sqlite3.SQLITE_READONLY: "; make the file and its folder writable",
+    sqlite3.SQLITE_FULL: "; free some space",
+    sqlite3.SQLITE_IOERR: "; check the disk and its free space",
+    sqlite3.SQLITE_CORRUPT: "; restore a backup",
+}
 
 
 class Sqlite(Database):
+    pacing = Pacing(rows_at_once=20_000)
+
     def __init__(self, path: str | None, timeout: float, *, sync: bool) -> None:
         """A `path` of None is a database in memory."""
         url = sa.URL.create("sqlite", database=path)
         super().__init__(url, path or ":memory:", timeout, sync=sync)
         self.path = path
-        self.threads = threading.RLock()
-        self._session: SqliteSession | None = None
-        self._file_lock: FileLock | None = None
-        self._sidecars = Sidecars(path or os.devnull)
-        self._inode = self._modified = self._pid = self._turns = 0
-        self._in_wal = self._claimed = self._unfit = self._writing = False
+        self._threads = threading.RLock()
+        self._connection: Connection | None = None
+        self._in_turn = self._writing = False
+        self._unfit = False  # only a new connection notices that a fault is gone
+        self._waiting = 0  # threads that wait for a turn
 
     def __del__(self) -> None:
-        if self._session and self._pid == os.getpid():
+        if self._connection:
             self._close()
 
     def commit(self, statement: Statement, values: dict[str, Any]) -> list[Row]:
-        # The hot path: `write` without its generator, BEGIN and COMMIT.
-        if not self.threads.acquire(timeout=self.timeout):
-            raise self._locked()
-        self._turns += 1
+        # No variable holds a cursor here, so an exception ends its statement at once.
+        bound = statement.bind(DIALECT, values)
+        acquired: list[bool] = []
         try:
-            held = None if self._writing else self._lock_file(self.timeout)
-            try:
-                cursor = self._session.cursor  # type: ignore[union-attr]
-                return cursor.execute(*statement.bind(_DIALECT, values)).fetchall()  # type: ignore[no-any-return]
-            finally:
-                if held:
-                    held.release()
-        except (sqlite3.Error, OSError) as error:
-            raise self._translate(error) from error
-        finally:
-            self._end_turn()
-
-    @contextmanager
-    def read(self) -> Iterator[Session]:
-        with self._turn(self.timeout):
-            yield self._connected()
-
-    @contextmanager
-    def frozen(self) -> Iterator[Session]:
-        with self.read() as session:
-            session.cursor.execute("BEGIN")
-            self._writing = True  # keeps the connection, whatever happens to the file
-            try:
-                yield session
-            finally:
-                self._writing = False
-                session.cursor.connection.rollback()
-
-    @contextmanager
-    def _turn(self, timeout: float) -> Iterator[None]:
-        """This thread's turn with the connection."""
-        if not self.threads.acquire(timeout=timeout):
-            raise self._locked()
-        self._turns += 1
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            raise self._translate(error) from error
-        finally:
-            self._end_turn()
-
-    def _end_turn(self) -> None:
-        try:
-            self._turns -= 1
-            # Only a new connection notices that a fault is gone, or that a file is writable again.
-            if self._unfit and not self._turns:
-                self.dispose()
-        finally:
-            self.threads.release()
-
-    @contextmanager
-    def exclusive(self, *, wait: bool = True) -> Iterator[Session]:
-        """The file lock without a transaction, for checkpoints and VACUUM."""
-        with self.read() as session:
-            held = self._lock_file(self.timeout if wait else 0)
-            self._writing = True
-            try:
-                yield session
-            finally:
-                self._writing = False
-                if held:
-                    held.release()
-
-    @contextmanager
-    def write(self, lock: int | None = None, *, wait: bool = True) -> Iterator[Session]:
-        with self.read() as session:
-            if self._writing:
-                yield session
-                return
-            with self.exclusive(wait=wait):
-                connection = session.cursor.connection
+            # The usual case of `_turn`, which would add a tenth to the cost of a call.
+            acquired.extend(map(self._threads.acquire, [False]))
+            own = self._connection
+            if acquired[0] and own and (lock := own.lock) and not (self._in_turn or self._unfit):
                 try:
-                    # A plain BEGIN that reads first would fail at once instead of waiting.
-                    connection.execute("BEGIN IMMEDIATE")
-                    yield session
-                    connection.execute("COMMIT")
-                except BaseException:
+                    self._lock(own, self.timeout)
+                    return own.raw.execute(*bound).fetchall()
+                finally:
+                    lock.release()
+                    lock.released()
+        except _FAULTS as error:
+            self._fail(error)
+        finally:
+            try:
+                if True in acquired and self._unfit and not self._in_turn:
+                    self._close()
+            finally:
+                if True in acquired:
+                    self._threads.release()
+        with self._turn(lock_file=self.timeout) as connection:
+            return connection.raw.execute(*bound).fetchall()
+
+    @scope
+    def read(self) -> Iterator[Session]:
+        with self._turn() as connection:
+            yield connection.session
+
+    @scope
+    def frozen(self) -> Iterator[Session]:
+        with self._turn() as connection:
+            try:
+                self._writing = True  # keeps the connection, whatever happens to the file
+                connection.raw.execute("BEGIN")
+                yield connection.session
+            finally:
+                self._writing = False
+                connection.raw.rollback()
+
+    @scope
+    def write(self, lock: int | None = None, *, wait: bool = True) -> Iterator[Session]:
+        with self._turn(lock_file=self.timeout * wait) as connection:
+            if connection.raw.in_transaction:
+                yield connection.session
+                return
+            try:
+                # A plain BEGIN that reads first would fail at once instead of waiting.
+                connection.raw.execute("BEGIN IMMEDIATE")
+                yield connection.session
+                connection.raw.execute("COMMIT")
+            except BaseException:
+                try:
                     self.cache.clear()  # it may have seen rows that are now undone
-                    connection.rollback()
-                    raise
+                finally:
+                    connection.raw.rollback()
+                raise
+
+    @scope
+    def _turn(
+        self, *, lock_file: float | None = None, opening: bool = False, create: bool = False
+    ) -> Iterator[Connection]:
+        """This thread's turn with the connection, and with the file lock if given a time to wait.
+
+        While `opening` an experiment, a file that has been replaced is simply opened anew.
+        """
+        acquired: list[bool] = []
+        try:
+            # No signal can come between taking the lock and noting it, since both happen in C.
+            acquired.extend(map(self._threads.acquire, [False]))
+            if not acquired[0]:
+                try:
+                    self._waiting += 1
+                    acquired.extend(map(self._threads.acquire, [True], [self.timeout]))
+                finally:
+                    self._waiting -= 1
+            if not acquired[-1]:
+                raise self._locked()
+            outermost = not self._in_turn
+            try:
+                self._in_turn = True
+                if self._unfit and outermost:
+                    self._close()
+                connection = self._connected(opening, create, check=lock_file is None)
+                if lock_file is None or self._writing:
+                    yield connection
+                    return
+                lock = connection.file_lock()
+                try:
+                    self._writing = True
+                    self._lock(connection, lock_file)
+                    yield connection
+                finally:
+                    self._writing = False
+                    if lock:
+                        lock.release()
+                        lock.released()
+            except _FAULTS as error:
+                self._fail(error)
+            finally:
+                if outermost:
+                    self._in_turn = False
+                    if self._unfit:
+                        self._close()
+                    elif self._connection:
+                        self._connection.session.cursor.execute("")  # ends an unfinished read
+        finally:
+            if True in acquired:
+                self._threads.release()
+
+    def _connected(self, opening: bool, create: bool, *, check: bool) -> Connection:
+        if self._connection and check and not self._writing and self._connection.displaced():
+            if not opening:
+                raise Unusable(_REPLACED)
+            self._close()
+        if self._connection is None:
+            self._connection = self._connect(create)
+            self._unfit = not self._connection.lasts
+        return self._connection
+
+    def _lock(self, connection: Connection, wait: float) -> None:
+        if connection.lock and not connection.lock.acquire(wait):
+            raise self._locked()
+        # Only now, since the file may have gone during the wait.
+        if connection.displaced():
+            raise Unusable(_REPLACED)
+        connection.claim()
 
     def dispose(self) -> None:
-        with self.threads:
-            if self.path and not self._writing and self._pid == os.getpid():
+        with self._threads:
+            if not self._writing:
                 self._close()
 
     def twin(self) -> Database:
@@ -156,9 +204,18 @@ class Sqlite(Database):
     @contextmanager
     def suspended(self, timeout: float = -1) -> Iterator[None]:
         # A child that inherits an open connection loses its commits, even on a new connection.
-        with self._turn(timeout):
+        if not self._threads.acquire(timeout=timeout):
+            raise self._locked()
+        try:
             self.dispose()
             yield
+        finally:
+            self._threads.release()
+
+    def waiters(self) -> Callable[[], bool]:
+        lock = self._connection and self._connection.lock
+        before = lock and lock.knocks()
+        return lambda: self._waiting > 0 or (lock and lock.knocks()) != before
 
     @contextmanager
     def roomy(self) -> Iterator[None]:
@@ -167,22 +224,34 @@ class Sqlite(Database):
             yield
         finally:
             with suppress(StoreUnavailable):
-                self._execute(f"PRAGMA cache_size = {-_USUAL_KIB}")
+                self._execute(f"PRAGMA cache_size = {-CACHE_KIB}")
 
     def copy_file(self, path: Path) -> bool:
-        self._execute("VACUUM INTO ?", str(path))
+        # Page by page: VACUUM INTO would renumber a host's rows, and fail on its collations.
+        with self._turn() as connection, closing(sqlite3.connect(path)) as copy:
+            connection.raw.backup(copy)
         if self.path:
             shutil.copymode(self.path, path)
             path.chmod(path.stat().st_mode | 0o200)
         return True
 
     def make_standalone(self) -> None:
-        self._execute("PRAGMA journal_mode = DELETE")
+        self.dispose()  # its locks keep the file in WAL mode
+        try:
+            with closing(sqlite3.connect(self.label)) as raw:
+                raw.execute("PRAGMA journal_mode = DELETE").fetchall()
+        except sqlite3.Error as error:
+            self._fail(error)
 
     def wipe(self) -> None:
-        with self.exclusive():
-            # secure_delete misses the copies that page splits leave in the gaps of pages.
-            self._execute("VACUUM")
+        # secure_delete misses the copies that page splits leave in the gaps of pages.
+        with self._turn(lock_file=self.timeout) as connection:
+            with self.write():
+                wiping.drop_samples(connection.raw)
+                if shared := wiping.is_shared(connection.raw):
+                    wiping.rewrite(connection.raw)
+            if not shared:
+                connection.raw.execute("VACUUM")
         deadline = time.monotonic() + self.timeout
         while not self._empty_wal():
             if time.monotonic() > deadline:
@@ -190,211 +259,65 @@ class Sqlite(Database):
             time.sleep(0.05)
 
     def _empty_wal(self) -> bool:
-        with self.exclusive():
-            # Writers wait for as long as we do, so give way to a reader quickly.
-            self._execute("PRAGMA busy_timeout = 50")
+        with self._turn(lock_file=self.timeout) as connection:
+            usual = f"PRAGMA busy_timeout = {int(self.timeout * 1000)}"
             try:
+                # Writers wait for as long as we do, so give way to a reader quickly.
+                connection.raw.execute("PRAGMA busy_timeout = 50")
                 return not self._execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
             finally:
-                self._execute(f"PRAGMA busy_timeout = {int(self.timeout * 1000)}")
+                connection.raw.execute(usual)
 
-    def _execute(self, sql: str, *values: object) -> list[Row]:
-        with self.read() as session:
-            return session.cursor.execute(sql, values).fetchall()  # type: ignore[no-any-return]
+    def _execute(self, sql: str) -> list[Row]:
+        with self._turn() as connection:
+            return connection.raw.execute(sql).fetchall()
 
     def revision(self, *, create: bool = False) -> str | None:
-        with self._turn(self.timeout):
-            if self._session and not self._writing and self._moved():
-                self.dispose()
-            if self.path and not create and not os.path.exists(self.path):
-                return None
-            return _revision(self._connected(create).cursor)
+        if self.path and not create and not os.path.exists(self.path):
+            return None
+        with self._turn(opening=True, create=create) as connection:
+            return connection.revision()
 
     def _migrate(self, upgrade: Callable[[sa.Connection], None]) -> None:
-        with self.exclusive() as session:
-            engine = sa.create_engine(
-                "sqlite://", creator=lambda: session.cursor.connection, poolclass=sa.StaticPool
-            )
+        with self._turn() as own:
+            engine = sa.create_engine("sqlite://", creator=lambda: own.raw, poolclass=_Lent)
             try:
-                with engine.begin() as connection:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                with engine.connect() as connection, connection.begin(), self.write():
                     upgrade(connection)
             except sa.exc.DBAPIError as error:
-                raise self._translate(error.orig or error) from error
+                self._fail(error.orig or error)
 
-    def _connected(self, create: bool = False) -> SqliteSession:
-        if self._session is None:
-            self._session = self._connect(create)
-        elif self.path and not self._writing:
-            if self._pid != os.getpid():
-                raise self._forked()
-            if self._moved():
-                raise self._replaced()
-        return self._session
-
-    def _moved(self) -> bool:
-        """SQLite would go on committing to a deleted file."""
+    def _connect(self, create: bool) -> Connection:
         if self.path is None:
-            return False
-        try:
-            status = os.stat(self.path)
-        except OSError:
-            return True
-        if status.st_mtime_ns != self._modified:  # usually a checkpoint
-            if self._in_wal and self._sidecars.overwritten(self._inode):
-                return True
-            self._modified = status.st_mtime_ns
-        return status.st_ino != self._inode
-
-    def _connect(self, create: bool) -> SqliteSession:
-        if sqlite3.sqlite_version_info < (3, 35):
-            raise IncompatibleDatabase(
-                f"liveband needs SQLite 3.35 or newer, and this Python has "
-                f"{sqlite3.sqlite_version}. Use a newer Python build, or PostgreSQL"
-            )
-        inode, had_wal = 0, False
-        if self.path:
-            self._sidecars.settle(self.timeout)
-            with suppress(FileNotFoundError):
-                # Before opening, so that a swap in between is noticed.
-                status = os.stat(self.path)
-                inode = status.st_ino
-                if status.st_size == 1:  # SQLite takes this for an empty file, and overwrites it
-                    raise self._not_a_database()
-            had_wal = os.path.exists(self._sidecars.wal)
-        cursor = self._open("rwc" if create else "rw").cursor()
-        try:
-            if self.path and not inode:
-                inode = os.stat(self.path).st_ino
-            cursor.executescript(
-                # Each commit rewrites whole pages, so small ones are faster. New files only.
-                "PRAGMA page_size = 1024;"
-                f"PRAGMA synchronous = {'FULL' if self.sync else 'NORMAL'};"
-                f"PRAGMA fullfsync = {self.sync};"  # macOS needs this to reach the disk
-                "PRAGMA wal_autocheckpoint = 8000;"
-                "PRAGMA journal_size_limit = 33554432;"
-                f"PRAGMA cache_size = {-_USUAL_KIB};"
-                "PRAGMA secure_delete = ON;"
-            )
-            migrate.refuse_newer(_revision(cursor), self.label)
-            self._in_wal = cursor.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
-        except BaseException as error:
-            if had_wal and isinstance(error, IncompatibleDatabase):
-                # The last connection to close checkpoints, unless it is read-only.
-                with closing(self._open("ro")) as last:
-                    try:
-                        last.execute("PRAGMA schema_version").fetchall()
-                    finally:
-                        _hang_up(cursor)
-            else:
-                _hang_up(cursor)
-            self._sidecars.tidy()
-            raise
-        self._unfit = self.path is not None and not os.access(self.path, os.W_OK)
-        self._inode, self._modified, self._pid = inode, 0, os.getpid()
-        return SqliteSession(cursor, _DIALECT)
-
-    def _open(self, mode: str) -> sqlite3.Connection:
-        return sqlite3.connect(
-            f"{Path(self.path).as_uri()}?mode={mode}" if self.path else ":memory:",
-            timeout=self.timeout,
-            isolation_level=None,
-            check_same_thread=False,
-            cached_statements=256,
-            uri=True,
-        )
-
-    def _lock_file(self, timeout: float) -> FileLock | None:
-        """Connect if need be, and take the lock. A database in memory has none."""
-        if (lock := self._file_lock) is None:
-            self._connected()
-            if self.path is None:
-                return None
-            self._use_wal()
-            lock = self._file_lock = FileLock(self._sidecars.lock)
-            self._claimed = False
-        elif self._pid != os.getpid():
-            raise self._forked()
-        if not lock.acquire(timeout):
-            raise self._locked()
-        try:
-            # Only now, since the file may have gone during the wait.
-            if not (moved := self._moved()) and not self._claimed:
-                self._sidecars.claim(self._inode)
-                self._claimed = True
-        except BaseException:
-            lock.release()
-            raise
-        if moved:
-            lock.release()
-            raise self._replaced()
-        return lock
-
-    def _use_wal(self) -> None:
-        cursor = self._connected().cursor
-        deadline = time.monotonic() + self.timeout
-        while True:
-            try:
-                if cursor.execute("PRAGMA journal_mode = WAL").fetchall() == [("wal",)]:
-                    _revision(cursor)  # the first read makes the -wal and -shm files
-                    self._in_wal = True
-                    return
-                raise self.unavailable("its file system does not support WAL; use a local disk")
-            except sqlite3.OperationalError as error:
-                # Processes that switch at once can be refused despite the busy timeout.
-                busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
-                if not busy or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.005)
+            return Connection(connect(":memory:", self.timeout))
+        return FileConnection(self.path, self.timeout, sync=self.sync, create=create)
 
     def _close(self) -> None:
-        session, file_lock = self._session, self._file_lock
-        try:
-            # Closing would write the old file's pages into the new one.
-            if session and self._in_wal and self._sidecars.overwritten(self._inode):
-                self._sidecars.settle(self.timeout)
-        except OSError:
-            return
-        self._session = self._file_lock = None
-        self.cache.clear()
-        if session:
-            _hang_up(session.cursor)
-        if file_lock:
-            file_lock.close()
-        self._sidecars.tidy()
-
-    def _replaced(self) -> LivebandError:
-        self._close()
-        return self.unavailable("the file was deleted or replaced while in use")
-
-    def _forked(self) -> LivebandError:
-        return self.unavailable(
-            "the server forked without running Python's fork hooks. Call dispose() "
-            "before it forks, or load the application in each worker"
-        )
+        self._unfit = True  # until it is done
+        if self._connection is None or self._connection.close():
+            self._connection = None
+            self.cache.clear()
+        self._unfit = False
 
     def _locked(self) -> LivebandError:
         return self.unavailable(f"another writer has held it for over {self.timeout:g} s")
 
-    def _not_a_database(self) -> LivebandError:
-        return IncompatibleDatabase(
-            f"{self.label} is not a SQLite database, and was left untouched. Give another path"
-        )
-
-    def _translate(self, error: BaseException) -> Exception:
+    def _fail(self, error: BaseException) -> NoReturn:
+        if isinstance(error, OSError) and not is_from_system(error):
+            raise error
         if isinstance(error, sqlite3.IntegrityError) and "UNIQUE" in str(error):
-            return Raced()
+            raise Raced from error
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_BUSY:
-            return self._locked()
+            raise self._locked() from error
         self._unfit = True
         if code == sqlite3.SQLITE_NOTADB:
-            return self._not_a_database()
-        remedies = {
-            sqlite3.SQLITE_CANTOPEN: "; check that the file and its folder exist and are writable",
-            sqlite3.SQLITE_READONLY: "; make the file and its folder writable",
-            sqlite3.SQLITE_FULL: "; free some space",
-            sqlite3.SQLITE_IOERR: "; check the disk and its free space",
-            sqlite3.SQLITE_CORRUPT: "; restore a backup",
-        }
-        return self.unavailable(f"{error}{remedies.get(code, '')}")
+            raise not_a_database(self.label) from error
+        raise self.unavailable(f"{error}{_REMEDIES.get(code, '')}") from error
+
+
+class _Lent(sa.StaticPool):
+    """SQLAlchemy would close a connection on which a statement was interrupted."""
+
+    def _close_connection(self, connection: Any, *, terminate: bool = False) -> None:
+        pass

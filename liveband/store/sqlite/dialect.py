@@ -10,6 +10,7 @@ from sqlalchemy.dialects import sqlite
 
 from liveband.store.database import Session
 from liveband.store.dialect import Condition, Dialect
+from liveband.store.sqlite import wiping
 from liveband.store.statement import Statement, constant, head, integer, mine, string
 
 _ROWS_PER_INSERT = 100
@@ -43,6 +44,9 @@ class SqliteDialect(Dialect):
         return sa.func.group_concat(column)
 
 
+DIALECT = SqliteDialect()
+
+
 @functools.cache
 def _head(table: sa.Table) -> Statement:
     return Statement(lambda _: sa.select(head(table)))
@@ -54,7 +58,12 @@ class SqliteSession(Session):
         return range(last + 1, last + 1 + count)
 
     def damage(self) -> list[str]:
-        found = self.cursor.execute("PRAGMA integrity_check(5)").fetchall()
+        # A host's tables may need collations or modules that only the host has.
+        raw = self.cursor.connection
+        own = [name for name in wiping.tables(raw) if name.startswith("liveband_")]
+        parts = own if wiping.is_shared(raw) else ["5"]  # all of it, and five messages at most
+        checks = (f"PRAGMA integrity_check({part})" for part in parts)
+        found = [row for check in checks for row in raw.execute(check)]
         return [" ".join(message.split()) for (message,) in found if message != "ok"]
 
     def listed(self, values: Sequence[int] | Sequence[str]) -> str:

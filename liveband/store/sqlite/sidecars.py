@@ -1,13 +1,17 @@
-"""Keep a SQLite file from inheriting the -wal and -shm files of the one that it replaced.
+"""Keep a SQLite file together with its own -wal and -shm files, which SQLite finds by name alone.
 
-SQLite finds them by name alone, and would lay the old file's pages over the new one. They are
-known to be another file's in two cases:
+A file must not inherit those of the one that it replaced, whose pages SQLite would lay over it.
+They are known to be another file's in two cases:
 
 - The file's header says that it is not in WAL mode, as in every backup, or there is no file.
 - Writers have claimed this very -shm file for a database file with another inode. A hard link
   (-pin) keeps the inode of the -shm file from being reused while the claim stands.
 
 A copy of the whole folder matches neither case, so it keeps the commits in its -wal file.
+
+Nor must a file lose its own while they are in use, since commits would go where nobody reads. So
+each connection holds locks that tell other processes not to remove them, and which pair it uses.
+If they are deleted anyway, they are put back from their hard links (-logpin and -pin).
 """
 
 import logging
@@ -16,78 +20,189 @@ import shutil
 import threading
 import time
 import weakref
+import zlib
 from contextlib import closing, suppress
 from pathlib import Path
 
+from liveband.store.sqlite import descriptors
+from liveband.store.sqlite.descriptors import Bytes, failing_quietly
 from liveband.store.sqlite.filelock import FileLock
 
+_ENDINGS = ("-lock", "-wal", "-shm", "-logpin", "-pin")
 _logger = logging.getLogger("liveband")
 _MAGIC = b"SQLite format 3\0"
+# The bytes that SQLite locks to show that it has the database open, and the -shm file.
+_DATABASE_OPEN, _SHM_OPEN = (0x40000002, 510), 128
+# One byte of this stretch of the database file stands for each pair of -wal and -shm files.
+_PAIRS = 2**40
+# Seconds for a busy process to notice that its files are gone.
+_NOTICING = 0.2
 
-# Closing any descriptor of a file drops all of this process's SQLite locks on it, the host
-# application's too. So those that read headers stay open for as long as the file is in use.
-_probes: dict[tuple[int, int], tuple[str, int]] = {}
-_probes_lock = threading.RLock()
+Pair = tuple[int | None, int | None]  # the inodes of a -wal and a -shm file
+
+_guard = threading.RLock()
 _connected: "weakref.WeakSet[Sidecars]" = weakref.WeakSet()
 
 
+class Unusable(Exception):
+    """The file cannot be used just now. The message says why."""
+
+
 class Sidecars:
+    """Those of one connection."""
+
     def __init__(self, path: str) -> None:
         self._path = path
-        self.lock, self.wal, self.shm, self._pin = (
-            f"{path}-{end}" for end in ("lock", "wal", "shm", "pin")
-        )
+        self.lock, self.wal, self.shm, self._logpin, self._pin = (path + end for end in _ENDINGS)
+        self._pair: Pair | None = None
+        self._locks: list[Bytes] = []
+
+    def settle(self, timeout: float) -> None:
+        """Before connecting: set aside another file's, and put back this one's."""
+        with _guard:
+            _connected.add(self)
+        if self._stale():
+            self.set_aside(timeout)
+            return
+        self._match_permissions()
+        deadline = time.monotonic() + min(timeout, _NOTICING)
+        while self._in_use() and not self._in_use(self._named()) and not self._put_back():
+            if time.monotonic() > deadline:
+                raise Unusable(
+                    "its -wal or -shm file was deleted while another connection uses it. That one "
+                    "saves its commits at its next call, or when its process ends"
+                )
+            time.sleep(0.01)
+
+    def hold(self) -> None:
+        """Call it once the connection has them open."""
+        self._pair = self._named()
+        if os.name != "nt" and all(self._pair):
+            with _guard:
+                database, shm = map(descriptors.descriptor, (self._path, self.shm))
+                wanted = Bytes(database, *_DATABASE_OPEN), Bytes(shm, _SHM_OPEN)
+                self._locks = [*wanted, self._mark(self._pair)]
+                if not all(each.share() for each in self._locks):
+                    self._release()
 
     def claim(self, inode: int) -> None:
         """Note whose they are. Call it with the file lock held, while they are open."""
-        # Without hard links, or with another user's files, only the first case is caught.
-        with suppress(OSError):
+        # Without hard links, or with another user's files, we make do without.
+        with failing_quietly():
             if self._owner() != inode:
                 Path(self._pin).unlink(missing_ok=True)
                 Path(self.lock).write_text(f"{inode} {_inode(self.shm)} {_inode(self.lock)}")
                 os.link(self.shm, self._pin)
+            if _inode(self._logpin) != _inode(self.wal):
+                Path(self._logpin).unlink(missing_ok=True)
+                # Without the locks, the file may have been removed rightly, and be out of date.
+                if self._locks:
+                    os.link(self.wal, self._logpin)
 
-    def settle(self, timeout: float) -> None:
-        """Before connecting, set them aside if they are another file's. Raises OSError if that
-        must wait."""
-        with _probes_lock:
-            _connected.add(self)
-        if not self._stale():
-            self._match_permissions()
-            return
-        with closing(FileLock(self.lock)) as lock:
+    def in_place(self) -> bool:
+        """Whether other processes find this connection's files."""
+        if self._pair is None or self._named() == self._pair:
+            return True
+        return self._put_back() and self._named() == self._pair
+
+    def rivalled(self) -> bool:
+        """Whether another -wal file, with commits of its own, has taken the place of ours."""
+        return self._pair is not None and self._has_other_commits(self._pair[0])
+
+    def let_go(self) -> None:
+        """Before closing: the last connection to close moves the commits into the database."""
+        self._release()
+        self._pair = None
+
+    def _release(self) -> None:
+        with _guard:
+            others = {each for other in _connected if other is not self for each in other._locks}
+            for each in set(self._locks) - others:
+                each.release()
+            self._locks = []
+
+    def tidy(self) -> None:
+        """After closing a connection, which may have been the last."""
+        self.let_go()
+        for pin in (self._pin, self._logpin):
+            with failing_quietly():
+                if os.stat(pin).st_nlink == 1:
+                    os.unlink(pin)
+        with _guard:
+            _connected.discard(self)
+            ours = {other._path for other in _connected}
+            locked = {each.descriptor for other in _connected for each in other._locks}
+
+            def in_use(path: str, inode: int, descriptor: int) -> bool:
+                opened = path in ours or os.path.exists(f"{path.removesuffix('-shm')}-shm")
+                return descriptor in locked or (opened and _inode(path) == inode)
+
+            descriptors.close_unless(in_use)
+
+    def set_aside(self, timeout: float) -> None:
+        with closing(FileLock(self.lock, self._path)) as lock:
             if not lock.acquire(timeout):
-                raise TimeoutError("it was replaced, and a writer still holds the old file")
+                raise Unusable("it was replaced, and a writer still holds the old file")
             if not self._stale():
                 return
             if self._owner() == (_inode(self._path) or -1):
                 self._move_to_new_inode()
-            if os.path.exists(self.wal) and os.path.getsize(self.wal):
+            if self._has_other_commits(None):
                 os.replace(self.wal, f"{self.wal}.old")
                 _logger.warning(
                     "%s was deleted or replaced. The old file's last commits are kept in %s.old",
                     self._path,
                     self.wal,
                 )
-            for name in (self.wal, self.shm, self._pin):
+            for name in (self.wal, self.shm, self._logpin, self._pin):
                 Path(name).unlink(missing_ok=True)
-
-    def tidy(self) -> None:
-        """After closing a connection, which may have been the last."""
-        with suppress(OSError):
-            if os.stat(self._pin).st_nlink == 1:
-                os.unlink(self._pin)
-        with _probes_lock:
-            _connected.discard(self)
-            ours = {sidecars._path for sidecars in _connected}
-            for key, (path, _) in list(_probes.items()):
-                in_use = _inode(path) == key[1] and (path in ours or os.path.exists(f"{path}-shm"))
-                if not in_use and (probe := _probes.pop(key, None)):
-                    os.close(probe[1])
 
     def overwritten(self, inode: int) -> bool:
         """Whether a file that is open in WAL mode has had another copied over it."""
         return os.name != "nt" and _inode(self._path) == inode and not self._in_wal_mode()
+
+    def still_in_wal_mode(self) -> bool:
+        """A quick look at the file that this connection has open. False if there is none."""
+        return bool(self._locks) and os.pread(self._locks[0].descriptor, 2, 18) == b"\2\2"
+
+    def _named(self) -> Pair:
+        return _inode(self.wal), _inode(self.shm)
+
+    def _mark(self, pair: Pair | None) -> Bytes:
+        """The byte that stands for a pair, or else the bytes of all."""
+        database = descriptors.descriptor(self._path)
+        if pair is None:
+            return Bytes(database, _PAIRS, _PAIRS)
+        return Bytes(database, _PAIRS + zlib.crc32(repr(pair).encode()))
+
+    def _in_use(self, pair: Pair | None = None) -> bool:
+        """Whether any connection to the database uses this pair, or else any pair."""
+        if os.name != "nt":
+            with _guard, failing_quietly():
+                mark = self._mark(pair)
+                ours = (other._locks[-1] for other in _connected if other._locks)
+                here = (own for own in ours if own.descriptor == mark.descriptor)
+                return any(pair is None or own == mark for own in here) or mark.held_elsewhere()
+        return False
+
+    def _put_back(self) -> bool:
+        """Links that no connection uses may be out of date, and are never put back."""
+        pinned = _inode(self._logpin), _inode(self._pin)
+        if not self._in_use(pinned) or self._has_other_commits(pinned[0]):
+            return False
+        for pin, name in ((self._logpin, self.wal), (self._pin, self.shm)):
+            if _inode(name) != _inode(pin):
+                _logger.warning("%s was deleted while in use, and has been put back", name)
+                with failing_quietly():  # another process may be doing the same
+                    Path(name).unlink(missing_ok=True)
+                    os.link(pin, name)
+        return self._named() == pinned
+
+    def _has_other_commits(self, own: int | None) -> bool:
+        with suppress(FileNotFoundError):
+            status = os.stat(self.wal)
+            return status.st_ino != own and status.st_size > 0
+        return False
 
     def _in_wal_mode(self) -> bool:
         header = self._header()
@@ -108,19 +223,15 @@ class Sidecars:
 
     def _owner(self) -> int | None:
         """The inode of the database file for which the -shm file was claimed."""
-        with suppress(OSError, ValueError):
+        with failing_quietly(), suppress(ValueError):
             owner, shm, lock = map(int, Path(self.lock).read_text().split())
             if _inode(self.shm) == _inode(self._pin) == shm and _inode(self.lock) == lock:
                 return owner
         return None
 
     def _header(self) -> bytes:
-        with _probes_lock, suppress(FileNotFoundError):
-            status = os.stat(self._path)
-            key = (status.st_dev, status.st_ino)
-            if key not in _probes:
-                _probes[key] = (self._path, os.open(self._path, os.O_RDONLY))
-            return os.pread(_probes[key][1], 100, 0)
+        with _guard, suppress(FileNotFoundError):
+            return os.pread(descriptors.descriptor(self._path), 100, 0)
         return b""
 
     def _move_to_new_inode(self) -> None:
@@ -129,7 +240,7 @@ class Sidecars:
         header, status = self._header(), os.stat(self._path)
         whole = int.from_bytes(header[16:18]) * int.from_bytes(header[28:32])
         if status.st_size < max(whole, 1) and abs(time.time() - status.st_mtime) < 5:
-            raise BlockingIOError("another file is being copied over it")
+            raise Unusable("another file is being copied over it")
         fresh = f"{self._path}-new"
         shutil.copy2(self._path, fresh)
         with open(fresh, "rb+") as file:
@@ -142,7 +253,7 @@ class Sidecars:
     def _match_permissions(self) -> None:
         """Those made while the file was read-only would keep it so."""
         for name in (self.wal, self.shm):
-            with suppress(OSError):
+            with failing_quietly():
                 if not os.stat(name).st_mode & 0o200:
                     shutil.copymode(self._path, name)
 
@@ -150,15 +261,15 @@ class Sidecars:
 def _inode(path: str) -> int | None:
     try:
         return os.stat(path).st_ino
-    except OSError:
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
 
 
 def _reset_after_fork() -> None:
-    global _probes_lock
-    _probes_lock = threading.RLock()
-    while _probes:  # a child has no locks to lose
-        os.close(_probes.popitem()[1][1])
+    global _guard
+    _guard = threading.RLock()
+    _connected.clear()
+    descriptors.close_unless(lambda *_: False)  # a child has no locks to lose
 
 
 if hasattr(os, "register_at_fork"):
