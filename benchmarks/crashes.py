@@ -1,6 +1,6 @@
 """Kill processes at random moments, and check that no acknowledged call is lost.
 
-    python benchmarks/crashes.py [--kills 1000] [--db postgresql://.../an_empty_database]
+    python benchmarks/crashes.py [--kills 10000] [--db postgresql://.../an_empty_database]
 
 Victims are forked from this process once it has run each job, so that the kills land in the work
 and not in imports. Only a process that was still running counts as killed.
@@ -21,6 +21,7 @@ from liveband import Experiment, experiments, files, operations
 
 ARMS = ["a", "b", "c"]
 ROWS = 25_000
+KILLS_PER_LEDGER = 500  # checking one takes longer as it grows
 
 
 def spawn(job):
@@ -83,18 +84,29 @@ def serve(db, journal, calls):
 
 def serving(db, folder, kills, draw):
     """Three workers at once; one is killed and replaced, again and again."""
+    found = collections.Counter()
+    for done in range(0, kills, KILLS_PER_LEDGER):
+        found.update(serve_one_ledger(db, folder, min(kills - done, KILLS_PER_LEDGER), draw))
+    return found
+
+
+def serve_one_ledger(db, folder, kills, draw):
     journal = folder / "journal"
+    journal.unlink(missing_ok=True)
     experiment = Experiment("shop", ARMS, db=db, rewards="number")
     serve(db, journal, 200)
     workers = [spawn(lambda: serve(db, journal, 10**9)) for _ in range(3)]
     try:
-        for done in range(kills):
-            time.sleep(draw.uniform(0, 0.06))
+        for _ in range(kills):
+            # The survivors must get on, whatever the last victim held.
+            size, deadline = journal.stat().st_size, time.monotonic() + 60
+            while journal.stat().st_size == size:
+                assert time.monotonic() < deadline, "no worker gets anything done"
+                time.sleep(0.001)
+            time.sleep(draw.uniform(0, 0.01))
             place = draw.randrange(len(workers))
             assert kill(workers.pop(place))
             workers.append(spawn(lambda: serve(db, journal, 10**9)))
-            if done % 100 == 99:
-                check_sound(db)
     finally:
         for pid in workers:
             kill(pid)
@@ -190,14 +202,14 @@ def migration(db, folder, kills, draw):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--kills", type=int, default=10_000)
     parser.add_argument("--db", help="an empty PostgreSQL database; by default, a new SQLite file")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     draw, failures = random.Random(options.seed), 0
     with tempfile.TemporaryDirectory() as folder:
         db = options.db or f"{folder}/crashes.db"
-        for job, share in ((serving, 0.6), (loading, 0.2), (migration, 0.2)):
+        for job, share in ((serving, 0.95), (loading, 0.02), (migration, 0.03)):
             started = time.monotonic()
             found = job(db, Path(folder), max(round(options.kills * share), 3), draw)
             failures += found.get("lost or torn", 0) + found.get("loads with wrong counts", 0)

@@ -105,7 +105,7 @@ def neighbour(db, pipe):
     """Another process. It serves all the time, and on request shows that it is not locked out."""
     shop, refused = Shop(db), 0
     while True:
-        asked = pipe.poll(0.005) and pipe.recv()
+        asked = pipe.poll(0.01) and pipe.recv()
         try:
             shop.batch() if asked else shop.pair()
         except StoreUnavailable:
@@ -130,7 +130,7 @@ def run(db, signals, draw):
             found["calls that were locked out"] += 1
 
     def serve():
-        while not stop.wait(0.005):
+        while not stop.wait(0.01):
             attempt(others[0].pair)
 
     def duration(call):

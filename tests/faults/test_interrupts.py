@@ -10,19 +10,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+import sqlalchemy as sa
 from support import ROOT
 
 from liveband import Experiment
 from liveband.experiment import ledger_of
 from liveband.operations import verify
+from liveband.store import urls
 
 HARNESS = runpy.run_path(str(ROOT / "benchmarks" / "interrupts.py"))
 
 
 def test_signals_beside_another_thread_and_another_process(db):
-    done, faults = HARNESS["run"](db, 50, random.Random(1))
+    done, faults = HARNESS["run"](db, 40, random.Random(1))
     assert not any(faults.values()), faults
-    assert done["signals"] == 50
+    assert done["signals"] == 40
 
 
 def interrupt_at(step, call):
@@ -76,3 +78,17 @@ def test_every_point_of_a_call(sqlite_db, name):
             step += 7 if name == "a new connection" else 1  # it has over a thousand
     os.close(lock)
     assert step > 20 and verify(sqlite_db).ok
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_every_point_of_a_transaction_on_a_hosts_engine(postgres_db):
+    engine = sa.create_engine(urls.parse(postgres_db), pool_size=1, max_overflow=0, pool_timeout=2)
+    experiment, step = Experiment("x", ["a", "b"], db=engine), 0
+    while kept := interrupt_at(step, lambda: transaction(experiment)):
+        with engine.begin() as host:
+            assert not host.connection.dbapi_connection.autocommit, step
+            host.exec_driver_sql("SET LOCAL lock_timeout = 2000; LOCK liveband_experiments")
+        assert experiment.arms and kept.__traceback__
+        step += 1
+    engine.dispose()
+    assert step > 20

@@ -63,6 +63,9 @@ class Source(ABC):
     @abstractmethod
     def discard(self, link: Link) -> None: ...
 
+    def salvage(self, link: Link) -> None:  # noqa: B027
+        """A signal has cut `put_back` or `discard` short, so another thread may have it by now."""
+
     @abstractmethod
     def forked(self) -> None:
         """Forget the parent's connections. Closing them would end them for the parent too."""
@@ -144,8 +147,8 @@ class Borrowed(Source):
     def fetch(self) -> Link:
         loan = self._engine.raw_connection()
         connection: Any = loan.dbapi_connection
-        link = Link(connection, loan)
         try:
+            link = Link(connection, loan)
             if connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
                 connection.rollback()  # a pool can be set not to
             self._change(link, "autocommit", True)
@@ -154,7 +157,7 @@ class Borrowed(Source):
             if not loan.info["liveband_direct"]:
                 self._change(link, "prepare_threshold", None)
         except BaseException:
-            self.discard(link)
+            self.discard(Link(connection, loan))
             raise
         return link
 
@@ -169,6 +172,11 @@ class Borrowed(Source):
         assert link.loan
         timeouts.abandon(link.connection)
         link.loan.invalidate()
+
+    def salvage(self, link: Link) -> None:
+        # The host must not get it back with our settings.
+        if link.loan and link.loan.is_valid:
+            self.discard(link)
 
     def forked(self) -> None:
         self._engine.dispose(close=False)

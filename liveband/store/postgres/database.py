@@ -4,7 +4,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,6 +16,7 @@ from liveband.store.postgres import connections, failures, locks, server, timeou
 from liveband.store.postgres.dialect import EXPIRED, PostgresSession
 from liveband.store.postgres.failures import ERRORS
 from liveband.store.postgres.pool import Pool, Turn
+from liveband.store.scope import scope
 from liveband.store.statement import Row, Statement
 
 # Seconds for a statement that reads or rewrites a whole table.
@@ -56,7 +57,7 @@ class Postgres(Database):
                         raise
         return self.transact(lambda session: session.rows(statement, **values, expires=math.inf))
 
-    @contextmanager
+    @scope
     def read(self) -> Iterator[PostgresSession]:
         if session := getattr(self._current, "session", None):
             yield session
@@ -77,18 +78,23 @@ class Postgres(Database):
             raise
         finally:
             self._current.session = None
-            reuse = session is not None and session.is_reusable()
-            if turn.link and not reuse:
+            try:
+                reuse = session is not None and session.is_reusable()
+                if turn.link and not reuse:
+                    self.cache.clear()
+                self._pool.release(turn, reuse=reuse)
+            except BaseException:  # a signal's, which has cut that short
                 self.cache.clear()
-            self._pool.release(turn, reuse=reuse)
+                self._pool.release(turn, reuse=False)
+                raise
 
-    @contextmanager
+    @scope
     def unhurried(self) -> Iterator[PostgresSession]:
         with self.read() as session:
             timeouts.bound(session.cursor.connection, _LONG)
             yield session
 
-    @contextmanager
+    @scope
     def frozen(self) -> Iterator[Session]:
         with self.unhurried() as session:
             session.command(
@@ -100,7 +106,7 @@ class Postgres(Database):
                 with suppress(*ERRORS):
                     session.command("ROLLBACK")
 
-    @contextmanager
+    @scope
     def write(self, lock: int | None = None, *, wait: bool = True) -> Iterator[Session]:
         with self.read() as session:
             outermost, session.writing = not session.writing, True

@@ -61,13 +61,17 @@ class Pool:
     def release(self, turn: Turn, *, reuse: bool) -> None:
         """It is safe to repeat."""
         most = self.source.most_in_use
+        link, turn.link = turn.link, None
         try:
-            link, turn.link = turn.link, None
             if link and reuse:
                 self._moved = time.monotonic()
                 self.source.put_back(link, wanted=len(self._queue) > most)
             elif link:
                 self.source.discard(link)
+        except BaseException:
+            if link:
+                self.source.salvage(link)
+            raise
         finally:
             with suppress(ValueError):
                 self._queue.remove(turn)
