@@ -363,6 +363,8 @@ class Experiment:
     def dispose(self) -> None:
         """Release this process's connections. The next call connects again."""
         self._database.dispose()
+        if self._service:  # a trial has connections of its own, which wait for the disk
+            self._service.database.dispose()
 
     def __enter__(self) -> Self:
         return self
@@ -392,7 +394,6 @@ class Experiment:
     def _open(self) -> Service:
         if self._service is None:
             self._service = self._declaration.open(self._database)
-            self._database = self._service.database  # a trial's is synced
         return self._service
 
     def _change(self, edit: Callable[..., Config], reason: str | None, **detail: Arm) -> None:
