@@ -93,7 +93,8 @@ class Curves:
         of n of an arm's own exceeds its degrees of freedom by the factor (n + b) / (1 + b).
         """
         expected = self._expected
-        freedom = (expected / (expected + 1)).sum(axis=1, keepdims=True)
+        others = 1 - expected / np.maximum(expected.sum(axis=2, keepdims=True), TINY)
+        freedom = (others * expected / (expected + 1)).sum(axis=1, keepdims=True)
         misfit = ((self.conversions - expected) ** 2 / (expected + 1)).sum(axis=1, keepdims=True)
         own = self.conversions.sum(axis=1, keepdims=True)
         # The misfit is itself uncertain, so no arm is ever taken to be exactly like the others.

@@ -247,11 +247,11 @@ class Delay:
         """In every arm, decisions have lived to twice the `usual` age with nothing more to show."""
         curves, conversions = self.curves, self.curves.conversions.sum(axis=1)
         outlived = (curves.decisions * (ages >= 2 * usual[:, None])[:, :, None]).sum(axis=1)
-        expected = outlived * curves.usual_rate
-        shown = (expected >= ENOUGH) | (2 * outlived >= curves.decisions.sum(axis=1))
-        # An arm that should have converted by now may be slower than anything seen so far.
-        shown &= (conversions > 0) | (expected < _MISSED)
-        return np.where(conversions.any(axis=1), shown.all(axis=1), False)
+        decisions = curves.decisions.sum(axis=1)
+        shown = (outlived * curves.usual_rate >= 1 / _NEGLIGIBLE) | (2 * outlived >= decisions)
+        # An arm with far fewer conversions than the rest may be slower than anything seen so far.
+        shown &= conversions >= np.minimum(decisions * curves.usual_rate // 4, ENOUGH)
+        return np.where(conversions.sum(axis=1) >= ENOUGH, shown.all(axis=1), False)
 
     def _expected(self, passed: Floats) -> Floats:
         """The reports that should come between the last one and the ages behind `passed`."""
