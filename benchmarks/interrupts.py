@@ -86,8 +86,8 @@ def interrupted(call, seconds, kind):
     """The exception that ended `call`, which is repeated until the signal has come."""
     raised = []
 
-    def handler(*_):
-        raised.append(kind())
+    def handler(_, frame):
+        raised.append(kind(f"in {frame.f_code.co_qualname}, {frame.f_code.co_filename}"))
         raise raised[0]
 
     signal.signal(signal.SIGALRM, handler)

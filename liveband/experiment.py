@@ -102,7 +102,7 @@ class Experiment:
         given = settings.normalise({k: v for k, v in given.items() if v is not ...})
         if fallback is not None and "arms" in given:
             named = {str(arm): arm for arm in given["arms"]}
-            fallback = named[checks.one_of("fallback", str(fallback), named)]
+            fallback = named[checks.one_of("fallback", str(settings.check_arm(fallback)), named)]
         if not callable(clock):
             raise InvalidInput("clock must be a function that returns Unix seconds, like time.time")
         if clock is not time.time:
@@ -112,13 +112,12 @@ class Experiment:
         declaration = Declaration(
             name=checks.text("An experiment's name", name, limits.NAME_LENGTH),
             given=given,
-            create=create,
+            create=checks.flag("create", create),
             default_file=db is None and not os.environ.get("LIVEBAND_DB"),
             fallback=fallback,
             clock=clock,
             seed=None if seed is None else checks.whole("seed", seed, -(2**128), 2**128),
         )
-        timeout = checks.number("timeout", timeout, 0, 86_400, above=True)
         self.__setstate__((declaration, db, {"timeout": timeout, "sync": sync}))
         # With a fallback, a service can start while its database is down.
         self._unless_down(lambda service: None, 0, (StoreUnavailable,))
@@ -179,7 +178,7 @@ class Experiment:
         """
         if force is not None:
             view = self._open().view
-            if str(force) not in view.config.places:
+            if str(settings.check_arm(force)) not in view.config.places:
                 view = self._open().reload()
             self._open().allow_unlogged("leave out force")
             return Decision(view.names[view.config.place_of(force)], None, 1.0, self)
@@ -232,6 +231,7 @@ class Experiment:
 
         It is safe to repeat. Each distinct `key` adds to the reward; `replace` corrects it.
         """
+        checks.flag("replace", replace)
         if isinstance(decision, Decision):
             decision = decision.credited
         if unit is None:
@@ -262,6 +262,7 @@ class Experiment:
         """`record` for a batch; all or nothing. `at` is one time, or one for each reward."""
         if (decisions is None) == (units is None):
             raise InvalidInput("Give record_many either decisions=[...] or units=[...]")
+        checks.flag("replace", replace)
         numbers = values.batch("rewards", rewards)
         count = len(numbers)
         columns: dict[str, Any] = {}

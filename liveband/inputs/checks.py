@@ -3,11 +3,14 @@
 import difflib
 import math
 import numbers
+import os
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from liveband.errors import InvalidInput
+
+_LONGEST_PATH = 4096  # bytes, on Linux
 
 
 def number(
@@ -57,6 +60,14 @@ def text(name: str, value: object, longest: int) -> str:
     return str(value)
 
 
+def path(name: str, value: str | os.PathLike[str]) -> str:
+    """One that the operating system can be asked about."""
+    with suppress(UnicodeError):
+        if len(spelled := os.fsencode(value)) <= _LONGEST_PATH and b"\0" not in spelled:
+            return os.path.expanduser(value)
+    raise InvalidInput(f"{name} cannot be a file's path: {brief(os.fspath(value))}")
+
+
 def table(name: str, value: object, keys: Collection[str] | None = None) -> dict[str, Any]:
     """A mapping, which has no other keys than `keys`."""
     if not isinstance(value, Mapping):
@@ -73,7 +84,8 @@ def known_keys(keys: Iterable[object], valid: Collection[str], place: str) -> No
 
 def suggest(wrong: object, valid: Collection[str]) -> str:
     """A sentence with the nearest valid name, or else the choices."""
-    if near := difflib.get_close_matches(str(wrong)[:200].lower(), list(valid), n=1):
+    typed = wrong if isinstance(wrong, str) else brief(wrong)
+    if near := difflib.get_close_matches(typed[:200].lower(), list(valid), n=1):
         return f"Did you mean {near[0]!r}?"
     if not valid:
         return "There are none."
@@ -85,5 +97,8 @@ def brief(value: object) -> str:
     """The repr of a value, short enough for a message."""
     if isinstance(value, int) and value.bit_length() > 256:
         return "a huge integer"
-    shown = repr(value)
+    try:
+        shown = repr(value)
+    except ValueError:  # Python refuses to spell out a huge integer inside it
+        return f"a huge {type(value).__name__}"
     return shown if len(shown) <= 80 else f"{shown[:76]}...{shown[-1]}"  # with its closing quote

@@ -34,15 +34,16 @@ def span(name: str, when: object, zone: tzinfo = UTC, order: str | None = None) 
     time, as `datetime.now()` gives."""
     if isinstance(when, Span):
         return when
-    if isinstance(when, datetime):
-        try:
-            when = when.timestamp()
-        except (ValueError, OverflowError):
-            raise InvalidInput(f"{name} {when} is not a time at which anything happened") from None
     if isinstance(when, str | date):
         try:
-            return Span(*read(str(when).strip(), zone, order or evident_order(str(when))))
-        except ValueError as error:
+            if isinstance(when, datetime):
+                start = end = when.timestamp()
+            else:
+                start, end = read(str(when).strip(), zone, order or evident_order(str(when)))
+            if abs(start) <= limits.TIME:
+                return Span(start, end)
+            raise ValueError("that is too long ago, or too far ahead")
+        except (ValueError, OverflowError) as error:
             raise InvalidInput(f"{name} {checks.brief(when)}: {error}") from None
     exact = checks.number(f"{name} (a datetime or Unix seconds)", when, -limits.TIME, limits.TIME)
     return Span(exact, exact)

@@ -8,6 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
+from liveband.inputs import checks
 from liveband.operations.upgrading import existing
 from liveband.store import catalog, connect, urls
 from liveband.store.database import Database
@@ -38,7 +39,7 @@ def backup(
     application's tables too; of PostgreSQL, only liveband's.
     """
     database = existing(db)
-    target = _backup_path(path, database, overwrite)
+    target = _backup_path(path, database, checks.flag("overwrite", overwrite))
     try:
         with tempfile.TemporaryDirectory(prefix=".liveband-", dir=target.parent) as folder:
             draft = Path(folder, "backup.db")
@@ -73,7 +74,7 @@ def copy(
     if source.label == destination.label:
         raise InvalidInput(f"{source.label} is both the source and the target; name another target")
     with connect.private(destination) as writer:
-        return _copy(source, writer, live, progress)
+        return _copy(source, writer, checks.flag("live", live), progress)
 
 
 def _copy(source: Database, target: Database, live: bool, progress: Progress | None) -> Copied:
@@ -118,16 +119,16 @@ def _write_backup(database: Database, draft: Path, progress: Progress | None) ->
 
 
 def _backup_path(path: str | os.PathLike[str], database: Database, overwrite: bool) -> Path:
-    if not isinstance(path, str | os.PathLike) or "://" in str(path) or "\0" in str(path):
+    if not isinstance(path, str | os.PathLike) or "://" in str(path):
         raise InvalidInput("A backup goes to a file. To copy to a URL, use: liveband db copy")
-    target = Path(os.path.realpath(os.path.expanduser(path)))
+    target = Path(os.path.realpath(checks.path("The backup", path)))
     if str(target) in (
         database.label + end for end in ("", "-wal", "-shm", "-lock", "-pin", "-logpin")
     ):
         raise InvalidInput(f"{target} belongs to the database itself; name another file")
-    if target.exists() and not target.is_file():
+    if os.path.exists(target) and not target.is_file():
         raise InvalidInput(f"{target} is not a file; name a file to write")
-    if target.exists() and not overwrite:
+    if os.path.exists(target) and not overwrite:
         raise InvalidInput(f"{target} exists. Name another file, or pass overwrite=True")
     return target
 

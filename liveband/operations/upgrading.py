@@ -1,8 +1,10 @@
 """Bring a database to today's format."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from liveband.errors import InvalidInput
+from liveband.experiment import Experiment, experiments, ledger_of
 from liveband.store import connect, schema, urls
 from liveband.store.database import Database
 
@@ -16,10 +18,14 @@ class Upgraded:
 
 def upgrade(db: urls.Source = None) -> Upgraded:
     """Create or upgrade liveband's tables, in one transaction. Opening an experiment does so too;
-    this lets a deploy do it first, under a role that may change the schema."""
+    this lets a deploy do it first, under a role that may change the schema. It then rebuilds
+    the summaries that are missing, which a service would otherwise do while visitors wait."""
     database = connect.open_database(db)
     before = database.revision()
     database.prepare(create=True)
+    for name in experiments(db):
+        with suppress(InvalidInput):  # its policy is one that only the service has registered
+            ledger_of(Experiment(name, db=db, create=False)).summarise()
     return Upgraded(database.label, before, schema.REVISION)
 
 

@@ -11,6 +11,7 @@ from liveband.config.lineup import Config
 from liveband.config.settings import Settings
 from liveband.errors import LivebandError
 from liveband.evidence.summary import Summary
+from liveband.inputs import checks
 from liveband.operations.upgrading import existing
 from liveband.results import LogEntry
 from liveband.serving.summary_cache import recipe_for
@@ -49,6 +50,7 @@ def verify(
     progress: Callable[[float, float | None], None] | None = None,
 ) -> Verification:
     """Check the database as of one moment, while services go on. Only `repair` writes."""
+    checks.flag("repair", repair)
     database = existing(db)
     database.prepare(create=False)
     with connect.private(database) as reader, reader.frozen() as session:

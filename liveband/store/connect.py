@@ -33,6 +33,7 @@ _held_for_fork = ExitStack()
 
 def open_database(source: urls.Source, *, timeout: float = TIMEOUT, sync: bool = False) -> Database:
     """Nothing is connected to or created until it is used."""
+    timeout = checks.number("timeout", timeout, 0, 86_400, above=True)
     url, sync = urls.parse(source), checks.flag("sync", sync) or _sync_by_default()
     if isinstance(source, sa.Engine) and url.get_backend_name() == "sqlite":
         url = url.set(database=file_of(source))

@@ -7,6 +7,7 @@ from urllib.parse import unquote, urlencode
 import sqlalchemy as sa
 
 from liveband.errors import InvalidInput
+from liveband.inputs import checks
 
 DEFAULT = "liveband.db"
 Source = str | os.PathLike[str] | sa.URL | sa.Engine | None
@@ -39,7 +40,7 @@ def parse(source: Source) -> sa.URL:
     if not isinstance(source, sa.URL) and "://" not in (path := os.fspath(source)):
         if _ADDRESS.match(path):
             raise InvalidInput(f"db looks like a server's address but is not a URL. {_FORMS}")
-        return sa.URL.create("sqlite", database=os.path.expanduser(path))
+        return sa.URL.create("sqlite", database=checks.path("db", path))
     try:
         url = sa.make_url(source if isinstance(source, sa.URL) else _respelled(os.fspath(source)))
     except (sa.exc.ArgumentError, ValueError):

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 
 import pytest
 from faults.remote import decisions
+from operations.ledgers import sql
 
 from liveband import Experiment, InvalidReward
+from liveband.operations import upgrade
 from liveband.serving import batches
 from liveband.serving.summary_update import SummaryUpdate
 from liveband.store.database import Pacing
@@ -104,3 +106,11 @@ def test_a_rebuild_lets_other_threads_serve(shop, sqlite_db, monkeypatch):
     monkeypatch.setattr(SummaryUpdate, "apply", meanwhile)
     shop.configure(window="1h")
     assert served and decisions(shop) == COUNT + 1
+
+
+def test_an_upgrade_leaves_no_summary_for_a_service_to_rebuild(sqlite_db):
+    with Experiment("shop", ["a", "b"], db=sqlite_db) as shop:
+        shop.choose_many(3000)
+    sql(sqlite_db, "DELETE FROM liveband_summaries")
+    upgrade(sqlite_db)
+    assert sql(sqlite_db, "SELECT max(decision_mark) FROM liveband_summaries") == [(3000,)]

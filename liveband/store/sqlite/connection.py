@@ -8,6 +8,7 @@ from pathlib import Path
 
 from liveband.errors import IncompatibleDatabase
 from liveband.store import migrate, schema
+from liveband.store.sqlite.descriptors import inode_of
 from liveband.store.sqlite.dialect import DIALECT, SqliteSession
 from liveband.store.sqlite.filelock import FileLock
 from liveband.store.sqlite.sidecars import Sidecars, Unusable
@@ -94,7 +95,7 @@ class FileConnection(Connection):
             self._inode = status.st_ino
             if status.st_size == 1:  # SQLite takes this for an empty file, and overwrites it
                 raise not_a_database(self._path)
-        had_wal = os.path.exists(self._sidecars.wal)
+        had_wal = inode_of(self._sidecars.wal)
         super().__init__(self._connect("rwc" if create else "rw"))
         try:
             self._inode = self._inode or os.stat(self._path).st_ino

@@ -4,7 +4,6 @@ The lock also keeps writes and checkpoints apart, which avoids SQLite's WAL-rese
 of statements in each `try` and `finally` matters: see `scope`.
 """
 
-import os
 import shutil
 import sqlite3
 import threading
@@ -27,7 +26,7 @@ from liveband.store.sqlite.connection import (
     connect,
     not_a_database,
 )
-from liveband.store.sqlite.descriptors import is_from_system
+from liveband.store.sqlite.descriptors import inode_of, is_from_system
 from liveband.store.sqlite.dialect import DIALECT
 from liveband.store.sqlite.sidecars import Unusable
 from liveband.store.statement import Row, Statement
@@ -273,7 +272,7 @@ class Sqlite(Database):
             return connection.raw.execute(sql).fetchall()
 
     def revision(self, *, create: bool = False) -> str | None:
-        if self.path and not create and not os.path.exists(self.path):
+        if self.path and not create and inode_of(self.path) is None:
             return None
         with self._turn(opening=True, create=create) as connection:
             return connection.revision()

@@ -33,6 +33,14 @@ def failing_quietly() -> Iterator[None]:
             raise
 
 
+def inode_of(path: str) -> int | None:
+    """None if there is no such file. `os.path.exists` would take a signal's error for that."""
+    try:
+        return os.stat(path).st_ino
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+
+
 def descriptor(path: str) -> int:
     """For reading. The caller must not close it."""
     status = os.stat(path)

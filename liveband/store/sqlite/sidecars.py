@@ -25,7 +25,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from liveband.store.sqlite import descriptors
-from liveband.store.sqlite.descriptors import Bytes, failing_quietly
+from liveband.store.sqlite.descriptors import Bytes, failing_quietly, inode_of
 from liveband.store.sqlite.filelock import FileLock
 
 _ENDINGS = ("-lock", "-wal", "-shm", "-logpin", "-pin")
@@ -91,9 +91,9 @@ class Sidecars:
         with failing_quietly():
             if self._owner() != inode:
                 Path(self._pin).unlink(missing_ok=True)
-                Path(self.lock).write_text(f"{inode} {_inode(self.shm)} {_inode(self.lock)}")
+                Path(self.lock).write_text(f"{inode} {inode_of(self.shm)} {inode_of(self.lock)}")
                 os.link(self.shm, self._pin)
-            if _inode(self._logpin) != _inode(self.wal):
+            if inode_of(self._logpin) != inode_of(self.wal):
                 Path(self._logpin).unlink(missing_ok=True)
                 # Without the locks, the file may have been removed rightly, and be out of date.
                 if self._locks:
@@ -134,8 +134,8 @@ class Sidecars:
             locked = {each.descriptor for other in _connected for each in other._locks}
 
             def in_use(path: str, inode: int, descriptor: int) -> bool:
-                opened = path in ours or os.path.exists(f"{path.removesuffix('-shm')}-shm")
-                return descriptor in locked or (opened and _inode(path) == inode)
+                opened = path in ours or inode_of(f"{path.removesuffix('-shm')}-shm")
+                return descriptor in locked or bool(opened and inode_of(path) == inode)
 
             descriptors.close_unless(in_use)
 
@@ -145,7 +145,7 @@ class Sidecars:
                 raise Unusable("it was replaced, and a writer still holds the old file")
             if not self._stale():
                 return
-            if self._owner() == (_inode(self._path) or -1):
+            if self._owner() == (inode_of(self._path) or -1):
                 self._move_to_new_inode()
             if self._has_other_commits(None):
                 os.replace(self.wal, f"{self.wal}.old")
@@ -159,14 +159,14 @@ class Sidecars:
 
     def overwritten(self, inode: int) -> bool:
         """Whether a file that is open in WAL mode has had another copied over it."""
-        return os.name != "nt" and _inode(self._path) == inode and not self._in_wal_mode()
+        return os.name != "nt" and inode_of(self._path) == inode and not self._in_wal_mode()
 
     def still_in_wal_mode(self) -> bool:
         """A quick look at the file that this connection has open. False if there is none."""
         return bool(self._locks) and os.pread(self._locks[0].descriptor, 2, 18) == b"\2\2"
 
     def _named(self) -> Pair:
-        return _inode(self.wal), _inode(self.shm)
+        return inode_of(self.wal), inode_of(self.shm)
 
     def _mark(self, pair: Pair | None) -> Bytes:
         """The byte that stands for a pair, or else the bytes of all."""
@@ -187,11 +187,11 @@ class Sidecars:
 
     def _put_back(self) -> bool:
         """Links that no connection uses may be out of date, and are never put back."""
-        pinned = _inode(self._logpin), _inode(self._pin)
+        pinned = inode_of(self._logpin), inode_of(self._pin)
         if not self._in_use(pinned) or self._has_other_commits(pinned[0]):
             return False
         for pin, name in ((self._logpin, self.wal), (self._pin, self.shm)):
-            if _inode(name) != _inode(pin):
+            if inode_of(name) != inode_of(pin):
                 _logger.warning("%s was deleted while in use, and has been put back", name)
                 with failing_quietly():  # another process may be doing the same
                     Path(name).unlink(missing_ok=True)
@@ -213,19 +213,19 @@ class Sidecars:
         if os.name == "nt" or not self._present():
             return False
         if (owner := self._owner()) is not None:
-            return owner != _inode(self._path) or not self._in_wal_mode()
+            return owner != inode_of(self._path) or not self._in_wal_mode()
         is_sqlite = _MAGIC.startswith(self._header()[: len(_MAGIC)])
         # Look again, in case the host application has just taken the file out of WAL mode.
         return is_sqlite and not self._in_wal_mode() and self._present()
 
     def _present(self) -> bool:
-        return os.path.exists(self.wal) or os.path.exists(self.shm)
+        return any(self._named())
 
     def _owner(self) -> int | None:
         """The inode of the database file for which the -shm file was claimed."""
         with failing_quietly(), suppress(ValueError):
             owner, shm, lock = map(int, Path(self.lock).read_text().split())
-            if _inode(self.shm) == _inode(self._pin) == shm and _inode(self.lock) == lock:
+            if inode_of(self.shm) == inode_of(self._pin) == shm and inode_of(self.lock) == lock:
                 return owner
         return None
 
@@ -256,13 +256,6 @@ class Sidecars:
             with failing_quietly():
                 if not os.stat(name).st_mode & 0o200:
                     shutil.copymode(self._path, name)
-
-
-def _inode(path: str) -> int | None:
-    try:
-        return os.stat(path).st_ino
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return None
 
 
 def _reset_after_fork() -> None:
