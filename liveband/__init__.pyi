@@ -21,6 +21,7 @@ from .experiment import experiments as experiments
 from .experiment import fallbacks as fallbacks
 from .results import ArmStats as ArmStats
 from .results import Decision as Decision
+from .results import Gain as Gain
 from .results import LogEntry as LogEntry
 from .results import Receipt as Receipt
 from .results import Stats as Stats

@@ -24,9 +24,11 @@ from liveband.inputs.times import Span, When, span
 from liveband.inputs.values import Unit
 from liveband.policies import Policy
 from liveband.results import (
+    Baseline,
     ClosedReport,
     Decision,
     Fallback,
+    Gain,
     LogEntry,
     Problem,
     Receipt,
@@ -314,6 +316,11 @@ class Experiment:
     def check(self) -> list[Problem]:
         """Health problems; empty if there are none."""
         return self._open().check()
+
+    def gain(self, vs: Baseline = "control") -> Gain:
+        """The reward gained over the control, an equal split, or the best single arm."""
+        checks.one_of("vs", vs, get_args(Baseline))
+        return self._open().gain(vs)
 
     def add_arm(self, arm: Arm, *, reason: str | None = None) -> None:
         self._change(changes.add_arm, reason, arm=settings.check_arm(arm))

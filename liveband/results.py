@@ -12,6 +12,7 @@ from liveband.evidence.arrays import Arm
 from liveband.inputs import checks, durations
 
 Status = Literal["recorded", "duplicate", "late", "unknown", "unlogged"]
+Baseline = Literal["control", "equal", "best"]
 
 
 class _Plain:
@@ -142,22 +143,22 @@ class Stats(Sequence[ArmStats], Described, _Plain):
 
     def table(self) -> Table:
         show = self.reward_format()
-        header = ["arm", "decisions", "rewards", "pending", "mean", "estimate", "95% interval"]
+        header = ["arm", "estimate", "95% interval", "chance of best", "traffic"]
+        # The plain mean is left out: under a ramp or a trend it compares different times.
         rows = [
             [
                 str(arm.arm) or "all",
-                *(f"{count:,}" for count in (arm.decisions, arm.rewards, arm.pending)),
-                show(arm.mean),
                 show(arm.estimate),
                 " to ".join(map(show, arm.interval)) if arm.interval else "-",
                 percent(arm.chance_of_best, 0),
                 percent(arm.probability, 0) if arm.status == "active" else arm.status,
+                *(f"{count:,}" for count in (arm.decisions, arm.rewards, arm.pending)),
             ]
             for arm in self
         ]
         title = f"{self.name} ({self.status}): {self.policy}, {self.estimator}"
         title += ", lower is better" * (self.goal == "min")
-        return Table([*header, "chance of best", "traffic"], rows, title)
+        return Table([*header, "decisions", "rewards", "pending"], rows, title)
 
     def about_memory(self) -> str:
         if not self.memory:
@@ -253,6 +254,55 @@ class Verdict(Described, _Plain):
         winner = "" if self.winner is None else f" {self.winner}"
         title = Heading(f"{self.name}: {self.status}{winner}")
         return [title, self.table() if self.differences else "", Advice(self.reason)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gain(Described, _Plain):
+    """The reward earned, minus what a baseline would have earned from the same visitors.
+
+    Above 0 is better: with goal="min" it is the amount saved. The figures are None, with a
+    `reason`, where the ledger cannot support them.
+    """
+
+    name: str
+    vs: Baseline
+    arm: Arm | None = None  # the baseline, if that is one arm
+    total: float | None
+    per_decision: float | None
+    interval: tuple[float, float] | None  # 95%, of the total
+    decisions: int  # those that the total covers
+    left_out: int = 0  # too young, still awaiting a report, or without logged chances
+    reason: str | None = None
+    reward_kind: str = "binary"
+    goal: str = "max"
+
+    def __str__(self) -> str:
+        if self.total is None or self.interval is None:
+            return self.reason or ""
+        named = "" if self.arm is None else f", {self.arm!r},"
+        baseline = {"control": "the control", "equal": "an equal split", "best": "the best arm"}
+        rival, (low, high) = f"{baseline[self.vs]}{named}", self.interval
+        if low == high == 0:
+            return f"No gain: it has served just as {rival} would have."
+        write, lower_is_better = signed((high - low) / 2, abs(self.total)), self.goal == "min"
+        less, what = "less", "in total reward"
+        if self.reward_kind == "binary":
+            less, what = "fewer", "events" if lower_is_better else "successes"
+        way = less if (self.total < 0) != lower_is_better else "more"
+        return (
+            f"About {write(self.total)[1:]} {way} {what} than {rival} would have had. The gain's "
+            f"95% interval is {write(low)} to {write(high)}"
+            f"{', so it may be none' * (low <= 0 <= high)}."
+        )
+
+    def about_decisions(self) -> str:
+        if self.per_decision is None:
+            return ""
+        of_all = f" of {self.decisions + self.left_out:,}" * bool(self.left_out)
+        return f"That is {self.per_decision:+.3g} each, over {self.decisions:,}{of_all} decisions."
+
+    def blocks(self) -> list[Block]:
+        return [Advice(self), self.about_decisions()]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """A live experiment, with the questions that analysis answers."""
 
 from liveband.errors import InvalidInput
-from liveband.results import ClosedReport, Problem, Verdict
+from liveband.results import Baseline, ClosedReport, Gain, Problem, Verdict
 from liveband.serving.service import Service
 
 
@@ -17,6 +17,12 @@ class AnalysedService(Service):
         from liveband.analysis.health import check
 
         return check(self)
+
+    def gain(self, vs: Baseline) -> Gain:
+        from liveband.analysis.gain import gain
+
+        self.require_results()
+        return gain(self, vs, self.check())
 
     def hold_look(self, reason: str) -> None:
         raise InvalidInput(f"{self.name!r} is not a trial, so it has no looks")

@@ -21,6 +21,7 @@ JOBS = {
         "stats": ("inspect", "Show each arm's counts, estimate and traffic"),
         "history": ("inspect", "Show the log of changes and the latest decisions"),
         "verdict": ("verdict", "Say whether an arm has won"),
+        "gain": ("verdict", "Estimate the reward gained over a baseline"),
         "check": ("verdict", "List health problems"),
         "report": ("report", "Write a self-contained HTML page"),
         "dashboard": ("report", "Serve live, read-only pages"),

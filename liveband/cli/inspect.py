@@ -51,15 +51,16 @@ def _fitted(stats: "liveband.Stats") -> list[Block]:
     screen, table = console(), stats.table()
     full, empty = "#." if screen.options.ascii_only else "█░"
     header, rows = list(table.header), [list(row) for row in table.rows]
+    traffic = header.index("traffic")
     for arm, row in zip(stats, rows, strict=True):
         if arm.status == "active" and arm.probability is not None:
-            row[-1] = f"{(full * round(arm.probability * _BAR)).ljust(_BAR, empty)} {row[-1]:>4}"
+            bar = (full * round(arm.probability * _BAR)).ljust(_BAR, empty)
+            row[traffic] = f"{bar} {row[traffic]:>4}"
     if screen.width < 100:
-        # Leave out the columns that the others nearly repeat, before any figure is folded.
-        header[-2] = "P(best)"
-        kept = [place for place, title in enumerate(header) if title not in ("rewards", "mean")]
-        header, *rows = ([row[place] for place in kept] for row in [header, *rows])
-    return [Table(header, rows, table.title, (0, len(header) - 1)), *stats.blocks()[1:]]
+        # Leave out the column that the others nearly repeat, before any figure is folded.
+        header[header.index("chance of best")], cut = "P(best)", header.index("rewards")
+        header, *rows = (row[:cut] + row[cut + 1 :] for row in [header, *rows])
+    return [Table(header, rows, table.title, (0, traffic)), *stats.blocks()[1:]]
 
 
 def _watch(experiment: "liveband.Experiment") -> None:

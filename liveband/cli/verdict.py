@@ -1,5 +1,7 @@
 """Commands that judge an experiment: its result, and its health."""
 
+from typing import Any
+
 import click
 
 import liveband
@@ -29,6 +31,24 @@ def verdict(experiment: "liveband.Experiment", alpha: float, margin: float | Non
     liveband verdict checkout --margin 0.005
     """
     result = experiment.verdict(alpha, margin)
+    show(result, *result.blocks())
+
+
+@experiment_command()
+@click.option(
+    "--vs",
+    type=click.Choice(["control", "equal", "best"]),
+    default="control",
+    show_default=True,
+    help="Always the control, an equal split, or always the best single arm.",
+)
+def gain(experiment: "liveband.Experiment", **options: Any) -> None:
+    """Estimate how much more the experiment earned than a baseline would have.
+
+    \b
+    liveband gain checkout --vs equal
+    """
+    result = experiment.gain(**options)
     show(result, *result.blocks())
 
 

@@ -42,10 +42,9 @@ def arms_section(stats: Stats) -> h.Node:
             plot = charts.interval(axis, arm.estimate, arm.interval, style)
         shares = [percent(share, 0) for share in (arm.chance_of_best, arm.probability)]
         counts = [f"{arm.decisions:,}", f"{arm.pending:,}"]
-        return [name, plot, estimate, *shares, show(arm.mean), *counts]
+        return [name, plot, estimate, *shares, *counts]
 
-    header = ["Arm", "", "Estimate", "Chance of best", "Traffic now", "Mean of all"]
-    header += ["Decisions", "Pending"]
+    header = ["Arm", "", "Estimate", "Chance of best", "Traffic now", "Decisions", "Pending"]
     note = "Intervals are 95% credible. They describe the arms; only the verdict tests them."
     if stats.goal == "min":
         note = f"Lower is better. {note}"

@@ -35,8 +35,8 @@ def page(experiment: Experiment, refresh: int | None = None, **asked: Any) -> st
     else:
         line = timeline(service, snapshot)
         track = events.Track(line, happened)
-        sound = all(problem.kind != "ratio" for problem in problems)
-        figures["Gain over equal split"], gain = trends.gain(stats, line, track, sound=sound)
+        gained = line.tally.result("equal", problems)
+        figures["Gain over equal split"], gain = trends.gain(gained, line, track)
         figures["Time span"] = durations.roughly(round(line.times[-1] - line.start))
         body += [
             arms.arms_section(stats),

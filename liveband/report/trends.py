@@ -9,7 +9,7 @@ from liveband.report import arms, axes, charts, layout
 from liveband.report.charts import Series
 from liveband.report.events import Track
 from liveband.report.timeline import Timeline
-from liveband.results import Stats
+from liveband.results import Gain, Stats
 from liveband.serving.snapshot import Snapshot
 
 
@@ -52,47 +52,21 @@ def traffic(stats: Stats, line: Timeline, track: Track) -> h.Node:
     return layout.section(title, note, charts.stack(title, series, track.axis, track.marks))
 
 
-def gain(stats: Stats, line: Timeline, track: Track, *, sound: bool) -> tuple[h.Node, h.Node]:
-    """A figure for the top of the page, and the section. `sound`: the ledger fits its chances."""
-    title, found = "Gain over an equal split", line.gain
-    if not sound:
-        return "-", layout.section(title, "Withheld: the decisions do not fit their chances.")
-    if obstacle := _no_gain(stats, line):
-        return "-", layout.section(title, obstacle)
-    if found.always_equal:
+def gain(found: Gain, line: Timeline, track: Track) -> tuple[h.Node, h.Node]:
+    """A figure for the top of the page, and the section."""
+    title = "Gain over an equal split"
+    if found.total is None or found.interval is None:
+        return "-", layout.section(title, str(found))
+    if not (radius := found.interval[1] - found.total):
         return "0", layout.section(title, "None: traffic has been split equally so far.")
-    sign, radius = -1 if stats.goal == "min" else 1, found.radius
-    total, gains = sign * found.total, sign * line.gains
-    write = signed(radius, abs(total))
-    more, less = ("more", "fewer") if stats.reward_kind == "binary" else ("more", "less")
-    what = "events" if sign < 0 else "successes"
-    what = what if stats.reward_kind == "binary" else "in total reward"
-    sentence = (
-        f"About {write(total)[1:]} {more if found.total >= 0 else less} {what} than an equal split "
-        f"would have had. The gain's 95% interval is {write(total - radius)} to "
-        f"{write(total + radius)}"
-    )
-    sentence += "." if abs(total) > radius else ", so it may be none."
-    note = f"Estimated from the logged chances and the rewards so far of {found.decisions:,}"
-    note += f" of {line.counts[-1]:,.0f}" * bool(found.decisions < line.counts[-1]) + " decisions."
-    band = (np.append(0, gains - line.radii), np.append(0, gains + line.radii))
-    series = [Series("", "s0", track.edges, np.append(0, gains), band)]
-    chart = charts.lines(title, series, track.axis, axes.numbers(band))
-    section = layout.section(title, note, h.p(".finding")[sentence], chart)
-    return [write(total), " ", h.small[f"± {write(radius)[1:]}"]], section
-
-
-def _no_gain(stats: Stats, line: Timeline) -> str | None:
-    if len(stats) == 1:
-        return "With one arm there is nothing to split."
-    if line.unexplored > line.gain.decisions:
-        return (
-            "It cannot be estimated: the policy mostly gave some arms no chance, so the log does "
-            "not show what they would have earned. A floor, such as floor=0.01, keeps it known."
-        )
-    if not (line.gain.informed or line.gain.always_equal):
-        return "Too few outcomes with logged chances so far to estimate it."
-    return None
+    write = signed(radius, abs(found.total))
+    gains, low, high = np.vstack([np.zeros(3), line.gains]).T
+    series = [Series("", "s0", track.edges, gains, (low, high))]
+    chart = charts.lines(title, series, track.axis, axes.numbers([low, high]))
+    finding = h.p(".finding")[f"{found} {found.about_decisions()}"]
+    note = "Estimated from the logged chances, allowing for rewards that are still on their way."
+    section = layout.section(title, note, finding, chart)
+    return [write(found.total), " ", h.small[f"± {write(radius)[1:]}"]], section
 
 
 def delay(snapshot: Snapshot) -> h.Node:

@@ -16,6 +16,11 @@ _TABLES = {
         "optimal_share": "Optimal %",
         "certainty": "Sure of best %",
     },
+    "Gain": {
+        "gain_vs_control": "Over the control",
+        "gain_vs_equal": "Over an equal split",
+        "gain_vs_best": "Over the best arm",
+    },
     "Verdicts": {
         "decisions": "Decisions",
         "verdict": "Verdict %",

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 from liveband.config.settings import Settings
 from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.inputs import checks
+from liveband.results import Baseline, Gain
 
 
 class Figure(NamedTuple):
@@ -46,6 +49,7 @@ class Ends:
     """How each run ended."""
 
     regret: Floats  # the expected reward lost to the best arm of each moment
+    regret_of_arms: Floats  # (runs, arms), the same if one arm had always been served
     reward: Floats  # the total earned
     optimal: Floats  # the share of decisions that went to the best arm of the moment
     pulls: Ints  # (runs, arms)
@@ -80,12 +84,37 @@ class Runs(Ends):
     def horizon(self) -> int:
         return len(self.mean_reward)
 
+    def gains(self, vs: Baseline = "control") -> Floats:
+        """Each run's expected reward beyond the baseline's, from the world's true means."""
+        arms = self.regret_of_arms
+        lost = {"control": arms[:, 0], "equal": arms.mean(axis=1), "best": arms.min(axis=1)}
+        gains: Floats = lost[checks.one_of("vs", vs, lost)] - self.regret
+        return gains
+
+    def gain(self, vs: Baseline = "control") -> Gain:
+        """As `Experiment.gain`, for the average run. The interval is its Monte Carlo error."""
+        (total, error), decisions = Figure.of(self.gains(vs)), float(self.stopped_at.mean())
+        reach = float(stdtrit(self.runs - 1, 0.975)) * error
+        return Gain(
+            name=self.name,
+            vs=vs,
+            arm=self.settings.arms[0] if vs == "control" else None,
+            total=total,
+            per_decision=total / decisions,
+            interval=(total - reach, total + reach) if self.runs > 1 else None,
+            decisions=round(decisions),
+            reason=None if self.runs > 1 else "One run gives no interval.",
+            reward_kind=self.settings.rewards,
+            goal=self.settings.goal,
+        )
+
     def summary(self) -> dict[str, Figure]:
         by_run: dict[str, NDArray[Any]] = {
             "regret": self.regret,
             "mean_reward": self.reward / self.stopped_at,
             "optimal_share": self.optimal,
         }
+        by_run |= {f"gain_vs_{vs}": self.gains(vs) for vs in get_args(Baseline)}
         if self.stop:
             by_run["decisions"], by_run["verdict"] = self.stopped_at, self.decided
             by_run["right_winner"] = self.right

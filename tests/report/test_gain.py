@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
-from liveband.inference.offpolicy.gain import Gain
+from liveband.inference.offpolicy.gain import EQUAL, GainSums
 
 
 def adaptive_run(generator, means_at, size, *, noise=None, floor=0.01):
-    """A greedy policy with a floor. Returns the estimate, and the gain that it truly expected."""
+    """A greedy policy with a floor. Returns the estimate, and its true gain over each baseline."""
     arms = len(means_at(0))
-    gain, truth, (counts, totals) = Gain(arms), 0.0, np.zeros((2, arms))
+    gain = GainSums(arms, means_at(0)[0])
+    truth, (counts, totals) = np.zeros(arms + 1), np.zeros((2, arms))
     for step in range(40):
         means = np.asarray(means_at(step / 40))
         chances = np.full(arms, floor / arms if step else 1 / arms)
@@ -18,7 +19,9 @@ def adaptive_run(generator, means_at, size, *, noise=None, floor=0.01):
         else:
             rewards = (generator.random(size) < means[drawn]).astype(float)
         gain.add(chances[None], np.zeros(size, int), drawn, rewards)
-        truth += size * (chances - 1 / arms) @ (means - means[0])
+        truth += (
+            size * (chances - np.vstack([np.eye(arms), [1 / arms] * arms])) @ (means - means[0])
+        )
         counts = 0.8 * counts + np.bincount(drawn, minlength=arms)
         totals = 0.8 * totals + np.bincount(drawn, rewards - means_at(0)[0], arms)
     return gain, truth
@@ -38,18 +41,23 @@ def adaptive_run(generator, means_at, size, *, noise=None, floor=0.01):
 def test_the_interval_covers_the_true_gain(means_at, size, noise):
     generator = np.random.default_rng(1)
     runs = [adaptive_run(generator, means_at, size, noise=noise) for _ in range(120)]
-    errors = np.array([gain.total - truth for gain, truth in runs])
-    radii = np.array([gain.radius for gain, _ in runs])
-    assert np.mean(np.abs(errors) <= radii) >= 0.9
-    assert abs(errors.mean()) < 3.5 * errors.std() / np.sqrt(len(runs))
-    assert np.median(radii) < 1.5 * 1.96 * errors.std()
+    for baseline in (EQUAL, 0, 1):
+        total, low, high = np.array([gain.over(baseline) for gain, _ in runs]).T
+        truth = np.array([truth[baseline] for _, truth in runs])
+        errors = total - truth
+        assert np.mean((low <= truth) & (truth <= high)) >= 0.9
+        assert abs(errors.mean()) < 3.5 * errors.std() / np.sqrt(len(runs))
+        assert np.median(high - total) < 1.5 * 1.96 * errors.std()
+    _, low, high = np.array([gain.over_best()[1] for gain, _ in runs]).T
+    truth = np.array([truth[:EQUAL].min() for _, truth in runs])
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.9
 
 
 def test_an_equal_split_gains_exactly_nothing_even_as_arms_are_added():
-    gain = Gain(3)
+    gain = GainSums(3, 0.0)
     chances = np.array([[0.5, 0.5, 0], [1 / 3] * 3])
     gain.add(chances, np.array([0, 0, 1]), np.array([0, 1, 2]), np.array([5.0, 1, 9]))
-    assert (gain.total, gain.radius, gain.always_equal) == (0, 0, True)
+    assert gain.over(EQUAL) == (0, 0, 0)
 
 
 def test_a_few_conversions_are_not_enough():

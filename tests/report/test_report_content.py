@@ -105,8 +105,7 @@ def test_a_paused_arm_is_not_taken_for_a_starved_one(run, clock):
     shop = run(["a", "b", "c"], coin, 2, policy="epsilon-greedy:epsilon=0.3")
     shop.pause_arm("c")
     run(["a", "b", "c"], coin, 10)
-    line = replayed(shop)
-    assert (line.unexplored, line.gain.decisions) == (0, 720)
+    assert (shop.gain().left_out, shop.gain().decisions) == (0, 720)
     assert "c (paused)" in report(shop).partition("Against the control")[2]
 
 

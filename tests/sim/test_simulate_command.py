@@ -53,7 +53,7 @@ def test_the_campaign_is_both_simulated_and_served():
 def test_every_figure_has_its_error():
     output = run(write('rivals = ["fixed"]'), "--runs", "50", "--seed", "1").stdout
     rows = [line for line in output.splitlines() if line.startswith("fixed")]
-    assert [row.count("±") for row in rows] == [4, 2]
+    assert [row.count("±") for row in rows] == [4, 3, 2]
     assert "Lowest regret: thompson." in output
 
 

@@ -38,6 +38,7 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
     curves = Curves(world.horizon, world.arms)
     ends = Ends(
         regret=np.zeros(runs),
+        regret_of_arms=np.zeros((runs, world.arms)),
         reward=np.zeros(runs),
         optimal=np.zeros(runs),
         pulls=np.zeros((runs, world.arms), dtype=np.int64),
@@ -83,6 +84,7 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
             ends.stopped_at[rows], ends.pulls[rows] = steps, pulls.T[~going]
             ends.reward[rows], ends.optimal[rows] = reward + job.origin * steps, optimal / steps
             ends.regret[rows] = np.maximum(regret, 0.0)
+            ends.regret_of_arms[rows] = truth.regret_of_arms(step)[~going]
             belief = posterior.chance_of_best(_of_runs(situation, ~going))
             ends.certainty[rows] = (belief * span.best[~going]).sum(axis=1)
             live, step, situation = live[going], step[going], _of_runs(situation, going)

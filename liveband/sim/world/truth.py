@@ -42,6 +42,7 @@ class Truth:
         self._behind = np.zeros(len(offset))  # steps of the walk that the offset has yet to take
         self._wanders = bool(world.walk or world.spread)
         self._moves = table.shape[1] > 1
+        self._changes, self._forgone = bool(self._moves or world.walk), np.zeros_like(self._offset)
         if self._moves:
             # The sums of each part of a Span up to each step, in one row for each run and step.
             running = np.zeros((len(table), table.shape[1] + 1, 3, world.arms))
@@ -59,6 +60,17 @@ class Truth:
 
     def advance(self, step: Ints, size: Ints) -> Span:
         """Move on through the next `size` steps of each run."""
+        if not self._changes:
+            return self._span
+        span = self._next_span(step, size)
+        self._forgone += span.gap * size[:, None]
+        return span
+
+    def regret_of_arms(self, step: Ints) -> Floats:
+        """What always serving one arm would have lost so far, shape (runs, arms)."""
+        return self._forgone if self._changes else self._span.gap * step[:, None]
+
+    def _next_span(self, step: Ints, size: Ints) -> Span:
         if self._moves:
             start = self._rows * (self._world.horizon + 1) + step
             sums = self._running.take(start + size, axis=0) - self._running.take(start, axis=0)
@@ -66,8 +78,6 @@ class Truth:
             self._level = span.mean
             if not self._wanders:
                 return span._replace(mean=self._world.possible(span.mean))
-        elif not self._world.walk:
-            return self._span
         # The walk is held at its value in the middle of the draw.
         deviation = self._world.walk * np.sqrt(self._behind + (size - 1) / 2)
         self._offset += (self._rng.standard_normal(self._offset.T.shape) * deviation).T
@@ -85,6 +95,7 @@ class Truth:
     def keep(self, rows: Bools) -> None:
         self._rows, self._behind = self._rows[rows], self._behind[rows]
         self._offset, self._level = self._offset[rows], self._level[rows]
+        self._forgone = self._forgone[rows]
         if not self._moves:
             self._span = Span(*(np.asfortranarray(part[rows]) for part in self._span))
 
