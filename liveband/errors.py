@@ -59,7 +59,7 @@ class ExperimentClosed(LivebandError):
 
 
 class StoreUnavailable(LivebandError):
-    """The database is down, full, read-only or locked. The call is safe to retry."""
+    """The database is down, full, read-only or locked, or refuses us. The message says which."""
 
     code = "store_unavailable"
 

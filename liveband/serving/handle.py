@@ -22,6 +22,7 @@ from liveband.store.database import Database, Marks, Session
 
 Clock = Callable[[], float]
 _SUMMARIES = Kind[int, tuple[int, SummaryCache]]()  # by experiment, with its version's stamp
+_WRITERS_SUMMARIES = Kind[int, tuple[int, SummaryCache]]()
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +118,9 @@ class Handle:
 
     def summary_cache(self, view: View) -> SummaryCache:
         """Each version starts from the stored summary, which a repair may have replaced."""
-        caches = self.database.cache.of(_SUMMARIES)
+        # A thread that has a summary's lock may be waiting for the pooler's connections.
+        apart = self.database.occupies_pooler()
+        caches = self.database.cache.of(_WRITERS_SUMMARIES if apart else _SUMMARIES)
         stamp, cached = caches.get(view.id, (None, None))
         if cached is None or stamp != view.stamp:
             cached = SummaryCache(view.id, view.config.settings)

@@ -184,6 +184,10 @@ class Database(ABC):
         """Inside a write: a function that tells whether anyone has since had to wait for it."""
         return lambda: False
 
+    def occupies_pooler(self) -> bool:
+        """Whether this thread's write holds one of a pooler's few connections to the server."""
+        return False
+
     def roomy(self) -> AbstractContextManager[None]:
         """For a load that reads all over an index."""
         return nullcontext()

@@ -15,7 +15,7 @@ from operations.ledgers import sql
 
 from liveband import Experiment, StoreUnavailable
 from liveband.experiment import ledger_of
-from liveband.operations import backup, forget, verify
+from liveband.store.maintenance import transfer
 
 ARMS = ["a", "b"]
 WAITING = (
@@ -75,20 +75,13 @@ def test_reads_of_a_locked_table_are_cancelled(postgres_db, route):
         assert sql(postgres_db, WAITING) == [(0,)]
 
 
-@pytest.mark.parametrize("job", ["verify", "backup", "forget"])
-def test_long_jobs_do_not_wait_long_for_a_lock(postgres_db, route, job, monkeypatch):
-    Experiment("x", ARMS, db=postgres_db).choose("ann")
-    monkeypatch.setattr(
-        "liveband.store.connect.open_database.__kwdefaults__", {"timeout": 0.5, "sync": False}
-    )
-    calls = {
-        "verify": lambda: verify(route),
-        "backup": lambda: backup("out.db", db=route),
-        "forget": lambda: forget("x", "ann", db=route),
-    }
-    mode = "SHARE UPDATE EXCLUSIVE" if job == "forget" else "ACCESS EXCLUSIVE"
-    with locked(postgres_db, "liveband_decisions", mode), refused("lock"):
-        calls[job]()
+def test_long_jobs_do_not_wait_long_for_a_lock(postgres_db, route):
+    database = ledger_of(Experiment("x", ARMS, db=route, timeout=0.5)).database
+    with locked(postgres_db, "liveband_decisions"):
+        with refused("lock"), database.frozen() as session:
+            transfer.extents(session)
+        with refused("lock"):
+            database.wipe()
 
 
 def test_an_interrupted_statement_is_cancelled(postgres_db):
@@ -192,3 +185,15 @@ def test_a_hundred_threads_are_all_logged(postgres_db, route):
     with ThreadPoolExecutor(100) as threads:
         made = list(threads.map(experiment.choose, range(500)))
     assert (experiment.fallbacks, decisions(experiment)) == (0, len(made))
+
+
+def test_batches_and_single_calls_do_not_deadlock_behind_a_pooler(pooled_db):
+    experiment = Experiment("x", ARMS, db=pooled_db, fallback="a")
+
+    def work(thread):
+        for _ in range(6):
+            experiment.choose_many(5) if thread % 2 else experiment.choose().record(1)
+
+    with ThreadPoolExecutor(12) as threads:
+        list(threads.map(work, range(12)))
+    assert (experiment.fallbacks, decisions(experiment)) == (0, 6 * 6 * (5 + 1))

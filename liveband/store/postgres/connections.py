@@ -26,6 +26,7 @@ class Link:
     """A connection in autocommit mode."""
 
     connection: timeouts.Connection
+    direct: bool = False  # see `is_direct`
     loan: sa.PoolProxiedConnection | None = None
     hosts_settings: dict[str, Any] = field(default_factory=dict)
 
@@ -95,14 +96,14 @@ class Own(Source):
         )
         try:
             timeouts.bound(connection, self._timeout)
-            if is_direct(connection):
+            if direct := is_direct(connection):
                 connection.prepare_threshold = _RUNS_BEFORE_PREPARING
                 # Unlike our own cancelling, this also works for a process that has been killed.
                 connection.execute(f"SET lock_timeout = {math.ceil(self._timeout * 1000)}")
         except BaseException:
             timeouts.abandon(connection)
             raise
-        return Link(connection)
+        return Link(connection, direct)
 
     def put_back(self, link: Link, *, wanted: bool = False) -> None:
         timeouts.unbound(link.connection)
@@ -148,16 +149,17 @@ class Borrowed(Source):
         loan = self._engine.raw_connection()
         connection: Any = loan.dbapi_connection
         try:
-            link = Link(connection, loan)
+            link = Link(connection, loan=loan)
             if connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
                 connection.rollback()  # a pool can be set not to
             self._change(link, "autocommit", True)
             if "liveband_direct" not in loan.info:
                 loan.info["liveband_direct"] = is_direct(connection)
-            if not loan.info["liveband_direct"]:
+            link.direct = loan.info["liveband_direct"]
+            if not link.direct:
                 self._change(link, "prepare_threshold", None)
         except BaseException:
-            self.discard(Link(connection, loan))
+            self.discard(Link(connection, loan=loan))
             raise
         return link
 

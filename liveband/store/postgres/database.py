@@ -68,6 +68,7 @@ class Postgres(Database):
             if lost:
                 self.cache.clear()  # the server may have come back with an older state
             session = PostgresSession(connections.cursor_of(link.connection), self.cache)
+            session.direct = link.direct
             self._current.session = session
             yield session
         except ERRORS as error:
@@ -131,6 +132,10 @@ class Postgres(Database):
                 raise
             finally:
                 session.writing = not outermost
+
+    def occupies_pooler(self) -> bool:
+        session: PostgresSession | None = getattr(self._current, "session", None)
+        return session is not None and session.writing and not session.direct
 
     def dispose(self) -> None:
         self._pool.source.close_idle()

@@ -119,6 +119,7 @@ def _writers(_: Dialect) -> sa.ClauseElement:
 
 class PostgresSession(Session):
     writing = False
+    direct = False  # whether no pooler stands between us and the server
     spoiled = False  # whether its connection must not be used again
 
     def __init__(self, cursor: psycopg.Cursor[Any], cache: Cache) -> None:
