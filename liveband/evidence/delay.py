@@ -81,7 +81,7 @@ class Delay:
     @property
     def overdue(self) -> Bools:
         """Whether reports have been missing for longer than any gap between loads so far."""
-        curves, (gap, first, last) = self.curves, self.summary.loads
+        curves, (gap, _, first, last) = self.curves, self.summary.loads
         if first == np.inf or _IN_FLIGHT < gap >= (last - first) / 4:
             gap = max(gap, DAY)  # too few loads to know their rhythm, so they may be nightly
         quiet: Bools = self.now - np.maximum(last, self._last_heard) > max(_SLACK * gap, _IN_FLIGHT)

@@ -18,6 +18,8 @@ TIMES, REPORTED_TIMES, DECISIONS, REPORTED, TOTAL, SQUARES, FADED = range(7)
 _ROUNDING = 1e-8
 # A conversion that replaces the default within so many seconds is no later report.
 _SAME_REQUEST = 1.0
+# A large write takes a while. A reward within so many seconds of it has no time of its own.
+_SAME_WRITE = 60.0
 
 
 class Rules(NamedTuple):
@@ -60,8 +62,9 @@ class Summary:
         self.cells: Floats = np.zeros((FADED + 4 if self.fade else FADED, 1, arms, runs))
         self.arrivals = Arrivals(arms, runs)
         self.first_event, self.last_event = np.full(runs, np.inf), np.full(runs, -np.inf)
-        # The longest gap between two writes of rewards, and the times of the first and the last.
-        self.loads = np.array([0.0, np.inf, -np.inf])
+        # The longest gap between two writes of rewards; how many more were dated by the write
+        # than had a time of their own; and the times of the first write and the last.
+        self.loads = np.array([0.0, 0.0, np.inf, -np.inf])
         self.raised = np.zeros(runs)  # reports of the default that a conversion replaced later
         self.state: Floats = np.zeros((state, arms, runs))  # the policy's
 
@@ -151,14 +154,15 @@ class Summary:
         self._arrived(event.only(raised), after[raised], raised[raised])
         self.raised += (raised & (at > old.at + _SAME_REQUEST)).sum()
 
-    def add_loads(self, received: Floats, decided: Floats) -> None:
-        """When rewards were written, in the ledger's order, and when their decisions were made."""
-        gap, first, last = self.loads.tolist()
+    def add_loads(self, received: Floats, at: Floats, decided: Floats) -> None:
+        """When rewards were written, in the ledger's order; their own times; their decisions'."""
+        longest, dated_by_write, first, last = self.loads.tolist()
         if first == np.inf:
             first, last = received[0], decided[0]
-        if (newest := received.max()) - last > gap:
-            gap = max(gap, np.diff(np.maximum.accumulate(np.append(last, received))).max())
-        self.loads[:] = gap, first, max(last, newest)
+        if (newest := received.max()) - last > longest:
+            longest = max(longest, np.diff(np.maximum.accumulate(np.append(last, received))).max())
+        dated_by_write += 2 * np.count_nonzero(received - at < _SAME_WRITE) - len(at)
+        self.loads[:] = longest, dated_by_write, first, max(last, newest)
 
     def add_outcomes(self, ids: Ints, arm: Ints, time: Floats, value: Floats, at: Floats) -> None:
         """Decisions of one run together with their rewards, which are NaN where there is none."""

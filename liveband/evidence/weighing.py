@@ -12,10 +12,10 @@ from liveband.evidence.arrivals import FURTHER, FURTHER_SQUARES
 from liveband.evidence.curves import BORROWED, TINY
 from liveband.evidence.delay import ENOUGH, Delay
 
-# Just after a load without times, young decisions are further on than the average curve says.
-# These powers of the curve are tried, and each must raise the log likelihood by the price.
-_POWERS = np.array([1, 0.8, 0.6, 0.4, 0.2, 0])[:, None, None]
-_PRICE = 7.0 * (_POWERS[:, 0] < 1)
+# Rewards without times count the wait for their load as delay. So just after a load, decisions
+# are further on than the curve says, by up to the gap between loads. These shares of the gap are
+# tried, and each must raise the log likelihood by the price.
+_AHEAD, _PRICE = (0.5, 1.0), 3.0
 # Further rewards are projected once their mean is this many standard errors from 0.
 _SURE = 3.0
 
@@ -124,7 +124,7 @@ def _matured(
     by_curve = _passed(delay).swapaxes(1, 2) @ curves.shape
     share = _caught_up(delay, by_curve, reported.weight.sum(axis=2))
     # One load shows no curve, so it is taken to be complete.
-    covered = (curves.times <= delay.summary.last_event[:, None]) | delay.lapsed
+    covered = (curves.times < delay.summary.last_event[:, None]) | delay.lapsed
     share = np.where((covered & delay.one_load[:, None])[:, :, None], 1.0, share)
 
     rates = curves.rate(curves.conversions).sum(axis=1, keepdims=True)
@@ -142,16 +142,27 @@ def _matured(
 
 
 def _caught_up(delay: Delay, share: Floats, reports: Floats) -> Floats:
-    """Raise the shares (runs, points, arms) to the power that fits each bucket's `reports` best."""
-    curves = delay.curves
+    """Move the shares (runs, points, arms) on, as far as each bucket's `reports` ask for."""
+    curves, (gap, undated, _, _) = delay.curves, delay.summary.loads
+    # A gap in which few reports come is no gap between loads.
+    in_a_gap = gap * reports.sum(axis=1).max() / max(delay.now.max() - curves.start, gap, TINY)
+    if undated <= 0 or in_a_gap < ENOUGH:
+        return share
+    ages = delay.summary.last_event[:, None] - curves.times
     full = curves.decisions * curves.rate(curves.conversions).sum(axis=1, keepdims=True)
-    expected = full.sum(axis=2)
-    usual = (full * share).sum(axis=2) / np.maximum(expected, TINY)
-    tried = expected * (usual > 0) * np.exp(_POWERS * np.log(usual + TINY))
-    tried = tried.reshape(len(_POWERS), len(usual), 2, -1).sum(axis=2) + TINY
-    fit = (reports * np.log(tried / tried.sum(axis=2, keepdims=True) + 1e-9)).sum(axis=2)
-    best = (fit - _PRICE).argmax(axis=0) * delay.mostly_conversions
-    return share ** _POWERS[best] * (share > 0) if best.any() else share
+
+    def fit(share: Floats) -> Floats:
+        expected = _by_bucket(full * share).sum(axis=2) + TINY
+        likely: Floats = reports * np.log(expected / expected.sum(axis=1, keepdims=True) + 1e-9)
+        return np.where(delay.mostly_conversions, likely.sum(axis=1), 0.0)
+
+    best = fit(share) + _PRICE
+    for part in _AHEAD:
+        passed = curves.passed(np.where(ages > 0, ages + part * gap, ages))
+        tried = np.maximum(share, passed.swapaxes(1, 2) @ curves.shape)
+        better = (fitted := fit(tried)) > best
+        share, best = np.where(better[:, None, None], tried, share), np.maximum(best, fitted)
+    return share
 
 
 def _further(delay: Delay, exposed: Floats, weight: Floats) -> tuple[Floats, Floats, Floats]:

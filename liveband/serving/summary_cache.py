@@ -18,7 +18,7 @@ from liveband.store import summaries
 from liveband.store.database import Database, Marks, Session
 
 # Raise this when a summary's layout or meaning changes: stored ones are then rebuilt.
-_LAYOUT = 4
+_LAYOUT = 5
 # Reading this many rows costs about as much as saving a small summary.
 _ROWS_PER_SAVE = 256
 

@@ -58,7 +58,7 @@ class SummaryUpdate:
         is_first[revised] = False
         summary.add_scores(scores.only(is_first) if len(revised) else scores)
         if (known := changes.received != 0).any():
-            summary.add_loads(changes.received[known], times[known])
+            summary.add_loads(changes.received[known], changes.at[known], times[known])
         if len(revised):
             new, (old, _, old_ats) = scores.only(revised), changes.before
             summary.revise(new._replace(value=old, at=old_ats), new, changes.at[revised])

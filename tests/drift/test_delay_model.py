@@ -82,8 +82,23 @@ def test_each_arm_has_its_own_curve(clock):
     ages = np.geomspace(600, 7 * DAY, 20)
     arrived = shop.run(60).arrived(ages)[0]
     assert arrived == pytest.approx(norm.cdf(np.log(ages[:, None] / [HOUR, DAY])), abs=0.03)
-    assert shop.estimates == pytest.approx([0.2, 0.2], rel=0.05)
+    assert [row.mean for row in shop.experiment.stats()] == pytest.approx([0.2, 0.2], rel=0.05)
     assert not shop.changes
+
+
+def test_a_rising_rate_is_not_taken_for_maturity_when_rewards_have_times(clock):
+    start = clock.now
+
+    def events(rng, arm):
+        rate = 0.1 + 0.1 * (clock.now - start) / DAY
+        return [(rng.exponential(16 * HOUR), 1)] * (rng.random() < rate)
+
+    shop = Shop(clock, events, visitors=400, tick=4 * HOUR)
+    ages = 4 * HOUR * np.arange(1, 25)
+    by_curve = 400 * shop.run(24).arrived(ages)[0].mean(axis=1).sum()
+    weight = ledger_of(shop.experiment).snapshot().history.sums.weight.sum()
+    assert weight == pytest.approx(by_curve, rel=0.01)
+    assert weight == pytest.approx(400 * (1 - np.exp(-ages / (16 * HOUR))).sum(), rel=0.1)
 
 
 def test_a_slower_and_better_arm_gets_the_traffic(clock):

@@ -27,7 +27,9 @@ class DelayedFeed:
         self._job, self._truth, self._rng = job, truth, rng
         settings, arms = job.settings, job.world.arms
         self.summary = settings.new_summary(runs)
-        self.summary.origin, self.summary.loads[0] = job.origin, job.batch / job.world.per_second
+        self.summary.origin = job.origin
+        if job.batch > 1:  # each batch is a load, and dates its rewards
+            self.summary.loads[:2] = job.batch / job.world.per_second, 1
         self._post = _Post(_CHANCES + arms * bool(settings.policy.state_size))
         self._late = _Post(_CHANCES + arms)
         self._history: History | None = None
