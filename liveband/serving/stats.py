@@ -83,7 +83,10 @@ def _pending(handle: Handle, snapshot: Snapshot) -> Floats:
 
 def _intervals(snapshot: Snapshot) -> tuple[Floats, Floats]:
     settings = snapshot.config.settings
-    low, high = posterior.interval(snapshot.situation(range(len(settings.arms))))
+    situation = snapshot.situation(range(len(settings.arms)))
+    if snapshot.evidence.present_weight is not None:
+        situation.weight = snapshot.evidence.present_weight
+    low, high = posterior.interval(situation)
     if settings.goal == "min":
         return settings.binary - high[0], settings.binary - low[0]
     return low[0], high[0]

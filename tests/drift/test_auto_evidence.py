@@ -120,7 +120,7 @@ def test_hedged_chances_keep_ties_and_respect_doubt():
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e3, 0), (1e-30, 0), (1e60, 0), (-1, 0), (1, 500)])
 def test_scale_and_origin_do_not_matter(scale, shift):
-    arm, bought = split(switch([0.5, 0.3], [0.2, 0.3], 3_000, 5_000), 5_000, 20, [0.95, 0.05])
+    arm, bought = split(switch([0.5, 0.3], [0.2, 0.5], 3_000, 5_000), 5_000, 20, [0.8, 0.2])
     reward = revenue(arm, bought, 0.5)
     reward[::2, 1_234] = 1e6
     one, other = (
@@ -162,8 +162,12 @@ def test_constant_rewards_show_no_change_until_they_move():
     assert Auto().evidence(history(arm, reward, 2, binary=False)).memory[0] == 5_000
     reward[4_096:] += 1
     evidence = Auto().evidence(history(arm, reward, 2, binary=False))
+    assert evidence.change is None
+    assert evidence.mean[0] == pytest.approx([1235.567, 1.1], abs=1e-4)
+    reward[4_096::2] += 1
+    evidence = Auto().evidence(history(arm, reward, 2, binary=False))
     assert evidence.change[0] == 4_096
-    assert evidence.mean[0] == pytest.approx([1235.567, 1.1])
+    assert evidence.mean[0] == pytest.approx([1236.567, 1.1])
 
 
 @given(

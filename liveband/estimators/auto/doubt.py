@@ -7,7 +7,7 @@ alone.
 
 import numpy as np
 
-from liveband.estimators.auto.tails import Stretch, Tails
+from liveband.estimators.auto.moves import Moves
 from liveband.evidence.arrays import Floats
 
 # The prior odds that some arm overtakes the leader during a steady stretch,
@@ -22,31 +22,30 @@ _SHARPNESS = 1.7
 _TINY = 1e-300
 
 
-def overtaking(
-    tails: Tails, stretch: Stretch, mean: Floats, variance: Floats, default: float
-) -> Floats:
-    """Each arm's doubt, shape (arms, runs).
+def overtaking(moves: Moves, ages: Floats, default: float, counts: Floats | None = None) -> Floats:
+    """Each arm's doubt, shape (arms, runs). `ages` counts the rewards since each bucket began.
 
     It is the Shiryaev-Roberts statistic for "this arm now lies as far beyond the leader as it
     seemed to lie short of it": a sum of likelihood ratios over the moments when that could have
     happened. The leader is the arm with most rewards, so the goal need not be known.
     """
-    arms, runs = mean.shape
-    leader = stretch.leader, np.arange(runs)
-    level = mean[leader]
-    gap = level - mean
-    noise = (variance + variance[leader]) / 2 + gap * gap / 4 + _TINY
-    ratios = tails.total - level * tails.weight
-    if tails.unsettled is None:
+    arms, runs = moves.mean.shape
+    leader = (moves.weight[0] if counts is None else counts).argmax(axis=0), np.arange(runs)
+    gap = moves.mean[leader] - moves.mean
+    noise = (moves.variance + moves.variance[leader]) / 2 + gap * gap / 4 + _TINY
+    ratios = moves.excess - gap * moves.weight
+    if moves.unsettled is None:
         ratios *= 2 * gap / noise
     else:
         # Young rewards are noisier than their weight says.
-        spread = noise * tails.weight + (level - default) ** 2 * tails.unsettled
-        ratios *= 2 * gap * tails.weight / (spread + _TINY)
+        spread = noise * moves.weight + (moves.mean[leader] - default) ** 2 * moves.unsettled
+        ratios *= 2 * gap * moves.weight / (spread + _TINY)
     np.exp(ratios.clip(-30.0, 30.0, out=ratios), out=ratios)
 
-    odds = np.einsum("bar,br->ar", ratios, stretch.widths)
-    odds *= _HAZARD / max(arms - 1, 1) / (np.add.reduce(stretch.widths) + _SETTLING)
+    widths = ages.copy()
+    widths[:-1] -= ages[1:]
+    odds = np.einsum("bar,br->ar", ratios, widths)
+    odds *= _HAZARD / max(arms - 1, 1) / (ages[0] + _SETTLING)
     odds *= odds / _PIVOT
     doubt: Floats = np.maximum(odds / (1 + odds) - _NEGLIGIBLE / arms, 0.0)
     doubt[leader] = 0.0

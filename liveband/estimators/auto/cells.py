@@ -1,0 +1,75 @@
+"""A history laid out for asking what has happened since each bucket began.
+
+Arrays in this package are (buckets, arms, runs), or have some of those axes in that order. With
+runs last, every operation is on contiguous memory.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from liveband.evidence.arrays import Bools, Floats, History, Ints, Sums
+
+TINY = 1e-100  # keeps a division by an empty cell finite
+_LONG_ROW = 1_000
+
+
+class Cells(NamedTuple):
+    """The sums of each arm in each bucket."""
+
+    weight: Floats
+    total: Floats
+    squares: Floats | None  # None for binary rewards, whose squares are their totals
+    unsettled: Floats | None  # see `History.unsettled`
+    default: float
+
+    @classmethod
+    def of(cls, sums: Sums, history: History) -> "Cells":
+        weight, total, squares = (values.transpose(1, 2, 0) for values in sums)
+        unsettled = None if history.unsettled is None else history.unsettled.transpose(1, 2, 0)
+        return cls(weight, total, None if history.binary else squares, unsettled, history.default)
+
+    def of_runs(self, runs: Ints) -> "Cells":
+        if len(runs) == self.weight.shape[2]:
+            return self
+        return self._with([None if x is None else x.take(runs, axis=2) for x in self[:4]])
+
+    def only(self, kept: Bools) -> "Cells":
+        """With the other cells emptied, and without the old buckets that no run keeps."""
+        first = kept.any(axis=(1, 2)).argmax()
+        factor = kept[first:].astype(float)
+        return self._with([None if x is None else x[first:] * factor for x in self[:4]])
+
+    def _with(self, planes: list[Floats | None]) -> "Cells":
+        weight, total, squares, unsettled = planes
+        assert weight is not None and total is not None
+        return Cells(weight, total, squares, unsettled, self.default)
+
+
+def since(values: Floats) -> Floats:
+    """Sum along the first axis, from each bucket to the newest."""
+    # A matrix product is several times faster than cumsum, and on long rows a loop is faster yet.
+    rows = values.reshape(len(values), -1)
+    if rows.shape[1] < _LONG_ROW:
+        return (_triangle(len(rows)) @ rows).reshape(values.shape)
+    tails = np.empty(rows.shape)
+    tails[-1] = rows[-1]
+    for bucket in reversed(range(len(rows) - 1)):
+        np.add(tails[bucket + 1], rows[bucket], out=tails[bucket])
+    return tails.reshape(values.shape)
+
+
+def over_arms(values: Floats) -> Floats:
+    summed: Floats = np.add.reduce(values, axis=-2)
+    return summed
+
+
+def over_buckets(values: Floats) -> Floats:
+    summed: Floats = np.add.reduce(values)
+    return summed
+
+
+@lru_cache(maxsize=64)
+def _triangle(size: int) -> Floats:
+    return np.triu(np.ones((size, size)))

@@ -1,0 +1,75 @@
+"""Follow the level that all arms share, and restate the gaps at its present value."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from liveband.estimators.auto.cells import TINY, Cells, over_arms, over_buckets, since
+from liveband.estimators.auto.comparison import Comparison
+from liveband.estimators.auto.moves import Moves
+from liveband.evidence.arrays import Floats
+
+_STEP = 12.0  # the z² of a step. A false one costs only some precision of the level.
+# A level that drifts just too slowly to show a step lags by about two standard errors.
+_LAG = 4.0
+
+
+class Present(NamedTuple):
+    """Each is (arms, runs), and the last two are sums since each bucket began."""
+
+    mean: Floats
+    variance: Floats
+    weight: Floats  # see `Evidence.weight`
+    present_weight: Floats
+    weights: Floats
+    excess: Floats
+
+
+def steps(level: Cells) -> Floats:
+    """The z² of the level's step at the start of each bucket, or 0; (buckets, runs).
+
+    The clearest step is found first, and the search repeats on what follows it (binary
+    segmentation).
+    """
+    buckets, _, count = level.weight.shape
+    found, runs = np.zeros((buckets, count)), np.arange(count)
+    while True:
+        moves = Moves.of(level)
+        scores = (moves.excess * moves.excess / moves.noise)[:, 0]
+        stepped = np.flatnonzero(np.maximum.reduce(scores) > _STEP)
+        if not len(stepped):
+            return found
+        bucket, runs = scores.argmax(axis=0)[stepped], runs[stepped]
+        found[bucket - len(scores), runs] = scores[bucket, stepped]
+        level = level.of_runs(stepped).only(np.arange(len(scores))[:, None, None] >= bucket)
+
+
+def present(cells: Cells, fit: Comparison, steps: Floats) -> Present:
+    sizes, totals = fit.level.weight[:, 0], fit.level.total[:, 0]
+    ages = since(sizes)
+    # Weights rise from 0 at the latest step, since the level may still be on the move.
+    latest = np.minimum.reduce(np.where(steps > 0, ages, ages[0]))
+    ramp = np.maximum(latest - ages + sizes / 2, 0.0)
+    ramp /= over_buckets(ramp * sizes) + TINY
+    stretch = over_buckets(ramp * sizes * fit.stretch)
+    spread = over_buckets(ramp * sizes * fit.spread) + TINY
+    shares = np.einsum("br,bar->ar", ramp, cells.weight)
+
+    # An arm that never met another keeps a trace of weight, and with it an estimate.
+    weights, excess = since(fit.overlap + 1e-9 * cells.weight), since(fit.residual)
+    overlap = weights[0] + TINY
+    # Policies take the arms' errors to be independent. A comparison's error is split between its
+    # two sides, which is exact for an equal split and for one leader among any number of rivals.
+    own_part = 1 - np.minimum(overlap / over_arms(overlap), 0.5)
+    # The fit was made before uneven buckets were discounted.
+    correction = excess[0] * own_part / overlap
+    correction -= over_arms(shares * correction)
+    level_error = _LAG * over_buckets(ramp * ramp * sizes)
+    return Present(
+        mean=over_buckets(ramp * totals) + stretch * fit.gap + spread * correction,
+        variance=fit.variance * spread,
+        weight=weights[0] / (own_part * spread),
+        present_weight=1 / (np.abs(1 - shares) * spread / overlap + level_error + TINY),
+        weights=weights / spread,
+        excess=excess - weights * correction,
+    )

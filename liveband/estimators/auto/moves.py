@@ -1,0 +1,85 @@
+"""Compare each arm with its own past: its mean since each bucket began, against its mean before.
+
+This shows that something has moved, and when. It cannot show whether the other arms moved too.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from liveband.estimators.auto.cells import TINY, Cells, over_arms, since
+from liveband.evidence.arrays import Floats, Ints
+
+
+class Moves(NamedTuple):
+    mean: Floats  # (arms, runs)
+    variance: Floats  # (arms, runs), of one reward
+    # The others are (buckets, arms, runs), and cover the time since each bucket began.
+    weight: Floats
+    unsettled: Floats | None
+    excess: Floats  # the total, less what the arm's mean would give
+    noise: Floats  # the variance of `excess`, if nothing moves
+    information: Floats  # `excess` over this is the mean after less the mean before
+
+    @classmethod
+    def of(cls, cells: Cells) -> "Moves":
+        """A third of the noise is taken from the rewards on each side, as in Bernstein's bound.
+
+        So a few conversions, or one large order, cannot pass for a move as they would under a
+        normal law.
+        """
+        weight, excess = since(cells.weight), since(cells.total)
+        squares = excess if cells.squares is None else since(cells.squares)
+        inverse = 1 / (weight[0] + TINY)
+        mean, mean_square = excess[0] * inverse, squares[0] * inverse
+        variance = np.maximum(mean_square - mean * mean, 0.0)
+        excess -= mean * weight
+        before = weight * -inverse
+        before += 1
+        # How far the squared deviations after the boundary exceed their expectation.
+        if cells.squares is None:
+            noise = excess * (2 / 3 - 4 / 3 * mean)
+        else:
+            noise = squares
+            noise -= mean_square * weight
+            noise -= 2 * mean * excess
+            noise *= 2 / 3
+        noise *= before - 0.5
+        information = before * weight
+        usual = information * variance
+        noise += usual
+        unsettled = None
+        if cells.unsettled is not None:
+            np.maximum(noise, 2 / 3 * usual, out=noise)  # holds by itself for whole weights
+            unsettled, lift = since(cells.unsettled), np.abs(mean - cells.default)
+            earlier = np.maximum(unsettled[0] - unsettled, 0.0)
+            unsure = before * before * unsettled + (1 - before) ** 2 * earlier
+            # The first conversions of a young cell are rare events, however high the final rate.
+            young = unsettled / (unsettled + weight + TINY)
+            noise += lift * (unsure * lift + young * np.abs(excess))
+        # Rewards that never vary differ by rounding alone.
+        noise += 1e-13 * np.abs(mean_square) * weight[0] + TINY * TINY
+        return cls(mean, variance, weight, unsettled, excess, noise, information)
+
+    def of_runs(self, runs: Ints) -> "Moves":
+        if len(runs) == self.mean.shape[1]:
+            return self
+        parts: list[Any] = [None if x is None else x.take(runs, axis=-1) for x in self]
+        return Moves(*parts)
+
+    def scores(self) -> Floats:
+        """The z² that the arms show beyond chance at each boundary, summed; (buckets, runs)."""
+        arms = len(self.mean)
+        scores = self.excess * self.excess
+        scores /= self.noise
+        return over_arms(np.maximum(scores, by_chance(arms), out=scores)) - arms * by_chance(arms)
+
+    def shared(self) -> Floats:
+        """The z² of all arms' moves taken together; (buckets, runs)."""
+        return over_arms(self.excess) ** 2 / over_arms(self.noise)
+
+
+def by_chance(tests: int) -> float:
+    """About the largest of so many z² when nothing moves."""
+    return 2 * math.log(max(tests, 1))
