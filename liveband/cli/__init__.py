@@ -1,8 +1,11 @@
 """The `liveband` command. A command's module is imported only when it runs."""
 
+import codecs
 import gc
 import importlib
+import io
 import re
+import sys
 from typing import Any
 
 import click
@@ -99,4 +102,9 @@ def run() -> None:
     """The program, as opposed to the command that other programs may embed."""
     # Imports and loads make many objects and little garbage.
     gc.set_threshold(200_000)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # An ASCII locale is one that nobody set, as under cron. Others may still lack a sign.
+            unset = codecs.lookup(stream.encoding).name == "ascii"
+            stream.reconfigure(encoding="utf-8" if unset else None, errors="backslashreplace")
     main(prog_name="liveband")

@@ -23,6 +23,14 @@ from liveband.inputs.durations import iso
 _SHOWN = 20
 
 
+def _filters(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+    filters: dict[str, list[str]] = {}
+    for text in given:
+        for column, value in pairs(ctx, option, (text,)).items():
+            filters.setdefault(column, []).append(value)
+    return filters
+
+
 def _reading_options(*columns: str) -> Callable[[Any], Any]:
     named = (
         click.option(f"--{c}-column", metavar="HEADER", help=f"Where the {c} is.") for c in columns
@@ -33,8 +41,8 @@ def _reading_options(*columns: str) -> Callable[[Any], Any]:
             "--where",
             multiple=True,
             metavar="COLUMN=VALUE",
-            callback=pairs,
-            help="Read only these rows.",
+            callback=_filters,
+            help="Read only these rows. Repeat it for further values.",
         ),
         click.option("--sheet", help="The sheet of a workbook."),
         click.option("--encoding", help="If it is not UTF-8, UTF-16 or Windows-1252."),
@@ -43,7 +51,9 @@ def _reading_options(*columns: str) -> Callable[[Any], Any]:
             "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="Settles 03/04/2026."
         ),
         click.option("--timezone", help="Of times that name none. [default: UTC]"),
-        click.option("--ids-as-written", is_flag=True, help="Accept ids such as 1.2E+11."),
+        click.option(
+            "--ids-as-written", is_flag=True, help="Accept 1.2E+11, and tell Ann@ from ann@."
+        ),
     )
 
 
@@ -105,7 +115,8 @@ def outcomes(experiment: "liveband.Experiment", path: str, **options: Any) -> No
 
 def _loaded(result: "liveband.files.Loaded") -> Iterator[str]:
     counts = [f"{getattr(result, s):,} {s}" for s in ("recorded", "duplicate", "unknown", "late")]
-    counts += [f"{count:,} {s}" for s in ("unlogged", "blank") if (count := getattr(result, s))]
+    rarer = ("unlogged", "blank", "skipped")
+    counts += [f"{count:,} {s}" for s in rarer if (count := getattr(result, s))]
     start = "Dry run, nothing written. " if result.dry_run else ""
     yield f"{start}{counted(result.rows, 'row')}: {', '.join(counts)}."
     yield _columns_read(result.columns)
@@ -134,6 +145,12 @@ def _columns_read(columns: dict[str, str]) -> str:
     help="The fixed split that produced the rows, so that they can inform a verdict.",
 )
 @click.option("--add-arms", is_flag=True, help="Add the arms that the experiment lacks.")
+@click.option("--control", metavar="ARM", help="The control of a new experiment.")
+@click.option(
+    "--earlier",
+    type=click.Choice(["included", "separate"]),
+    help="Whether a file without ids holds the rows of earlier imports again.",
+)
 @_reading_options(
     "arm", "reward", "probability", "time", "unit", "decision", "key", "count", "total"
 )

@@ -1,6 +1,7 @@
 """Print results. Data goes to stdout, and messages to stderr."""
 
 import dataclasses
+import io
 import json
 import math
 import sys
@@ -70,6 +71,8 @@ def say(text: str, *, err: bool = False) -> None:
 def file_or_stdout(output: str) -> str | TextIO:
     if output == "-" and wants_json():
         raise click.UsageError("--json needs standard output; give -o a file.")
+    if output == "-" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as in a file, whatever the locale
     return sys.stdout if output == "-" else output
 
 

@@ -45,6 +45,11 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
         raise InvalidInput(f"Cannot read the spec {file}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InvalidInput(f"{file}: TOML must be UTF-8; save it with that encoding") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidInput(
+            f"{file} is not valid TOML: {error}. If it was pasted, look there for a code fence, "
+            "a no-break space or a curly quote"
+        ) from error
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{file}: {error}") from error
     return Spec(file, name, declared, {k: v for k, v in table.items() if k in PLANNING_KEYS})

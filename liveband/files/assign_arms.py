@@ -2,8 +2,10 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +15,14 @@ from liveband.config import changes
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment, ledger_of
+from liveband.files.addresses import Addresses
 from liveband.files.pacing import Pace
-from liveband.files.tables.cells import texts
+from liveband.files.tables.cells import batches_with, texts
 from liveband.files.tables.escaping import defuse, escape
 from liveband.files.tables.options import Progress, Reading, no_progress
 from liveband.files.tables.output import Target, replacing, spell_numbers, write_columns
-from liveband.files.tables.spool import Columns, Spool, join, length, objects, regroup, take
-from liveband.files.tables.table import Table
+from liveband.files.tables.spool import Columns, Spool, length, objects, regroup, take
+from liveband.files.tables.table import Batch, Table
 from liveband.inputs import values
 from liveband.inputs.times import When
 from liveband.serving import attribution
@@ -27,10 +30,11 @@ from liveband.serving.choosing import Request
 from liveband.serving.ledger import Ledger
 
 _ADDED = ("arm", "decision", "probability")
-_MIXED_ROWS = 50_000
+_MIXED_ROWS, _WRITTEN_ROWS, _NEIGHBOURS = 50_000, 5_000, 97
+_SAME_SEND = 86_400.0  # a list that is assigned again within a day is taken for the same send
 _TIME_KEPT = (
-    "Units that were assigned before keep the time of that send, whatever sent_at= says now. "
-    "For another send, pass round=."
+    "Units that were assigned before keep the arm and the time of that send, and their outcomes "
+    "count for it. If this is another send, assign the list again with round=."
 )
 
 
@@ -40,6 +44,7 @@ class Assigned:
     new: int  # the other rows have a unit that was assigned before, or higher up in the file
     arms: dict[Arm, int]  # rows for each arm; empty while a trial is blinded
     notes: tuple[str, ...]
+    skipped: int  # rows that name nobody, totals and footers; they are not written
 
 
 def assign(
@@ -63,59 +68,84 @@ def assign(
     table = Table(path, reading, ["unit"], ["stratum"] if experiment.settings.trial else [])
     kept = _kept_columns(table)
     added = service.visible(_ADDED, arms_because="A list was assigned")
-    overwrites = isinstance(output, str | os.PathLike) and Path(output).exists()
-    if overwrites and reading.where and table.path.samefile(output):  # type: ignore[arg-type]
-        raise InvalidInput(f"Writing to {output} would lose the rows that where= leaves out")
+    addresses, now, is_trial = Addresses(service, table), service.clock(), service.settings.trial
     counts, new, moved = Counter[Arm](), 0, False
-    pace, rng = Pace(_MIXED_ROWS), np.random.default_rng(0)
+    pace = Pace(_MIXED_ROWS)
 
     def draw(chunk: Columns) -> Columns:
         nonlocal new, moved
         listed = {name: column.tolist() for name, column in chunk.items()}
-        units, strata = listed["unit"], listed.get("stratum")
+        units, strata = addresses.respell(listed["unit"]), listed.get("stratum")
         with pace.commit(len(units)):
             made = service.choose_many(Request(len(units), units, strata, at, label, pinned=True))
         counts.update(made.arms)
         new += made.new
-        if made.new < len(units) and at is not None and not moved:
+        if made.new < len(units) and not moved:
             with service.database.read() as session:
-                moved = set(attribution.of_ids(session, service.id, made.ids).times) != {at}
+                times = attribution.of_ids(session, service.id, made.ids).times
+            again = label is None and not is_trial and min(times) < now - _SAME_SEND
+            moved = again if at is None else set(times) != {at}
         cells = escape(list(map(str, made.arms))), made.ids, spell_numbers(made.probabilities)
-        return dict(zip(added, map(objects, cells), strict=False))
+        return {"row": chunk["row"]} | dict(zip(added, map(objects, cells), strict=False))
 
-    with Spool() as units, Spool() as copies, service.database.roomy():
-        _read(table, kept, units, copies, progress)
+    with Spool() as units, Spool() as copies, Spool() as drawn, service.database.roomy():
+        # Read the whole list first, so that a bad row assigns nobody.
+        for batch in table.batches() if is_trial else batches_with(table, "unit"):
+            units.add(_units(batch, units.rows))
+            columns = list(zip(*batch.rows, strict=True))
+            copies.add({str(place): objects(defuse(columns[place])) for place in kept})
+            progress(0.15 * batch.done, 1)
+        _check_target(table, output, units.rows)
+        addresses.expect(units)
         with replacing(output, bom=bom) as stream:
             header = [*defuse([table.header[place] for place in kept]), *added]
             write_columns(stream, [[name] for name in header])
             _await_outcomes(service, at)
-            copied = iter(copies)
-            for group in regroup(units, lambda: _MIXED_ROWS):
-                # Lists are often sorted by how keen people are, which in the ledger would look
-                # like a drift. A trial's patients do come in order.
-                order = (np.arange if service.settings.trial else rng.permutation)(length(group))
-                drawn = join(list(map(draw, regroup([take(group, order)], pace.rows))))
-                drawn = take(drawn, order.argsort())
-                while length(drawn):
-                    own = next(copied)
-                    row = own | take(drawn, slice(length(own)))
-                    write_columns(stream, [column.tolist() for column in row.values()])
-                    drawn = take(drawn, slice(length(own), None))
-                progress(0.15 + 0.85 * counts.total() / units.rows, 1)
-    arms = {arm: counts[arm] for arm in experiment.arms} if service.visible(["arm"]) else {}
-    return Assigned(units.rows, new, arms, (_TIME_KEPT,) * moved)
+            # A trial's patients come in order.
+            for chunk in regroup(units if is_trial else _mixed(units), pace.rows):
+                drawn.add(draw(chunk))
+                progress(0.15 + 0.8 * drawn.rows / units.rows, 1)
+            in_order = drawn.sorted_by(itemgetter("row"), _WRITTEN_ROWS)
+            parts = (regroup(each, lambda: _WRITTEN_ROWS) for each in (copies, in_order))
+            for own, arms in zip(*parts, strict=True):
+                row = [*own.values(), *(arms[name] for name in added)]
+                write_columns(stream, [column.tolist() for column in row])
+    notes = (*table.notes(), *addresses.notes(), *[_TIME_KEPT] * moved)
+    shares = {arm: counts[arm] for arm in experiment.arms} if service.visible(["arm"]) else {}
+    return Assigned(units.rows, new, shares, notes, table.skipped)
 
 
-def _read(table: Table, kept: list[int], units: Spool, copies: Spool, progress: Progress) -> None:
-    """Read the whole list first, so that a bad row assigns nobody."""
-    names = [name for name in ("unit", "stratum") if name in table]
-    for batch in table.batches():
-        units.add({name: objects(texts(batch, name, required=True)) for name in names})
-        columns = list(zip(*batch.rows, strict=True))
-        copies.add({str(place): objects(defuse(columns[place])) for place in kept})
-        progress(0.15 * batch.done, 1)
-    if not units.rows:
+def _units(batch: Batch, first_row: int) -> Columns:
+    names = [name for name in ("unit", "stratum") if name in batch.table]
+    read = {name: texts(batch, name, required=True) for name in names}
+    for row in values.placeholders(read["unit"]):
+        raise batch.fault(
+            "unit", row, "this stands for a missing id. Fill it in, or delete the row"
+        )
+    rows = np.arange(first_row, first_row + len(batch))
+    return {name: objects(cells) for name, cells in read.items()} | {"row": rows}
+
+
+def _mixed(units: Spool) -> Iterator[Columns]:
+    """Lists are often sorted by how keen people are, which in the ledger would look like a drift.
+
+    So deal the list out into hands that fit in memory, and shuffle each. Neighbours are dealt
+    together, since in a sorted list they share a page of the index of units.
+    """
+    hands, rng = -(-units.rows // _MIXED_ROWS), np.random.default_rng(0)
+    for hand in units.sorted_by(lambda part: part["row"] // _NEIGHBOURS % hands, _WRITTEN_ROWS):
+        yield take(hand, rng.permutation(length(hand)))
+
+
+def _check_target(table: Table, output: Target, rows: int) -> None:
+    if not rows:
         raise table.no_rows()
+    exists = isinstance(output, str | os.PathLike) and Path(output).exists()
+    if exists and (table.reading.where or table.skipped) and table.path.samefile(output):  # type: ignore[arg-type]
+        raise InvalidInput(
+            f"Writing to {output} would lose the rows that are skipped, or that where= leaves "
+            "out. Name another file"
+        )
 
 
 def _kept_columns(table: Table) -> list[int]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from liveband.evidence import undated
 from liveband.experiment import Experiment, ledger_of
+from liveband.files import restoring
 from liveband.files.tables.escaping import escape
 from liveband.files.tables.options import Progress, no_progress
 from liveband.files.tables.output import Target, replacing, spell_numbers, write_columns
@@ -25,8 +26,6 @@ from liveband.store.reader import with_none
 
 FIELDS = ("decision", "unit", "arm", "probability", "reward", "key", "time", "reward_time")
 MORE_FIELDS = ("round", "stratum", "entries")
-# What `import` needs besides. The last two are blank where an earlier row has said it.
-RESTORING_FIELDS = ("pinned", "allocation", "chances", "experiment")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Page = dict[str, Sequence[Any]]
@@ -68,7 +67,7 @@ def export(
         format = "jsonl" if suffix in (".jsonl", ".ndjson", ".json") else "csv"
     checks.one_of("format", format, ("csv", "jsonl"))
     service, rows = ledger_of(experiment), 0
-    fields = service.visible((*FIELDS, *MORE_FIELDS, *RESTORING_FIELDS), _reason(with_arms))
+    fields = service.visible((*FIELDS, *MORE_FIELDS, *restoring.FIELDS), _reason(with_arms))
     with replacing(output, bom=bom and format == "csv") as stream:
         if format == "csv":
             write_columns(stream, [[name] for name in fields])
@@ -87,6 +86,10 @@ def _reason(given: str | None) -> str | None:
     return None if given is None else checks.text("with_arms", given, limits.REASON_LENGTH)
 
 
+def _json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
 def _dicts(page: Page, fields: Sequence[str]) -> Iterator[dict[str, Any]]:
     rows = zip(*(page[name] for name in fields), strict=True)
     return (dict(zip(fields, row, strict=True)) for row in rows)
@@ -98,7 +101,10 @@ def _cells(name: str, column: Sequence[Any]) -> Sequence[str]:
     if name in ("probability", "reward", "pinned", "allocation"):
         return spell_numbers(column)
     if name in ("entries", "chances", "experiment"):
-        return ["" if value is None else json.dumps(value) for value in column]
+        # Rows that share a value share the object, so each is written out only once.
+        distinct = dict(zip(map(id, column), column, strict=True))
+        spelled = {key: "" if value is None else _json(value) for key, value in distinct.items()}
+        return list(map(spelled.__getitem__, map(id, column)))
     if name in ("decision", "time"):
         return column
     return escape(["" if value is None else str(value) for value in column])
@@ -116,28 +122,30 @@ def _pages(service: Ledger, progress: Progress) -> Iterator[Page]:
         view, heads = service.heads(session)
         total, _ = session.counts_since(view.id, Marks(0, 0), heads.marks)
     done, settings, size = 0, view.config.settings, min(5_000, 500_000 // len(view.names))
+    config = restoring.describe(view.config)
+    repeats = len(view.names) <= restoring.MOST_ARMS
     for read in reader.pages(service.database, view.id, settings, heads.marks, size=size):
-        page = _page(view, read)
-        config = None if done else json.loads(view.config.to_json())
-        page["experiment"] = [config] + [None] * (len(read.id) - 1)
+        page = _page(view, read, repeats=repeats)
+        page["experiment"] = [config] + [config if repeats else None] * (len(read.id) - 1)
         done += len(read.id)
         yield page
         progress(done, total)
 
 
-def _page(view: View, read: reader.Page) -> Page:
+def _page(view: View, read: reader.Page, *, repeats: bool) -> Page:
     names = ("token", "time", "unit", "pinned", "round", "stratum")
     page: Page = dict(zip(names, read.stored(*names), strict=True))
     rows, at = read.id.tolist(), read.at
     labels = [label or None for label in read.allocation.tolist()]
     chances = dict(zip(read.allocations.tolist(), read.chances.tolist(), strict=True))
+    chances_of = chances.get if repeats else chances.pop
     keys = {row: key for row, key in read.keys().items() if row not in read.revised}
     entries = {row: [entry._asdict() for entry in own] for row, own in read.revised.items()}
     return page | {
         "decision": ids.write_many(rows, page["token"]),
         "arm": list(map(view.names.__getitem__, read.arm.tolist())),
         "allocation": labels,
-        "chances": [label and chances.pop(label, None) for label in labels],
+        "chances": [label and chances_of(label, None) for label in labels],
         "probability": with_none(read.probability),
         "reward": with_none(read.reward),
         "reward_time": with_none(np.where(undated.is_known(at - page["time"]), at, np.nan)),

@@ -14,7 +14,7 @@ from liveband.inputs import checks, limits
 _EPOCH = datetime(1970, 1, 1)
 _SERIAL_EPOCH = datetime(1899, 12, 30)  # day 0 of a spreadsheet
 _NUMBER = re.compile(r"(?!(?:19|20)\d{6}(?:\d{4}|\d{6})?$)\d+(?:[.,]\d+)?")  # but not 20260331
-_DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([./ -]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
+_DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([./, -]) ?(\d\d?)[./, -] ?(\d{4}|\d\d)(?![\d:])")
 _CLOCK = re.compile(r"\s(\d\d?):(\d\d)(?::(\d\d))?(?:\s?([AaPp])[Mm])?$")
 _UNREADABLE = "this is not a whole date. Write it like 2026-03-31 or 2026-03-31 14:05"
 
@@ -60,7 +60,8 @@ def zone_named(name: str) -> tzinfo:
 
 def evident_order(text: str) -> str | None:
     """The order of day and month, if only one fits."""
-    if match := _DAY_AND_MONTH.search(text):
+    match = _DAY_AND_MONTH.search(text)
+    if match and not (match[2] == "-" and len(match[4]) == 2):  # 26-03-04 may start with the year
         first, second = int(match[1]), int(match[3])
         return "dmy" if first > 12 >= second else "mdy" if second > 12 >= first else None
     return None
@@ -98,6 +99,8 @@ def _moment(text: str, order: str | None) -> tuple[datetime, bool]:
             if 1e8 <= number / per_second < 1e10:
                 return datetime.fromtimestamp(number / per_second, UTC), False
         raise ValueError(_UNREADABLE)
+    if "W" in text[4:6] and len(text) < len("2026-W14-2"):
+        raise ValueError(_UNREADABLE)  # a week, which Python would take for its Monday
     try:
         return datetime.fromisoformat(text), len(text) <= len("2026-03-31")
     except ValueError:
@@ -119,8 +122,8 @@ def _spelled(text: str, order: str | None) -> tuple[datetime, bool]:
     if numeric := _DAY_AND_MONTH.search(text):
         if order is None and int(numeric[1]) != int(numeric[3]):
             raise ValueError(
-                "either the day or the month could come first. "
-                'Pass date_order="dmy" or date_order="mdy"'
+                "the order of day, month and year is not clear. "
+                'Pass date_order="dmy", date_order="mdy" or date_order="ymd"'
             )
         if order != "ymd" and evident_order(text) not in (None, order):
             raise ValueError(
@@ -128,7 +131,9 @@ def _spelled(text: str, order: str | None) -> tuple[datetime, bool]:
                 "Write them all one way, and check date_order="
             )
     # dateutil follows POSIX, in which GMT+2 lies west of Greenwich. People mean east.
-    text = re.sub(r"(?:GMT|UTC) *(?=[+-]\d)", "", text[:100])
+    text = re.sub(
+        r"\(?(?:GMT|UTC) *([+-][\d:]+)\)?", r"\1", text[:100].replace("−", "-"), flags=re.I
+    )
     try:
         # What the text leaves out shows as a difference between two defaults.
         one, other = (
@@ -141,7 +146,7 @@ def _spelled(text: str, order: str | None) -> tuple[datetime, bool]:
             )
             for default in (datetime(2000, 1, 1, 0), datetime(2004, 3, 2, 1))
         )
-    except parser.ParserError:
+    except (parser.ParserError, ArithmeticError):
         raise ValueError(_UNREADABLE) from None
     if one.date() != other.date():
         raise ValueError(_UNREADABLE)

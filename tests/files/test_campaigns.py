@@ -69,13 +69,13 @@ def test_assign_spares_a_column_of_the_users_own(mail, save):
 def test_a_list_of_converters_uploaded_on_friday(sent, save, clock):
     experiment = sent(window="1d")
     clock.now += 4 * DAY
-    path = save("unit\nAnn@X.com\n007\n'+4915\n007\nzed\n")
+    path = save("unit\nann @x.com\n007\n'+4915\n007\nzed\n")
     assert tally(files.outcomes(experiment, path, dry_run=True)) == (2, 1, 2, 0)
     assert summed(experiment, "rewards") == 0
     result = files.outcomes(experiment, path, unknown_output="unknown.csv")
     assert tally(result) == (2, 1, 2, 0)
     assert [(r.line, r.near) for r in result.unknown_rows] == [(2, "ann@x.com"), (6, None)]
-    assert Path("unknown.csv").read_text() == "line,id,near\n2,Ann@X.com,ann@x.com\n6,zed,\n"
+    assert Path("unknown.csv").read_text() == "line,id,near\n2,ann @x.com,ann@x.com\n6,zed,\n"
     assert tally(files.outcomes(experiment, path)) == (0, 3, 2, 0)
     assert (summed(experiment, "total"), summed(experiment, "pending")) == (2, 0)
 

@@ -13,7 +13,8 @@ def run(line):
 def test_a_campaign_from_the_command_line(save):
     save("E-Mail\n" + "".join(f"u{n}@x.com\n" for n in range(200)), "list.csv")
     save(
-        "Email;Date\nU0@x.com;03/03/2026\n" + "".join(f"u{n}@x.com;02/03/2026\n" for n in range(40))
+        "Email;Date\nu0 @x.com;03/03/2026\n"
+        + "".join(f"u{n}@x.com;02/03/2026\n" for n in range(40))
     )
     run("create mail --arm a --arm b")
     sent = run("assign mail list.csv -o send.csv --unit-column email --sent-at 2026-03-02 --json")

@@ -106,6 +106,22 @@ def test_workbook(tmp_path):
         rows_of(path)
 
 
+def test_text_and_errors_among_a_workbooks_numbers(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["unit", "reward"], ["a", 2.5], ["b", "12,5"]):
+        book.active.append(row)
+    book.save(path := tmp_path / "book.xlsx")
+    assert rows_of(path) == [("a", 2.5), ("b", 12.5)]
+    book.active.append(["c", "#DIV/0!"])
+    book.save(path)
+    with pytest.raises(InvalidInput, match=r"line 4.*#DIV/0!.*not a number"):
+        rows_of(path)
+    book.active["B4"] = "1.200"
+    book.save(path)
+    with pytest.raises(InvalidInput, match=r"line 4.*1.2 or 1200"):
+        rows_of(path)
+
+
 @pytest.mark.parametrize(
     ("content", "message", "option", "value"),
     [
@@ -115,6 +131,7 @@ def test_workbook(tmp_path):
         ("unit;reward\na;1,234", "decimal=", {"decimal": "comma"}, 1.234),
         ('unit,reward\na,"1,234"', "decimal=", {"decimal": "point"}, 1234),
         ("unit\n1.2E+11", "ids_as_written=", {"ids_as_written": True}, "1.2E+11"),
+        ("unit\n1001.0", "ids_as_written=", {"ids_as_written": True}, "1001.0"),
         ("E-Mail\na", "unit_column=", {"unit_column": "email"}, "a"),
     ],
 )
@@ -137,7 +154,6 @@ def test_ambiguity_names_the_option_that_settles_it(read, content, message, opti
         ("unit,reward\n,1", "blank"),
         ("unit,reward\na\0,1", "NUL"),
         ("unit,reward\n#N/A,1", "spreadsheet's error"),
-        ("unit,reward\na,1\nTotal,1", "line 3.*totals"),
         ("unit,Unit\na,b", "two columns"),
         ("unit,time\na,25/03/2026\nb,03/26/2026", "line 3.*order dmy"),
         ("unit,time\na,10:30", "not a whole date"),

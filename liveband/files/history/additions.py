@@ -11,9 +11,9 @@ from liveband.errors import RewardConflict
 from liveband.evidence import scoring
 from liveband.evidence.arrays import Ints
 from liveband.evidence.scoring import Entry
+from liveband.files.history.rows import HistoryRows
 from liveband.files.reward_column import placed
 from liveband.files.tables.spool import Columns, Spool, length, objects, take
-from liveband.files.tables.table import Table
 from liveband.serving import ids
 from liveband.serving.attribution import Targets
 from liveband.serving.ledger import Ledger
@@ -23,11 +23,12 @@ from liveband.store.database import Session
 
 
 class Additions:
-    """Two rows are one decision if they share its id, or else its unit, arm, round and time."""
+    """Two rows are one decision if they share its id, or else its unit, arm and round."""
 
-    def __init__(self, service: Ledger, table: Table, spool: Spool) -> None:
-        self._service, self._table = service, table
-        # The only state that grows with the file: 16 bytes for each row with a decision id.
+    def __init__(self, service: Ledger, rows: HistoryRows, spool: Spool, live: int) -> None:
+        """Decisions with ids up to `live` were served before anything was imported."""
+        self._service, self._table, self._live = service, rows.table, live
+        self._draws_each_time, table = rows.draws_each_time, rows.table
         parts = spool if "decision" in table else ()
         self._tokens = np.concatenate([[0], *(part.get("token", [0]) for part in parts)])
         self._tokens.sort()
@@ -50,7 +51,9 @@ class Additions:
         found = Targets(*(c[earners].tolist() for c in (decisions, rows["time"], rows["arm"])))
         batch = RewardBatch([], [found.decisions, *rewards], None if any(rewards[0]) else found)
         self._service.write_rewards(session, batch)
-        return decisions, Counter(decisions=length(new), rewards=len(earners))
+        added = Counter(decisions=length(new), rewards=len(earners))
+        added["again"] = int((new["again"] & chunk["chances"][rows["new"]].astype(bool)).sum())
+        return decisions, added
 
     def remember(self, decisions: Ints, tokens: Ints) -> None:
         order = tokens.argsort()  # a search in order stays in the processor's cache
@@ -61,9 +64,11 @@ class Additions:
 
     def _matched(self, session: Session, chunk: Columns) -> Columns:
         """The chunk with more columns: the id of the decision `stored` for each row, or 0; the
-        `first` row with the same decision; and whether the row is `new`."""
+        `first` row with the same decision; whether the row is `new`; and whether its unit is
+        drawing `again` within a round."""
         places = np.arange(length(chunk))
         rows = {"token": 0 * places, "stored": 0 * places, "first": places.copy()} | chunk
+        rows["again"] = np.zeros(len(places), bool)
         named = places[rows["token"] != 0]
         tokens = rows["token"][named]
         tokens, first, same = np.unique(tokens, return_index=True, return_inverse=True)
@@ -81,35 +86,40 @@ class Additions:
         rows["unit"], rows["turn"] = objects(units), objects([unit and 0 for unit in units])
         if not held and len(repeats) == repeats.total():
             return
-        dated = "time" in self._table
-        seen = {
-            (unit, turn.arm, turn.round, dated and turn.time): (turn.id, -1)
-            for unit, turns in held.items()
-            for turn in turns
-        }
-        # Each unit's next turn, and the time of its latest.
-        latest = {unit: ((own[-1].turn or 0) + 1, own[-1].time) for unit, own in held.items()}
+        dated, is_export = "time" in self._table, self._table.exact
+        seen: dict[tuple[Any, ...], tuple[int, int]] = {}  # a stored id, or else a first row
+        for unit, turns in held.items():
+            for turn in reversed(turns):
+                # A visit that the service logged itself is no part of a past test.
+                timed = self._draws_each_time or (dated and turn.id <= self._live)
+                seen[unit, turn.arm, turn.round, turn.time if timed else None] = turn.id, -1
+        next_turns = {unit: (turns[-1].turn or 0) + 1 for unit, turns in held.items()}
+        rounds = {(unit, turn.round) for unit, turns in held.items() for turn in turns}
         for row, unit in enumerate(units):
             if not unit or rows["stored"][row] or rows["first"][row] != row:
                 continue
             time, round = rows["time"][row], rows["round"][row] if "round" in rows else None
             if not rows["token"][row]:
-                identity = unit, rows["arm"][row], round, dated and time
-                stored, first = seen.setdefault(identity, (0, row))
+                visitor = unit, rows["arm"][row], round
+                identity = *visitor, time if self._draws_each_time else None
+                stored, first = seen.get((*visitor, time)) or seen.setdefault(identity, (0, row))
                 if first != row:
                     rows["stored"][row], rows["first"][row] = stored, row if stored else first
                     continue
-            turn_number, newest = latest.get(unit, (0, time))
-            if time < newest and "entries" not in rows:
-                # As the latest turn, this old decision would replace the one in force. An export
-                # lists turns in their true order, whatever their times.
+            rows["again"][row] = (unit, round) in rounds and not is_export
+            rounds.add((unit, round))
+            latest = held[unit][-1] if unit in held and not is_export else None
+            if latest and time < latest.time and latest.id <= self._live:
+                # As the latest turn, this old decision would replace the one that is being served.
                 rows["unit"][row] = rows["turn"][row] = None
             else:
-                rows["turn"][row], latest[unit] = turn_number, (turn_number + 1, time)
+                rows["turn"][row] = next_turns.get(unit, 0)
+                next_turns[unit] = rows["turn"][row] + 1
 
     def _write_decisions(self, session: Session, new: Columns) -> Sequence[int]:
         new["token"] = np.where(new["token"], new["token"], ids.new_tokens(length(new)))
-        chances = new["chances"].tolist()
+        # Only a decision with an allocation informs a verdict.
+        chances = np.where(new["again"], None, new["chances"]).tolist()  # type: ignore[call-overload]
         places = {each: place for place, each in enumerate(filter(None, dict.fromkeys(chances)))}
         drawn_from = np.array([places.get(each, -1) for each in chances], np.int64)
         columns = {name: new[name].tolist() for name in new if name in schema.decisions.c}
@@ -136,6 +146,8 @@ class Additions:
             entries = earlier.setdefault(int(stored[row] or -rows["first"][row]), [])
             value, at = float(rows["reward"][row]), float(rows["at"][row])
             own = listed[row] or ([] if math.isnan(value) else [Entry(value, at, keys[row])])
+            if own and not (settings.binary or self._table.exact):
+                own = _of_a_visit(entries, own[0])
             try:
                 added = _unseen(entries, own, rows["time"][row] + settings.window, settings.binary)
             except RewardConflict as conflict:
@@ -146,6 +158,14 @@ class Additions:
                     column.append(cell)
                 entries.append(entry)
         return columns[0], columns[1:]
+
+
+def _of_a_visit(entries: list[Entry], entry: Entry) -> list[Entry]:
+    """A visit with an amount of 0 bought nothing, and does not contradict one that did."""
+    if not entries or entry.key is not None:
+        return [entry]
+    nothing_yet = not any(earlier.value for earlier in entries)
+    return [entry._replace(corrects=nothing_yet)] if entry.value else []
 
 
 def _unseen(entries: list[Entry], given: list[Entry], deadline: float, binary: bool) -> list[Entry]:

@@ -2,32 +2,28 @@
 
 import dataclasses
 import os
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
-
-import numpy as np
+from typing import Any, Literal
 
 from liveband.config import settings
 from liveband.config.changes import Change
 from liveband.config.lineup import Config, Lineup
 from liveband.errors import ConfigConflict, InvalidInput
-from liveband.evidence.arrays import Ints
+from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment, experiments, ledger_of
+from liveband.files.addresses import Addresses
 from liveband.files.history import fit, repeats
-from liveband.files.history.additions import Additions
+from liveband.files.history.load import Load
 from liveband.files.history.rows import HistoryRows
-from liveband.files.history.splits import Split
-from liveband.files.pacing import Pace
+from liveband.files.history.splits import Split, is_control
 from liveband.files.tables.options import COLUMNS, Progress, Reading, no_progress
-from liveband.files.tables.spool import Columns, Spool, length
+from liveband.files.tables.spool import Spool
+from liveband.inputs import checks
 from liveband.serving.ledger import Ledger
-from liveband.store import file_loads, urls
-from liveband.store.database import Session
+from liveband.store import urls
 
-_MOST_ROWS = 30_000
 _KEPT = "Rows that were there already keep the split, or the lack of one, that they came with."
 
 
@@ -40,6 +36,7 @@ class Imported:
     created: bool
     columns: dict[str, str]  # the header under which each column was found
     notes: tuple[str, ...]
+    skipped: int  # rows without an arm or a time, blank counts, totals and footers
 
 
 def import_history(
@@ -48,6 +45,8 @@ def import_history(
     *,
     split: Split | None = None,
     add_arms: bool = False,
+    control: Arm | None = None,
+    earlier: Literal["included", "separate"] | None = None,
     db: urls.Source = None,
     progress: Progress = no_progress,
     **options: Any,
@@ -56,7 +55,8 @@ def import_history(
 
     Given a name that `db` lacks, it creates the experiment to fit the file. `options` are then
     any settings of `Experiment`, besides those of `Reading`. `split` declares the fixed split
-    that produced the rows, which lets them inform a verdict.
+    that produced the rows, which lets them inform a verdict. `earlier` says whether a file without
+    ids holds the rows of earlier imports again, where that is in doubt.
     """
     given = {key: options.pop(key) for key in settings.KEYS if key in options}
     rows = HistoryRows(path, Reading.of(options))
@@ -70,50 +70,58 @@ def import_history(
             "A trial takes only the patients that its protocol randomised. Import under another "
             "name, or move a whole trial by copying its database"
         )
+    if earlier is not None:
+        checks.one_of("earlier", earlier, repeats.EARLIER)
+    declared = existing.arms if existing else settings.normalise(given).get("arms", ())
     with Spool() as read, Spool() as ready:
         binary = existing.binary if existing else given.get("rewards") == "binary"
-        rows.read(read, lambda done, _: progress(0.3 * done, 1), binary=binary)
-        planned = existing or fit.new_settings(rows, given)
+        rows.read(
+            read, lambda done, _: progress(0.3 * done, 1), [*map(str, declared)], binary=binary
+        )
+        planned = existing or fit.new_settings(rows, given, control)
         planned = fit.with_arms(planned, rows, may_add=add_arms)
+        if control is not None and str(control) != str(planned.arms[0]):
+            raise ConfigConflict(
+                f"The control is {planned.arms[0]!r} already. For another, import under a new name"
+            )
         # Nothing is created until the file has passed every check, on an empty stand-in.
         create = partial(Experiment, str(experiment), **planned.to_dict())
         target = experiment if isinstance(experiment, Experiment) else create(db=":memory:")
-        unweighted = 0
-        for chunk in fit.prepare(rows, read, planned, split, ledger_of(target).clock()):
-            ready.add(chunk)
-            unweighted += int((~chunk["chances"].astype(bool)).sum())
-        if not planned.binary and ("unit" in rows.table or "decision" in rows.table):
-            additions = Additions(ledger_of(target), rows.table, ready)
-            for chunk in ready.sorted_by(_decision_of, 5_000):
-                additions.check(chunk)
+        addresses, now = Addresses(ledger_of(target), rows.table), ledger_of(target).clock()
+        load = Load(rows, ready, fit.prepare(rows, read, planned, split, now, addresses), earlier)
+        load.check(ledger_of(target), planned)
         if isinstance(experiment, str):
             target = create(db=db)
         elif planned.arms != target.settings.arms:
             target.configure(arms=planned.arms)
-        earlier = ledger_of(target).snapshot().count
-        _restore_lineup(ledger_of(target), rows, empty=not earlier)
-        with ledger_of(target).database.roomy():
-            added = _write(ledger_of(target), rows, ready, progress)
-    decisions = added["decisions"]
-    notes = [*_notes(rows, unweighted, earlier)] if decisions else [_KEPT] * bool(split)
-    if decisions and rows.config:
-        notes += _export_notes(rows.config, ledger_of(target))
+        service = ledger_of(target)
+        _restore_lineup(service, rows, empty=not service.snapshot().count)
+        with service.database.roomy():
+            added = load.write(service, lambda done, _: progress(0.3 + 0.7 * done, 1))
+    notes = [*rows.notes(), *addresses.notes()]
+    if not (existing or rows.config or declared or control is not None):
+        notes += _control_notes(planned.arms)
+    notes += load.notes(added) if added["decisions"] else [_KEPT] * bool(split)
+    if added["decisions"] and rows.config:
+        notes += _export_notes(rows.config, service)
     return Imported(
         rows=ready.rows,
-        decisions=decisions,
+        decisions=added["decisions"],
         rewards=added["rewards"],
-        duplicate=ready.rows - decisions,
+        duplicate=ready.rows - added["decisions"],
         created=existing is None,
         columns={name: header for name, header in rows.table.used.items() if name in COLUMNS},
         notes=tuple(notes),
+        skipped=rows.table.skipped,
     )
 
 
-def _decision_of(part: Columns) -> Ints:
-    """A number that rows share if they may be one decision."""
-    units = part.get("unit", np.full(length(part), None))
-    by_unit = np.where(units.astype(bool), np.fromiter(map(hash, units), np.int64), part["line"])
-    return np.where(part["token"], part["token"], by_unit) if "token" in part else by_unit
+def _control_notes(arms: Sequence[Arm]) -> Iterator[str]:
+    if len(arms) > 1 and not is_control(str(arms[0])):
+        yield (
+            f"The control is a guess: {arms[0]!r} comes first by name. To choose another, import "
+            "under a new name with control=."
+        )
 
 
 def _restore_lineup(service: Ledger, rows: HistoryRows, *, empty: bool) -> None:
@@ -131,32 +139,6 @@ def _restore_lineup(service: Ledger, rows: HistoryRows, *, empty: bool) -> None:
         service.set_through(lineup.through)
 
 
-def _write(service: Ledger, rows: HistoryRows, ready: Spool, progress: Progress) -> Counter[str]:
-    """Add the rows that remain, and count the decisions and rewards."""
-    with service.database.read() as session:
-        loads = file_loads.loads(session, service.id)
-    additions, pace, added = Additions(service, rows.table, ready), Pace(_MOST_ROWS), Counter[str]()
-
-    def work(session: Session) -> tuple[Ints, Counter[str]] | None:
-        if file_loads.loads(session, service.id) != loads:
-            return None
-        file_loads.note_load(session, service.id, digest, done)
-        return additions.write(session, chunk)
-
-    for chunk, digest, done in repeats.remaining(ready, loads, pace, rows.table):
-        with pace.commit(length(chunk)):
-            written = service.database.transact(work, service.id)
-        if written is None:  # another process has loaded rows meanwhile, perhaps the same ones
-            return added + _write(service, rows, ready, progress)
-        loads[digest] = done
-        if "token" in chunk:
-            additions.remember(written[0], chunk["token"])
-        added += written[1]
-        service.summarise()
-        progress(0.3 + 0.7 * done / ready.rows, 1)
-    return added
-
-
 def _export_notes(exported: Config, service: Ledger) -> Iterator[str]:
     theirs, ours, lineup = exported.settings.to_dict(), service.settings.to_dict(), service.lineup
     if lineup.status != "open":
@@ -165,18 +147,4 @@ def _export_notes(exported: Config, service: Ledger) -> Iterator[str]:
         yield (
             f"This experiment differs from the exported one in {', '.join(other)}, so its stats "
             "can differ too. A new name takes the exported settings by default."
-        )
-
-
-def _notes(rows: HistoryRows, unweighted: int, earlier: int) -> Iterator[str]:
-    if unweighted:
-        yield (
-            f"{unweighted:,} rows do not give every arm's probability, so they inform the "
-            "estimates but never a verdict. If a fixed split produced them, import them under a "
-            'new name with split="equal", or such as split="9/1".'
-        )
-    if earlier and "decision" not in rows.table and "unit" not in rows.table:
-        yield (
-            f"The rows have no ids, so they are taken to be new beside the {earlier:,} decisions "
-            "that were there."
         )

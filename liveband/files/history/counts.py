@@ -1,17 +1,20 @@
 """Turn counts for each arm into a row for each decision."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 
 from liveband.errors import InvalidInput
-from liveband.evidence.arrays import Ints
+from liveband.evidence.arrays import Bools, Ints
+from liveband.files.history.splits import is_control
 from liveband.files.tables.cells import Numbers, require
 from liveband.files.tables.spool import Columns, take
 from liveband.files.tables.table import Batch, Table
 
 DECISIONS = 20_000_000
 _CHUNK = 5_000
+# A report's total counts a visitor of two arms once, so it can fall a little short of the sum.
+_NEARLY = 0.98
 
 
 def holds_counts(table: Table) -> bool:
@@ -22,8 +25,8 @@ def holds_counts(table: Table) -> bool:
     return bool(named) or not ("unit" in table or "decision" in table or "probability" in table)
 
 
-def read_counts(table: Table, batch: Batch) -> tuple[Ints, Ints]:
-    """Each row's decisions and successes."""
+def read_counts(table: Table, batch: Batch) -> Columns:
+    """Each row's line, its decisions and its successes; NaN for a blank."""
     column = "reward" if "total" not in table or "reward" in table.reading.columns else "total"
     if column not in table:
         raise InvalidInput(
@@ -31,16 +34,59 @@ def read_counts(table: Table, batch: Batch) -> tuple[Ints, Ints]:
             "Name the column that counts successes with total_column="
         )
     count, total = (Numbers(table, name, whole=True).read(batch) for name in ("count", column))
-    require(batch, "count", (count >= 0) & (count % 1 == 0), "a count must be a whole number")
-    require(batch, "count", count <= DECISIONS, f"the limit is {DECISIONS:,} decisions")
+    blank = np.isnan(count) & (np.nan_to_num(total) == 0)
+    whole = (count >= 0) & (count % 1 == 0)
+    require(batch, "count", whole | blank, "a count must be a whole number")
+    require(batch, "count", ~(count > DECISIONS), f"the limit is {DECISIONS:,} decisions")
     require(
         batch,
         column,
-        (total >= 0) & (total <= count) & (total % 1 == 0),
+        np.isnan(total) | blank | ((total >= 0) & (total <= count) & (total % 1 == 0)),
         "successes must be a whole number, at most the row's count. Sums of amounts do not show "
         "their spread, so those need a row for each decision",
     )
-    return count.astype(np.int64), total.astype(np.int64)
+    return {"line": np.array(batch.lines), "count": count, "total": total}
+
+
+def usable(table: Table, rows: Columns, declared: Container[str]) -> Columns:
+    """Skip the rows that count nobody, and those of an arm that only adds up the others."""
+
+    def skip(skipped: Bools, reason: str) -> Columns:
+        table.skip(rows["line"][skipped].tolist(), reason)
+        return take(rows, ~skipped)
+
+    # Without its successes, a row may be a day with none or one that is not reported yet.
+    rows = skip(np.isnan(rows["count"]), "with blank counts")
+    if (blank := np.isnan(rows["total"]) & (rows["count"] > 0)).any():
+        table.remark(f"Blank successes count as 0, first on line {rows['line'][blank][0]:,}.")
+    rows |= {name: np.nan_to_num(rows[name]).astype(np.int64) for name in ("count", "total")}
+    if "time" in table:
+        rows = skip(np.isnan(rows["time"]), "without a time")
+    names = dict.fromkeys(rows["name"].tolist())
+    if len(names) > 2:
+        largest = max(names, key=lambda name: rows["count"][rows["name"] == name].sum())
+        own = rows["name"] == largest
+        if largest not in declared and not is_control(largest) and _adds_up(table, rows, own):
+            rows = skip(own, f"of totals ({largest!r})")
+    return rows
+
+
+def _adds_up(table: Table, rows: Columns, own: Bools) -> bool:
+    """Whether these rows are the sums of the others, over the periods that they cover."""
+    times = np.nan_to_num(rows["time"])
+    rest = ~own & np.isin(times, times[own])
+    stated, sums = (
+        np.array([rows[n][part].sum() for n in ("count", "total")]) for part in (own, rest)
+    )
+    if len(set(rows["name"][rest])) < 2 or not sums.all():
+        return False
+    if (stated != sums).any() and ((stated <= sums) & (stated >= _NEARLY * sums)).all():
+        problem = (
+            "this row is nearly the sum of the others. If it is their total, delete it; "
+            "if it is an arm, declare the arms"
+        )
+        raise table.fault(rows["line"][own][0], "arm", rows["name"][own][0], problem)
+    return bool((stated == sums).all())
 
 
 def expand(table: Table, counted: Columns) -> Iterator[Columns]:

@@ -2,24 +2,25 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from liveband.config.settings import Settings
 from liveband.evidence import undated
+from liveband.files.addresses import Addresses
 from liveband.files.history import splits
+from liveband.files.history.repeats import hashed
 from liveband.files.history.rows import HistoryRows
 from liveband.files.history.splits import Split
 from liveband.files.tables.spool import Columns, Spool, length, objects
 from liveband.inputs import checks, values
 
-_CHUNK = 5_000
-_CONTROLS = ("control", "placebo", "baseline", "original")
+# What tells one row from another.
+_CONTENT = ("arm", "reward", "token", "unit", "key", "round", "entries")
 
 
-def new_settings(rows: HistoryRows, given: Mapping[str, Any]) -> Settings:
+def new_settings(rows: HistoryRows, given: Mapping[str, Any], control: object) -> Settings:
     """An export brings its own settings. Those `given` come first."""
     if rows.config:
         stored = rows.config.settings.to_dict() | {"trial": None}
@@ -32,8 +33,11 @@ def new_settings(rows: HistoryRows, given: Mapping[str, Any]) -> Settings:
         if first != arm:
             problem = f"higher up it is spelled {first!r}. If they differ, declare the arms"
             raise rows.table.fault(line, "arm", arm, problem)
+    arms = sorted(rows.arms, key=_control_first)
+    if control is not None and "arms" not in given:
+        arms.sort(key=checks.one_of("control", str(control), arms).__ne__)
     inferred: dict[str, Any] = {
-        "arms": sorted(rows.arms, key=_control_first),
+        "arms": arms,
         "rewards": "binary" if rows.binary else "number",
     }
     if given.get("goal") == "min":
@@ -44,7 +48,7 @@ def new_settings(rows: HistoryRows, given: Mapping[str, Any]) -> Settings:
 def _control_first(arm: str) -> tuple[bool, list[str]]:
     """Then by name, with 2 before 10."""
     parts = re.split(r"(\d+)", arm.lower())
-    return arm.lower() not in _CONTROLS, [p.zfill(200) if p.isdigit() else p for p in parts]
+    return not splits.is_control(arm), [p.zfill(200) if p.isdigit() else p for p in parts]
 
 
 def with_arms(settings: Settings, rows: HistoryRows, *, may_add: bool) -> Settings:
@@ -59,9 +63,14 @@ def with_arms(settings: Settings, rows: HistoryRows, *, may_add: bool) -> Settin
 
 
 def prepare(
-    rows: HistoryRows, spool: Spool, settings: Settings, split: Split | None, now: float
+    rows: HistoryRows,
+    spool: Spool,
+    settings: Settings,
+    split: Split | None,
+    now: float,
+    addresses: Addresses,
 ) -> Iterator[Columns]:
-    """Chunks in the order of time, with the experiment's arms and every column that is stored."""
+    """The same chunks, with the experiment's arms and every column that is stored."""
     names = list(map(str, settings.arms))
     places = np.array([names.index(arm) for arm in rows.arms], np.int64)
     fixed = None
@@ -76,9 +85,12 @@ def prepare(
         table[places[: len(chances)]] = chances
         return table.tobytes()
 
-    # Estimators that forget go by the order of rows, and many reports list the newest first.
-    ordered = rows.config or rows.counted or "time" not in rows.table
-    for chunk in spool if ordered else spool.sorted_by(itemgetter("time"), _CHUNK):
+    respelled = "unit" in rows.table and not rows.table.exact
+    if respelled:
+        addresses.expect(spool)
+    rows.draws_each_time = fixed is None and {"probability", "time"} <= rows.table.used.keys()
+    done = 0
+    for chunk in spool:
         blank = np.full(length(chunk), np.nan)
         own = chunk.setdefault("probability", blank)
         if fixed is not None:
@@ -94,6 +106,11 @@ def prepare(
         known = {each: stored(each) for each in set(tables) if each}
         chunk["chances"] = objects(map(known.get, tables))
         chunk["arm"] = places[chunk["arm"]]
+        if respelled:
+            chunk["unit"] = objects(addresses.respell(chunk["unit"].tolist()))
+        telling = (chunk[name] for name in _CONTENT if name in chunk)
+        chunk["content"] = hashed(chunk["time"], *telling)
+        chunk["row"] = np.arange(done, done := done + length(chunk))
         chunk["time"] = np.nan_to_num(
             chunk["time"], nan=undated.decision_time(now, settings.window)
         )

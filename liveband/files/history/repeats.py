@@ -1,66 +1,182 @@
-"""Recognise the rows that an earlier import has added, even if they have no ids.
+"""Recognise rows that were imported before, in whatever order and form they come again.
 
-Each chunk is committed with a digest of all rows up to its end. So a killed import resumes, and
-a log that has grown adds only its new rows. The digest is of values, however they were saved.
+A row with an id or a unit finds its decision by that. The others can only be counted: so many
+rows of this arm, time and reward are in the file, and so many of them are in the ledger.
 """
 
-import hashlib
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise
+import zlib
+from collections.abc import Iterable
+from typing import Any
 
-from liveband.files.pacing import Pace
-from liveband.files.tables.spool import Columns, Spool, length, regroup, take
-from liveband.files.tables.table import Table
+import numpy as np
+from numpy.typing import NDArray
 
-_CONTENT = ("arm", "reward", "key", "round", "entries", "token", "unit")
-_PREFIX = "import "
+from liveband.errors import InvalidInput
+from liveband.evidence import undated
+from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.files.history.rows import HistoryRows
+from liveband.files.tables.spool import Columns, Spool, join, length, take
+from liveband.serving.ledger import Ledger
+
+Hashes = NDArray[np.uint64]
+EARLIER = ("included", "separate")
 
 
-class _Digest:
-    def __init__(self, names: Iterable[str], seed: str) -> None:
-        self._hashes = {name: hashlib.sha256(f"{seed}{name}".encode()) for name in names}
-        self.rows = 0
+def hashed(*columns: NDArray[Any]) -> Hashes:
+    """For each row, a number that is the same in every process, and unlike any other row's."""
+    state = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        if column.dtype == object:
+            filled = column.astype(bool)
+            cells = map(str.encode, map(str, column[filled].tolist()))
+            column = np.zeros(len(column), np.uint64)
+            column[filled] = np.fromiter(map(zlib.crc32, cells), np.uint64)
+        elif column.dtype == float:
+            column = np.where(np.isnan(column), np.inf, column).view(np.uint64)
+        # The finishing steps of SplitMix64, which spread each bit over all.
+        state = state + column.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+        state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        state ^= state >> np.uint64(31)
+    return state
 
-    def add(self, chunk: Columns) -> str:
-        """The digest of all rows so far, wherever the chunks were cut."""
-        for name in self._hashes.keys() & chunk.keys():
-            column = chunk[name]
-            if column.dtype == object:
-                self._hashes[name].update(f"{repr(column.tolist())[1:-1]}, ".encode())
+
+def equals_before(keys: NDArray[Any]) -> Ints:
+    """
+    >>> equals_before(np.array([7, 3, 7, 7])).tolist()
+    [0, 0, 1, 2]
+    """
+    order = keys.argsort(kind="stable")
+    before = np.empty(len(keys), np.int64)
+    before[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
+    return before
+
+
+class Overlap:
+    """Which of a file's nameless rows the ledger held at the decision `mark`."""
+
+    def __init__(
+        self, service: Ledger, rows: HistoryRows, spool: Spool, mark: int, earlier: str | None
+    ) -> None:
+        self._rows, self._dated = rows, "time" in rows.table
+        # For each kind of row in the file: how many there are, and how many the ledger holds.
+        self._kinds = _tally([])
+        self._held = np.zeros(0, np.int64)
+        self.assumed_separate = False
+        if mark and earlier != "separate":
+            self._kinds = _tally(self._keyed(take(part, _nameless(part))) for part in spool)
+            self._held = np.zeros(length(self._kinds), np.int64)
+            if length(self._kinds):
+                self._compare(self._stored(service, mark), earlier)
+        self._seen = np.zeros_like(self._held)
+
+    def holds(self, chunk: Columns) -> Bools:
+        """Ask for each chunk in turn. The rows that remain of a kind are spread evenly."""
+        found = np.zeros(length(chunk), bool)
+        if self._held.any():
+            nameless = _nameless(chunk)
+            kind = self._kinds["key"].searchsorted(self._keyed(take(chunk, nameless))["key"])
+            nth = self._seen[kind] + equals_before(kind)
+            np.add.at(self._seen, kind, 1)
+            held, count = self._held[kind], self._kinds["count"][kind]
+            found[nameless] = (nth + 1) * held // count > nth * held // count
+        return found
+
+    def _keyed(self, part: Columns) -> Columns:
+        time = part["time"] if self._dated else np.zeros(length(part))
+        key = hashed(time, part["arm"], part["reward"])
+        earned = np.nan_to_num(part["reward"]) != 0
+        columns = {"key": key, "time": time, "arm": part["arm"], "earned": earned}
+        return columns | {"count": np.ones(len(key), np.int64)}
+
+    def _stored(self, service: Ledger, mark: int) -> list[Columns]:
+        """Tallies of the rows that the file could repeat: those of its span of time, or without
+        times, all that were imported."""
+        low, high = self._kinds["time"].min(), self._kinds["time"].max()
+        parts = []
+        for page in service.pages():
+            wanted = (page.id <= mark) & ~np.array(page.stored("unit")[0], bool)
+            if self._dated:
+                wanted &= (page.time >= low) & (page.time <= high)
             else:
-                self._hashes[name].update(column.tobytes())
-        self.rows += length(chunk)
-        joined = b"".join(each.digest() for each in self._hashes.values())
-        return _PREFIX + hashlib.sha256(joined).hexdigest()
+                imported = ~np.isnan(page.at) & ~undated.is_known(page.at - page.time)
+                wanted &= np.isin(page.time, page.time[imported])
+            stored = {"time": page.time, "arm": page.arm, "reward": page.reward}
+            if wanted.any():
+                stored = take(stored, wanted)
+                parts.append(_tally([self._keyed(stored)]))
+        return parts
+
+    def _compare(self, parts: list[Columns], earlier: str | None) -> None:
+        if not parts:
+            return
+        given, stored = self._kinds, _tally(parts)
+        held = np.minimum(_counts_of(given["key"], stored), given["count"])
+        shared = np.intersect1d(given["time"], stored["time"])
+        # The times at which the file has more of some kind than the ledger, and fewer.
+        more = np.intersect1d(given["time"][held < given["count"]], shared)
+        fewer = np.unique(stored["time"][_counts_of(stored["key"], given) < stored["count"]])
+        differing, changed = np.union1d(more, fewer), np.intersect1d(more, fewer)
+        # Two reports of one log agree, but for the periods in which they were cut off.
+        at_the_cuts = np.isin(differing, (stored["time"].min(), stored["time"].max())).all()
+        agrees = at_the_cuts and not changed.size and len(differing) < len(shared)
+        if not (agrees or earlier):
+            if not self._could_repeat(stored, held):
+                self.assumed_separate = not self._dated
+                return
+            if given["count"].sum() == self._rows.count:
+                raise InvalidInput(
+                    f"{self._rows.table.path} has no ids, so it cannot be told whether its rows "
+                    f"repeat {stored['count'].sum():,} that were imported before. If it holds them "
+                    'again, as running totals do, pass earlier="included". If it is about other '
+                    'visitors, pass earlier="separate"'
+                )
+            # The file is about named units, and a few guests must not hold those up.
+            if fewer.size:
+                return
+        if changed.size:
+            raise InvalidInput(
+                f"{self._rows.table.path} corrects rows that were imported before, and without ids "
+                "those cannot be changed. Import the file under a new name"
+            )
+        self._held = held
+
+    def _could_repeat(self, stored: Columns, held: Ints) -> bool:
+        """Whether the file could be another report of the stored rows."""
+        given = self._kinds
+        if self._dated:
+            within = (given["time"] >= stored["time"].min()) & (
+                given["time"] <= stored["time"].max()
+            )
+            # Two logs have some rows alike by chance, but not most.
+            return bool(2 * held.sum() >= min(given["count"][within].sum(), stored["count"].sum()))
+        arms = max(given["arm"].max(), stored["arm"].max()) + 1
+        grown = _sums(given, arms) >= _sums(stored, arms)
+        return self._rows.counted or bool(grown.all())
 
 
-def remaining(
-    spool: Spool, loads: Mapping[str, int], pace: Pace, table: Table
-) -> Iterator[tuple[Columns, str, int]]:
-    """The chunks still to add, each with the digest and the count of all rows up to its end."""
-    names, seed = [*_CONTENT, *["time"] * ("time" in table)], ""
-    if not table.places.keys() & {"time", "unit", "decision"}:
-        # Two different logs of bare arms and rewards can well start alike.
-        whole = _Digest(names, "")
-        seed = ["", *map(whole.add, spool)][-1]
-    ends = sorted({rows for digest, rows in loads.items() if digest.startswith(_PREFIX)})
-    done, digest = 0, _Digest(names, seed)
-    for chunk in _cut(spool, ends) if ends else ():
-        if digest.add(chunk) in loads:
-            done = digest.rows
-    digest, chunks = _Digest(names, seed), _cut(spool, [done])
-    while digest.rows < done:
-        digest.add(next(chunks))
-    for chunk in regroup(chunks, pace.rows):
-        yield chunk, digest.add(chunk), digest.rows
+def _nameless(part: Columns) -> Bools:
+    named = (part[name].astype(bool) for name in ("token", "unit") if name in part)
+    return ~np.any([np.zeros(length(part), bool), *named], axis=0)  # type: ignore[no-any-return]
 
 
-def _cut(spool: Spool, ends: list[int]) -> Iterator[Columns]:
-    start = 0
-    for chunk in spool:
-        stop = start + length(chunk)
-        inside = ends[bisect_right(ends, start) : bisect_left(ends, stop)]
-        for low, high in pairwise([start, *inside, stop]):
-            yield take(chunk, slice(low - start, high - start))
-        start = stop
+def _tally(parts: Iterable[Columns]) -> Columns:
+    """One row for each key, in their order, with the counts added up."""
+
+    def merged(part: Columns) -> Columns:
+        _, first, kind = np.unique(part["key"], return_index=True, return_inverse=True)
+        return take(part, first) | {"count": np.bincount(kind, part["count"]).astype(np.int64)}
+
+    tallies = [merged(part) for part in parts if length(part)]
+    return merged(join(tallies)) if tallies else {"key": np.zeros(0, np.uint64)}
+
+
+def _counts_of(keys: Hashes, tally: Columns) -> Ints:
+    places = np.minimum(tally["key"].searchsorted(keys), length(tally) - 1)
+    return np.where(tally["key"][places] == keys, tally["count"][places], 0)
+
+
+def _sums(tally: Columns, arms: int) -> Floats:
+    """Each arm's rows, and those of them that earned something."""
+    weights = tally["count"], tally["count"] * tally["earned"]
+    return np.array([np.bincount(tally["arm"], each, arms) for each in weights])

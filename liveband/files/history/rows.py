@@ -1,34 +1,33 @@
 """Check the rows of a past test's log."""
 
 import hashlib
-import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from itertools import compress
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from liveband.config.lineup import Config
-from liveband.errors import InvalidInput, LivebandError, UnknownDecision
-from liveband.evidence.arrays import Floats, Ints
-from liveband.evidence.scoring import Entry
-from liveband.files.history import counts
-from liveband.files.reward_column import read_rewards, refuse_unnamed_rewards
-from liveband.files.tables.cells import Numbers, labels_in, require, texts
+from liveband.errors import InvalidInput, UnknownDecision
+from liveband.evidence.arrays import Ints
+from liveband.files.history import counts, exported
+from liveband.files.other_columns import OtherColumns
+from liveband.files.reward_column import read_rewards
+from liveband.files.tables.cells import Numbers, batches_with, is_missing, labels_in, require, texts
+from liveband.files.tables.escaping import tidy
 from liveband.files.tables.options import Progress, Reading
-from liveband.files.tables.spool import Columns, Spool, join, objects
+from liveband.files.tables.spool import Columns, Spool, join, length, objects, take
 from liveband.files.tables.table import Batch, Table
 from liveband.files.tables.time_column import Times
-from liveband.inputs import checks, limits, values
+from liveband.inputs import checks, limits
 from liveband.serving import ids
 
 _LABELS = ("unit", "key", "round", "stratum")
 _READS = ("reward", "probability", "time", "reward_time", "decision", "count", "total", *_LABELS)
-# Only a file that `export` wrote has all of these.
-_EXPORTED = ("entries", "pinned", "allocation", "chances", "experiment")
+# They stand for a missing id, but an arm may well be called so.
+_POSSIBLE_ARMS = ("none", "nil", "anonymous")
+# If more rows than this lack a time, the column may hold the time of a purchase, and skipping
+# the others would leave only buyers.
+_MOST_UNDATED = 0.01
 
 
 class HistoryRows:
@@ -36,62 +35,110 @@ class HistoryRows:
 
     def __init__(self, path: str | os.PathLike[str], reading: Reading) -> None:
         self.table = table = Table(path, reading, ["arm"], _READS)
-        self.exported = all(table.find(name) is not None for name in _EXPORTED)
-        table.places |= {name: table.place_of(name, "export") for name in _EXPORTED * self.exported}
+        is_export = all(table.find(name) is not None for name in exported.COLUMNS)
+        self._exported = exported.ExportedColumns(table) if is_export else None
+        self.config = self._exported.config if self._exported else None
         self.counted = counts.holds_counts(table)
-        self.config: Config | None = None  # of the experiment that was exported
-        self.arms: dict[str, int] = {}  # the line on which each first appears
-        self.binary = True  # whether every reward is 0 or 1
-        self._numbers = {name: Numbers(table, name) for name in ("reward", "probability")}
-        self._times = {name: Times(table, name) for name in ("time", "reward_time")}
-        self._allocations: dict[str, tuple[float, ...]] = {}
         if not self.counted:
             self._check_columns()
+        # The line on which each first appears.
+        self.arms = dict.fromkeys(map(str, self.config.settings.arms if self.config else ()), 1)
+        self.binary = True  # whether every reward is 0 or 1
+        # Whether each of a unit's visits drew an arm anew, as their own probabilities suggest.
+        self.draws_each_time = False
+        self.in_serial_order = True  # whether its decision ids ascend
+        self.count = 0  # decisions, or rows that may be one
+        self._numbers = {name: Numbers(table, name) for name in ("reward", "probability")}
+        self._times = {name: Times(table, name) for name in ("time", "reward_time")}
+        self.others = OtherColumns(table)
+        self._declared: dict[str, str] = {}
+        self._unnamed = self._unrewarded = self._serial = 0
 
-    def read(self, spool: Spool, progress: Progress, *, binary: bool) -> None:
-        """`binary`: whether other rewards are errors."""
-        parts: Iterator[Columns] = (
-            self._batch(batch, binary, progress) for batch in self.table.batches()
-        )
-        if self.counted:
-            counted = list(parts)
-            parts = counts.expand(self.table, join(counted)) if counted else parts
+    def read(
+        self, spool: Spool, progress: Progress, declared: Collection[str], *, binary: bool
+    ) -> None:
+        """`declared` are names that are sure to be arms. `binary`: other rewards are errors."""
+        table = self.table
+        self._declared = {tidy(arm): arm for arm in declared} | {arm: arm for arm in declared}
+        batches = self._batches(progress)
+        parts = self._counts(batches) if self.counted else self._rows(batches, binary)
         for part in parts:
             spool.add(part)
-        if not spool.rows and not self.exported:
-            raise self.table.no_rows()
+        self.count = spool.rows
+        if not (spool.rows or self._exported):
+            raise table.no_rows()
+        if not (self.counted or "reward" in table):
+            self.others.refuse_unnamed_rewards("delete that column")
+        if not self.binary:
+            self.others.refuse_mixed_currencies()
+
+    def notes(self) -> Iterator[str]:
+        yield from self.table.notes()
+        yield from self.others.undone_notes()
+        if self._unrewarded and not self._exported:
+            yield f"Rows without a reward ({self._unrewarded:,}) count as silent."
+        if self._unnamed:
+            yield f"Rows without a unit ({self._unnamed:,}) count as one visitor each."
 
     def _check_columns(self) -> None:
         table = self.table
         table.places.pop("count", None)
         total = table.places.pop("total", None)
-        if "reward" in table:
-            return
-        refuse_unnamed_rewards(table, "delete that column")
-        if total is not None or not ("unit" in table or "decision" in table):
+        if "reward" not in table and (
+            total is not None or not table.used.keys() & {"unit", "decision"}
+        ):
             raise InvalidInput(
                 f"{table.path} has no column 'reward'. Name it with reward_column=, or, for "
                 "counts, pass count_column= and total_column=. Its columns are "
                 + ", ".join(map(checks.brief, table.header[:20]))
             )
 
-    def _batch(self, batch: Batch, binary: bool, progress: Progress) -> Columns:
-        progress(batch.done, 1)
-        table, blank = self.table, np.full(len(batch), np.nan)
-        if self.exported and not self.arms:
-            self.config = _parsed(batch, "experiment", Config.from_json)[0]
-            declared = self.config.settings.arms if self.config else ()
-            self.arms = dict.fromkeys(map(str, declared), batch.lines[0])
-        part: Columns = {"line": np.array(batch.lines), "arm": self._arms(batch)}
+    def _batches(self, progress: Progress) -> Iterator[Batch]:
+        def no_arm(cell: str) -> bool:
+            named = (
+                cell.strip().lower() in _POSSIBLE_ARMS
+                or cell in self._declared
+                or cell in self.arms
+            )
+            return is_missing(cell) and not named
+
+        for batch in batches_with(self.table, "arm", missing=no_arm):
+            progress(batch.done, 1)
+            self.others.add(batch)
+            yield batch
+
+    def _counts(self, batches: Iterator[Batch]) -> Iterator[Columns]:
+        parts = [
+            counts.read_counts(self.table, batch)
+            | {"name": objects(self._names(batch)), "time": self._times["time"].read(batch)[0]}
+            for batch in batches
+        ]
+        if parts:
+            rows = counts.usable(self.table, join(parts), self._declared)
+            rows["arm"] = self._places(rows.pop("name").tolist(), rows["line"].tolist())
+            yield from counts.expand(self.table, rows)
+
+    def _rows(self, batches: Iterator[Batch], binary: bool) -> Iterator[Columns]:
+        table, undated, count = self.table, list[int](), 0
+        for batch in batches:
+            part = self._batch(batch, binary)
+            lacking = np.isnan(part["time"]) & ("time" in table)
+            undated += part["line"][lacking].tolist()
+            count += len(batch)
+            yield take(part, ~lacking) if lacking.any() else part
+        if len(undated) > max(1, _MOST_UNDATED * count):
+            problem = f"{len(undated):,} rows have no time. Fill them in, or delete the column"
+            raise table.fault(undated[0], "time", "", problem)
+        table.skip(undated, "without a time")
+
+    def _batch(self, batch: Batch, binary: bool) -> Columns:
+        table, arms = self.table, self._places(self._names(batch), batch.lines)
+        part: Columns = {"line": np.array(batch.lines), "arm": arms}
         part |= {name: column.read(batch)[0] for name, column in self._times.items()}
-        if "time" in table:
-            require(batch, "time", ~np.isnan(part["time"]), "it is blank; give every row a time")
-        if self.counted:
-            part["count"], part["total"] = counts.read_counts(table, batch)
-            return part
-        part["reward"] = blank
+        part["reward"] = np.full(len(batch), np.nan)
         if "reward" in table:
             part["reward"] = rewards = read_rewards(self._numbers["reward"], batch, binary=binary)
+            self._unrewarded += int(np.isnan(rewards).sum())
             self.binary &= bool(((rewards == 0) | (rewards == 1) | np.isnan(rewards)).all())
         if "probability" in table:
             part["probability"] = chances = self._numbers["probability"].read(batch)
@@ -99,77 +146,41 @@ class HistoryRows:
             require(batch, "probability", valid, "a probability must be above 0 and at most 1")
         part |= {name: labels_in(batch, name) for name in _LABELS if name in table}
         if "decision" in table:
-            part["token"] = np.array(_tokens(texts(batch, "decision")), np.int64)
-        if self.exported:
-            part["pinned"] = objects(map({"1": 1}.get, batch.column("pinned")))
-            part["entries"] = _parsed(batch, "entries", lambda cell: _entries(cell, binary))
-        if self.config:
-            part["chances"] = self._chances(batch, part["arm"], part["probability"])
-        return part
+            serials, tokens = _read_ids(texts(batch, "decision"))
+            part |= {"serial": np.array(serials), "token": np.array(tokens, np.int64)}
+            self.in_serial_order &= bool((np.diff(serials, prepend=self._serial) > 0).all())
+            self._serial = serials[-1]
+        elif "unit" in table:
+            self._unnamed += length(part) - int(np.count_nonzero(part["unit"]))
+        return part | (self._exported.read(batch, part, binary=binary) if self._exported else {})
 
-    def _arms(self, batch: Batch) -> Ints:
+    def _names(self, batch: Batch) -> list[str]:
         names = texts(batch, "arm", required=True)
+        return list(map(self._declared.get, names, names))
+
+    def _places(self, names: list[str], lines: Sequence[int]) -> Ints:
         for name in dict.fromkeys(names):
             if name not in self.arms:
-                row = names.index(name)
+                line = lines[names.index(name)]
                 if len(self.arms) == limits.ARMS or len(name) > limits.NAME_LENGTH:
                     limit = f"{limits.ARMS:,} arms, with names of {limits.NAME_LENGTH} characters"
-                    raise batch.fault("arm", row, f"the limit is {limit}; check arm_column=")
-                self.arms[name] = batch.lines[row]
+                    raise self.table.fault(
+                        line, "arm", name, f"the limit is {limit}; check arm_column="
+                    )
+                self.arms[name] = line
         places = {name: place for place, name in enumerate(self.arms)}
         return np.fromiter(map(places.__getitem__, names), np.int64)
 
-    def _chances(self, batch: Batch, arms: Ints, own: Floats) -> NDArray[np.object_]:
-        """Each row's whole allocation, unless editing has separated it from its description."""
-        assert self.config
-        labels, width = batch.column("allocation"), len(self.config.settings.arms)
-        described = _parsed(batch, "chances", lambda cell: _allocation(cell, width))
-        self._allocations.update(compress(zip(labels, described, strict=True), described))
-        rows = zip(map(self._allocations.get, labels), arms.tolist(), own.tolist(), strict=True)
-        # A spreadsheet may have rounded the probability.
-        return objects(
-            each if each and abs(sum(each[arm : arm + 1]) - p) < 1e-6 else None
-            for each, arm, p in rows
-        )
 
-
-def _parsed(batch: Batch, name: str, parse: Callable[[str], Any]) -> NDArray[np.object_]:
-    cells = batch.column(name)
-    parsed, row = np.full(len(cells), None), 0
-    try:
-        for row in compress(range(len(cells)), cells):
-            parsed[row] = parse(cells[row])
-    except (LivebandError, ValueError, TypeError, KeyError, AttributeError, RuntimeError) as error:
-        problem = f"this is not what export wrote ({error}). Export again"
-        raise batch.fault(name, row, problem) from None
-    return parsed
-
-
-def _entries(cell: str, binary: bool) -> list[Entry]:
-    return [
-        Entry(
-            values.reward(entry["value"], binary),
-            checks.number("at", entry["at"], -limits.TIME, limits.TIME),
-            None if entry["key"] is None else values.label("key", entry["key"]),
-            bool(entry["corrects"]),
-        )
-        for entry in json.loads(cell)
-    ]
-
-
-def _allocation(cell: str, arms: int) -> tuple[float, ...]:
-    chances = np.array(json.loads(cell), float)
-    if chances.shape != (arms,) or not (chances.min() >= 0 and abs(chances.sum() - 1) < 1e-6):
-        raise ValueError("the chances do not fit the arms")
-    return tuple(chances.tolist())
-
-
-def _tokens(given: list[str]) -> list[int]:
-    """The same for one decision in every file; 0 for a blank id."""
+def _read_ids(given: list[str]) -> tuple[list[int], list[int]]:
+    """Each decision's place in the ledger that issued it, and a token that is the same in every
+    file. Both are 0 if they are unknown."""
     with suppress(UnknownDecision):
-        return ids.read_many(given)[1]
-    return [ids.read(id)[1] if ids.FORM.fullmatch(id) else _hashed(id) for id in given]
+        return ids.read_many(given)
+    read = [ids.read(id) if ids.FORM.fullmatch(id) else (0, _token(id)) for id in given]
+    return [serial for serial, _ in read], [token for _, token in read]
 
 
-def _hashed(id: str) -> int:
-    return int.from_bytes(hashlib.blake2b(id.encode(), digest_size=8).digest()) >> 1 if id else 0
+def _token(id: str) -> int:
+    digest = hashlib.blake2b(id.encode(), digest_size=8).digest()
+    return 0 if is_missing(id) else int.from_bytes(digest) >> 1

@@ -14,6 +14,10 @@ from liveband.inputs import checks
 Split = str | Sequence[float] | Mapping[str | int, float]
 
 
+def is_control(arm: str) -> bool:
+    return arm.lower() in ("control", "placebo", "baseline", "original")
+
+
 def declared(split: Split, arms: Sequence[str], settings: Settings) -> Floats:
     """The chances of the file's `arms`, from "equal" or from weights such as 9/1 or a:9/b:1.
 

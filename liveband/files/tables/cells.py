@@ -6,29 +6,44 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Bools, Floats
+from liveband.files.tables import number_text
 from liveband.files.tables.escaping import DAMAGED_ID, ERROR_CELL, unescape
-from liveband.files.tables.formats import Delimited, JsonLines
+from liveband.files.tables.formats import Delimited, Json
 from liveband.files.tables.spool import objects
 from liveband.files.tables.table import Batch, Table
-from liveband.inputs import checks, limits
+from liveband.inputs import checks, limits, values
 
 T = TypeVar("T")
 BLANK = "it is blank. Fill it in, or delete the row"
-TRUTHS = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
-_SPELLINGS = {
-    name: re.compile(
-        rf"[+-]?\d*(?:[{mark}]\d*)?(?:e[+-]?\d+)?"
-        rf"|[+-]?[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+(?:[{mark}]\d*)?"
-    )
-    for name, mark, group in (("point", ".", ","), ("comma", ",", "."))
-}
+# Besides placeholders, what R, pandas and reports write for a number that is missing.
+_NO_NUMBER = ("na", "-", "–", "—")
+_DECIMAL_ID = re.compile(r"^\d+\.0$", re.MULTILINE)
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell that should hold an id is blank, or says as much."""
+    return not cell.strip() or values.is_placeholder(cell)
+
+
+def batches_with(
+    table: Table, *names: str, missing: Callable[[str], bool] = is_missing
+) -> Iterator[Batch]:
+    """Skip and count the rows that have none of these columns filled in, such as a guest's."""
+    for batch in table.batches():
+        first = list(map(str.strip, batch.column(names[0])))
+        if not all(first) or values.placeholders(first):
+            cells = zip(*map(batch.column, names), strict=True)
+            lacking = [all(map(missing, row)) for row in cells]
+            batch = batch.without(lacking, f"whose {table.used[names[0]]!r} is blank or NULL")
+        if batch:
+            yield batch
 
 
 def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
@@ -36,8 +51,9 @@ def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
     cells = batch.column(name)
     if not required and not any(cells):
         return cells
-    if not isinstance(batch.table.source, JsonLines):
-        cells = unescape(cells)
+    is_json = isinstance(batch.table.source, Json)
+    if not (is_json and batch.table.exact):
+        cells = unescape(cells, apostrophes=not is_json)
     if required and "" in cells:
         raise batch.fault(name, cells.index(""), BLANK)
     joined = "".join(cells)
@@ -47,9 +63,14 @@ def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
                 checks.text("the text", cell or "blank", limits.UNIT_LENGTH)
             except InvalidInput as error:
                 raise batch.fault(name, row, error) from None
-    if not (batch.table.reading.ids_as_written or isinstance(batch.table.source, JsonLines)):
+    if not (batch.table.reading.ids_as_written or is_json):
         for signs, pattern, problem in (
             ("+.,", DAMAGED_ID, "a spreadsheet turned this id into a number and lost digits"),
+            (
+                "." * (name == "unit" and not batch.table.exact),
+                _DECIMAL_ID,
+                "a program turned this id into a decimal number",
+            ),
             ("#", ERROR_CELL, "this is a spreadsheet's error, not an id"),
         ):
             if any(sign in joined for sign in signs) and pattern.search("\n".join(cells)):
@@ -61,19 +82,30 @@ def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
 
 
 def labels_in(batch: Batch, name: str) -> NDArray[np.object_]:
-    """`texts`, with None for a blank cell."""
-    return objects([cell or None for cell in texts(batch, name)])
+    """`texts`, with None where one is missing."""
+    labels: list[Any] = texts(batch, name)
+    if not any(labels):
+        return np.full(len(labels), None)
+    for row in () if batch.table.exact else values.placeholders(labels):
+        labels[row] = None
+    return objects(label or None for label in labels)
 
 
 def convert(batch: Batch, name: str, read: Callable[[str], T], blank: T) -> Iterator[T]:
     """Apply `read` once to each distinct cell. Its ValueError becomes an error with the line."""
-    cells, values = batch.column(name), {}
+    cells, known = batch.column(name), {}
     for cell in dict.fromkeys(cells):
         try:
-            values[cell] = read(text) if (text := cell.strip()) else blank
+            known[cell] = blank if _is_blank(text := cell.strip()) else read(text)
         except ValueError as error:
             raise batch.fault(name, cells.index(cell), error) from None
-    return map(values.__getitem__, cells)
+    return map(known.__getitem__, cells)
+
+
+def _is_blank(text: str) -> bool:
+    """NaN and #N/A are not: they tell of a calculation that failed."""
+    lower = text.lower()
+    return lower not in ("nan", "#n/a") and (lower in _NO_NUMBER or is_missing(lower))
 
 
 def require(batch: Batch, name: str, valid: Bools, problem: str) -> None:
@@ -82,7 +114,7 @@ def require(batch: Batch, name: str, valid: Bools, problem: str) -> None:
 
 
 class Numbers:
-    """A column of numbers, in which one decimal mark holds throughout. A blank cell gives NaN."""
+    """A column of numbers, in which one decimal mark and one currency hold. A blank gives NaN."""
 
     def __init__(self, table: Table, name: str, *, whole: bool = False) -> None:
         """In a column of `whole` numbers, 1,234 and 1.234 both hold a thousand."""
@@ -90,23 +122,37 @@ class Numbers:
         # Cells of a workbook and of JSON arrive with a point, whatever the user sees.
         self._typed = not isinstance(table.source, Delimited)
         self._whole = whole and not self._typed
+        self._currency = ""
 
     def read(self, batch: Batch) -> Floats:
         cells = batch.column(self._name)
         joined = "".join(cells)
         if "_" not in joined and ("." not in joined or (self._has_point and not self._whole)):
             with suppress(ValueError):
-                values = np.fromiter(map(float, cells), float, len(cells))
-                if np.isfinite(values).all():
-                    return values
+                numbers = np.fromiter(map(float, cells), float, len(cells))
+                if np.isfinite(numbers).all():
+                    return numbers
         return np.fromiter(convert(batch, self._name, self._number, math.nan), float)
 
     def _number(self, cell: str) -> float:
-        readings = _readings(cell)
+        readings = number_text.readings(cell)
         if not readings:
             raise ValueError("this is not a number, yes or no. Correct it, or leave it blank")
+        if sign := number_text.CURRENCY.search(unicodedata.normalize("NFKC", cell)):
+            self._currency = self._currency or sign[0]
+            if sign[0] != self._currency:
+                raise ValueError(
+                    f"the column also has amounts in {self._currency}. Convert them to one currency"
+                )
         if self._whole or readings.get("point") == readings.get("comma"):
             return max(readings.values())
+        if self._typed and "," not in cell and not self._has_point:
+            if len(readings) > 1:
+                raise ValueError(
+                    "beside text with decimal commas, this could be "
+                    f"{readings['point']:g} or {readings['comma']:g}. Store the column as numbers"
+                )
+            return next(iter(readings.values()))
         decimal = "point" if "," not in cell and self._has_point else self._decimal
         if decimal is None:
             raise ValueError(
@@ -123,31 +169,12 @@ class Numbers:
     @cached_property
     def _decimal(self) -> str | None:
         """The mark that the user gave, or else that of the first number which only one fits."""
-        clues = (each for each in map(_readings, self._table.cells(self._name)) if len(each) == 1)
+        cells = (cell for cell in self._table.cells(self._name) if "," in cell or not self._typed)
+        clues = (each for each in map(number_text.readings, cells) if len(each) == 1)
         return self._table.reading.decimal or next(iter(next(clues, {})), None)
 
     @cached_property
     def _has_point(self) -> bool:
         """1.234 is a thousand and more only where semicolons hint at decimal commas."""
         semicolons = getattr(self._table.source, "delimiter", None) == ";"
-        return self._typed or self._decimal == "point" or not (self._decimal or semicolons)
-
-
-def _readings(cell: str) -> dict[str, float]:
-    """The value under each decimal mark that fits.
-
-    >>> _readings("1,234"), _readings("12,5 €")
-    ({'point': 1234.0, 'comma': 1.234}, {'comma': 12.5})
-    """
-    text = unicodedata.normalize("NFKC", cell).lower().replace("−", "-")
-    if text in TRUTHS:
-        return dict.fromkeys(_SPELLINGS, TRUTHS[text])
-    scale = 100 if text.endswith("%") else 1
-    text = re.sub(r"^(-?)[$€£¥₹] ?| ?[$€£¥₹%]$", r"\1", text.removeprefix("'"))
-    readings = {}
-    for name, spelling in _SPELLINGS.items():
-        if len(text) < 400 and spelling.fullmatch(text):
-            digits = re.sub("[, '’]" if name == "point" else "[. '’]", "", text)
-            with suppress(ValueError):
-                readings[name] = float(digits.replace(",", ".")) / scale
-    return {name: value for name, value in readings.items() if math.isfinite(value)}
+        return self._decimal == "point" or not (self._decimal or semicolons)

@@ -26,12 +26,12 @@ def escape(cells: Sequence[str]) -> Sequence[str]:
     return ["'" + cell if _needs_escape(cell) else cell for cell in cells]
 
 
-def unescape(cells: list[str]) -> list[str]:
+def unescape(cells: list[str], *, apostrophes: bool = True) -> list[str]:
     """Undo `escape`, and tidy the spaces and accents of cells that it did not write."""
     if _ordinary(cells):
         return cells
     return [
-        c[1:] if c.startswith("'") and _needs_escape(c) else _tidy(c)
+        c[1:] if apostrophes and c.startswith("'") and _needs_escape(c) else tidy(c)
         for c in map(str.lstrip, cells)
     ]
 
@@ -41,7 +41,7 @@ def defuse(cells: Sequence[str]) -> Sequence[str]:
     if not _ODD_START.search("\0" + "\0".join(cells)):
         return cells
     return [
-        "'" + _tidy(cell)
+        "'" + tidy(cell)
         if _FORMULA.match(cell.strip()) and not _NEGATIVE_NUMBER.fullmatch(cell)
         else cell.lstrip("\t\r\n")
         for cell in cells
@@ -57,8 +57,8 @@ def _ordinary(cells: Sequence[str]) -> bool:
 def _needs_escape(text: str) -> bool:
     text = text.lstrip("'")
     suspect = _FORMULA.match(text) or DAMAGED_ID.fullmatch(text) or ERROR_CELL.fullmatch(text)
-    return bool(suspect) or text != _tidy(text)
+    return bool(suspect) or text != tidy(text)
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip()).replace("\xa0", " ")

@@ -1,13 +1,14 @@
-"""Turn a CSV file, a workbook or JSON Lines into numbered rows of text."""
+"""Turn a CSV file, a workbook or JSON into numbered rows of text."""
 
 import codecs
 import csv
 import json
 import os
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -16,12 +17,19 @@ from liveband.errors import InvalidInput
 from liveband.files.tables.options import Reading
 from liveband.inputs import checks
 
-# A workbook is held in memory, unlike the other forms.
+# A workbook and an array of JSON are held in memory, unlike the other forms.
 WORKBOOK_BYTES = 400_000_000
+ARRAY_BYTES = 100_000_000
 _SAMPLE_BYTES = 200_000
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # What spreadsheets write. A few names are too little to tell the other code pages apart.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# What a Western text never has: a character of UTF-8, or a word of nothing but accented letters.
+_NOT_WESTERN = re.compile(
+    rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}"
+    rb"|(?<![a-zA-Z\xc0-\xff])[\xc0-\xff]{2,}+(?![a-zA-Z])"
+)
+_JSON_OPENING = re.compile(r'(?:\s*(?:```|//).*\n)*\s*(\[\s*)?\{\s*"')
 
 
 class Rows(NamedTuple):
@@ -71,7 +79,7 @@ class Sheet:
     def read(self, size: int, after: int = 0) -> Iterator[Rows]:
         if not self.sheet.height:
             return
-        rows = islice(self.sheet.iter_rows(), after, None)
+        rows = islice(self.sheet.iter_rows(preserve_errors=True), after, None)
         while cells := [list(map(_cell_text, row)) for row in islice(rows, size)]:
             lines = range(after + 1, after + len(cells) + 1)
             after += len(cells)
@@ -79,36 +87,64 @@ class Sheet:
 
 
 @dataclass(frozen=True)
-class JsonLines:
-    """The keys of the first record are the header, which counts as line 0."""
+class Json:
+    """A record on each line, or one array of them. All their keys are the header, on line 0."""
 
     path: Path
     encoding: str
+    is_array: bool
 
     def read(self, size: int, after: int = -1) -> Iterator[Rows]:
-        with self.path.open(encoding=self.encoding) as text:
-            keys = list(self._record(1, text.readline()))
-            if after < 0:
-                yield Rows([0], [keys], 0.0)
-            text.seek(0)
-            numbered = enumerate(text, 1)
-            while chunk := list(islice(numbered, size)):
-                records = (self._record(*line) for line in chunk)
-                cells = [[_json_text(record.get(key)) for key in keys] for record in records]
-                yield Rows([number for number, _ in chunk], cells, _share_read(text))
+        if after < 0:
+            yield Rows([0], [self.keys], 0.0)
+        records = self._records()
+        while chunk := list(islice(records, size)):
+            cells = [[_json_text(record.get(key)) for key in self.keys] for _, record, _ in chunk]
+            yield Rows([number for number, _, _ in chunk], cells, chunk[-1][2])
 
-    def _record(self, number: int, line: str) -> dict[str, Any]:
+    @cached_property
+    def keys(self) -> list[str]:
+        return list({key: None for _, record, _ in self._records() for key in record})
+
+    def _records(self) -> Iterator[tuple[int, dict[str, Any], float]]:
+        """Each with its number, and the share of the file that is read."""
+        with self.path.open(encoding=self.encoding) as text:
+            lines = ("\n" if line.startswith("```") else line for line in text)
+            size, done = self.path.stat().st_size, 0
+            if self.is_array and size > ARRAY_BYTES:
+                raise InvalidInput(f"{self.path} is too big for one array; save it as JSON Lines")
+            try:
+                if self.is_array:
+                    records = self._parsed(1, "".join(lines), list)
+                    for number, record in enumerate(records, 1):
+                        yield number, self._checked(number, record, dict), number / len(records)
+                for number, line in enumerate(lines, 1):
+                    done += len(line)
+                    if line.strip():
+                        yield number, self._parsed(number, line, dict), done / size
+            except UnicodeError as error:
+                raise _undecodable(self.path, self.encoding) from error
+
+    def _parsed(self, line: int, text: str, kind: type) -> Any:
         try:
-            record = json.loads(line) if line.strip() else {}
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
-            raise InvalidInput(f"{self.path}, line {number}: each line must be one JSON object")
-        return record
+            value = json.loads(text.rstrip())
+        except json.JSONDecodeError as error:
+            return self._checked(line + error.lineno - 1, None, kind, f" ({error.msg})")
+        except (RecursionError, ValueError):
+            value = None
+        return self._checked(line, value, kind)
+
+    def _checked(self, line: int, value: object, kind: type, why: str = "") -> Any:
+        if not isinstance(value, kind):
+            raise InvalidInput(
+                f"{self.path}, line {line}: this is no valid JSON record{why}. "
+                "Write one object on each line, or one array of objects"
+            )
+        return value
 
 
 # One way to see a file as a table. `read` gives `size` rows at a time, below the line `after`.
-Source = Delimited | Sheet | JsonLines
+Source = Delimited | Sheet | Json
 
 
 def open_sources(path: Path, reading: Reading) -> Sequence[Source]:
@@ -120,21 +156,23 @@ def open_sources(path: Path, reading: Reading) -> Sequence[Source]:
             if stream.read(4) in _WORKBOOK_SIGNATURES:
                 return _sheets(path, reading.sheet)
             stream.seek(0)
-            encoding = reading.encoding or _encoding(path, stream)
+            encoding = reading.encoding or _encoding(stream)
         if codecs.lookup(encoding).name == "utf-8":
             encoding = "utf-8-sig"
         with path.open(encoding=encoding) as text:
-            start = text.read(100)
+            start = text.read(1_000)
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}") from error
     except (LookupError, UnicodeError) as error:
-        raise _undecodable(path, reading.encoding or "text") from error
-    if start.startswith('{"'):
-        return [JsonLines(path, encoding)]
+        raise _undecodable(path, reading.encoding or "utf-8") from error
+    if opening := _JSON_OPENING.match(start):
+        source = Json(path, encoding, is_array=bool(opening[1]))
+        _ = source.keys  # a fault is reported here, and not taken for a wrong delimiter
+        return [source]
     return [Delimited(path, encoding, delimiter) for delimiter in ",;\t|"]
 
 
-def _encoding(path: Path, stream: IO[bytes]) -> str:
+def _encoding(stream: IO[bytes]) -> str:
     from charset_normalizer import from_bytes
 
     # Plain ASCII tells no encoding from another, so judge by the first block that has more.
@@ -143,9 +181,10 @@ def _encoding(path: Path, stream: IO[bytes]) -> str:
     sample = next((block for block in blocks if not block.isascii()), first)
     if len(sample) == _SAMPLE_BYTES and sample[-1] >= 0x80:
         sample += stream.readline(_SAMPLE_BYTES)  # the rest of its last character
-    if match := from_bytes(sample, cp_isolation=_ENCODINGS).best():
-        return match.encoding
-    raise _undecodable(path, "UTF-8, UTF-16 or Windows-1252")
+    match = from_bytes(sample, cp_isolation=_ENCODINGS + ["utf_16_le"] * (0 in sample)).best()
+    # Any bytes pass for Windows-1252. UTF-8 is strict, so a file that is not is then refused.
+    doubtful = match is None or (match.encoding == "cp1252" and _NOT_WESTERN.search(sample))
+    return match.encoding if match and not doubtful else "utf-8"
 
 
 def _share_read(text: IO[str]) -> float:
@@ -155,8 +194,8 @@ def _share_read(text: IO[str]) -> float:
 
 def _undecodable(path: Path, encoding: str) -> InvalidInput:
     return InvalidInput(
-        f"{path} cannot be read as {encoding}. Save it as CSV in UTF-8, or name its encoding "
-        'with encoding=, such as encoding="cp1251"'
+        f"{path} cannot be read as {encoding.removesuffix('-sig')}. Save it as CSV in UTF-8, or "
+        'name its encoding with encoding=, such as encoding="cp1251"'
     )
 
 
@@ -184,8 +223,12 @@ def _sheets(path: Path, wanted: str | None) -> list[Sheet]:
 def _cell_text(value: object) -> str:
     if isinstance(value, float | int) and abs(value) >= 1e15:
         return f"{value:.14E}"  # a spreadsheet keeps 15 digits, so such an id is damaged
-    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return str(getattr(value, "value", value))  # an error, such as #DIV/0!, holds its text there
 
 
 def _json_text(value: object) -> str:
+    if isinstance(value, float) and abs(value) < 1e15:
+        return _cell_text(value)  # pandas writes the id 7 as 7.0
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)

@@ -31,13 +31,13 @@ class Reading:
     """How to read a table. Each field is a keyword of the functions that take a file."""
 
     columns: Mapping[str, str] = field(default_factory=dict)  # our name -> the file's header
-    where: Mapping[str, object] = field(default_factory=dict)  # header -> the value to keep
+    where: Mapping[str, object] = field(default_factory=dict)  # header -> the values to keep
     sheet: str | None = None
     encoding: str | None = None
     decimal: str | None = None  # "point" or "comma"
     date_order: str | None = None  # "dmy", "mdy" or "ymd"
     timezone: str = "UTC"  # of times that name none
-    ids_as_written: bool = False  # accept ids such as 1.2E+11
+    ids_as_written: bool = False  # accept 1.2E+11, and tell Ann@ from ann@
 
     def __post_init__(self) -> None:
         checks.known_keys(self.columns, COLUMNS, "columns")

@@ -1,6 +1,5 @@
 """Write a file whole or not at all."""
 
-import csv
 import os
 import secrets
 import shutil
@@ -55,14 +54,21 @@ def replacing(target: Target, *, bom: bool = False) -> Iterator[TextIO]:
 
 def write_columns(stream: TextIO, columns: Sequence[Sequence[Any]]) -> None:
     """Append CSV rows, given as columns whose text is escaped already."""
-    rows, text = zip(*columns, strict=True), "".join(map("".join, columns))
+    # Column by column, which is several times as fast as the csv module. Where rows share one
+    # long cell, it is searched only once.
+    texts = ["".join(set(c) if c and c[0] is c[-1] else c) for c in columns]
     # A spreadsheet that splits at semicolons or tabs would start a new cell there.
-    if any(sign in text for sign in ";\t\r"):
-        csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(rows)
-    elif any(sign in text for sign in ',"\n'):
-        csv.writer(stream, lineterminator="\n").writerows(rows)
-    else:
-        stream.write("\n".join([*map(",".join, rows), ""]))  # five times as fast
+    quote_all = any(sign in text for text in texts for sign in ";\t\r")
+    columns = [
+        _quoted(column) if quote_all or any(sign in text for sign in ',"\n') else column
+        for column, text in zip(columns, texts, strict=True)
+    ]
+    stream.write("\n".join([*map(",".join, zip(*columns, strict=True)), ""]))
+
+
+def _quoted(column: Sequence[str]) -> list[str]:
+    quoted = {cell: '"' + cell.replace('"', '""') + '"' for cell in set(column)} | {"": ""}
+    return list(map(quoted.__getitem__, column))
 
 
 def spell_numbers(numbers: Sequence[float | None]) -> list[str]:

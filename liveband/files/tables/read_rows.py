@@ -1,6 +1,7 @@
 """Read any table for a program of your own, in all the forms that the commands accept."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -33,3 +34,5 @@ def read_rows(
             require(batch, name, ~np.isnan(values), BLANK)
             columns.append(values.tolist())
         yield from (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+    for note in table.notes():
+        warnings.warn(f"{table.path}: {note}", stacklevel=2)

@@ -6,20 +6,23 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import compress, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
+from liveband.display.text import counted
 from liveband.errors import InvalidInput
+from liveband.files.tables import margins
 from liveband.files.tables.formats import Sheet, Source, open_sources
 from liveband.files.tables.options import COLUMNS, Reading
 from liveband.inputs import checks
 
 HEADER_WITHIN = 50
 _BATCH_ROWS, _BATCH_CELLS = 5_000, 200_000
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+# A code fence, or the rule under a header.
+_DECORATION = re.compile(r"[-=`~_*#+:|\s]*")
+_BARE_CELL = re.compile(f"\0{_DECORATION.pattern}\0")  # among cells that are joined by NULs
 
 
 @dataclass
@@ -36,6 +39,15 @@ class Batch:
 
     def column(self, name: str) -> list[str]:
         return list(map(itemgetter(self.table.places[name]), self.rows))
+
+    def without(self, dropped: Sequence[bool], reason: str) -> "Batch":
+        """Skip these rows, and count them."""
+        self.table.skip(list(compress(self.lines, dropped)), reason)
+        return self.only([not drop for drop in dropped])
+
+    def only(self, kept: Sequence[bool]) -> "Batch":
+        lines, rows = (list(compress(part, kept)) for part in (self.lines, self.rows))
+        return Batch(self.table, lines, rows, self.done)  # type: ignore[arg-type]
 
     def fault(self, name: str, row: int, problem: object) -> InvalidInput:
         cell = self.rows[row][self.table.places[name]]
@@ -60,6 +72,7 @@ class Table:
     ) -> None:
         self.path = Path(path)
         self.reading = reading
+        self.exact = False  # whether liveband wrote it, so that its text needs no tidying
         self._found = self._find_header(needs)
         self.source = self._found.source
         self.header = [cell.strip() for cell in self._found.cells]
@@ -77,9 +90,15 @@ class Table:
                     self.places[name] = place
                     break
         self._filters = {
-            self.place_of(header, "where="): str(value).strip()
+            self.place_of(header, "where="): _wanted(value)
             for header, value in reading.where.items()
         }
+        self._label = next((self.places[name] for name in needs if name in self), 0)
+        # For each reason, the number of rows by the first line of each run. Reading the file
+        # again changes nothing.
+        self._skipped: dict[str, dict[int, int]] = {}
+        self._remarks: list[str] = []
+        self._totals: dict[int, bool] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self.places
@@ -89,15 +108,35 @@ class Table:
         """The header of each column that is read."""
         return {name: self.header[place] for name, place in self.places.items()}
 
-    @cached_property
-    def unused(self) -> dict[str, list[str]]:
-        """The first values of each column that is not read."""
-        rows = next((batch.rows for batch in self.batches()), [])
-        return {
-            header: [row[place].strip() for row in rows]
-            for place, header in enumerate(self.header)
-            if place not in self.places.values() and place not in self._filters
-        }
+    @property
+    def unused(self) -> dict[str, int]:
+        """The place of each column that is not read."""
+        taken = {*self.places.values(), *self._filters}
+        return {header: place for place, header in enumerate(self.header) if place not in taken}
+
+    @property
+    def skipped(self) -> int:
+        return sum(sum(runs.values()) for runs in self._skipped.values())
+
+    def skip(self, lines: Sequence[int], reason: str) -> None:
+        """`reason` continues "Skipped 3 rows"."""
+        if lines:
+            self._skipped.setdefault(reason, {})[lines[0]] = len(lines)
+
+    def remark(self, note: str) -> None:
+        self._remarks.append(note)
+
+    def notes(self) -> Iterator[str]:
+        yield from self._remarks
+        for reason, runs in self._skipped.items():
+            count = sum(runs.values())
+            place = f"{'the first ' * (count > 1)}on line {min(runs):,}"
+            yield f"Skipped {counted(count, 'row')} {reason}, {place}."
+        if getattr(self.source, "encoding", None) == "cp1252" and not self.reading.encoding:
+            yield (
+                "The file is not in UTF-8, and was read as Windows-1252. If its accents come out "
+                "wrong, pass encoding=."
+            )
 
     def cells(self, name: str) -> Iterator[str]:
         """A column from top to bottom, without the repeats within each batch."""
@@ -111,19 +150,22 @@ class Table:
         return places[0] if places else None
 
     def batches(self) -> Iterator[Batch]:
-        width = len(self.header)
-        size = max(min(_BATCH_ROWS, _BATCH_CELLS // width), 1)
-        last_line = self._found.line + "".join(self._found.cells).count("\n")
-        for lines, rows, done in self.source.read(size, last_line):
-            if set(map(len, rows)) != {width}:
-                rows = list(map(self._fit, lines, rows))
-            keep = self._kept(rows)
-            if keep is not None:
-                lines, rows = list(compress(lines, keep)), list(compress(rows, keep))
-            if rows:
-                if done == 1 and _TOTAL.fullmatch(next(filter(None, map(str.strip, rows[-1])))):
-                    raise InvalidInput(f"{self.path}, line {lines[-1]}: delete this row of totals")
-                yield Batch(self, lines, rows, done)
+        """The rows that hold data, and that `where` keeps."""
+        parts = self._filled()
+        batch, is_first = next(parts, None), True
+        while batch:
+            following = next(parts, None)
+            if following and len(following) <= margins.FOOTER_ROWS:
+                lines, rows = [*batch.lines, *following.lines], batch.rows + following.rows
+                batch = Batch(self, lines, rows, following.done)
+                continue
+            batch = self._within_margins(batch, is_first=is_first, is_last=following is None)
+            for place, wanted in self._filters.items():
+                batch = batch.only([row[place].strip() in wanted for row in batch.rows])
+            self._refuse_overflow(batch)
+            if batch:
+                yield batch
+            batch, is_first = following, False
 
     def fault(self, line: int, name: str, value: object, problem: object) -> InvalidInput:
         column = self.header[self.places[name]]
@@ -134,30 +176,65 @@ class Table:
     def no_rows(self) -> InvalidInput:
         if self._filters:
             return InvalidInput(f"No row of {self.path} matches where=; check its value")
-        return InvalidInput(f"{self.path} has a header but no rows")
+        return InvalidInput(" ".join([f"{self.path} has a header but no rows.", *self.notes()]))
 
-    def _kept(self, rows: list[list[str]]) -> list[bool] | None:
-        """Which rows hold data that is wanted; None if all do."""
-        firsts = list(map(str.strip, map(itemgetter(0), rows)))
-        if not self._filters and all(firsts) and self.header[0] not in firsts:
-            return None
-        keep = [
+    def _filled(self) -> Iterator[Batch]:
+        """All rows that have something to say, at least as wide as the header."""
+        width, header = len(self.header), [cell.lower() for cell in self.header]
+        plain = list(map(_plain, header))
+        size = max(min(_BATCH_ROWS, _BATCH_CELLS // width), 1)
+        last_line = self._found.line + "".join(self._found.cells).count("\n")
+
+        def has_data(row: list[str]) -> bool:
             # Files that were joined end to end repeat their header.
-            bool("".join(row).strip()) and row != self._found.cells[: len(row)]
-            for row in rows
-        ]
-        for place, value in self._filters.items():
-            keep = [k and row[place].strip() == value for k, row in zip(keep, rows, strict=True)]
-        return keep
-
-    def _fit(self, line: int, row: list[str]) -> list[str]:
-        width = len(self.header)
-        if extra := "".join(row[width:]).strip():
-            raise InvalidInput(
-                f"{self.path}, line {line}: {checks.brief(extra)} lies beyond the last column, "
-                f"{self.header[-1]!r}. Quote any cell that holds the separator, or name the column"
+            repeats = (
+                header[-1] in row[width - 1].lower() and list(map(_plain, row[:width])) == plain
             )
-        return row[:width] + [""] * (width - len(row))
+            return not (repeats or _DECORATION.fullmatch("".join(row)))
+
+        for lines, rows, done in self.source.read(size, last_line):
+            if set(map(len, rows)) != {width}:
+                rows = [row + [""] * (width - len(row)) for row in rows]
+            batch = Batch(self, lines, rows, done)
+            firsts = "\0".join(["", *map(itemgetter(0), rows), ""])
+            if _BARE_CELL.search(firsts) or f"{header[0]}\0" in firsts.lower():
+                batch = batch.only(list(map(has_data, rows)))
+            if batch:
+                yield batch
+
+    def _within_margins(self, batch: Batch, *, is_first: bool, is_last: bool) -> Batch:
+        if is_last and (length := margins.footer_length(batch.rows)):
+            footer = [False] * (len(batch) - length) + [True] * length
+            batch = batch.without(footer, f"of remarks ({checks.brief(batch.rows[-length][0])})")
+        for end in [-1] * is_last + [0] * is_first:
+            if batch and self._is_total(batch, end):
+                total = [line == batch.lines[end] for line in batch.lines]
+                batch = batch.without(total, "of totals")
+        return batch
+
+    def _is_total(self, batch: Batch, end: int) -> bool:
+        line, near = batch.lines[end], batch.rows[:-1] if end else batch.rows[1:]
+
+        def rest() -> Iterator[list[str]]:
+            for part in self._filled():
+                yield from compress(part.rows, map(line.__ne__, part.lines))
+
+        if line not in self._totals:
+            self._totals[line] = margins.is_total(batch.rows[end], near, self._label, rest)
+        return self._totals[line]
+
+    def _refuse_overflow(self, batch: Batch) -> None:
+        width = len(self.header)
+        if max(map(len, batch.rows), default=0) <= width:
+            return
+        for line, row in zip(batch.lines, batch.rows, strict=True):
+            if extra := "".join(row[width:]).strip():
+                raise InvalidInput(
+                    f"{self.path}, line {line}: {checks.brief(extra)} lies beyond the last column, "
+                    f"{self.header[-1]!r}. Quote any cell that holds the separator, or name the "
+                    "column"
+                )
+            del row[width:]
 
     def place_of(self, header: str, option: str) -> int:
         place = self.find(header)
@@ -192,6 +269,11 @@ class Table:
             f"{', '.join(map(checks.brief, widest.cells[:20]))}. "
             f"Name the right one with {option}, or add a header"
         )
+
+
+def _wanted(value: object) -> set[str]:
+    listed = value if isinstance(value, list | tuple | set) else [value]
+    return {str(each).strip() for each in listed}
 
 
 def _top_rows(source: Source) -> list[_Header]:

@@ -9,9 +9,9 @@ from operator import contains
 import numpy as np
 
 from liveband.evidence.arrays import Floats
-from liveband.files.tables.cells import convert
+from liveband.files.tables.cells import convert, require
 from liveband.files.tables.table import Batch, Table
-from liveband.inputs import times
+from liveband.inputs import limits, times
 
 
 class Times:
@@ -25,6 +25,12 @@ class Times:
         """The start and the end of each time's span."""
         if self._name not in self._table:
             return (np.full(len(batch), np.nan),) * 2
+        starts, ends = self._spans(batch)
+        plausible = ~(np.abs(ends) > limits.TIME)
+        require(batch, self._name, plausible, "the year is out of range. Correct it")
+        return starts, ends
+
+    def _spans(self, batch: Batch) -> tuple[Floats, Floats]:
         cells = batch.column(self._name)
         with suppress(ValueError):
             # The usual column, read in one sweep. Only with a colon is a cell sure to be a moment.

@@ -1,0 +1,116 @@
+"""Read the columns that only `export` writes."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from liveband.config.lineup import Config
+from liveband.errors import InvalidInput, LivebandError
+from liveband.evidence.scoring import Entry
+from liveband.files import restoring
+from liveband.files.tables.cells import convert
+from liveband.files.tables.spool import Columns, objects
+from liveband.files.tables.table import Batch, Table
+from liveband.inputs import checks, limits, values
+
+COLUMNS = ("entries", *restoring.FIELDS)
+_ROUNDING = 1e-6  # of a probability that went through a spreadsheet
+
+
+class ExportedColumns:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        table.places |= {name: table.place_of(name, "an export") for name in COLUMNS}
+        table.exact = True
+
+    @cached_property
+    def config(self) -> Config | None:
+        """None if there are no rows."""
+        has_rows = False
+        for batch in self._unfiltered.batches():
+            has_rows = True
+            if config := next(
+                filter(None, _parsed(batch, "experiment", restoring.read_config)), None
+            ):
+                return config  # type: ignore[no-any-return]
+        if has_rows:
+            raise self._incomplete("settings")
+        return None
+
+    def read(self, batch: Batch, part: Columns, *, binary: bool) -> Columns:
+        chances = self._chances(batch)
+        if "" in batch.column("chances"):
+            labelled = zip(batch.column("allocation"), chances, strict=True)
+            chances = [own or (label and self._described(label)) or None for label, own in labelled]
+        # A row whose arm or probability was edited no longer belongs to its allocation.
+        arms = zip(chances, part["arm"].tolist(), strict=True)
+        stated = np.array([own[arm] if own and arm < len(own) else np.nan for own, arm in arms])
+        agrees = np.abs(stated - part.get("probability", stated)) < _ROUNDING
+        return {
+            "pinned": objects(map({"1": 1, "1.0": 1}.get, batch.column("pinned"))),
+            "entries": objects(_parsed(batch, "entries", lambda cell: _entries(cell, binary))),
+            "chances": np.where(agrees, objects(chances), None),  # type: ignore[call-overload]
+        }
+
+    def _chances(self, batch: Batch) -> list[Any]:
+        assert self.config
+        arms = len(self.config.settings.arms)
+        return _parsed(batch, "chances", lambda cell: _allocation(cell, arms))
+
+    def _described(self, label: str) -> tuple[float, ...]:
+        if label not in self._allocations:
+            raise self._incomplete("chances")
+        return self._allocations[label]
+
+    @cached_property
+    def _allocations(self) -> dict[str, tuple[float, ...]]:
+        return {
+            label: chances
+            for batch in self._unfiltered.batches()
+            for label, chances in zip(batch.column("allocation"), self._chances(batch), strict=True)
+            if chances
+        }
+
+    @cached_property
+    def _unfiltered(self) -> Table:
+        reading = dataclasses.replace(self._table.reading, where={})
+        return Table(self._table.path, reading, ["arm"], COLUMNS)
+
+    def _incomplete(self, what: str) -> InvalidInput:
+        return InvalidInput(
+            f"{self._table.path} is a part of an export, and lacks the rows that gave its {what}. "
+            "Import the whole export, and keep the rows that you want with where="
+        )
+
+
+def _parsed(batch: Batch, name: str, parse: Callable[[str], Any]) -> list[Any]:
+    def read(cell: str) -> Any:
+        try:
+            return parse(cell)
+        except (LivebandError, ValueError, TypeError, KeyError, AttributeError, RuntimeError) as e:
+            raise ValueError(f"this is not what export wrote ({e}). Export again") from None
+
+    return list(convert(batch, name, read, None))
+
+
+def _entries(cell: str, binary: bool) -> list[Entry]:
+    return [
+        Entry(
+            values.reward(entry["value"], binary),
+            checks.number("at", entry["at"], -limits.TIME, limits.TIME),
+            None if entry["key"] is None else values.label("key", entry["key"]),
+            bool(entry["corrects"]),
+        )
+        for entry in json.loads(cell)
+    ]
+
+
+def _allocation(cell: str, arms: int) -> tuple[float, ...]:
+    chances = np.array(json.loads(cell), float)
+    if chances.shape != (arms,) or not (chances.min() >= 0 and abs(chances.sum() - 1) < _ROUNDING):
+        raise ValueError("the chances do not fit the arms")
+    return tuple(chances.tolist())

@@ -1,0 +1,196 @@
+"""Check the rows of a file of outcomes, and tie each to its decision."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liveband.errors import InvalidInput, UnknownDecision
+from liveband.evidence.arrays import Floats
+from liveband.files.addresses import Addresses
+from liveband.files.reward_column import read_rewards
+from liveband.files.tables.cells import (
+    BLANK,
+    Numbers,
+    is_missing,
+    labels_in,
+    require,
+    texts,
+)
+from liveband.files.tables.spool import Columns, Spool, length, objects, take
+from liveband.files.tables.table import Batch, Table
+from liveband.files.tables.time_column import Times
+from liveband.serving import attribution, ids
+from liveband.serving.attribution import CLOCK_SKEW, Targets
+from liveband.serving.ledger import Ledger
+from liveband.store import file_loads
+from liveband.store.database import Raced
+
+
+@dataclass
+class OutcomeRows:
+    _service: Ledger
+    _table: Table
+    _reward: float | None
+    _through: float | None
+    _round: str | None
+
+    def __post_init__(self) -> None:
+        service, table = self._service, self._table
+        self._numbers, self._times = Numbers(table, "reward"), Times(table)
+        self._latest = -math.inf
+        self._undated = self._overdue = self.blank = 0
+        self._addresses = Addresses(service, table)
+        # The decision column wins over the unit, unless the user named only the unit's.
+        only_unit = table.reading.columns.keys() & {"unit", "decision"} == {"unit"}
+        self.named_by = [name for name in ("decision", "unit")[only_unit:] if name in table]
+        self._now = float(service.clock())
+        # A list without times that is loaded again must not be credited to a later send.
+        self._digest: str | None = None
+        self._first_mark = math.inf
+        self._first_time: float | None = None
+        with service.database.read() as session:
+            view, heads = service.heads(session)
+            self._lineup, self._mark = view.config.lineup, heads.marks.decision
+            if "time" not in table and self._through is None and self._round is None:
+                with table.path.open("rb") as stream:
+                    self._digest = "outcomes " + hashlib.file_digest(stream, "sha256").hexdigest()
+                self._first_mark = file_loads.loads(session, service.id).get(self._digest, math.inf)
+                self._first_time = file_loads.loaded_at(session, service.id, self._digest)
+
+    def read(self, batch: Batch, matched: Spool, unknown: Spool) -> None:
+        settings = self._service.settings
+        start, end = self._times.read(batch)
+        undated = np.isnan(end)
+        if self._through is not None:
+            end = np.nan_to_num(end, nan=self._through)
+        rows = self._attribute(batch, end) | {"line": np.array(batch.lines)}
+        rows["reward"] = (
+            np.full(len(batch), self._reward)
+            if self._reward is not None
+            else read_rewards(self._numbers, batch, binary=settings.binary, checked=rows["id"] > 0)
+        )
+        given = ~np.isnan(rows["reward"])
+        if settings.trial and settings.trial.time_to_event and (undated & given).any():
+            raise InvalidInput(
+                f"{self._table.path}, line {rows['line'][undated & given][0]}: this trial needs "
+                "the time of the event, or else of the last contact. Fill it in, or name it with "
+                "time_column="
+            )
+        self.blank += int((~given).sum())
+        self._undated += int((undated & given).sum())
+        self._latest = float(np.fmax.reduce(end[~undated], initial=self._latest))
+        if self._digest and self._first_mark == math.inf and self._lineup.through is not None:
+            # Outcomes for these were loaded before, and their windows have closed.
+            old = rows["time"] < min(self._now - settings.window, self._lineup.through - CLOCK_SKEW)
+            self._overdue += int((old & given).sum())
+        # A row counts from its earliest moment, so that only its own time can make it late.
+        rows["at"] = np.fmax(start, rows["time"])
+        if self._lineup.rollouts:  # and is left out if its latest moment falls in a rollout
+            rows["end"] = end if self._first_time is None else np.full(len(end), self._first_time)
+        early = end < rows["time"] - CLOCK_SKEW
+        known = (rows["id"] > 0) & ~early
+        lost = take({"line": rows["line"], "id": rows["name"], "early": early}, given & ~known)
+        if not settings.trial:
+            del rows["name"]  # only a trial's errors name the unit
+        elif length(lost):
+            raise UnknownDecision(
+                f"{self._table.path}, line {lost['line'][0]}: {lost['id'][0]!r} had not been "
+                "randomised in this trial. Correct the id or the time, or delete the row"
+            )
+        matched.add(take(rows, given & known))
+        unknown.add(lost)
+
+    def covered(self, unlogged: int) -> float | None:
+        """Up to when silence now counts. In a trial it never does."""
+        if self._service.settings.trial:
+            return None
+        so_far = self._service.lineup.through
+        if self._first_mark < math.inf:
+            return so_far  # the same file again brings no news
+        if unlogged and self._undated:
+            return so_far  # rows from before the rollout may have been left out
+        reach = self._through or (self._latest if self._latest > -math.inf else self._now)
+        return max(min(reach, self._now), so_far or -math.inf)
+
+    def remember(self) -> None:
+        if self._digest and self._first_mark == math.inf:
+            with suppress(Raced), self._service.database.write() as session:
+                file_loads.note_load(session, self._service.id, self._digest, self._mark, self._now)
+
+    def notes(self, unlogged: int, recorded: int) -> Iterator[str]:
+        yield from self._addresses.notes()
+        if self._overdue and recorded:
+            yield (
+                f"Rows without a time ({self._overdue:,}) went to a send whose window has closed, "
+                "and whose outcomes were loaded before. If they answer a later send, its rates "
+                "are now too high: give each send a name, with assign(round=)."
+            )
+        if unlogged and self._undated:
+            yield (
+                "Visitors' rows without a time are taken to fall in the rollout, and are left "
+                "out. If they happened before it, pass time_column= or through=."
+            )
+        elif self._undated and not self._service.settings.trial:
+            yield (
+                f"Rows without a time ({self._undated:,}) count as within the window. "
+                "If the file has times, pass time_column=."
+            )
+        if self._latest > self._now + 2 * 86_400:
+            yield "Some times lie in the future; check date_order=."
+        if self._first_mark < self._mark:
+            yield (
+                "This file was loaded before, so it is credited to the same sends as then. "
+                "For a later send, pass round=."
+            )
+        if self._reward is not None and self._service.settings.default_reward is None:
+            yield "This experiment leaves silent units out, so load the other outcomes too."
+
+    def _attribute(self, batch: Batch, ends: Floats) -> Columns:
+        table, service = self._table, self._service
+        names, found = np.full(len(batch), "", object), np.zeros((3, len(batch)))
+        keys = labels_in(batch, "key") if "key" in table else np.full(len(batch), None)
+        if "decision" in self.named_by:
+            given = texts(batch, "decision", required="unit" not in table)
+            issued = [id if ids.FORM.fullmatch(id) else None for id in given]
+            names = objects(
+                id or ("" if is_missing(text) else text)
+                for id, text in zip(issued, given, strict=True)
+            )
+            with service.database.read() as session:
+                found[:] = attribution.of_ids(session, service.id, issued)
+        if "unit" in table and (rows := (names == "").nonzero()[0]).size:
+            names[rows] = objects(texts(batch, "unit"))[rows]
+            require(batch, "unit", names != "", BLANK)
+            times = np.where(np.isnan(ends), None, ends)  # type: ignore[call-overload]
+            found[:, rows] = self._of_units(names[rows].tolist(), times[rows], keys[rows])
+            # A service enrols a unit as it is, with whatever spaces, accents and capitals.
+            if (rows := rows[np.isnan(found[1, rows])]).size:
+                written = objects(batch.column("unit"))[rows].tolist()
+                found[:, rows] = self._of_units(written, times[rows], keys[rows])
+            if (rows := rows[np.isnan(found[1, rows])]).size:
+                respelled = self._addresses.respell(names[rows].tolist())
+                found[:, rows] = self._of_units(respelled, times[rows], keys[rows])
+        id, time, arm = found
+        columns = {"name": names, "id": id.astype(np.int64), "time": time, "arm": arm.astype(int)}
+        return columns | ({"key": keys} if "key" in table else {})
+
+    def _of_units(self, units: list[str], times: NDArray[Any], keys: NDArray[Any]) -> Targets:
+        with self._service.database.read() as session:
+            return attribution.of_units(
+                session,
+                self._service.id,
+                self._lineup,
+                units,
+                times.tolist(),
+                keys.tolist(),
+                now=self._now,
+                round=self._round,
+                mark=self._first_mark,
+                first_sent=self._first_time,
+            )
