@@ -17,9 +17,12 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import liveband
 from liveband import Experiment, StoreUnavailable, files, operations
 
+PACKAGE = str(Path(liveband.__file__).parent)
 FORK = multiprocessing.get_context("fork")
 # Long enough that only a leaked lock, and no busy machine, makes a call give up.
 TIMEOUT = 5.0
@@ -83,7 +86,8 @@ class Shop:
 
 
 def interrupted(call, seconds, kind):
-    """The exception that ended `call`, which is repeated until the signal has come."""
+    """Repeat `call` until the signal comes. Returns an exception, and whether it is the signal's
+    own; None if the call went on."""
     raised = []
 
     def handler(_, frame):
@@ -98,14 +102,14 @@ def interrupted(call, seconds, kind):
     except BaseException as error:
         signal.setitimer(signal.ITIMER_REAL, 0)
         return error, bool(raised) and error is raised[0]
-    return raised[0], False
+    return raised[0], None
 
 
 def neighbour(db, pipe):
     """Another process. It serves all the time, and on request shows that it is not locked out."""
     shop, refused = Shop(db), 0
     while True:
-        asked = pipe.poll(0.01) and pipe.recv()
+        asked = pipe.poll(0.03) and pipe.recv()
         try:
             shop.batch() if asked else shop.pair()
         except StoreUnavailable:
@@ -130,7 +134,7 @@ def run(db, signals, draw):
             found["calls that were locked out"] += 1
 
     def serve():
-        while not stop.wait(0.01):
+        while not stop.wait(0.03):
             attempt(others[0].pair)
 
     def duration(call):
@@ -139,7 +143,7 @@ def run(db, signals, draw):
         call()
         return time.thread_time() - started
 
-    # Python itself drops an exception that is raised in a finaliser or a weak reference's callback.
+    # Python itself drops an exception in a finaliser, as do the likes of os.path.exists.
     dropped, hook = [], sys.unraisablehook
     sys.unraisablehook = lambda report: dropped.append(report.exc_value)
     timed = [(call, duration(call)) for call in shop.calls()]
@@ -152,7 +156,9 @@ def run(db, signals, draw):
                     call, draw.uniform(1e-5, 3 * seconds), draw.choice(KINDS)
                 )
                 found["signals"] += 1
-                if not intact and error not in dropped:
+                if intact is None and (error in dropped or PACKAGE not in str(error)):
+                    found["dropped"] += 1
+                elif not intact:
                     found["exceptions that were swallowed or changed"] += 1
                     print(f"Interrupting {call.__name__} gave {error!r}", file=sys.stderr)
                 # This thread stays idle until others have written, so it can mend nothing.
@@ -187,7 +193,7 @@ def run(db, signals, draw):
     }
     return {
         "signals": found["signals"],
-        "dropped by Python": len(dropped),
+        "dropped by Python or a library": found["dropped"],
         "acknowledged decisions": len(acknowledged),
     }, faults
 

@@ -4,6 +4,7 @@ python benchmarks/long_work.py [--decisions 5000000] [--db postgresql://.../an_e
 """
 
 import argparse
+import logging
 import multiprocessing
 import tempfile
 import threading
@@ -53,6 +54,7 @@ def main():
     parser.add_argument("--decisions", type=int, default=5 * BATCH)
     parser.add_argument("--db", help="an empty PostgreSQL database; by default, a new SQLite file")
     options = parser.parse_args()
+    logging.disable()
     draw = np.random.default_rng(1)
     with tempfile.TemporaryDirectory() as folder:
         db = options.db or f"{folder}/long.db"

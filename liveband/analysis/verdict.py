@@ -90,7 +90,7 @@ def _find(
     won, name = winner[0] >= 0, repr(settings.arms[leader])
     claim = f"{name} is ahead" if won else f"the arms differ by less than {margin or 0:g}"
     risk = f"The risk of error is at most {alpha * 100:.3g}%, however often you have looked."
-    match gate[0]:
+    match int(gate[0]):
         case Gate.PASSED if won:
             return _Finding(
                 f"{name} beats every other active arm: roll it out. {risk}", "winner", leader

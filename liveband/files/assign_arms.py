@@ -16,7 +16,6 @@ from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment, ledger_of
 from liveband.files.addresses import Addresses
-from liveband.files.pacing import Pace
 from liveband.files.tables.cells import batches_with, texts
 from liveband.files.tables.escaping import defuse, escape
 from liveband.files.tables.options import Progress, Reading, no_progress
@@ -28,6 +27,7 @@ from liveband.inputs.times import When
 from liveband.serving import attribution
 from liveband.serving.choosing import Request
 from liveband.serving.ledger import Ledger
+from liveband.serving.pacing import Pace
 
 _ADDED = ("arm", "decision", "probability")
 _MIXED_ROWS, _WRITTEN_ROWS, _NEIGHBOURS = 50_000, 5_000, 97

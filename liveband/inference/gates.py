@@ -59,7 +59,7 @@ def rule(
     }
     gate = np.zeros(len(winner), np.int64)
     for kind, applies in reversed(closed.items()):
-        gate = np.where(applies, kind, gate)
+        gate = np.where(applies, kind.value, gate)  # NumPy drops a Ctrl-C while it probes an enum
     return Ruling(gate, winner)
 
 

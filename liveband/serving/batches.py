@@ -5,7 +5,7 @@ back, checked as a whole, and committed in parts between which the others go on.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import fields, replace
 from itertools import chain
@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from liveband.errors import LivebandError
 from liveband.results import Status
 from liveband.serving.choosing import Choices, Request
+from liveband.serving.pacing import Pace
 from liveband.serving.recording import Rewards
 from liveband.serving.service import Service
 from liveband.store import connect
@@ -21,7 +22,6 @@ from liveband.store import connect
 T = TypeVar("T")
 
 _PATIENCE = 0.3  # seconds of another's waiting, well short of the 2 s that lead to a fallback
-_GAP = 0.02  # seconds between parts, in which waiting writers take their turns
 
 
 class _InTheWay(Exception):
@@ -33,7 +33,7 @@ def choose(service: Service, request: Request) -> Choices:
         return service.choose_many(request)
 
     def write(part: slice) -> Choices:
-        size, units = len(range(count)[part]), request.units and request.units[part]
+        size, units = part.stop - part.start, request.units and request.units[part]
         return service.choose_many(request._replace(size=size, units=units))
 
     *columns, new = zip(*_in_parts(service, count, write, lambda: None), strict=True)
@@ -60,19 +60,16 @@ def record(service: Service, rewards: Rewards) -> list[Status]:
 def _in_parts(
     service: Service, count: int, write: Callable[[slice], T], check: Callable[[], None]
 ) -> list[T]:
-    size = service.rows_at_once
-    parts = [slice(start, start + size) for start in range(0, count, size)]
     try:
         with suppress(_InTheWay):
-            return _together(service, parts, write)
+            return _together(service, count, write)
     except LivebandError as error:
         if error.index is not None:
             check()  # raises it again, with the item's place in the whole batch
         raise
     check()
     done: list[T] = []
-    for part in parts:
-        time.sleep(_GAP)
+    for part in _parts(count, service.rows_at_once):
         try:
             done.append(write(part))
         except LivebandError as error:
@@ -81,15 +78,25 @@ def _in_parts(
     return done
 
 
-def _together(service: Service, parts: list[slice], write: Callable[[slice], T]) -> list[T]:
+def _together(service: Service, count: int, write: Callable[[slice], T]) -> list[T]:
     done: list[T] = []
     service.summarise()  # before the lock, which others wait for
     with service.database.write(service.id):
         anyone_waits, alone_at = service.database.waiters(), time.monotonic()
-        for part in parts:
+        for part in _parts(count, service.rows_at_once):
             if not anyone_waits():
                 alone_at = time.monotonic()
             elif time.monotonic() - alone_at > _PATIENCE:
                 raise _InTheWay
             done.append(write(part))
     return done
+
+
+def _parts(count: int, most: int) -> Iterator[slice]:
+    """Each is sized by how long the caller took over the last, and followed by a short rest."""
+    pace, start = Pace(most), 0
+    while start < count:
+        size = min(pace.rows(), most, count - start)
+        with pace.commit(size):
+            yield slice(start, start + size)
+        start += size

@@ -11,7 +11,7 @@ from operations.ledgers import sql
 
 from liveband import Experiment, InvalidReward
 from liveband.operations import upgrade
-from liveband.serving import batches
+from liveband.serving import pacing
 from liveband.serving.summary_update import SummaryUpdate
 from liveband.store.database import Pacing
 from liveband.store.sqlite.database import Sqlite
@@ -23,7 +23,7 @@ PART, COUNT, TIMEOUT = 10, 400, 1.5
 @pytest.fixture
 def shop(sqlite_db, monkeypatch):
     monkeypatch.setattr(Sqlite, "pacing", Pacing(rows_at_once=PART))
-    monkeypatch.setattr(batches, "_GAP", 0.005)
+    monkeypatch.setattr(pacing, "_FEWEST_ROWS", PART)
     return Experiment("shop", ["a", "b"], db=sqlite_db, timeout=TIMEOUT)
 
 

@@ -13,10 +13,10 @@ from liveband.files.history.order import in_order
 from liveband.files.history.people import People
 from liveband.files.history.repeats import Overlap, hashed
 from liveband.files.history.rows import HistoryRows
-from liveband.files.pacing import Pace
 from liveband.files.tables.options import Progress
 from liveband.files.tables.spool import Columns, Spool, length, regroup, take
 from liveband.serving.ledger import Ledger
+from liveband.serving.pacing import Pace
 from liveband.store import file_loads
 from liveband.store.database import Session
 

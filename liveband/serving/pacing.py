@@ -1,4 +1,4 @@
-"""Size the commits of a load, so that it is quick and a service on its database keeps serving."""
+"""Size the commits of a load or a batch, so that it is quick and a service keeps serving."""
 
 import time
 from collections.abc import Iterator
