@@ -11,7 +11,7 @@ from liveband.inference.offpolicy.gain import EQUAL, GainSums
 from liveband.results import Baseline, Gain, Problem
 from liveband.serving.ledger import Ledger
 from liveband.serving.snapshot import Snapshot
-from liveband.store import catalog, reader
+from liveband.store import catalog
 
 # With less than this, an arm's reward can hardly be measured.
 _LEAST_CHANCE = 1e-6
@@ -19,7 +19,6 @@ _LEAST_CHANCE = 1e-6
 _SETTLING = 5.0
 # Decisions wait until every arm has had this share of its rewards: scaling up fewer is all noise.
 _LEAST_ARRIVED = 0.25
-_LATEST_REWARDS = 1_000  # enough to show how rewards are dated
 
 
 def gain(ledger: Ledger, vs: Baseline, problems: Sequence[Problem]) -> Gain:
@@ -42,16 +41,11 @@ class GainTally:
         level = snapshot.summary.origin + history.sums.total.sum() / max(known.sum(), 1)
         self.sums, self._unexplored = GainSums(len(settings.arms), self._sign * level), 0
         # For each bucket and arm, the share of its rewards that the estimates take to be in.
-        self._by_bucket = np.divide(known, decided, out=np.ones_like(known), where=decided > 0)
+        self._arrived = np.divide(known, decided, out=np.ones_like(known), where=decided > 0)
         # By arm: the decisions used, and what was credited to them ahead of its arrival.
         (self._used, self._credited), self._newest = np.zeros((2, len(settings.arms))), -np.inf
         with ledger.database.read() as session:
             dated = catalog.versions(session, ledger.id)
-            after = max(snapshot.marks.reward - _LATEST_REWARDS, 0)
-            latest = reader.changes(session, ledger.id, settings, snapshot.marks, after=after)
-            times = [time for some in latest for time in some.at.tolist()]
-        # Rewards that share the time of their load are further on than their ages suggest.
-        self._undated = 2 * len(set(times)) < len(times)
         self._changed = np.maximum.accumulate([time for time, _ in dated])
         self._needed = np.array([_arms_needed(Config.from_json(text)) for _, text in dated])
 
@@ -112,21 +106,11 @@ class GainTally:
             lapsed = piece.time + self._settings.window <= snapshot.known_through
             return np.where(silent & lapsed, default, piece.reward)
         # Where half of an arm's conversions are in, each stands for two.
-        arrived = self._arrived(piece)
+        arrived = self._arrived[snapshot.summary.bucket_of(piece.id.astype(float))]
         own = np.maximum(arrived[np.arange(len(arrived)), piece.arm], _LEAST_ARRIVED)
         scaled = default + np.where(silent, 0.0, piece.reward - default) / own
         young = ((arrived < _LEAST_ARRIVED) & (piece.chances[piece.row] > 0)).any(axis=1)
         return np.where(young, np.nan, scaled)
-
-    def _arrived(self, piece: Piece) -> Floats:
-        """The share of each arm's conversions that is in at each decision's age."""
-        summary, delay = self._snapshot.summary, self._snapshot.delay
-        shares: Floats = (
-            self._by_bucket[summary.bucket_of(piece.id.astype(float))]
-            if self._undated
-            else delay.arrived(delay.heard_until[0] - piece.time)[0]
-        )
-        return shares
 
     def _doubts(self) -> tuple[Floats, ...]:
         """For each arm: how far that credit is from what the delay model expects, and its error.
