@@ -176,7 +176,9 @@ def import_history(name: str, path: str, **options: Any) -> None:
             f"Created {name} with {len(made.arms)} arms, the control {made.arms[0]}, "
             f"{made.rewards} rewards and the goal {made.goal}."
         )
-    repeats = f"; {result.duplicate:,} rows were there already" if result.duplicate else ""
+    repeats = (
+        f"; {counted(result.duplicate, 'row')} had a decision already" if result.duplicate else ""
+    )
     added = f"{counted(result.decisions, 'decision')} and {counted(result.rewards, 'reward')}"
     notes = _columns_read(result.columns), *map(Advice, result.notes)
     show(result, created, f"Added {added}{repeats}.", *notes)

@@ -42,7 +42,7 @@ class Addresses:
     def _unenrolled(self, units: list[Any]) -> dict[str, str]:
         """The addresses that may be enrolled under another spelling, with their lower case."""
         joined = "".join(filter(None, units))
-        if self._as_written or "@" not in joined or (not self._known and joined.islower()):
+        if self._as_written or "@" not in joined or (not self._known and joined == joined.lower()):
             return {}
         addresses = ((unit, unit.lower()) for unit in units if unit and "@" in unit)
         doubtful = {u: lower for u, lower in addresses if u != lower or lower in self._known}
@@ -63,4 +63,6 @@ class Addresses:
     def _known(self) -> dict[str, str]:
         """The spelling to use, by its lower case. No index finds those that have a capital."""
         units = (unit for page in self._service.pages() for unit in page.stored("unit")[0])
-        return {unit.lower(): unit for unit in units if unit and "@" in unit and not unit.islower()}
+        return {
+            unit.lower(): unit for unit in units if unit and "@" in unit and unit != unit.lower()
+        }

@@ -85,7 +85,8 @@ def assign(
                 times = attribution.of_ids(session, service.id, made.ids).times
             again = label is None and not is_trial and min(times) < now - _SAME_SEND
             moved = again if at is None else set(times) != {at}
-        cells = escape(list(map(str, made.arms))), made.ids, spell_numbers(made.probabilities)
+        names = dict(zip(counts, escape(list(map(str, counts))), strict=True))
+        cells = map(names.get, made.arms), made.ids, spell_numbers(made.probabilities)
         return {"row": chunk["row"]} | dict(zip(added, map(objects, cells), strict=False))
 
     with Spool() as units, Spool() as copies, Spool() as drawn, service.database.roomy():

@@ -134,6 +134,22 @@ def test_running_totals_are_not_added_up(mail, save, clock):
         load(3200, 170, 190, earlier="included")
 
 
+@pytest.mark.parametrize("days_in_a_file", [1, 3])
+def test_running_totals_with_dates(mail, save, days_in_a_file):
+    rows = [(arm, START + n * DAY, 1000 * n, 50 * n) for n in (1, 2, 3) for arm in "ab"]
+    for start in range(0, 6, 2 * days_in_a_file):
+        path = save(table("arm,date,visitors,clicks", rows[start : start + 2 * days_in_a_file]))
+        if start or days_in_a_file > 1:
+            with pytest.raises(InvalidInput, match="running totals"):
+                files.import_history(mail(), path)
+        files.import_history(mail(), path, earlier="included")
+    assert totals(mail()) == {"a": (150, 3000), "b": (150, 3000)}
+    files.import_history(
+        mail(), save(table("arm,date,n,clicks", [("a", START + 4 * DAY, 900, 40)]))
+    )
+    assert totals(mail())["a"] == (190, 3900)
+
+
 @pytest.mark.parametrize("time", ["", ",2026-03-01"])
 def test_a_sorted_file_is_logged_like_a_shuffled_one(save, time):
     rng = random.Random(2)

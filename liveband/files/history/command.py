@@ -14,13 +14,12 @@ from liveband.errors import ConfigConflict, InvalidInput
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment, experiments, ledger_of
 from liveband.files.addresses import Addresses
-from liveband.files.history import fit, repeats
+from liveband.files.history import fit
 from liveband.files.history.load import Load
 from liveband.files.history.rows import HistoryRows
 from liveband.files.history.splits import Split, is_control
 from liveband.files.tables.options import COLUMNS, Progress, Reading, no_progress
 from liveband.files.tables.spool import Spool
-from liveband.inputs import checks
 from liveband.serving.ledger import Ledger
 from liveband.store import urls
 
@@ -59,7 +58,7 @@ def import_history(
     ids holds the rows of earlier imports again, where that is in doubt.
     """
     given = {key: options.pop(key) for key in settings.KEYS if key in options}
-    rows = HistoryRows(path, Reading.of(options))
+    rows = HistoryRows(path, Reading.of(options), earlier)
     if isinstance(experiment, Experiment) and (given or db is not None):
         raise InvalidInput("Settings and db= go with an experiment's name, not with an Experiment")
     if isinstance(experiment, str) and experiment in experiments(db):
@@ -70,8 +69,6 @@ def import_history(
             "A trial takes only the patients that its protocol randomised. Import under another "
             "name, or move a whole trial by copying its database"
         )
-    if earlier is not None:
-        checks.one_of("earlier", earlier, repeats.EARLIER)
     declared = existing.arms if existing else settings.normalise(given).get("arms", ())
     with Spool() as read, Spool() as ready:
         binary = existing.binary if existing else given.get("rewards") == "binary"
@@ -88,7 +85,7 @@ def import_history(
         create = partial(Experiment, str(experiment), **planned.to_dict())
         target = experiment if isinstance(experiment, Experiment) else create(db=":memory:")
         addresses, now = Addresses(ledger_of(target), rows.table), ledger_of(target).clock()
-        load = Load(rows, ready, fit.prepare(rows, read, planned, split, now, addresses), earlier)
+        load = Load(rows, ready, fit.prepare(rows, read, planned, split, now, addresses))
         load.check(ledger_of(target), planned)
         if isinstance(experiment, str):
             target = create(db=db)

@@ -15,6 +15,7 @@ DECISIONS = 20_000_000
 _CHUNK = 5_000
 # A report's total counts a visitor of two arms once, so it can fall a little short of the sum.
 _NEARLY = 0.98
+_RISING_PERIODS = 3  # over two, counts often rise by chance
 
 
 def holds_counts(table: Table) -> bool:
@@ -87,6 +88,29 @@ def _adds_up(table: Table, rows: Columns, own: Bools) -> bool:
         )
         raise table.fault(rows["line"][own][0], "arm", rows["name"][own][0], problem)
     return bool((stated == sums).all())
+
+
+def for_each_period(table: Table, rows: Columns, earlier: str | None) -> Columns:
+    """Dated counts that only ever rise may be running totals. If so, take their differences."""
+    rows = take(rows, np.lexsort((rows["time"], rows["arm"])))
+    follows = np.diff(rows["arm"], prepend=-1) == 0
+    steps = {name: np.diff(rows[name], prepend=0) for name in ("count", "total", "time")}
+    rises = (steps["time"] > 0) & (steps["count"] > 0) & (steps["total"] >= 0)
+    periods = len(np.unique(rows["time"][np.isin(rows["arm"], rows["arm"][follows])]))
+    if earlier == "separate" or periods < _RISING_PERIODS or not rises[follows].all():
+        return rows
+    if earlier is None:
+        raise InvalidInput(
+            f"The counts in {table.path} rise in every period. If they are running totals, pass "
+            'earlier="included". If each period counts only its own, pass earlier="separate"'
+        )
+    rows |= {name: np.where(follows, steps[name], rows[name]) for name in ("count", "total")}
+    if (impossible := rows["total"] > rows["count"]).any():
+        raise InvalidInput(
+            f"{table.path}, line {rows['line'][impossible][0]}: the successes rise by more than "
+            "the count. Keep only the last period"
+        )
+    return rows
 
 
 def expand(table: Table, counted: Columns) -> Iterator[Columns]:

@@ -28,10 +28,8 @@ class Load:
     """The table of imports notes the ledger's last decision when a file was begun, and with each
     commit how many of its rows are done. A file is known by its rows, in any order and form."""
 
-    def __init__(
-        self, rows: HistoryRows, spool: Spool, chunks: Iterable[Columns], earlier: str | None
-    ) -> None:
-        self._rows, self._spool, self._earlier = rows, spool, earlier
+    def __init__(self, rows: HistoryRows, spool: Spool, chunks: Iterable[Columns]) -> None:
+        self._rows, self._spool = rows, spool
         self._unweighted = contents = order = 0
         for chunk in chunks:
             spool.add(chunk)
@@ -84,7 +82,7 @@ class Load:
                 'under a new name with split="equal", or such as split="9/1".'
             )
         if self._overlap.assumed_separate:
-            yield "Rows without ids are too few to hold the earlier ones again, so they are added."
+            yield "Rows without ids are taken to be other visitors than those that were there."
 
     def _look(self, service: Ledger) -> bool:
         """Read how far this and other imports have come. False if no rows are left."""
@@ -102,7 +100,7 @@ class Load:
                     "Import that file again, to finish"
                 )
             compared = mark if self._left else 0
-            self._overlap = Overlap(service, self._rows, self._spool, compared, self._earlier)
+            self._overlap = Overlap(service, self._rows, self._spool, compared)
         return self._left > 0
 
     def _commit_all(self, service: Ledger, added: Counter[str], progress: Progress) -> bool:

@@ -19,7 +19,6 @@ from liveband.files.tables.spool import Columns, Spool, join, length, take
 from liveband.serving.ledger import Ledger
 
 Hashes = NDArray[np.uint64]
-EARLIER = ("included", "separate")
 
 
 def hashed(*columns: NDArray[Any]) -> Hashes:
@@ -55,19 +54,21 @@ def equals_before(keys: NDArray[Any]) -> Ints:
 class Overlap:
     """Which of a file's nameless rows the ledger held at the decision `mark`."""
 
-    def __init__(
-        self, service: Ledger, rows: HistoryRows, spool: Spool, mark: int, earlier: str | None
-    ) -> None:
+    def __init__(self, service: Ledger, rows: HistoryRows, spool: Spool, mark: int) -> None:
+        earlier = rows.earlier
         self._rows, self._dated = rows, "time" in rows.table
         # For each kind of row in the file: how many there are, and how many the ledger holds.
         self._kinds = _tally([])
         self._held = np.zeros(0, np.int64)
-        self.assumed_separate = False
         if mark and earlier != "separate":
-            self._kinds = _tally(self._keyed(take(part, _nameless(part))) for part in spool)
-            self._held = np.zeros(length(self._kinds), np.int64)
-            if length(self._kinds):
-                self._compare(self._stored(service, mark), earlier)
+            # One dated row for each arm may be that day's counts, or the totals up to that day.
+            if self._dated and rows.counted and rows.periods == 1:
+                self._dated = False
+                stored = self._tallies(service, spool, mark)
+                self._dated = not (length(stored) and self._has_grown(stored))
+            if length(stored := self._tallies(service, spool, mark)):
+                self._compare(stored, earlier)
+        self.assumed_separate = bool(length(self._kinds) and not earlier and not self._held.any())
         self._seen = np.zeros_like(self._held)
 
     def holds(self, chunk: Columns) -> Bools:
@@ -89,9 +90,13 @@ class Overlap:
         columns = {"key": key, "time": time, "arm": part["arm"], "earned": earned}
         return columns | {"count": np.ones(len(key), np.int64)}
 
-    def _stored(self, service: Ledger, mark: int) -> list[Columns]:
-        """Tallies of the rows that the file could repeat: those of its span of time, or without
-        times, all that were imported."""
+    def _tallies(self, service: Ledger, spool: Spool, mark: int) -> Columns:
+        """Tally the file, and return the tally of the stored rows that it could repeat: those of
+        its span of time, or without times, all that were imported."""
+        self._kinds = _tally(self._keyed(take(part, _nameless(part))) for part in spool)
+        self._held = np.zeros(length(self._kinds), np.int64)
+        if not length(self._kinds):
+            return self._kinds
         low, high = self._kinds["time"].min(), self._kinds["time"].max()
         parts = []
         for page in service.pages():
@@ -105,12 +110,10 @@ class Overlap:
             if wanted.any():
                 stored = take(stored, wanted)
                 parts.append(_tally([self._keyed(stored)]))
-        return parts
+        return _tally(parts)
 
-    def _compare(self, parts: list[Columns], earlier: str | None) -> None:
-        if not parts:
-            return
-        given, stored = self._kinds, _tally(parts)
+    def _compare(self, stored: Columns, earlier: str | None) -> None:
+        given = self._kinds
         held = np.minimum(_counts_of(given["key"], stored), given["count"])
         shared = np.intersect1d(given["time"], stored["time"])
         # The times at which the file has more of some kind than the ledger, and fewer.
@@ -122,7 +125,6 @@ class Overlap:
         agrees = at_the_cuts and not changed.size and len(differing) < len(shared)
         if not (agrees or earlier):
             if not self._could_repeat(stored, held):
-                self.assumed_separate = not self._dated
                 return
             if given["count"].sum() == self._rows.count:
                 raise InvalidInput(
@@ -150,9 +152,11 @@ class Overlap:
             )
             # Two logs have some rows alike by chance, but not most.
             return bool(2 * held.sum() >= min(given["count"][within].sum(), stored["count"].sum()))
-        arms = max(given["arm"].max(), stored["arm"].max()) + 1
-        grown = _sums(given, arms) >= _sums(stored, arms)
-        return self._rows.counted or bool(grown.all())
+        return self._rows.counted or self._has_grown(stored)
+
+    def _has_grown(self, stored: Columns) -> bool:
+        arms = max(self._kinds["arm"].max(), stored["arm"].max()) + 1
+        return bool((_sums(self._kinds, arms) >= _sums(stored, arms)).all())
 
 
 def _nameless(part: Columns) -> Bools:

@@ -33,7 +33,8 @@ _MOST_UNDATED = 0.01
 class HistoryRows:
     """Reads a file into columns. An arm is its place in `arms`; NaN and None are blanks."""
 
-    def __init__(self, path: str | os.PathLike[str], reading: Reading) -> None:
+    def __init__(self, path: str | os.PathLike[str], reading: Reading, earlier: str | None) -> None:
+        self.earlier = earlier and checks.one_of("earlier", earlier, ("included", "separate"))
         self.table = table = Table(path, reading, ["arm"], _READS)
         is_export = all(table.find(name) is not None for name in exported.COLUMNS)
         self._exported = exported.ExportedColumns(table) if is_export else None
@@ -47,6 +48,7 @@ class HistoryRows:
         # Whether each of a unit's visits drew an arm anew, as their own probabilities suggest.
         self.draws_each_time = False
         self.in_serial_order = True  # whether its decision ids ascend
+        self.periods = 0  # of a file of counts
         self.count = 0  # decisions, or rows that may be one
         self._numbers = {name: Numbers(table, name) for name in ("reward", "probability")}
         self._times = {name: Times(table, name) for name in ("time", "reward_time")}
@@ -116,7 +118,10 @@ class HistoryRows:
         if parts:
             rows = counts.usable(self.table, join(parts), self._declared)
             rows["arm"] = self._places(rows.pop("name").tolist(), rows["line"].tolist())
-            yield from counts.expand(self.table, rows)
+            self.periods = len(np.unique(rows["time"]))
+            yield from counts.expand(
+                self.table, counts.for_each_period(self.table, rows, self.earlier)
+            )
 
     def _rows(self, batches: Iterator[Batch], binary: bool) -> Iterator[Columns]:
         table, undated, count = self.table, list[int](), 0

@@ -24,6 +24,7 @@ T = TypeVar("T")
 BLANK = "it is blank. Fill it in, or delete the row"
 # Besides placeholders, what R, pandas and reports write for a number that is missing.
 _NO_NUMBER = ("na", "-", "–", "—")
+_SUSPECT_START = re.compile(r"\n(?:#|\d++[.,Ee])")
 _DECIMAL_ID = re.compile(r"^\d+\.0$", re.MULTILINE)
 
 
@@ -64,21 +65,25 @@ def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
             except InvalidInput as error:
                 raise batch.fault(name, row, error) from None
     if not (batch.table.reading.ids_as_written or is_json):
-        for signs, pattern, problem in (
-            ("+.,", DAMAGED_ID, "a spreadsheet turned this id into a number and lost digits"),
-            (
-                "." * (name == "unit" and not batch.table.exact),
-                _DECIMAL_ID,
-                "a program turned this id into a decimal number",
-            ),
-            ("#", ERROR_CELL, "this is a spreadsheet's error, not an id"),
-        ):
-            if any(sign in joined for sign in signs) and pattern.search("\n".join(cells)):
-                raw = batch.column(name)  # what we wrote ourselves has an apostrophe
-                for row in (row for row, cell in enumerate(raw) if pattern.fullmatch(cell.strip())):
-                    remedy = "Export the column again as text, or pass ids_as_written=True"
-                    raise batch.fault(name, row, f"{problem}. {remedy}")
+        _refuse_damaged(batch, name, "\n".join(["", *cells]))
     return cells
+
+
+def _refuse_damaged(batch: Batch, name: str, lines: str) -> None:
+    if not _SUSPECT_START.search(lines):
+        return
+    damages = {
+        DAMAGED_ID: "a spreadsheet turned this id into a number and lost digits",
+        ERROR_CELL: "this is a spreadsheet's error, not an id",
+    }
+    if name == "unit" and not batch.table.exact:
+        damages[_DECIMAL_ID] = "a program turned this id into a decimal number"
+    for pattern, problem in damages.items():
+        # What we wrote ourselves has an apostrophe, so look at the cells as they are.
+        for row, cell in enumerate(batch.column(name)) if pattern.search(lines) else ():
+            if pattern.fullmatch(cell.strip()):
+                remedy = "Export the column again as text, or pass ids_as_written=True"
+                raise batch.fault(name, row, f"{problem}. {remedy}")
 
 
 def labels_in(batch: Batch, name: str) -> NDArray[np.object_]:

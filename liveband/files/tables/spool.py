@@ -111,4 +111,6 @@ def regroup(parts: Iterable[Columns], size: Callable[[], int]) -> Iterator[Colum
 
 
 def join(parts: list[Columns]) -> Columns:
+    if len(parts) == 1:
+        return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
