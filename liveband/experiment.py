@@ -310,8 +310,12 @@ class Experiment:
         return self._open().history()
 
     def verdict(self, alpha: float = 0.05, margin: float | None = None) -> Verdict:
-        """A winner, equivalence within `margin`, or continue. Ask as often as you like."""
+        """What is proven (`status`), and what to do (`action`). Ask as often as you like."""
         return self._open().verdict(alpha, margin)
+
+    def best(self) -> Arm:
+        """The arm to pick if you must pick now: the winner, or else the likeliest best."""
+        return self._open().best()
 
     def check(self) -> list[Problem]:
         """Health problems; empty if there are none."""

@@ -11,6 +11,7 @@ from liveband.display.text import counted, percent, settings_line, signed
 from liveband.evidence.arrays import Arm
 from liveband.inputs import checks, durations
 
+Action = Literal["ship", "wait", "fix", "stop"]
 Status = Literal["recorded", "duplicate", "late", "unknown", "unlogged"]
 Baseline = Literal["control", "equal", "best"]
 
@@ -206,6 +207,10 @@ class Difference:
     difference: float | None
     interval: tuple[float, float] | None
     status: str = "active"  # or "paused" or "retired"
+    # The same, relative to the control's mean: 0.2 is a fifth more. The interval is None while
+    # that mean could be 0.
+    lift: float | None = None
+    lift_interval: tuple[float, float] | None = None
 
     def cells(self, scale: float) -> list[str]:
         """The arm, the difference and the interval, with digits enough to show its width."""
@@ -223,8 +228,11 @@ class Verdict(Described, _Plain):
 
     name: str
     status: str  # "continue", "winner" or "equivalent"; a trial has "futile" and "inconclusive" too
+    action: Action = "wait"
     winner: Arm | None = None
+    since: float | None = None  # when the winner was first proven
     reason: str
+    notes: list[str] = dataclasses.field(default_factory=list)
     control: Arm | None = None
     differences: tuple[Difference, ...] = ()  # of every arm but the control
     alpha: float | None = None
@@ -240,6 +248,7 @@ class Verdict(Described, _Plain):
     decisions: int = 0
     waiting: int = 0  # decisions left out until their outcome is settled
     more_decisions: int | None = None  # a rough guess at how many more a verdict needs
+    ready_at: float | None = None  # and at when the wait will be over, where traffic is steady
 
     def table(self) -> Table:
         binary = self.reward_kind == "binary"

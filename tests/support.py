@@ -8,7 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from liveband.inference.sequential.pairs import weigh
 
 ROOT = Path(__file__).parent.parent
 
@@ -108,3 +111,14 @@ class PostgresServer:
         if (self.folder / "data" / "postmaster.pid").exists():
             self.stop("immediate")
         shutil.rmtree(self.folder)
+
+
+def take_in(tracker, chances, counts, totals, squares, served=None):
+    """Give a tracker one block. Shapes are (runs, arms), or (runs, allocations, arms)."""
+    runs, arms = len(tracker.decisions), tracker.pairs.arms
+    served = counts if served is None else served
+    chances, *columns = (
+        np.reshape(part, (runs, -1, arms)).transpose(1, 2, 0).astype(float)
+        for part in (chances, counts, totals, squares, served)
+    )
+    tracker.add(weigh(tracker.pairs, chances, columns[3].sum(axis=1), np.array(columns)))

@@ -1,93 +1,145 @@
-"""While there is no verdict: where things stand, and roughly how much more traffic it needs."""
+"""While nothing is proven: what is in the way, or roughly how long it will take."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from liveband import policies
 from liveband.analysis import wording
-from liveband.analysis.measuring import Measurement
 from liveband.config.settings import DAY
-from liveband.evidence.arrays import Floats
-from liveband.inputs import durations
+from liveband.evidence.arrays import Bools, Floats
+from liveband.results import Action
 from liveband.serving.snapshot import Snapshot
+from liveband.serving.verdict_cache import Measured
 
-_SWITCH = 'A contender gets little traffic; configure(policy="top-two") would decide sooner.'
+_DETERMINISTIC = (policies.Greedy, policies.UCB, policies.UCB1Normal, policies.UCB1Tuned)
+_SOONER = 'A contender gets little traffic; configure(policy="balanced") would decide sooner.'
 _YEAR = 365 * DAY
+# A shorter history says little about the rate of traffic.
+_SHORTEST_PACE = 3_600
 
 
-def next_chances(snapshot: Snapshot) -> Floats:
-    return snapshot.allocate(snapshot.situation(snapshot.config.active))
+class Advice(NamedTuple):
+    action: Action
+    reason: str
+    notes: tuple[str, ...] = ()
+    more_decisions: int | None = None
+    ready_at: float | None = None
 
 
-def overtaken(snapshot: Snapshot, leader: int, overtaker: int, since: float | None) -> str:
-    arms, chances = snapshot.config.settings.arms, next_chances(snapshot)
-    reason = (
-        f"Continue: {arms[leader]!r} leads over the whole period, but {arms[overtaker]!r} seems "
-        f"to be ahead since {wording.change(since)}. That is not proven yet."
+def by_then(time: float | None, snapshot: Snapshot) -> str:
+    if time is None:
+        return ""
+    return (
+        " (over a year)"
+        if time - snapshot.now > _YEAR
+        else f" (until about {wording.moment(time)[:10]})"
     )
-    starved = (
-        chances[leader] < 0.1 / len(arms) and snapshot.config.settings.policy.name != "top-two"
-    )
-    return f"{reason} {_SWITCH}" if starved else reason
 
 
-def outlook(
-    measured: Measurement, snapshot: Snapshot, margin: float | None
-) -> tuple[str, int | None]:
-    """The reason to continue, and a guess at the number of decisions still to settle."""
-    tracker, settings = measured.tracker, snapshot.config.settings
-    if not tracker.decisions[0]:
-        return "Continue: there are no settled outcomes to compare yet.", None
+def outlook(measured: Measured, snapshot: Snapshot, margin: float | None) -> Advice:
+    case, sums = measured.case, measured.sums
+    settings, lineup = case.settings, snapshot.config.lineup
+    if snapshot.count and not sums.observed.any():
+        return Advice(
+            "fix",
+            "These imported decisions lack each arm's chance, so they cannot be compared. If they "
+            "came from a fixed split, import them into a new experiment and declare that split.",
+        )
+    if lineup.status != "open":
+        if not sums.unsettled.any():
+            return Advice("stop", "Enrolment is closed with nothing proven. Reopen it to go on.")
+        ready = max(sums.latest.max() + snapshot.delay.wait[0], snapshot.now)
+        reason = f"Enrolment is closed; wait for the last outcomes{by_then(ready, snapshot)}."
+        return Advice("wait", reason, ready_at=float(ready))
+    chances = snapshot.allocate(snapshot.situation(snapshot.config.active))
+    if case.more_to_come and (
+        obstacle := _obstacle(snapshot, case.tracker.running & (chances < 1e-6))
+    ):
+        return Advice("fix", obstacle)
+    if not case.tracker.decisions[0]:
+        first = snapshot.first_time + float(snapshot.delay.wait[0])
+        settles = first if snapshot.count and first > snapshot.now else None
+        reason = f"Wait{by_then(settles, snapshot)}: no outcomes have settled yet."
+        if lineup.through is not None and snapshot.known_through < snapshot.now:
+            reason = "No outcomes have settled yet. Load newer ones, or use outcomes(through=)."
+            settles = None
+        return Advice("wait", reason, ready_at=settles)
     if measured.rewards_to_cap:
-        return (
-            f"Continue: the cap will be fixed after {measured.rewards_to_cap} more rewards other "
-            "than zero or the default. To go ahead sooner, set it with configure(cap=...)."
-        ), None
-    leader = int(tracker.leader()[0])
-    name = repr(settings.arms[leader])
-    contenders = measured.running & ~tracker.beaten_by(leader)[0]
-    rivals = np.setdiff1d(np.flatnonzero(contenders), leader)
-    overlap = tracker.against(leader).overlap[0]
-    if len(unmet := rivals[overlap[rivals] == 0]):
-        return (
-            f"Continue: {name} has no settled outcomes from a time when it shared traffic with "
-            f"{wording.listed(settings, unmet)}."
-        ), None
-    if margin is not None and tracker.equivalent(measured.scaled(margin), contenders)[0]:
-        return (
-            f"{wording.listed(settings, np.flatnonzero(contenders))} differ by less than "
-            f"{margin:g}, but not every arm does. Retire the beaten "
-            f"{wording.listed(settings, np.flatnonzero(measured.running & ~contenders))} to "
-            "conclude that the rest are equivalent."
-        ), None
+        return Advice(
+            "wait",
+            f"Wait for {measured.rewards_to_cap} more rewards other than zero or the default, "
+            "which fix the cap. To go ahead sooner, set it with configure(cap=...).",
+        )
+    name, rivals = repr(settings.arms[case.leader[0]]), (case.rivals & ~case.beaten)[0]
+    if (unmet := rivals & (case.contrasts.overlap[0] == 0)).any():
+        return Advice(
+            "wait",
+            f"Wait: {name} has no settled outcomes from a time when it shared traffic with "
+            f"{wording.listed(settings, unmet)}.",
+        )
+    contenders = case.tracker.running & ~case.beaten[0]
+    if margin is not None and case.equivalent(margin, contenders)[0]:
+        return Advice(
+            "fix",
+            f"{wording.listed(settings, contenders)} differ by less than {margin:g}, but not every "
+            f"arm does. Retire the beaten {wording.listed(settings, case.beaten[0])} to conclude "
+            "that the rest are equivalent.",
+        )
+    return _forecast(measured, snapshot, margin, chances)
 
-    goals = [None] if margin is None else [None, measured.scaled(margin)]
-    shortfalls = [(tracker.growth_needed(leader, goal)[0, rivals] - 1) for goal in goals]
-    lacking = np.array(shortfalls) * overlap[rivals]
-    # Top-two deals what the leader does not get to the rivals, as they need it.
-    focused = float(lacking.sum(axis=1).min() / (1 - policies.TopTwo.beta))
-    chances = next_chances(snapshot)
-    needed = float((lacking / np.minimum(chances[rivals], chances[leader])).max(axis=1).min())
-    if settings.policy == policies.TopTwo():
-        needed = focused
-    sentences = [f"Continue: {name} is not proven better than {wording.listed(settings, rivals)}."]
-    more = None
-    if np.isfinite(needed):
-        more = max(int(float(f"{needed:.2g}")), 10)
-        sentences.append(f"At the present gap, it takes very roughly {_traffic(measured, more)}.")
-    if needed > 3 * focused:
-        sentences.append(_SWITCH)
-    if margin is None and focused > 10 * tracker.decisions[0]:
-        sentences.append(
+
+def _obstacle(snapshot: Snapshot, starved: Bools) -> str | None:
+    """Why more traffic, as things stand, would bring no verdict."""
+    settings, remedy = (
+        snapshot.config.settings,
+        'configure(floor=0.1), or configure(policy="balanced")',
+    )
+    if isinstance(settings.policy, _DETERMINISTIC) and not settings.floor_in_force:
+        return (
+            f"No verdict is possible: the policy {settings.policy} leaves nothing to chance. "
+            f"Use {remedy}."
+        )
+    if starved.any():
+        return (
+            f"No verdict is possible: the policy {settings.policy} gives no traffic to "
+            f"{wording.listed(settings, starved)}. Pause what you do not need, or use {remedy}."
+        )
+    return None
+
+
+def _forecast(
+    measured: Measured, snapshot: Snapshot, margin: float | None, chances: Floats
+) -> Advice:
+    """If the gaps are what they now seem."""
+    case = measured.case
+    tracker, leader, rivals = case.tracker, case.leader[0], (case.rivals & ~case.beaten)[0]
+    overlap, so_far = case.contrasts.overlap[0, rivals], tracker.decisions[0]
+    goals = [None] if margin is None else [None, margin]
+    lacking = np.array([tracker.growth_needed(case.leader, goal)[0, rivals] - 1 for goal in goals])
+    lacking *= overlap
+    # The policy did not draw imported decisions, so for them go by the split that they had.
+    shared = np.minimum(chances[rivals], chances[leader]) if case.more_to_come else overlap / so_far
+    needed = float((lacking / shared).max(axis=1).min())
+    at_equal_split = float(lacking.max(axis=1).min() * tracker.running.sum())
+
+    name, notes = repr(case.settings.arms[leader]), []
+    reason = f"{name} is not yet proven better than {wording.listed(case.settings, rivals)}."
+    if needed > 3 * at_equal_split and not case.settings.policy.reads_verdict:
+        notes.append(_SOONER)
+    if margin is None and at_equal_split > 10 * so_far:
+        notes.append(
             "If so small a gap does not matter, give a margin (the smallest difference that does) "
             "to learn whether the arms are equivalent."
         )
-    return " ".join(sentences), more
-
-
-def _traffic(measured: Measurement, decisions: int) -> str:
-    start, end = measured.period or (0.0, 0.0)
-    if end - start < 3_600:
-        return f"{decisions:,} more decisions"
-    seconds = decisions * (end - start) / measured.tracker.decisions[0]
-    time = "over a year" if seconds > _YEAR else durations.roughly(seconds)
-    return f"{decisions:,} more decisions ({time} at the rate so far)"
+    if not np.isfinite(needed):
+        return Advice(
+            "wait", f"{reason} They are level so far, so it may take very long.", tuple(notes)
+        )
+    more, ready = max(int(float(f"{needed:.2g}")), 10), None
+    if case.more_to_come and tracker.duration[0] >= _SHORTEST_PACE:
+        # Decisions that are still settling count toward it, as the next ones will.
+        seconds = more * tracker.duration[0] / so_far
+        ready = case.after(max(seconds, case.time_left[0]))
+    reason += f" Wait for very roughly {more:,} more decisions{by_then(ready, snapshot)}."
+    return Advice("wait", reason, tuple(notes), more, ready)

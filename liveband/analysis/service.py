@@ -1,6 +1,7 @@
 """A live experiment, with the questions that analysis answers."""
 
 from liveband.errors import InvalidInput
+from liveband.evidence.arrays import Arm
 from liveband.results import Baseline, ClosedReport, Gain, Problem, Verdict
 from liveband.serving.service import Service
 
@@ -12,6 +13,12 @@ class AnalysedService(Service):
         from liveband.analysis.verdict import verdict
 
         return verdict(self, alpha, margin)
+
+    def best(self) -> Arm:
+        from liveband.analysis.verdict import best
+
+        self.require_results()
+        return best(self)
 
     def check(self) -> list[Problem]:
         from liveband.analysis.health import check

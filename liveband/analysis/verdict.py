@@ -1,156 +1,208 @@
-"""Say whether an arm has won, and if not, why not."""
+"""Say what is proven, and what to do about it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from liveband import policies
-from liveband.analysis import outlook, wording
-from liveband.analysis.attrition import Grade
-from liveband.analysis.measuring import Measurement, measure
-from liveband.analysis.recent import latest_change
-from liveband.analysis.settling import STRAYS
+from liveband.analysis import health, outlook, recent, wording
+from liveband.analysis.outlook import Advice
+from liveband.evidence.arrays import Arm
 from liveband.inference import gates
-from liveband.inference.gates import Gate
-from liveband.inputs import checks, limits
+from liveband.inference.case import keeps_needs
+from liveband.inference.gates import Gate, Ruling
+from liveband.inference.sequential.cap import FIRST_REWARDS
+from liveband.inference.sequential.ratio import ratio_test
+from liveband.inputs import checks, durations, limits
 from liveband.results import Difference, Verdict
-from liveband.serving.service import Service
+from liveband.serving import verdict_cache
+from liveband.serving.handle import Handle
 from liveband.serving.snapshot import Snapshot
-
-_DETERMINISTIC = (policies.Greedy, policies.UCB, policies.UCB1Normal, policies.UCB1Tuned)
-
-
-class _Finding(NamedTuple):
-    reason: str
-    status: str = "continue"
-    winner: int | None = None
-    more_decisions: int | None = None
+from liveband.serving.verdict_cache import Measured
 
 
-def verdict(service: Service, alpha: float = 0.05, margin: float | None = None) -> Verdict:
+class _Hearing(NamedTuple):
+    snapshot: Snapshot
+    measured: Measured
+    faults: dict[str, str]
+    ruling: Ruling
+    overtaker: int | None  # the arm that seems ahead of the leader since a change
+
+    @property
+    def winner(self) -> int | None:
+        won = self.ruling.won[0] and self.ruling.proven[0]
+        return int(self.measured.case.leader[0]) if won else None
+
+
+def verdict(handle: Handle, alpha: float = 0.05, margin: float | None = None) -> Verdict:
     alpha = checks.number("alpha, the chance of a false winner,", alpha, 1e-100, 0.5)
-    snapshot = service.snapshot()
-    settings, lineup = snapshot.config.settings, snapshot.config.lineup
+    snapshot = handle.snapshot()
+    settings = snapshot.config.settings
     if margin is not None:
         widest = 1 if settings.binary else limits.REWARD
         margin = checks.number("margin, in the rewards' units,", margin, 0, widest, above=True)
-    measured = measure(service, snapshot, alpha)
-    finding = _find(measured, snapshot, alpha, margin)
-    if finding.status == "continue" and measured.tracker.passed_over > STRAYS:
-        # Reading on past them must not cost a verdict that the earlier decisions give.
-        shorter = measure(service, snapshot, alpha, stray_share=0.0)
-        if (found := _find(shorter, snapshot, alpha, margin)).status != "continue":
-            measured, finding = shorter, found
+    heard = _hear(handle, snapshot, alpha, margin)
+    measured, winner, names = heard.measured, heard.winner, _names(handle, snapshot)
+    case, tracker, proven = measured.case, measured.case.tracker, heard.ruling.proven[0]
 
-    # An arm keeps the spelling under which this process declared it.
-    names = (*service.view.names, *settings.arms[len(service.view.names) :])
-    contrasts = measured.tracker.against(0)
-    differences = []
-    for arm in range(1, len(settings.arms)):
-        middle, low, high = (float(x[0, arm]) * measured.scale + 0.0 for x in contrasts[:3])
-        known = contrasts.overlap[0, arm] > 0 and measured.has_scale
-        difference, interval = (middle, (low, high)) if known else (None, None)
-        differences.append(Difference(names[arm], difference, interval, lineup.status_of(arm)))
-    capped = not settings.binary and not measured.rewards_to_cap
+    advice = _advise(heard, margin)
+    notes = [*advice.notes, *(text for text in heard.faults.values() if text not in advice.reason)]
+    if proven:
+        notes.append(f"The risk of error is at most {alpha * 100:.3g}%, however often you looked.")
+    since = None
+    if winner is not None:
+        decided = measured.sums.blocks.times[1, : tracker.first_proof(case.leader)[0] + 1].max()
+        since = float(decided + snapshot.delay.wait[0])
+    capped = not settings.binary and case.has_cap
     return Verdict(
-        name=service.name,
-        status=finding.status,
-        winner=None if finding.winner is None else names[finding.winner],
-        reason=" ".join([finding.reason, *wording.what_was_measured(measured, settings)]),
+        name=handle.name,
+        status="continue" if not proven else "equivalent" if winner is None else "winner",
+        action=advice.action,
+        winner=None if winner is None else names[winner],
+        since=since,
+        reason=advice.reason,
+        notes=[*notes, *wording.what_was_measured(measured, snapshot)],
         control=names[0],
-        differences=tuple(differences),
+        differences=_differences(measured, snapshot, names),
         alpha=alpha,
         margin=margin,
         reward_kind=settings.rewards,
         goal=settings.goal,
-        window=settings.window,
-        cap=measured.bounds.high if capped else None,
-        lower_cap=measured.bounds.low if capped else None,
-        period=measured.period,
-        decisions=int(measured.tracker.decisions[0]),
-        waiting=measured.waiting,
-        more_decisions=finding.more_decisions,
+        window=wording.window_seen(snapshot),
+        cap=tracker.bounds.high if capped else None,
+        lower_cap=tracker.bounds.low if capped else None,
+        period=tuple(tracker.period[:, 0].tolist()) if tracker.decisions[0] else None,
+        decisions=round(tracker.decisions[0]),
+        waiting=round(measured.sums.unsettled.sum()),
+        more_decisions=advice.more_decisions,
+        ready_at=advice.ready_at,
     )
 
 
-def _find(
-    measured: Measurement, snapshot: Snapshot, alpha: float, margin: float | None
-) -> _Finding:
-    settings, uneven, change = snapshot.config.settings, measured.uneven, latest_change(snapshot)
-    leader = int(measured.tracker.leader()[0])
-    gate, winner = gates.rule(
-        measured.tracker,
-        margin and measured.scaled(margin),
-        has_cap=not measured.rewards_to_cap,
-        recent_gaps=change and change.gaps,
-        wrong_counts=measured.ratio.failed,
-        missing_outcomes=bool(uneven and uneven.grade is Grade.CERTAIN),
-        lost_reports=bool(uneven and uneven.grade is Grade.UNPROVEN),
+def best(handle: Handle) -> Arm:
+    snapshot = handle.snapshot()
+    winner = _hear(handle, snapshot, 0.05, None).winner
+    likeliest = recent.likeliest_best(recent.under_auto(snapshot)) if winner is None else winner
+    return _names(handle, snapshot)[likeliest]
+
+
+def _names(handle: Handle, snapshot: Snapshot) -> tuple[Arm, ...]:
+    """An arm keeps the spelling under which this process declared it."""
+    return (*handle.view.names, *snapshot.config.settings.arms[len(handle.view.names) :])
+
+
+def _hear(handle: Handle, snapshot: Snapshot, alpha: float, margin: float | None) -> _Hearing:
+    measured = verdict_cache.measure(handle, snapshot, alpha)
+    case, faults, active = measured.case, health.faults(snapshot, measured), snapshot.config.active
+    if keeps_needs(case.settings):
+        snapshot.needs = verdict_cache.needs_of(measured)
+    state = gates.Health(
+        wrong_counts=ratio_test(measured.sums.observed, measured.sums.expected).failed,
+        suspect_counts="ratio" in faults,
+        rewards_stopped="rewards_stopped" in faults,
     )
-    won, name = winner[0] >= 0, repr(settings.arms[leader])
-    claim = f"{name} is ahead" if won else f"the arms differ by less than {margin or 0:g}"
-    risk = f"The risk of error is at most {alpha * 100:.3g}%, however often you have looked."
+    gaps, overtaker = recent.gaps_since_change(recent.under_auto(snapshot)), None
+    if gaps is not None and case.tracker.decisions[0]:
+        ahead = gaps[0, :, active.index(case.leader[0])]
+        overtaker = active[ahead.argmax()] if ahead.max() > 0 else None
+    return _Hearing(
+        snapshot, measured, faults, gates.rule(case, margin, state, lambda _: gaps), overtaker
+    )
+
+
+def _advise(heard: _Hearing, margin: float | None) -> Advice:
+    snapshot, measured, faults, (gate, won, equivalent), overtaker = heard
+    case, lineup = measured.case, snapshot.config.lineup
+    arms, name = case.settings.arms, repr(case.settings.arms[case.leader[0]])
+    claim = f"{name} is ahead" if won[0] else f"The arms differ by less than {margin or 0:g}"
+    if lineup.rollout is not None:
+        proof = "It was not proven best." if heard.winner is None else f"The proven best is {name}."
+        return Advice(
+            "stop", f"{arms[lineup.rollout]!r} is rolled out, so the experiment is over. {proof}"
+        )
+
     match int(gate[0]):
-        case Gate.PASSED if won:
-            return _Finding(
-                f"{name} beats every other active arm: roll it out. {risk}", "winner", leader
+        case Gate.ONE_ARM if len(lineup.retired) == len(arms) - 1 > 0:
+            return Advice(
+                "stop", f"Every arm but {name} is retired, so there is nothing to compare."
             )
-        case Gate.PASSED:
-            reason = f"The active arms differ by less than {margin:g}: keep whichever you like."
-            return _Finding(f"{reason} {risk}", "equivalent")
         case Gate.ONE_ARM:
-            return _Finding(
-                "There is nothing to compare with one active arm. Add or resume another."
-            )
-        case Gate.WRONG_COUNTS:
-            return _Finding(f"No verdict is possible. {wording.ratio(measured.ratio, snapshot)}")
-        case Gate.MISSING_OUTCOMES if uneven:
-            return _Finding(
-                f"The verdict is withheld. {wording.missing(uneven, settings)} Then record them, "
-                "with at= for when they happened. If they are lost for good, retire that arm or "
-                "start a new experiment."
-            )
-        case Gate.OUTDATED if change and not won:
-            since = wording.change(change.began)
-            return _Finding(f"Continue: {claim} over the whole period, but not since {since}.")
+            remedy = "Add or resume another, or give it a weight above 0."
+            return Advice("fix", f"One active arm leaves nothing to compare. {remedy}")
+        case Gate.WRONG_COUNTS | Gate.SUSPECT_COUNTS:
+            return Advice("fix", faults["ratio"])
+        case Gate.MISSING_OUTCOMES | Gate.UNEVEN_SILENCE:
+            return Advice("fix", faults["missing_outcomes"])
+        case Gate.NO_REWARDS | Gate.NOT_PROVEN | Gate.REWARDS_STOPPED if (
+            "rewards_stopped" in faults
+        ):
+            return Advice("fix", faults["rewards_stopped"])
+        case Gate.LATE_REWARDS if "short_window" in faults:
+            return Advice("fix", faults["short_window"])
+        case Gate.LATE_REWARDS if won[0] or equivalent[0]:
+            return _wait(heard, f"{claim} so far, but late rewards could undo that.")
+        case Gate.CAPPED_REWARDS:
+            cut = f"The cap of {case.tracker.bounds.high:.6g} hides rewards that could matter."
+            return Advice("fix", f"{cut} {wording.raise_cap(case)}.")
         case Gate.LOST_REPORTS:
-            return _Finding(f"Continue: {claim} as measured, but lost reports could explain that.")
-        case Gate.LEFT_OUT:
-            left_out, remedy = wording.left_out(measured)
-            return _Finding(
-                f"The verdict is withheld: {claim} as measured, but not once the {left_out} "
-                f"count in full. To measure those too, {remedy}."
+            return _wait(heard, f"{claim} as measured, but lost reports could explain that.")
+        case Gate.OUTDATED if not won[0]:
+            return _wait(heard, f"{claim} over the whole period, but not since a recent change.")
+        case Gate.TOO_BRIEF:
+            ready = case.after(case.time_left[0])
+            return Advice(
+                "wait",
+                f"{name} is proven better so far. Wait{outlook.by_then(ready, snapshot)} to see it "
+                f"hold for {durations.roughly(case.min_duration)}.",
+                ready_at=ready,
             )
-    if obstacle := _obstacle(measured, snapshot):
-        return _Finding(obstacle)
+        case Gate.FADING:
+            return _wait(
+                heard, f"{name} is better over the period, but its lead seems to be fading."
+            )
+        case Gate.PASSED if won[0]:
+            return Advice("ship", f"{name} beats every other active arm: roll it out.")
+        case Gate.PASSED:
+            return Advice(
+                "stop", f"The active arms differ by less than {margin:g}: keep whichever you like."
+            )
     # A bandit that follows a change starves the former leader, so contrasts are slow to show it.
-    overtaker = change.overtaker(leader) if change and measured.tracker.decisions[0] else None
-    if change and overtaker is not None:
-        return _Finding(outlook.overtaken(snapshot, leader, overtaker, change.began))
-    reason, more_decisions = outlook.outlook(measured, snapshot, margin)
-    return _Finding(reason, more_decisions=more_decisions)
+    if overtaker is not None:
+        return _wait(
+            heard,
+            f"{name} leads over the whole period, but {arms[overtaker]!r} seems to be ahead since "
+            "a recent change.",
+        )
+    return outlook.outlook(measured, snapshot, margin)
 
 
-def _obstacle(measured: Measurement, snapshot: Snapshot) -> str | None:
-    """Why more traffic, as things stand, would bring no verdict."""
-    settings, lineup = snapshot.config.settings, snapshot.config.lineup
-    if snapshot.count and measured.unallocated == snapshot.count:
-        return (
-            "No verdict is possible from these imported decisions. Serve new ones, or, if they "
-            "came from a fixed split, import them into a new experiment and declare that split."
+def _wait(heard: _Hearing, reason: str) -> Advice:
+    """Unless nothing more can come."""
+    snapshot = heard.snapshot
+    if snapshot.config.lineup.status == "open" or heard.measured.sums.unsettled.any():
+        return Advice("wait", f"{reason} Wait for more outcomes to settle it.")
+    return Advice("stop", f"{reason} Enrolment is closed; reopen it to settle that.")
+
+
+def _differences(
+    measured: Measured, snapshot: Snapshot, names: tuple[Arm, ...]
+) -> tuple[Difference, ...]:
+    tracker = measured.case.tracker
+    found, width = tracker.against(np.zeros(1, np.int64)), tracker.bounds.width
+    ends = (found.difference + np.array([-found.radius, found.radius])).clip(-width, width)
+    table = np.array([found.difference, *ends, *tracker.lifts()])[:, 0].T + 0.0
+    # Until a numeric reward shows how large they are, an interval would mean nothing.
+    known = (found.overlap[0] > 0) & (measured.rewards_to_cap < FIRST_REWARDS)
+    table[~known] = np.nan
+    return tuple(
+        Difference(
+            names[arm],
+            None if math.isnan(middle) else middle,
+            None if math.isnan(low) else (low, high),
+            snapshot.config.lineup.status_of(arm),
+            lift=None if math.isnan(lift) else lift,
+            lift_interval=None if math.isnan(least) else (least, most),
         )
-    if lineup.status != "open" and not measured.waiting:
-        return f"There is no verdict, and the experiment is {lineup.status}. Reopen it to go on."
-    remedy = 'configure(floor=0.1), or configure(policy="top-two")'
-    if isinstance(settings.policy, _DETERMINISTIC) and not settings.floor_in_force:
-        return (
-            f"No verdict is possible: the policy {settings.policy} is deterministic, and arms can "
-            f"be compared only when chance decides between them. Use {remedy}."
-        )
-    starved = np.flatnonzero(measured.running & (outlook.next_chances(snapshot) < 1e-6))
-    if len(starved):
-        return (
-            f"No verdict is possible: the policy {settings.policy} gives no traffic to "
-            f"{wording.listed(settings, starved)}. Pause what you do not need, or use {remedy}."
-        )
-    return None
+        for arm, (middle, low, high, lift, least, most) in enumerate(table.tolist())
+        if arm
+    )

@@ -1,25 +1,22 @@
 """Sentences about what a verdict rests on."""
 
+import math
 from collections.abc import Iterator
 
-from liveband.analysis.attrition import Grade, Uneven
-from liveband.analysis.measuring import Measurement
-from liveband.config.settings import Settings
-from liveband.evidence.arrays import Ints
-from liveband.inference.sequential.ratio import RatioTest
+import numpy as np
+
+from liveband.config.settings import DAY, Settings
+from liveband.display.text import counted
+from liveband.evidence.arrays import Bools
+from liveband.inference.case import Case
+from liveband.inference.sequential import columns
+from liveband.inference.sequential.attrition import Grade
+from liveband.inference.sequential.ratio import Ratio
 from liveband.inputs import durations
 from liveband.serving.snapshot import Snapshot
+from liveband.serving.verdict_cache import Measured
 
 _MOST_NAMES = 4
-_WAITS = {
-    "silence": "a decision with no report, or with one in parts, may yet earn more; recording "
-    "every outcome once and at once, failures too, avoids the wait",
-    "placeholders": "every first report so far is 0, which a later reward may replace",
-    "parts": "first reports have been followed by further rewards, so they are not final",
-    "keys": "some rewards have keys and others do not, so further parts may follow",
-    "unloaded": "silence counts only up to the time that the loaded outcomes cover; load newer "
-    "ones, or extend it with outcomes(through=)",
-}
 
 
 def moment(time: float) -> str:
@@ -30,86 +27,108 @@ def moment(time: float) -> str:
     return f"{durations.iso(time)[:16].replace('T', ' ')} UTC"
 
 
-def change(began: float | None) -> str:
-    return "a likely recent change" if began is None else f"a change at about {moment(began)}"
-
-
-def listed(settings: Settings, places: Ints) -> str:
+def listed(settings: Settings, arms: Bools) -> str:
+    places = np.flatnonzero(arms)
     names = [repr(settings.arms[place]) for place in places[:_MOST_NAMES]]
     if len(places) > _MOST_NAMES:
         names[-1] = f"{len(places) - _MOST_NAMES + 1:,} other arms"
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def ratio(test: RatioTest, snapshot: Snapshot) -> str:
+def ratio(test: Ratio, settings: Settings) -> str:
     place, observed, expected = test.example
-    arm = snapshot.config.settings.arms[place]
     return (
         "The arms' counts disagree with the logged chances (a sample ratio mismatch): "
-        f"{arm!r} had {observed:,.0f} decisions when {expected:,.0f} were expected. "
-        "Look for lost or repeated rows, a wrongly declared split, or an import that is not in "
-        "the order of assignment."
+        f"{settings.arms[place]!r} had {observed:,.0f} decisions when {expected:,.0f} were "
+        "expected. Look for lost or repeated rows, a wrongly declared split, or an import that is "
+        "not in the order of assignment."
     )
 
 
-def missing(uneven: Uneven, settings: Settings) -> str:
-    shares = zip(uneven.missing, uneven.arms, strict=True)
-    example = " and ".join(f"{share:.1%} for {settings.arms[arm]!r}" for share, arm in shares)
-    verb = "seem to be" if uneven.grade is Grade.UNPROVEN else "are"
-    found = f"Outcomes {verb} missing unevenly between arms: {example}."
-    if uneven.grade is Grade.UNPROVEN:
-        return f"{found} More decisions will show whether reports are being lost."
-    if uneven.grade is Grade.CERTAIN:
-        return f"{found} That can bias the comparison; find out why they go unreported."
+def missing(case: Case) -> str:
+    assert case.losses is not None
+    settings, (grade, arms, shares) = case.settings, (part[..., 0] for part in case.losses)
+    example = " and ".join(
+        f"{share:.1%} for {settings.arms[arm]!r}" for share, arm in zip(shares, arms, strict=True)
+    )
+    found = f"Outcomes are missing unevenly between arms: {example}."
+    if grade == Grade.CERTAIN:
+        return (
+            f"{found} Record them, with at= for when they happened, or retire that arm if they "
+            "are lost for good."
+        )
     return (
-        f"{found} They count as {settings.default_reward:g}, which biases the comparison if they "
-        "are lost reports. If that is their true reward, record it."
+        f"{found} If they are lost reports, record them; if silence is their true outcome, say so "
+        'with configure(reports="conversions").'
     )
 
 
-def left_out(measured: Measurement) -> tuple[str, str]:
-    """The rewards that do not count in full, and how to make them."""
-    kinds = [
-        (measured.late, "late", "lengthen the window with configure(window=...)"),
-        (measured.capped, "capped", "raise the cap with configure(cap=...)"),
-    ]
-    present = [(f"{count:,} {kind}", remedy) for count, kind, remedy in kinds if count]
-    counts, remedies = (" and ".join(row[column] for row in present) for column in (0, 1))
-    return f"{counts} reward{'s' * (measured.late + measured.capped != 1)}", remedies
+def lengthen(snapshot: Snapshot) -> str:
+    wanted = max(snapshot.delay.late.window[0], 1.5 * snapshot.config.settings.window)
+    return f'Lengthen it with configure(window="{math.ceil(wanted / DAY)}d")'
 
 
-def what_was_measured(measured: Measurement, settings: Settings) -> Iterator[str]:
-    count, window = int(measured.tracker.decisions[0]), durations.roughly(settings.window)
-    if (deposed := measured.tracker.deposed[0]) >= 0:
+def raise_cap(case: Case) -> str:
+    """With a cap that would hold a typical one of the rewards that it now cuts, and more."""
+    assert case.totals is not None
+    bounds, plain = case.tracker.bounds, case.totals.plain.sum(axis=(1, 2, 3))
+    excess = bounds.width * math.sqrt(
+        plain[columns.OVER_CAP_SQUARES] / max(plain[columns.IS_CAPPED], 1)
+    )
+    wanted = 2 * (max(-bounds.low, bounds.high) + excess)
+    return f"Raise it with configure(cap={float(f'{wanted:.1g}'):g})"
+
+
+def window_seen(snapshot: Snapshot) -> float:
+    settings = snapshot.config.settings
+    return float(snapshot.delay.wait[0]) if settings.auto_window else settings.window
+
+
+def what_was_measured(measured: Measured, snapshot: Snapshot) -> Iterator[str]:
+    case, sums = measured.case, measured.sums
+    settings, tracker, seen = case.settings, case.tracker, window_seen(snapshot)
+    if (deposed := tracker.deposed[0]) >= 0:
         yield (
             f"The arms changed places after {settings.arms[deposed]!r} had led, "
             "so only later decisions count."
         )
-    if measured.period and count:
-        start, end = map(moment, measured.period)
-        low, high, _ = measured.bounds
-        cap = "" if settings.binary else f", capped to the range {low:.6g} to {high:.6g}"
+    if count := round(tracker.decisions[0]):
+        start, end = map(moment, tracker.period[:, 0])
+        within = f"within {durations.roughly(seen)}" if seen >= 1 else "reported at once"
+        low, high, _ = tracker.bounds
+        cap = "" if settings.binary or not case.has_cap else f", capped to {low:.6g} to {high:.6g}"
         yield (
-            f"Measured: the reward within a window of {window}{cap * measured.has_scale}, "
-            f"averaged over {count:,} decisions from {start} to {end}."
+            f"Measured: the reward {within}{cap}, averaged over "
+            f"{counted(count, 'decision')} from {start} to {end}."
         )
-    if measured.late + measured.capped > 0.05 * count:
-        rewards, remedy = left_out(measured)
-        yield f"To count the {rewards} in full, {remedy}."
+    assert case.totals is not None
+    plain = case.totals.plain.sum(axis=(1, 2, 3)).round()
+    if plain[columns.IS_LATE] and case.window_too_short[0]:
+        late = counted(int(plain[columns.IS_LATE]), "reward")
+        yield f"The window leaves out {late}. {lengthen(snapshot)}."
+    if capped := int(plain[columns.IS_CAPPED]):
+        yield f"The cap cuts {counted(capped, 'reward')}. {raise_cap(case)} to count more of that."
     omitted = {
-        f"not yet settled (the window is {window})": measured.waiting,
-        "without a reward in the window": measured.missing,
-        "imported without every arm's chance": measured.unallocated,
+        "not yet settled": sums.unsettled.sum(),
+        "without a reward in the window": plain[columns.DECISIONS] - plain[columns.COUNTED],
+        "imported without every arm's chance": sums.count - sums.observed.sum(),
     }
-    if parts := [f"{number:,} {why}" for why, number in omitted.items() if number]:
+    if parts := [f"{number:,.0f} {why}" for why, number in omitted.items() if number]:
         yield f"Decisions left out: {'; '.join(parts)}."
-    passed_over = measured.tracker.passed_over
-    if measured.waits_for and measured.waiting > passed_over:
-        yield f"The verdict waits for the window because {_WAITS[measured.waits_for]}."
-    if passed_over:
-        yield (
-            f"Until their windows end, it assumes the worst of {passed_over:,} with no report, or "
-            "with one in parts."
-        )
-    if measured.uneven and measured.uneven.grade is not Grade.CERTAIN:
-        yield missing(measured.uneven, settings)
+    if sums.unsettled.any():
+        yield _why_unsettled(snapshot)
+    if sums.cuts:
+        yield "Visitors whose window was cut short by a pause or a rollout are not compared."
+
+
+def _why_unsettled(snapshot: Snapshot) -> str:
+    settings, delay = snapshot.config.settings, snapshot.delay
+    why = f"A decision is settled {durations.roughly(max(delay.wait[0], 1))} after it was made."
+    if snapshot.config.lineup.through is not None and snapshot.known_through < snapshot.now:
+        through = moment(snapshot.known_through)
+        return f"{why} Outcomes are loaded up to {through}; extend that with outcomes(through=)."
+    if delay.heard_until[0] < snapshot.known_through:
+        return f"{why} Rewards seem complete only up to {moment(delay.heard_until[0])}."
+    if not settings.auto_window and settings.reports == "auto" and not delay.only_conversions[0]:
+        return f'{why} If each gets one final report, configure(reports="all") avoids the wait.'
+    return why

@@ -54,7 +54,9 @@ class Settings:
     @classmethod
     def declare(cls, given: Mapping[str, Any]) -> "Settings":
         """Fill in the defaults for whatever `given` leaves out."""
-        values: dict[str, Any] = {"policy": policies.Thompson(), "estimator": estimators.Auto()}
+        # A trial has its own stopping rule, and no verdict for `balanced` to serve.
+        policy = policies.Thompson() if given.get("trial") else policies.Balanced()
+        values: dict[str, Any] = {"policy": policy, "estimator": estimators.Auto()}
         values |= (given := normalise(given))
         if "arms" not in values:
             raise InvalidInput('An experiment needs arms, such as arms = ["blue", "green"]')

@@ -1,12 +1,16 @@
-"""The gates that a result must pass to become a verdict: one list, served and simulated."""
+"""The gates between a lead and "ship it": one list, for served and simulated verdicts."""
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from liveband.evidence.arrays import Bools, Floats, Ints
-from liveband.inference.sequential.tracker import Tracker
+from liveband.inference.case import Case
+from liveband.inference.sequential.attrition import Grade
+from liveband.inference.sequential.omitted import Shift
 from liveband.policies.base import Situation
 from liveband.policies.posterior import mean_and_error
 
@@ -14,62 +18,109 @@ _NINETY_PERCENT = 1.28
 
 
 class Gate(IntEnum):
-    """Why there is no verdict. The first that applies is the one reported."""
+    """What holds a verdict back. The first that applies is the one reported.
 
-    PASSED = 0
-    ONE_ARM = 1
-    WRONG_COUNTS = 2  # the arms' counts disagree with their logged chances
-    MISSING_OUTCOMES = 3  # clearly more in one arm than in another
-    NOT_PROVEN = 4
-    LOST_REPORTS = 5  # they are not proven to be uneven, but could explain the result
-    LEFT_OUT = 6  # it would not hold if late and capped rewards counted in full
-    OUTDATED = 7  # the rewards since a change contradict the result
+    Arrays are given `.value`: NumPy swallows a Ctrl-C that lands while it probes an IntEnum.
+    """
+
+    ONE_ARM = 0
+    WRONG_COUNTS = 1  # the arms' counts disagree with their logged chances
+    MISSING_OUTCOMES = 2  # clearly more in one arm than in another
+    NO_REWARDS = 3  # none has arrived yet, so silence proves nothing
+    LATE_REWARDS = 4  # they could undo the result, or hide one
+    CAPPED_REWARDS = 5  # likewise
+    NOT_PROVEN = 6
+    LOST_REPORTS = 7  # they are not proven to be uneven, but could explain the result
+    OUTDATED = 8  # the rewards since a change contradict the result
+    # From here on the result is proven, and only acting on a winner must wait.
+    REWARDS_STOPPED = 9
+    SUSPECT_COUNTS = 10
+    UNEVEN_SILENCE = 11  # it may be a true outcome, or lost reports
+    TOO_BRIEF = 12
+    FADING = 13
+    PASSED = 14
+
+
+# Waiting does not open these.
+_FAULTS = [
+    *(Gate.ONE_ARM, Gate.WRONG_COUNTS, Gate.MISSING_OUTCOMES, Gate.CAPPED_REWARDS),
+    *(Gate.REWARDS_STOPPED, Gate.SUSPECT_COUNTS, Gate.UNEVEN_SILENCE),
+]
 
 
 class Ruling(NamedTuple):
     """Each has the shape (runs,)."""
 
     gate: Ints
-    winner: Ints  # the arm that the contrasts prove best, or -1
+    won: Bools  # whether the contrasts show a winner, the case's leader
+    equivalent: Bools  # or else that the arms lie within the margin
+
+    @property
+    def proven(self) -> Bools:
+        """Whether that stands."""
+        return self.gate > Gate.OUTDATED.value
+
+    def actions(self, case: Case) -> NDArray[np.str_]:
+        """What each gate asks for, while an experiment is open and its rewards arrive."""
+        fault = (
+            np.isin(self.gate, [kind.value for kind in _FAULTS])
+            | (self.gate == Gate.LATE_REWARDS.value) & case.window_too_short
+        )
+        passed = self.gate == Gate.PASSED.value
+        return np.select([fault, passed & self.won, passed], ["fix", "ship", "stop"], "wait")
+
+
+class Health(NamedTuple):
+    """Faults that only real data can have."""
+
+    wrong_counts: bool = False
+    suspect_counts: bool = False
+    rewards_stopped: bool = False
 
 
 def rule(
-    tracker: Tracker,
-    margin: float | None,
-    *,
-    has_cap: Bools | bool,
-    recent_gaps: Floats | None = None,
-    wrong_counts: bool = False,
-    missing_outcomes: bool = False,
-    lost_reports: bool = False,
+    case: Case, margin: float | None, health: Health, recent_gaps: Callable[[Ints], Floats | None]
 ) -> Ruling:
-    """`margin` is in the tracker's units. `recent_gaps` are the running arms' `clear_gaps`."""
-    winner = tracker.winner()
-    proven = (winner >= 0) | (margin is not None and tracker.equivalent(margin))
-    proven &= has_cap
-    place = np.where(winner >= 0, tracker.running.cumsum()[winner] - 1, -1)
+    """`recent_gaps` gives the `clear_gaps` of some runs. It is slow, so few runs are asked."""
+    won = case.won
+    equivalent = ~won & (margin is not None and case.equivalent(margin))
+    claimed = won | equivalent
+    losses = Grade.NONE if case.losses is None else case.losses.grade
+
+    def undone_by(shift: Shift | None) -> Bools:
+        undone = np.where(won[:, None], case.erased_by(shift), case.hidden_by(shift))
+        if shift is not None and equivalent.any():
+            reach = np.abs(case.contrasts.difference + shift.amount) + case.widened_by(shift)
+            undone[equivalent] = (case.rivals & (reach >= (margin or 0)))[equivalent]
+        return np.asarray(undone.any(axis=1))
+
+    # Nothing bounds what is still to come for a rival that keeps gaining after the window.
+    gaining = case.window_too_short & case.narrowed_by(case.late).any(axis=1)
+    outdated = np.zeros_like(won)
+    if claimed.any() and (gaps := recent_gaps(np.flatnonzero(claimed))) is not None:
+        winner = np.where(won, case.tracker.running.cumsum()[case.leader] - 1, -1)
+        outdated[claimed] = _contradicted(gaps, winner[claimed], margin)
+
     closed = {
-        Gate.ONE_ARM: tracker.running.sum() < 2,
-        Gate.WRONG_COUNTS: wrong_counts,
-        Gate.MISSING_OUTCOMES: missing_outcomes,
-        Gate.NOT_PROVEN: ~proven,
-        Gate.LOST_REPORTS: lost_reports,
-        Gate.LEFT_OUT: proven.any() and _overturned(tracker, winner, margin),
-        Gate.OUTDATED: recent_gaps is not None and outdated(recent_gaps, place, margin),
+        Gate.ONE_ARM: case.tracker.running.sum() < 2,
+        Gate.WRONG_COUNTS: health.wrong_counts,
+        Gate.MISSING_OUTCOMES: losses == Grade.CERTAIN.value,
+        Gate.NO_REWARDS: case.delay is not None and case.delay.silent,
+        Gate.LATE_REWARDS: undone_by(case.late) | gaining,
+        Gate.CAPPED_REWARDS: undone_by(case.capped) & case.has_cap,
+        Gate.NOT_PROVEN: ~claimed,
+        Gate.LOST_REPORTS: losses == Grade.UNPROVEN.value,
+        Gate.OUTDATED: outdated,
+        Gate.REWARDS_STOPPED: health.rewards_stopped,
+        Gate.SUSPECT_COUNTS: health.suspect_counts,
+        Gate.UNEVEN_SILENCE: losses == Grade.AMBIGUOUS.value,
+        Gate.TOO_BRIEF: won & (case.time_left > 0),
+        Gate.FADING: won & (won.any() and case.fading.any(axis=1)),
     }
-    gate = np.zeros(len(winner), np.int64)
-    for kind, applies in reversed(closed.items()):
-        gate = np.where(applies, kind.value, gate)  # NumPy drops a Ctrl-C while it probes an enum
-    return Ruling(gate, winner)
-
-
-def _overturned(tracker: Tracker, winner: Ints, margin: float | None) -> Bools:
-    contrasts = tracker.against(tracker.leader())
-    whole = tracker.sign * contrasts.whole[:, tracker.running]
-    apart = np.ptp(whole, axis=1) >= (margin or np.inf)
-    overturned: Bools = np.where(winner >= 0, (whole >= 0).sum(axis=1) > 1, apart)
-    overturned &= (contrasts.whole != contrasts.difference).any(axis=1)
-    return overturned
+    gate = np.full(len(won), Gate.PASSED.value)
+    for kind in sorted(closed, reverse=True):
+        gate[np.broadcast_to(closed[kind], gate.shape)] = kind.value
+    return Ruling(gate, won, equivalent)
 
 
 def clear_gaps(recent: Situation) -> Floats:
@@ -83,8 +134,8 @@ def clear_gaps(recent: Situation) -> Floats:
     return gaps
 
 
-def outdated(gaps: Floats, winner: Ints, margin: float | None) -> Bools:
-    """Whether `clear_gaps` contradict each run's winner or, where that is -1, its equivalence."""
+def _contradicted(gaps: Floats, winner: Ints, margin: float | None) -> Bools:
+    """Whether `clear_gaps` speak against each run's winner or, given -1, its equivalence."""
     behind = gaps.max(axis=1)
     overtaken = behind[np.arange(len(winner)), winner] > 0
     apart = behind.max(axis=1) > (margin or np.inf)

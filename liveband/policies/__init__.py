@@ -1,5 +1,6 @@
 """Policies turn evidence into the exact chance of each arm."""
 
+from liveband.policies.balanced import Balanced
 from liveband.policies.base import Feedback, Policy, Situation, register, registry
 from liveband.policies.epsilon_greedy import EpsilonGreedy
 from liveband.policies.fixed import Fixed
@@ -14,6 +15,7 @@ from liveband.policies.ucb1_tuned import UCB1Tuned
 
 __all__ = [
     "UCB",
+    "Balanced",
     "EpsilonGreedy",
     "Feedback",
     "Fixed",

@@ -5,7 +5,7 @@ import numpy as np
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm, Bools, Evidence, Floats, Ints
 from liveband.inputs import checks
-from liveband.policies.base import Policy, Situation
+from liveband.policies.base import Needs, Policy, Situation
 from liveband.policies.scores import row_sums, shares
 
 # An allocation may miss this share of the evidence that it rests on.
@@ -25,6 +25,7 @@ def situation(
     state: Floats | None = None,
     implicit: Bools | None = None,
     default_reward: float | None = 0.0,
+    needs: Needs | None = None,
 ) -> Situation:
     """What a policy reads. The inputs cover all arms; `offered` holds ascending places in them."""
     mean, weight, variance = evidence.mean, evidence.weight, evidence.variance
@@ -36,6 +37,7 @@ def situation(
         )
         state = None if state is None else state[:, :, offered]
         doubt = None if doubt is None else doubt[:, offered]
+        needs = needs and Needs(*(values[:, offered] for values in needs))
     if goal == "min":
         mean, silence = (1 - mean if binary else -mean), -silence
     return Situation(
@@ -55,6 +57,7 @@ def situation(
         restarts=evidence.change is not None,
         silence=silence,
         doubt=doubt,
+        needs=needs,
     )
 
 

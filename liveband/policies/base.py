@@ -1,11 +1,18 @@
 """What every policy provides."""
 
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from liveband.estimators import Estimator
 from liveband.evidence.arrays import Arm, Bools, Floats, Ints
 from liveband.inputs.textform import Named, Registry
+
+
+class Needs(NamedTuple):
+    """Where the verdict stands. Shapes are (runs, arms)."""
+
+    need: Floats  # 1 until the arm is beaten, and then down to 0
+    uncounted: Floats  # its decisions that the verdict has yet to count
 
 
 @dataclass(slots=True)
@@ -31,6 +38,7 @@ class Situation:
     restarts: bool = False  # whether the estimator drops old rewards when it sees a change
     silence: float = 0.0  # the default reward, signed like the totals of `Feedback`
     doubt: Floats | None = None  # (runs, arms), the chance that an arm has overtaken unnoticed
+    needs: Needs | None = None  # for a policy that reads the verdict, if it has any sums yet
 
 
 @dataclass(slots=True)
@@ -55,6 +63,8 @@ class Policy(Named):
     counts_decisions: ClassVar[bool] = False
     # Whether `Situation.doubt` is needed. Simulations skip it otherwise.
     reads_doubt: ClassVar[bool] = False
+    # Likewise `Situation.needs`.
+    reads_verdict: ClassVar[bool] = False
     # Numbers kept for each arm, starting at 0 and updated by `learn`.
     state_size: ClassVar[int] = 0
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from liveband.policies.base import Situation
-from liveband.serving import detected_changes
+from liveband.serving import detected_changes, verdict_cache
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
 from liveband.store import catalog, writer
@@ -84,6 +84,7 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
         snapshot = handle.snapshot_at(session, view, heads.marks)
     if snapshot.config is not view.config:
         return renew(handle)
+    snapshot.needs = verdict_cache.recent_needs(handle, snapshot.marks)
     lease = _issue(handle, view, snapshot, own)
     leases[view.audience] = lease
     detected_changes.keep(handle, snapshot)

@@ -155,7 +155,7 @@ class Handle:
                 return Snapshot(view.config, summary, reached, self.clock(), until)
         return self.snapshot_at(session, latest, heads.marks)
 
-    def summarise(self) -> None:
+    def summarise(self) -> Marks:
         """Bring the stored summary up to date, so that no reader has to."""
         with self.database.read() as session:
             view, heads = self.heads(session)
@@ -163,6 +163,7 @@ class Handle:
             with cached.lock:
                 cached.advance(self.database, session, view.config.settings, heads.marks)
         cached.save(self.database, wait=True)
+        return heads.marks
 
     def uniform(self) -> float:
         if self.seed is not None:

@@ -15,6 +15,7 @@ from liveband.serving.choosing import Choice, Choices, Request
 from liveband.serving.handle import Handle
 from liveband.serving.recording import Rewards
 from liveband.serving.summary_cache import SummaryCache, recipe_for
+from liveband.serving.verdict_cache import SUMS_RECIPE
 from liveband.store import catalog, connect, reader, summaries
 from liveband.store.database import Session
 
@@ -136,7 +137,7 @@ class Service(Handle):
             if new.to_json() != view.config.to_json():
                 entry = LogEntry(now, action, detail, reason)
                 catalog.update(session, view.id, new.to_json(), entry)
-                summaries.drop(session, view.id, keep=recipe_for(new.settings))
+                summaries.drop(session, view.id, keep=[recipe_for(new.settings), SUMS_RECIPE])
 
         self.database.transact(work, view.id)
         self.reload()

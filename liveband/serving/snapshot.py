@@ -11,7 +11,7 @@ from liveband.evidence.arrivals import EDGES
 from liveband.evidence.delay import Delay
 from liveband.evidence.summary import Summary
 from liveband.policies import allocation
-from liveband.policies.base import Situation
+from liveband.policies.base import Needs, Situation
 from liveband.store.database import Marks
 
 
@@ -36,6 +36,7 @@ class Snapshot:
         self.history.wants_doubt = settings.policy.reads_doubt
         self.evidence = settings.estimator.evidence(self.history)
         self.decisions: Floats = self.history.decisions.sum(axis=1)
+        self.needs: Needs | None = None  # see `verdict_cache`
         self.state = summary.state.transpose(2, 0, 1) if settings.policy.state_size else None
 
     @property
@@ -67,6 +68,7 @@ class Snapshot:
             state=self.state,
             implicit=self.delay.only_conversions,
             default_reward=settings.default_reward,
+            needs=self.needs,
         )
 
     def allocate(self, situation: Situation) -> Floats:

@@ -7,7 +7,7 @@ from liveband.estimators import SampleAverage
 from liveband.evidence.arrays import Floats
 from liveband.policies import posterior
 from liveband.results import ArmStats, Stats
-from liveband.serving import detected_changes
+from liveband.serving import detected_changes, verdict_cache
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
 from liveband.store import catalog, reader
@@ -29,6 +29,7 @@ def stats(handle: Handle) -> Stats:
     low, high = _intervals(snapshot)
     best = np.zeros(len(settings.arms))
     best[list(config.active)] = posterior.chance_of_best(snapshot.situation(config.active))[0]
+    snapshot.needs = verdict_cache.exact_needs(handle, snapshot) if view.enrols else None
     chances = _next_chances(view, snapshot)
     rows = []
     for place, arm in enumerate(view.names):

@@ -54,9 +54,12 @@ class Ends:
     optimal: Floats  # the share of decisions that went to the best arm of the moment
     pulls: Ints  # (runs, arms)
     certainty: Floats  # the final posterior chance that the truly best arm is best
-    decided: Bools  # whether it reached a verdict, which takes stop="verdict"
+    decided: Bools  # whether a verdict said to ship or stop, which takes stop="verdict"
     winner: Ints  # an arm's index, or -1
     right: Bools  # whether the winner was the one best arm at that time
+    action: NDArray[np.str_]  # that of its last verdict; "wait" without stop="verdict"
+    lift: Floats  # (runs, arms), over the control in that verdict; NaN without one
+    best: Ints  # the arm that `Experiment.best` would pick at the end
     stopped_at: Ints  # its number of decisions
 
 

@@ -43,7 +43,7 @@ def varied(design: Mapping[str, Any], point: Mapping[str, Any]) -> dict[str, Any
     """The design with the values of one point. A parameter's owner can be left out if clear."""
     result = {**design, **{key: value for key, value in point.items() if key in _WHOLE}}
     owners: dict[str, Named] = {
-        "policy": policies.parse(result.get("policy", "thompson")),
+        "policy": policies.parse(result.get("policy", "balanced")),
         "estimator": estimators.parse(result.get("estimator", "auto")),
     }
     full = [f"{kind}.{f.name}" for kind, part in owners.items() for f in dataclasses.fields(part)]

@@ -94,6 +94,13 @@ def _read_log(_: Dialect) -> sa.ClauseElement:
     return columns.where(mine(log)).order_by(log.c.id)
 
 
+_created_at = Statement(lambda _: sa.select(log.c.time).where(mine(log), log.c.id == 1))
+
+
+def created_at(session: Session, experiment: int) -> float:
+    return min((time for (time,) in session.rows(_created_at, experiment=experiment)), default=0.0)
+
+
 def read_log(session: Session, experiment: int) -> list[LogEntry]:
     rows = session.rows(_read_log, experiment=experiment)
     return [LogEntry(time, action, json.loads(detail), why) for time, action, detail, why in rows]

@@ -9,9 +9,8 @@ import sqlalchemy as sa
 from liveband.evidence.arrays import Floats
 from liveband.evidence.scoring import Entry
 from liveband.store.database import Session
-from liveband.store.dialect import Condition, Dialect
 from liveband.store.schema import allocations, decisions, rewards
-from liveband.store.statement import Row, Statement, constant, integer, mine
+from liveband.store.statement import Row, Statement, mine
 
 
 class Logged(NamedTuple):
@@ -106,36 +105,3 @@ def probabilities(
     arms = max((row.arm for row in logged), default=0) + 1
     table = dict(zip(ids, chances(session, experiment, ids, arms).tolist(), strict=True))
     return [r.probability if r.allocation is None else table[r.allocation][r.arm] for r in logged]
-
-
-class Reports(NamedTuple):
-    """Counts of the rewards in a ledger."""
-
-    first: int  # each decision's first
-    nonzero: int  # of those
-    keyed: int  # of those
-    further: int  # later ones, other than corrections
-
-
-def _further() -> Condition:
-    return (rewards.c.revision > constant(0)) & rewards.c.corrects.is_distinct_from(constant(1))
-
-
-@Statement
-def _reports(_: Dialect) -> sa.ClauseElement:
-    own = rewards.c
-    first = own.revision == constant(0)
-    kinds = first, (own.value != constant(0)) & first, own.key.is_not(None) & first, _further()
-    counts = sa.select(*(sa.func.count().filter(kind) for kind in kinds))
-    return counts.where(mine(rewards), own.id <= integer("upto"))
-
-
-def reports(session: Session, experiment: int, upto: int) -> Reports:
-    return Reports(*session.rows(_reports, experiment=experiment, upto=upto)[0])
-
-
-def in_parts(session: Session, experiment: int, upto: int, *, keyed: bool) -> list[int]:
-    """The decisions with a further reward and, if `keyed`, those with a key."""
-    wanted = _further() | rewards.c.key.is_not(None) if keyed else _further()
-    found = sa.select(rewards.c.decision).where(mine(rewards), rewards.c.id <= upto, wanted)
-    return session.columns(found, experiment=experiment)[0]

@@ -114,6 +114,11 @@ class Page:
         return np.full(len(self.id), time < self.earliest)
 
     @cached_property
+    def unpinned(self) -> Bools:
+        """Which have a unit that would move if its arm were withdrawn."""
+        return self._among(_unpinned)
+
+    @cached_property
     def reported(self) -> Bools:
         return self._among(_reported)
 
@@ -255,6 +260,12 @@ _reported = Statement(lambda dialect: _earned(dialect.joined(rewards.c.decision)
 def _first_keys(_: Dialect) -> sa.ClauseElement:
     own = rewards.c
     return _earned(own.decision, own.key).where(own.revision == constant(0), own.key.is_not(None))
+
+
+@Statement
+def _unpinned(dialect: Dialect) -> sa.ClauseElement:
+    own = decisions.c
+    return _decided(dialect.joined(own.id)).where(own.unit.is_not(None), own.pinned.is_(None))
 
 
 @cache

@@ -1,5 +1,8 @@
 """Summaries of a ledger, stored to spare new processes reading it. They are safe to delete."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import sqlalchemy as sa
 
 from liveband.store.database import Marks, Session
@@ -24,15 +27,19 @@ def load(
     return (Marks(row[0], row[1]), bytes(row[2])) if row else None
 
 
-@Statement
-def _save(dialect: Dialect) -> sa.ClauseElement:
+def _upsert(dialect: Dialect, *, only_later: bool) -> sa.ClauseElement:
     new = dialect.insert(summaries)
     old, given = summaries.c, new.excluded
+    later = given.decision_mark + given.reward_mark > old.decision_mark + old.reward_mark
     return new.on_conflict_do_update(  # type: ignore[no-any-return]
         index_elements=["experiment", "recipe"],
         set_={name: given[name] for name in ("decision_mark", "reward_mark", "state")},
-        where=given.decision_mark + given.reward_mark > old.decision_mark + old.reward_mark,
+        where=later if only_later else None,
     )
+
+
+_save = Statement(partial(_upsert, only_later=True))
+_replace = Statement(partial(_upsert, only_later=False))
 
 
 def save(session: Session, experiment: int, recipe: str, marks: Marks, state: bytes) -> None:
@@ -41,7 +48,13 @@ def save(session: Session, experiment: int, recipe: str, marks: Marks, state: by
     session.run(_save, experiment=experiment, recipe=recipe, state=state, **covered)
 
 
-def drop(session: Session, experiment: int, *, keep: str = "") -> None:
-    """All but the one with the recipe `keep`."""
-    others = summaries.delete().where(mine(summaries), summaries.c.recipe != keep)
-    session.run(others, experiment=experiment)
+def replace(session: Session, experiment: int, recipe: str, marks: Marks, state: bytes) -> None:
+    """For a summary that also moves with the clock, so that its marks do not say which is later."""
+    covered = {"decision_mark": marks.decision, "reward_mark": marks.reward}
+    session.run(_replace, experiment=experiment, recipe=recipe, state=state, **covered)
+
+
+def drop(session: Session, experiment: int, *, keep: Sequence[str] = ()) -> None:
+    """All but those with the recipes `keep`."""
+    others = (summaries.c.recipe != recipe for recipe in keep)
+    session.run(summaries.delete().where(mine(summaries), *others), experiment=experiment)

@@ -6,7 +6,7 @@ import pytest
 from liveband import Experiment
 from liveband.sim import World, simulate
 
-EQUAL_SPLIT = {"policy": "fixed", "stop": "verdict", "runs": 40, "seed": 1}
+EQUAL_SPLIT = {"policy": "fixed", "stop": "verdict", "runs": 40, "seed": 1, "min_duration": 0}
 
 
 def test_capped_rewards_that_would_change_the_leader_withhold_it():
@@ -19,15 +19,13 @@ def test_capped_rewards_that_would_change_the_leader_withhold_it():
     assert (winners(100) == -1).all()
 
 
-def test_late_rewards_that_would_change_the_leader_withhold_it():
-    def winners(second):
-        delays = {"arrivals": "1/s", "delay": [1, 35], "delay_spread": 0.01}
-        world = World([0.3, second], 3000, **delays)
-        return simulate(world, window=30, **EQUAL_SPLIT).winner
-
-    # Within the window, the second arm earns nothing in either world.
-    assert (winners(0.1) == 0).all()
-    assert (winners(0.9) == -1).all()
+def test_late_rewards_that_would_change_the_leader_ask_for_a_longer_window():
+    delays = {"arrivals": "1/s", "delay": [1, 35], "delay_spread": 0.01}
+    world = World([0.3, 0.9], 3000, **delays)
+    # Within 30 s the second arm earns nothing.
+    short, long = (simulate(world, window=window, **EQUAL_SPLIT) for window in (30, 40))
+    assert (short.winner == -1).all() and (short.action == "fix").all()
+    assert (long.winner == 1).all() and (long.action == "ship").all()
 
 
 @pytest.mark.parametrize("estimator", ["auto", "sample-average", "constant-alpha:alpha=0.001"])

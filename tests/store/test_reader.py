@@ -47,6 +47,7 @@ def test_pages_hold_what_was_recorded(shop, rows):
     given = [orders.get(row, []) for row in rows]
     assert column("time") == [times[row] for row in rows]
     assert column("probability") == [made[row].probability for row in rows]
+    assert column("unpinned") == [bool(row % 3) for row in rows]
     assert column("reported") == [bool(own) for own in given]
     assert column("reward") == [sum(order[0] for order in own) or None for own in given]
     assert column("timely") == [

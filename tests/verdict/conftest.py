@@ -10,8 +10,6 @@ def start(sqlite_db, clock):
 
     def start(arms="ab", name="shop", **options):
         options = {"policy": "fixed", "db": sqlite_db, "seed": 1} | options
-        if "trial" not in options:
-            options.setdefault("window", "1d")
         return Experiment(name, list(arms), clock=clock, **options)
 
     return start

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from support import take_in
 
 from liveband.files import assign
+from liveband.inference.sequential.pairs import Pairs
 from liveband.inference.sequential.tracker import Tracker
-from liveband.store import reader
 
 DAY = 86_400
 CLEAR = {"a": 0.25, "b": 0.75}
@@ -22,13 +23,18 @@ def kinds(experiment):
 @pytest.mark.parametrize("kept", [(1, 0.5), (0.2, 1), (0.9, 0.7)])
 def test_uneven_reporting_under_a_common_rise_names_few_false_winners(kept):
     rng, runs = np.random.default_rng(1), 400
-    tracker, chances, named = Tracker(runs, 2), np.full((runs, 2), 0.5), np.zeros(runs, bool)
+    tracker, chances, named = (
+        Tracker(runs, Pairs(2), leaves_out=True),
+        np.full((runs, 2), 0.5),
+        np.zeros(runs, bool),
+    )
     for rate in np.linspace(0.2, 0.8, 80):
         served = rng.multinomial(50, chances)
         counts = rng.binomial(served, kept)
         totals = rng.binomial(counts, rate)
-        tracker.add(chances, counts, totals, totals, eligible=served)
-        named |= tracker.winner() >= 0
+        take_in(tracker, chances, counts, totals, totals, served)
+        found = tracker.against(np.zeros(runs, int))
+        named |= (abs(found.difference) > found.radius)[:, 1]
     assert named.mean() <= 0.05
 
 
@@ -49,7 +55,8 @@ def test_uneven_losses_withhold_the_verdict(start, serve, rate, lost_in_a):
     shop = start(window=30)
     serve(shop, {"a": losing(lost_in_a, rate), "b": losing(0.5, rate)}, 3000)
     verdict = shop.verdict(margin=0.9)
-    assert verdict.status == "continue" and "withheld. Outcomes are missing" in verdict.reason
+    assert verdict.status == "continue" and verdict.action == "fix"
+    assert "Outcomes are missing" in verdict.reason
     assert kinds(shop) == ["missing_outcomes"]
 
 
@@ -65,7 +72,7 @@ def test_losses_make_no_winner_while_they_are_still_unproven(start, serve):
 def test_the_remedies_for_uneven_losses_work(start, serve, clock, db, remedy):
     shop, began = start("abc", window=30, db=db), clock.now
     made = serve(shop, CLEAR | {"c": lambda _: None}, 1500)
-    assert "withheld" in shop.verdict().reason
+    assert "Outcomes are missing" in shop.verdict().reason
     if remedy == "record":
         lost = [decision.id for decision in made if decision.arm == "c"]
         shop.record_many([i % 2 for i in range(len(lost))], decisions=lost, at=[began] * len(lost))
@@ -97,38 +104,26 @@ def test_silence_that_treats_the_arms_alike_is_no_fault(start, serve, rewards, a
     assert shop.verdict().winner == "b" and kinds(shop) == []
 
 
-def test_silence_that_may_be_a_true_outcome_only_gets_a_warning(start, serve):
-    shop = start(window=30, rewards="number")
+def test_silence_that_may_be_a_true_outcome_blocks_shipping_until_it_is_declared(start, serve):
+    shop = start(window=30, rewards="number", min_duration=0)
     serve(shop, {"a": orders(0.5), "b": orders(1)}, 2000)
-    assert shop.verdict().winner == "b" and "missing unevenly" in shop.verdict().reason
-    assert kinds(shop) == ["missing_outcomes"]
+    verdict = shop.verdict()
+    assert (verdict.winner, verdict.action, kinds(shop)) == ("b", "fix", ["missing_outcomes"])
+    shop.configure(reports="conversions")
+    assert (shop.verdict().action, kinds(shop)) == ("ship", [])
 
 
-@pytest.mark.parametrize("page", [512, 2**15])
-def test_strays_are_passed_over_as_the_reports_grow(start, serve, monkeypatch, page):
-    monkeypatch.setattr(reader, "_MOST_DECISIONS", page)
+def test_a_few_lost_reports_do_not_hold_up_a_verdict(start, serve):
     shop = start()
     shop.choose_many(10)
     serve(shop, {arm: losing(0.002, rate) for arm, rate in CLEAR.items()}, 4000)
-    verdict = shop.verdict()
-    assert verdict.winner == "b" and verdict.decisions > 3700
-    assert verdict.decisions + verdict.waiting == 4010 and "assumes the worst" in verdict.reason
+    assert (shop.verdict().winner, shop.verdict().decisions) == ("b", 4010)
 
 
-def test_strays_that_are_one_arms_slow_conversions_make_no_winner(start, serve):
+def test_silence_that_may_be_one_arms_slow_conversions_makes_no_winner(start, serve):
     shop = start()
     serve(shop, {"a": 0.03, "b": lambda r: None if r.random() < 0.03 else 0}, 6000)
-    verdict = shop.verdict()
-    low, high = verdict.differences[0].interval
-    assert verdict.decisions > 5000 and verdict.winner is None and low < 0 < high
-
-
-def test_later_strays_do_not_cost_a_standing_winner(start, serve, clock):
-    shop = start()
-    serve(shop, {"a": 0.002, "b": 0.03}, 3000)
-    clock.advance(DAY)
-    serve(shop, {"a": losing(0.018, 0.002), "b": losing(0.018, 0.008)}, 12_000)
-    assert shop.verdict().winner == "b"
+    assert (shop.verdict().winner, shop.verdict().waiting) == (None, 6000)
 
 
 def test_a_key_on_every_report_needs_no_wait(start, db):
@@ -138,37 +133,14 @@ def test_a_key_on_every_report_needs_no_wait(start, db):
     assert (shop.verdict().winner, shop.verdict().decisions) == ("b", 200)
 
 
-@pytest.mark.parametrize("parts", [[(0, None), (1, None)], [(1, "order")], [(0, "x"), (1, "y")]])
-def test_one_reward_in_parts_is_passed_over(start, serve, db, parts):
-    shop = start(db=db)
+def test_only_final_reports_skip_the_wait_for_a_given_window(start, serve, db):
+    shop = start(db=db, window="7d")
     serve(shop, CLEAR, 500)
-    odd = shop.choose()
-    for value, key in parts:
-        shop.record(value, decision=odd.id, key=key)
-    serve(shop, CLEAR, 100)
     verdict = shop.verdict()
-    assert (verdict.winner, verdict.decisions, verdict.waiting) == ("b", 600, 1)
-
-
-@pytest.mark.parametrize(
-    ("zeros_from", "buyers", "order", "cause"),
-    [
-        (0, 0, {}, "every first report so far is 0"),
-        (0, 1, {"key": "order"}, "followed by further rewards"),
-        (0, 50, {"key": "order"}, "followed by further rewards"),
-        (0, 50, {"replace": True}, "every first report so far is 0"),
-        (50, 50, {"key": "order"}, "some rewards have keys"),
-        (400, 50, {}, "no report"),
-    ],
-)
-def test_a_verdict_that_waits_says_why(start, zeros_from, buyers, order, cause):
-    shop = start(rewards="number", cap=10)
-    ids = [decision.id for decision in shop.choose_many(400)][::-1]
-    shop.record_many([0] * (400 - zeros_from), decisions=ids[zeros_from:])
-    for id in ids[:buyers]:
-        shop.record(5, decision=id, **order)
-    verdict = shop.verdict(margin=5)
-    assert verdict.decisions == 0 and cause in verdict.reason
+    assert (verdict.status, verdict.waiting) == ("continue", 500)
+    assert 'configure(reports="all")' in " ".join(verdict.notes)
+    shop.configure(reports="all")
+    assert (shop.verdict().winner, shop.verdict().window) == ("b", 7 * DAY)
 
 
 def test_a_verdict_that_waits_for_a_file_says_so(start, clock, tmp_path):

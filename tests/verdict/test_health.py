@@ -8,7 +8,7 @@ from support import liveband
 
 from liveband import Trial
 from liveband.files import import_history
-from liveband.inference.sequential.ratio import RatioTest
+from liveband.inference.sequential.ratio import ratio_test
 
 HOUR, DAY = 3_600, 86_400
 EVEN = {"a": 0.2, "b": 0.2}
@@ -47,8 +47,7 @@ def test_most_upworthy_tests_with_faulty_assignment_are_flagged_and_few_others(s
     flagged = {True: [], False: []}
     for number in np.unique(numbers):
         impressions = counts[None, numbers == number]
-        test = RatioTest(impressions.size)
-        test.add(np.full(impressions.shape, 1 / impressions.size), impressions)
+        test = ratio_test(impressions, np.full(impressions.shape, impressions.mean()))
         flagged[348 <= number <= 1394].append(test.suspect)
     assert np.mean(flagged[True]) > 0.6 and np.mean(flagged[False]) < 0.01
 
@@ -104,12 +103,13 @@ def test_a_few_rewards_that_are_all_late(start, clock):
     assert kinds(shop) == ["short_window"]
 
 
-def test_rewards_that_never_started(start, serve, clock):
-    shop = start()
+@pytest.mark.parametrize(("window", "days"), [("1d", 1), ("auto", 1.25)])
+def test_rewards_that_never_started(start, serve, clock, window, days):
+    shop = start(window=window)
     serve(shop, SILENT, 300)
     assert kinds(shop) == []
-    clock.advance(DAY)
-    assert kinds(shop) == ["rewards_stopped"]
+    clock.advance(days * DAY)
+    assert kinds(shop) == ["rewards_stopped"] and shop.verdict(margin=0.5).action == "fix"
 
 
 def test_a_window_that_is_too_short(start, serve):

@@ -26,9 +26,9 @@ def test_prompt_reports_give_a_winner_without_waiting(start, serve, db, clock):
     verdict = shop.verdict()
     assert (verdict.status, verdict.winner, verdict.control) == ("winner", 20, 10)
     assert covers(verdict, 0.1) and verdict.differences[0].interval[0] > 0
-    assert (verdict.decisions, verdict.window, verdict.cap) == (3000, DAY, None)
+    assert (verdict.decisions, verdict.window, verdict.cap) == (3000, 0, None)
     assert verdict.period == (began, began + 120)
-    assert "window of 1 day" in verdict.reason
+    assert "reported at once" in " ".join(verdict.notes)
     assert shop.verdict(alpha=1e-30).status == "continue"
 
 
@@ -119,16 +119,6 @@ def test_an_arm_that_only_converts_sooner_does_not_win(start, serve, clock, zero
     assert (verdict.status, verdict.decisions, verdict.waiting) == ("equivalent", 4000, 0)
 
 
-def test_a_lost_report_widens_the_interval_until_its_window_ends(start, serve, clock):
-    shop = start(default_reward=None)
-    shop.choose()
-    serve(shop, {"a": 0.1, "b": 0.3}, 1000)
-    early = shop.verdict()
-    clock.advance(DAY)
-    assert (early.winner, early.decisions, early.waiting) == ("b", 1000, 1)
-    assert early.differences[0].interval[0] < shop.verdict().differences[0].interval[0]
-
-
 def test_zeros_that_conversions_overwrite_are_not_settled(start, serve, clock, db):
     shop = start(db=db)
     made = serve(shop, {"a": 0, "b": 0}, 2000)
@@ -145,8 +135,8 @@ def test_late_rewards_that_would_change_the_leader_withhold_it(start, serve, def
     shop = start(window="1h", default_reward=default)
     serve(shop, {"a": 0.3, "b": 0.1}, 2000)
     serve(shop, {"a": 0.0, "b": 1.0}, 1000, delay={"a": 2 * HOUR, "b": 2 * HOUR})
-    assert shop.verdict().status == "continue" and "late rewards" in shop.verdict().reason
-    assert "withheld" in shop.verdict().reason
+    assert shop.verdict().status == "continue" and shop.verdict().action == "fix"
+    assert "window of 1 hour is too short" in shop.verdict().reason
 
 
 def test_capped_rewards_that_would_change_the_leader_withhold_it(start, serve):
@@ -154,7 +144,7 @@ def test_capped_rewards_that_would_change_the_leader_withhold_it(start, serve):
     made = serve(shop, {"a": lambda r: r.normal(5), "b": lambda r: r.normal(8)}, 1000)
     assert shop.verdict().winner == "b"
     shop.record(1e5, decision=next(d.id for d in made if d.arm == "a"), replace=True)
-    assert shop.verdict().winner is None and "1 capped reward " in shop.verdict().reason
+    assert shop.verdict().winner is None and "cap of 20 hides" in shop.verdict().reason
 
 
 @pytest.mark.parametrize("policy", ["fixed", "top-two", "thompson"])
@@ -180,7 +170,7 @@ def test_the_new_winner_is_named_for_the_period_since_the_change(start, serve, c
     changed = clock.now
     serve(shop, {"a": 0.3, "b": 0.7}, 2000)
     verdict = shop.verdict()
-    assert verdict.winner == "b" and "changed places" in verdict.reason
+    assert verdict.winner == "b" and "changed places" in " ".join(verdict.notes)
     assert verdict.period[0] >= changed and covers(verdict, 0.4)
 
 
@@ -199,7 +189,7 @@ def test_imports_count_only_with_a_split(start, tmp_path, clock):
     import_history(split, path, split="equal")
     path.write_text("arm,reward\n" + "a,0\n" * 3000 + "b,1\n" * 3000)
     import_history(sorted_by_arm, path, split="equal")
-    assert plain.verdict().decisions == 0 and "6,000 imported" in plain.verdict().reason
+    assert plain.verdict().decisions == 0 and "6,000 imported" in " ".join(plain.verdict().notes)
     assert split.verdict().winner == "b"
     assert split.verdict().differences[0].difference == pytest.approx(0.05, abs=0.002)
     assert sorted_by_arm.verdict().winner == "b"

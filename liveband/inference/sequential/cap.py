@@ -15,6 +15,17 @@ class Bounds(NamedTuple):
     high: float
     start: float  # a first guess at the rewards' level
 
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    def scaled(self, rewards: Floats) -> Floats:
+        """Measured from `start` in units of `width`, so squares neither overflow nor cancel."""
+        return (rewards - self.start) / self.width
+
+
+BINARY = Bounds(0.0, 1.0, 0.0)
+
 
 def from_first_rewards(rewards: Floats, usual: dict[float, int]) -> Bounds:
     """A range that holds nearly all such rewards, and is not stretched by a giant one.

@@ -1,29 +1,20 @@
 """Always-valid contrasts between arms that were served at the same time.
 
-    tracker = Tracker(runs, arms)                   # rewards between `low` and `high`
-    tracker.add(chances, counts, totals, squares)   # (runs, arms), or (runs, allocations, arms)
-    tracker.winner()                                # (runs,), an arm's index or -1
-    tracker.equivalent(margin)                      # (runs,), whether all lie within the margin
-    tracker.against(0)                              # each arm minus the control, with intervals
-    tracker.keep(rows)                              # carry on with some runs only
-
 For arms a and b with chances πa and πb, a decision with the reward R adds
 
     X = (R − m) · min(πa, πb) · (1[a]/πa − 1[b]/πb)
 
-where the baseline m comes from earlier decisions. Its expectation is min(πa, πb)·(μa − μb),
-whatever the policy did and whatever moves both arms. So ΣX / Σmin(πa, πb) estimates the difference,
+where the baseline m comes from earlier blocks. Its expectation is min(πa, πb)·(μa − μb), whatever
+the policy did and whatever moves both arms. So ΣX / Σmin(πa, πb) estimates the difference,
 averaged over the period with more weight where both arms had traffic. No step is larger than
 |R − m|, which is what `boundary` needs to give an interval that holds at every look.
 
-Where decisions without an outcome are left out, the chances that count are those of an arm among
-the rest: π times the arm's rate of reporting, rescaled to a sum of 1. That rate is an estimate, so
-the guarantee is then approximate, and it needs the outcomes to be missing at random within an arm.
+Where decisions without an outcome are left out, each arm's steps are divided by its recent rate
+of reporting. That rate is an estimate, so the guarantee is then approximate, and it needs the
+outcomes to be missing at random within an arm.
 
 An average over the period can favour an arm long after it has fallen behind. So when a rival has
 clearly gained on a leader that once beat it, the period starts afresh.
-
-Memory, and the time for each allocation, grow with runs × arms².
 """
 
 from typing import NamedTuple
@@ -32,211 +23,297 @@ import numpy as np
 
 from liveband.evidence.arrays import Bools, Floats, Ints
 from liveband.inference.sequential.boundary import boundary
+from liveband.inference.sequential.cap import BINARY, Bounds
+from liveband.inference.sequential.columns import COUNTED, DECISIONS, SQUARES, TOTAL
+from liveband.inference.sequential.pairs import Pairs, PairSums
 
-# The baseline follows the level of about this many decisions. It affects only the precision.
-_BASELINE_MEMORY = 1_000
-# An arm's rate of reporting follows about this many of its decisions.
-_RATE_MEMORY = 1_000
-# Pairs handled in one step, so that temporary arrays stay small.
-_STEP = 2**17
+# The baseline, and each arm's rate of reporting, follow about this many decisions.
+_MEMORY = 1_000
+_DAY = 86_400.0
+_TINY = 1e-300
+
+# The running sums of each pair: ΣX with the better direction positive, ΣX² and Σmin(πa, πb);
+_LEAD, _VARIANCE, _OVERLAP = range(3)
+# the first arm's part of ΣX², and its mean reward times the overlap;
+_FIRST_VARIANCE, _FIRST_LEVEL = 3, 4
+# the first three again, times the day t, and two of them times t². They fit a line to the lead.
+_T_LEAD, _T_VARIANCE, _T_OVERLAP, _TT_VARIANCE, _TT_OVERLAP = range(5, 10)
+# Last, the seconds for which the two arms have shared traffic.
+_TOGETHER = 10
 
 
 class Contrasts(NamedTuple):
     """Each arm minus a reference arm, in the rewards' units. Shapes are (runs, arms)."""
 
     difference: Floats  # 0 where there is no overlap
-    low: Floats
-    high: Floats
+    radius: Floats  # half the width of the interval; infinite where there is no overlap
+    error: Floats  # the standard error, for a single look
     overlap: Floats  # about how many decisions each of the two had while the other had as many
-    whole: Floats  # the difference if the excess counted too
+
+
+class Trend(NamedTuple):
+    """A line through an arm's lead over each rival, in standard errors; shapes (runs, arms)."""
+
+    slope: Floats
+    present: Floats  # the line's height at the end of the period
 
 
 class Tracker:
     """The running sums behind a verdict.
 
-    Rewards must lie between `low` and `high` (numbers, or one for each run), and `start` is a
-    first guess at their level. `running` (arms,) marks the arms that can win and must be beaten.
-
-    The chance of ever naming a false winner in one period is at most `alpha`, and so is the
-    chance that any interval against the control ever misses.
+    `running` (arms,) marks the arms that can win and must be beaten. With `leaves_out`, decisions
+    without an outcome do not count. The chance of ever naming a false winner in one period is at
+    most `alpha`, and so is the chance that any interval against the control ever misses.
     """
 
     def __init__(
         self,
         runs: int,
-        arms: int,
+        pairs: Pairs,
         *,
         alpha: float = 0.05,
-        low: Floats | float = 0.0,
-        high: Floats | float = 1.0,
-        start: Floats | float = 0.0,
+        bounds: Bounds = BINARY,
         minimise: bool = False,
         running: Bools | None = None,
+        leaves_out: bool = False,
     ) -> None:
+        self.pairs, self.bounds, arms = pairs, bounds, pairs.arms
         self.running = np.ones(arms, dtype=bool) if running is None else running
         # A false winner must beat the truly best arm, so few comparisons can go wrong. But whoever
         # withdraws arms after a look at the data could have been left with any pair.
         self._level = alpha / max((2 if self.running.all() else arms) * (arms - 1), 1)
         self.sign = -1.0 if minimise else 1.0
-        self._low, self._high = np.full(runs, low), np.full(runs, high)
-        self.baseline = np.clip(np.full(runs, start), self._low, self._high)
-        self._remembered = np.zeros(runs)
-        self._reporting = np.ones((runs, 2, arms))  # recent decisions: counted, and eligible
-        self._reach = np.full(runs, np.finfo(float).tiny)
-        # For each pair: ΣX, ΣX², Σmin(πa, πb), the highest ΣX so far, ΣX² at that time, and what
-        # the excess would add to ΣX.
-        self._pairs = np.zeros((runs, 6, arms, arms))
+        self._leaves_out = leaves_out
+        # Everything below has the runs as its last axis.
+        self._recent_rewards = np.zeros((2, runs))  # their total and their number
+        self._recent_reports = np.ones((2, arms, runs))  # counted decisions, and all
+        self._reach = np.full(runs, _TINY)
+        self._sums = np.zeros((_TOGETHER + 1, len(pairs), runs))
+        self._peaks = np.zeros((2, 2, len(pairs), runs))  # highest leads, and ΣX² then
+        self._trail = np.zeros((2, 0, len(pairs), runs))  # ΣX and ΣX², block by block
+        self._epoch, self._latest = np.full(runs, np.nan), np.full(runs, -np.inf)
+        self.period = np.array([np.full(runs, np.inf), np.full(runs, -np.inf)])
         self.decisions = np.zeros(runs)  # in the present period
+        self.in_period = np.ones((0, runs), dtype=bool)  # for the blocks last added
         self.deposed = np.full(runs, -1)  # the leader whose fall ended the previous period
-        # Decisions left out although later ones were added. Tests assume the worst of each.
-        self.passed_over = 0
 
-    def add(
-        self,
-        chances: Floats,
-        counts: Floats | Ints,
-        totals: Floats,
-        squares: Floats,
-        excess: Floats | None = None,
-        eligible: Floats | None = None,
-    ) -> None:
-        """Take in the next decisions: their number, rewards and squared rewards, by arm.
-
-        `excess` is what the totals leave out, for being late or beyond the bounds. `eligible` is
-        what the counts would be, had no decision been left out for want of an outcome.
-        The baseline moves, and a change of places is noticed, only between calls.
-        """
-        runs, _, arms, _ = self._pairs.shape
-
-        def turned(cells: Floats | Ints) -> Floats:
-            """Allocations go last, where NumPy's inner loops are long."""
-            return np.ascontiguousarray(cells.reshape(runs, -1, arms).swapaxes(1, 2), dtype=float)
-
-        chances, counts, totals, squares = map(turned, (chances, counts, totals, squares))
-        if eligible is not None:
-            chances = self._among_counted(chances, counts, turned(eligible))
-        # Steps are measured in the farthest that a reward can lie from the baseline.
-        farthest = np.maximum(self._high - self.baseline, self.baseline - self._low)
-        self._reach = np.maximum(self._reach, farthest)
-        baseline, reach = self.baseline[:, None, None], self._reach[:, None, None]
-        centred = totals - baseline * counts
-        spread = np.maximum(squares - baseline * (totals + centred), 0.0) / reach / reach
-        steps, sizes = centred * (self.sign / reach), counts.sum(axis=1)
-        divisor = np.where(chances > 0, chances, 1.0)
-        extra = None if excess is None else turned(excess) * (self.sign / reach)
-
-        lead, variance, overlap, peak, variance_at_peak, left_out = self._pairs.swapaxes(0, 1)
-        stride = max(_STEP // (runs * arms * arms), 1)
-        for first in range(0, chances.shape[2], stride):
-            part = np.s_[..., first : first + stride]
-            shares = np.minimum(chances[part][:, :, None], chances[part][:, None])
-            overlap += np.einsum("rabt,rt->rab", shares, sizes[part]) / reach
-            shares /= divisor[part][:, :, None]
-            gained = np.einsum("rabt,rat->rab", shares, steps[part])
-            lead += gained - gained.swapaxes(1, 2)
-            if extra is not None:
-                gained = np.einsum("rabt,rat->rab", shares, extra[part])
-                left_out += gained - gained.swapaxes(1, 2)
-            shares *= shares
-            gained = np.einsum("rabt,rat->rab", shares, spread[part])
-            variance += gained + gained.swapaxes(1, 2)
-        np.copyto(variance_at_peak, variance, where=lead >= peak)
-        np.maximum(peak, lead, out=peak)
-
-        added = sizes.sum(axis=1)
-        self.decisions += added
-        self._remembered = np.minimum(self._remembered, _BASELINE_MEMORY) + added
-        self.baseline += centred.sum(axis=(1, 2)) / np.maximum(self._remembered, 1)
-        self._restart_where_overtaken()
+    def add(self, sums: PairSums, times: Floats | None = None) -> None:
+        """Take in the next blocks. `times` (2, blocks, runs) says when each began and ended."""
+        counted = sums.plain[COUNTED].sum(axis=1)
+        steps = self._steps(sums, counted, times)
+        self.in_period = np.ones(counted.shape, dtype=bool)
+        while self._restart_where_overtaken(steps):
+            steps *= self.in_period[:, None]
+        self._sums[: len(steps)] += steps.sum(axis=1)
+        self.decisions += (counted * self.in_period).sum(axis=0)
+        if times is not None:
+            first = times[0].min(axis=0, where=self.in_period, initial=np.inf)
+            last = times[1].max(axis=0, where=self.in_period, initial=-np.inf)
+            self.period = np.array(
+                [np.minimum(self.period[0], first), np.maximum(self.period[1], last)]
+            )
 
     def keep(self, rows: Ints | Bools) -> None:
         """Drop every run but these."""
         for name, value in vars(self).items():
             if isinstance(value, np.ndarray) and value is not self.running:
-                setattr(self, name, value[rows])
+                setattr(self, name, value[..., rows])
+
+    @property
+    def duration(self) -> Floats:
+        """Of the period, in seconds."""
+        seconds: Floats = np.maximum(self.period[1] - self.period[0], 0.0)
+        return seconds
+
+    def time_together(self, arm: Ints) -> Floats:
+        """The seconds of the period in which `arm` and each other arm both had traffic."""
+        return self.pairs.of(arm, self._sums[_TOGETHER])
 
     def leader(self) -> Ints:
         """The running arm that fares best against its toughest rival, shape (runs,)."""
-        lead, variance, overlap = self._pairs.swapaxes(0, 1)[:3]
-        met = (overlap > 0) & self.running & ~np.eye(len(self.running), dtype=bool)
-        worst = np.where(met, lead / np.sqrt(variance + 1), np.inf).min(axis=2)
-        # An arm that has met no rival leads only if no other has.
-        worst[np.isinf(worst)] = -np.finfo(float).max
-        leader: Ints = np.where(self.running, worst, -np.inf).argmax(axis=1)
-        return leader
+        return self._leader(*self._sums[:3])
 
-    def beaten_by(self, arm: Ints | int) -> Bools:
-        """Which arms are proven worse than `arm`, shape (runs, arms)."""
-        lead, variance = self._row(arm)[:2]
-        beaten: Bools = lead > self._radius(variance)
-        return beaten
+    def rivals_of(self, arm: Ints) -> Bools:
+        """The other running arms, shape (runs, arms)."""
+        rivals: Bools = self.running & (np.arange(self.pairs.arms) != arm[:, None])
+        return rivals
 
-    def winner(self) -> Ints:
-        """The arm that has beaten every other running arm, or -1; shape (runs,)."""
-        leader = self.leader()
-        beaten = (self.beaten_by(leader) & self.running).sum(axis=1)
-        return np.where(beaten == max(self.running.sum() - 1, 1), leader, -1)
-
-    def equivalent(self, margin: float, among: Bools | None = None) -> Bools:
-        """Whether two or more arms (the running ones by default) all differ by under `margin`."""
-        arms = np.flatnonzero(self.running if among is None else among)
-        lead, variance, overlap = self._pairs[:, :3, arms[:, None], arms].swapaxes(0, 1)
-        close = lead + self._radius(variance) < margin * overlap
-        equivalent: Bools = (close | np.eye(len(arms), dtype=bool)).all(axis=(1, 2))
-        return equivalent & (len(arms) > 1)
-
-    def against(self, arm: Ints | int) -> Contrasts:
-        """Each arm's mean reward minus that of `arm`."""
-        lead, variance, overlap, _, _, left_out = self._row(arm)
-        gain, radius = -self.sign * lead, self._radius(variance)
-        span = (self._high - self._low)[:, None]
-        # Clipping before the division keeps a tiny overlap from overflowing.
-        limit, met = span * overlap, overlap > 0
-        divisor = np.where(met, overlap, 1.0)
-        difference, low, high = (
-            np.where(met, np.clip(gain + side * radius, -limit, limit) / divisor, side * span)
-            for side in (0, -1, 1)
+    def against(self, arm: Ints) -> Contrasts:
+        """Each arm's mean reward minus that of each run's `arm`."""
+        lead, variance, overlap = self._row(arm, self._sums[:3])
+        met = overlap > 0
+        # An overlap this small leaves the interval wider than the range of rewards anyway.
+        per_decision = self.bounds.width / np.maximum(overlap, 1e-9)
+        return Contrasts(
+            (-self.sign * lead * per_decision).clip(-self.bounds.width, self.bounds.width),
+            np.where(met, boundary(variance, self._level) * per_decision, np.inf),
+            np.sqrt(variance) * per_decision,
+            overlap * self._reach[:, None],
         )
-        whole = difference - self.sign * left_out / np.maximum(divisor, 1e-100)
-        return Contrasts(difference, low, high, overlap * self._reach[:, None], whole)
 
-    def growth_needed(self, arm: Ints | int, margin: float | None = None) -> Floats:
+    def lifts(self) -> tuple[Floats, Floats, Floats]:
+        """Each arm's difference over the control's mean, with its interval; NaN if unbounded.
+
+        The interval is Fieller's, at as many standard errors as the difference's interval has, so
+        that one holds 0 exactly when the other does.
+        """
+        control = np.zeros(len(self.decisions), np.int64)
+        found, width = self.against(control), self.bounds.width
+        _, variance, overlap, own_variance, level = self.pairs.of(control, self._sums[:5])
+        with np.errstate(all="ignore"):
+            base = level / overlap + self.bounds.start / width
+            ratio = 1 + found.difference / width / base
+            noise = (found.radius / width / base) ** 2
+            own = noise * np.where(variance > 0, own_variance / variance, 0.5)
+            half = np.sqrt(own * ratio**2 + (noise - own) * (1 - own))
+            ends = np.sign(base) * ((ratio + np.array([-half, half])) / (1 - own) - 1)
+            lift = np.sign(base) * (ratio - 1)
+        low, high = np.where(own < 1, np.sort(ends, axis=0), np.nan)
+        return np.where(np.isfinite(lift), lift, np.nan), low, high
+
+    def trend(self, arm: Ints) -> Trend:
+        """Whether the lead of `arm` rises or falls over the period, by weighted least squares."""
+        sums = self.pairs.of(arm, self._sums)
+        overlap = np.maximum(sums[_OVERLAP], _TINY)
+        middle = sums[_T_OVERLAP] / overlap
+        spread = sums[_TT_OVERLAP] - middle * sums[_T_OVERLAP]
+        signs = self.pairs.signs_of(arm)
+        rise = signs * (sums[_T_LEAD] - middle * sums[_LEAD])
+        noise = sums[_TT_VARIANCE] - middle * (2 * sums[_T_VARIANCE] - middle * sums[_VARIANCE])
+        # Where all decisions have one time, the spread is rounding error and there is no line.
+        fitted = (spread > 1e-9 * sums[_TT_OVERLAP]) & (noise > 0)
+        rise, noise = rise * fitted, noise * fitted
+        end = np.nan_to_num((self.period[1] - self._epoch) / _DAY, neginf=0.0)[:, None]
+        lever = (end - middle) * overlap / np.where(fitted, spread, np.inf)
+        present = signs * sums[_LEAD] + lever * rise
+        return Trend(
+            rise / np.sqrt(noise + _TINY),
+            present / np.sqrt(sums[_VARIANCE] + lever * lever * noise + _TINY),
+        )
+
+    def first_proof(self, arm: Ints) -> Ints:
+        """The first of the blocks last added after which `arm` had beaten every rival."""
+        lead, variance = self._row(arm, self._trail)
+        beaten = (lead > boundary(variance, self._level)) | ~self.rivals_of(arm)
+        block: Ints = beaten.all(axis=2).argmax(axis=0)
+        return block
+
+    def growth_needed(self, arm: Ints, margin: float | None = None) -> Floats:
         """How many times the present evidence would settle each comparison with `arm`.
 
         That is to beat the rival or, given a margin, to come within it, if the differences stay as
         they look now. Shape (runs, arms); infinite beyond a million times.
         """
-        lead, variance, overlap = self._row(arm)[:3]
+        lead, variance, overlap = self._row(arm, self._sums[:3])
         if margin is not None:
-            lead = margin * overlap - np.abs(lead)
+            lead = min(margin / self.bounds.width, 1e6) * overlap - np.abs(lead)
         factors = np.geomspace(1, 1e6, 145)[:, None, None]
-        enough = factors * lead > self._radius(factors * variance)
+        enough = factors * lead > boundary(factors * variance, self._level)
         return np.asarray(np.where(enough, factors, np.inf).min(axis=0))
 
-    def _among_counted(self, chances: Floats, counts: Floats, eligible: Floats) -> Floats:
-        """Each arm's chance, given that a decision counts. Shapes are (runs, arms, allocations)."""
-        recent = self._reporting
-        recent *= np.minimum(_RATE_MEMORY / recent[:, 1:], 1)
-        recent += np.stack([counts.sum(axis=2), eligible.sum(axis=2)], axis=1)
-        weighted = chances * np.maximum(recent[:, 0] / recent[:, 1], 1e-9)[:, :, None]
-        return np.asarray(weighted / np.maximum(weighted.sum(axis=1, keepdims=True), 1e-100))
+    def _steps(self, sums: PairSums, counted: Floats, times: Floats | None) -> Floats:
+        """What each block adds to the running sums, shape (sums, blocks, pairs, runs)."""
+        rewards = _recent(self._recent_rewards, sums.plain[TOTAL].sum(axis=1), counted)
+        baseline = rewards[:-1]
+        # Steps are measured in the farthest that a reward can lie from the baseline.
+        low, high = self.bounds.scaled(np.array(self.bounds[:2]))
+        farthest = np.maximum(np.maximum(high - baseline, baseline - low), self._reach)
+        reaches = np.maximum.accumulate(farthest)
+        self._reach = reaches.max(axis=0, initial=_TINY)
+        m, reach = baseline[:, None, None], reaches[:, None, None]
 
-    def _radius(self, variance: Floats) -> Floats:
-        return boundary(variance + self.passed_over, self._level) + self.passed_over
+        once, twice = sums.weighted, sums.weighted_twice
+        gain = (once[TOTAL] - m * once[COUNTED]) / reach
+        spread = twice[SQUARES] - m * (2 * twice[TOTAL] - m * twice[COUNTED])
+        spread = np.maximum(spread, 0.0) / (reach * reach)
+        overlap = sums.overlap / reach[:, 0]
+        if self._leaves_out:
+            rates = _recent(self._recent_reports, sums.plain[COUNTED], sums.plain[DECISIONS])
+            rates = np.maximum(rates[1:, self.pairs.sides], 1e-9)
+            lower = rates.min(axis=1)
+            factor = lower[:, None] / rates
+            gain, spread, overlap = gain * factor, spread * factor * factor, overlap * lower
 
-    def _row(self, arm: Ints | int) -> Floats:
-        """The sums of `arm` against each other, shape (6, runs, arms)."""
-        return self._pairs[np.arange(len(self._pairs)), :, arm].swapaxes(0, 1)
+        lead, variance = self.sign * (gain[:, 0] - gain[:, 1]), spread[:, 0] + spread[:, 1]
+        steps = [lead, variance, overlap, spread[:, 0], gain[:, 0] + m[:, 0] * overlap]
+        if times is not None:
+            dated = np.isfinite(times[0])
+            self._epoch = np.fmin(
+                self._epoch, np.fmin.reduce(np.where(dated, times[0], np.nan), initial=np.nan)
+            )
+            middle = np.where(dated, times, 0.0).mean(axis=0)
+            day = np.where(dated, (middle - self._epoch) / _DAY, 0.0)[:, None]
+            steps += [day * lead, day * variance, day * overlap]
+            steps += [day * day * variance, day * day * overlap]
+            # A block stands for the time since the one before it ended.
+            ends = np.maximum.accumulate(np.vstack([self._latest, times[1]]))
+            since = np.where(np.isfinite(ends[:-1]), ends[:-1], np.where(dated, times[0], 0.0))
+            seconds = np.where(dated, ends[1:] - since, 0.0)
+            self._latest = ends[-1]
+            steps.append(seconds[:, None] * (overlap > 0))
+        return np.array(steps)
 
-    def _restart_where_overtaken(self) -> None:
-        leader = self.leader()
-        lead, variance, _, peak, variance_at_peak, _ = self._row(leader)
-        since = variance - variance_at_peak
+    def _row(self, arm: Ints, sums: Floats) -> Floats:
+        """Sums that start with the lead, for `arm` against each other; (sums, ..., runs, arms)."""
+        row, signs = self.pairs.of(arm, sums), self.pairs.signs_of(arm)
+        row[0] *= signs
+        row[1:] *= np.abs(signs)
+        return row
+
+    def _leader(self, lead: Floats, variance: Floats, overlap: Floats) -> Ints:
+        pairs = self.pairs
+        met = (overlap > 0)[pairs.places] & (self.running & (pairs.signs != 0))[:, :, None]
+        score = (lead / np.sqrt(variance + 1))[pairs.places] * pairs.signs[:, :, None]
+        worst = score.min(axis=1, where=met, initial=np.inf)
+        # An arm that has met no rival leads only if no other has.
+        worst[np.isinf(worst)] = -np.finfo(float).max
+        worst[~self.running[pairs.references]] = -np.inf
+        leader: Ints = pairs.references[worst.argmax(axis=0)]
+        return leader
+
+    def _restart_where_overtaken(self, steps: Floats) -> bool:
+        """End each run's period at its first change of places. Without any, move the peaks on."""
+        running = self._sums[:3, None] + steps[:3].cumsum(axis=1)
+        lead, variance = np.array([running[_LEAD], -running[_LEAD]]), running[_VARIANCE]
+        peak = np.maximum(np.maximum.accumulate(lead, axis=1), self._peaks[0, :, None])
+        at_peak = np.maximum.accumulate(variance * (lead >= peak), axis=1)
+        at_peak = np.maximum(at_peak, self._peaks[1, :, None])
+
         # Bernstein's bound, made stricter by the number of such stretches that the period holds.
-        surprise = np.log((variance + 1) / (since + 1)) - np.log(self._level) + 1
-        fallen = (peak - lead > np.sqrt(2 * since * surprise) + surprise / 3) & self.running
+        fall, since, least = peak - lead, variance - at_peak, 1 - np.log(self._level)
+        cells = side, block, pair, run = np.nonzero(fall * fall > 2 * least * since)
+        surprise = np.log((variance[block, pair, run] + 1) / (since[cells] + 1)) + least
+        fallen = fall[cells] > np.sqrt(2 * since[cells] * surprise) + surprise / 3
+        fallen &= self.running[self.pairs.sides[1 - side, pair]]
         if fallen.any():
-            restart = (fallen & (peak > boundary(variance_at_peak, self._level))).any(axis=1)
-            self._pairs[restart] = 0
-            self.decisions[restart] = 0
-            self.deposed[restart] = leader[restart]
+            fallen &= peak[cells] > boundary(at_peak[cells], self._level)
+            side, block, pair, run = (index[fallen] for index in cells)
+            leader = self._leader(*running[:, block, :, run].transpose(1, 2, 0))
+            led = np.flatnonzero(leader == self.pairs.sides[side, pair])
+            if len(led):
+                led = led[block[led].argsort(kind="stable")]
+                first = led[np.unique(run[led], return_index=True)[1]]
+                self._restart(run[first], block[first], leader[first])
+                return True
+        if lead.shape[1]:
+            self._peaks = np.array([peak[:, -1], at_peak[:, -1]])
+        self._trail = running[:2]
+        return False
+
+    def _restart(self, runs: Ints, after: Ints, deposed: Ints) -> None:
+        self.in_period[:, runs] = np.arange(len(self.in_period))[:, None] > after
+        self._sums[..., runs] = self._peaks[..., runs] = self.decisions[runs] = 0
+        self.period[:, runs] = [[np.inf], [-np.inf]]
+        self.deposed[runs] = deposed
+
+
+def _recent(state: Floats, totals: Floats, counts: Floats) -> Floats:
+    """The recent mean before each block and after the last. `state` carries it between calls."""
+    total, count = state
+    means = [total / np.maximum(count, 1)]
+    for added, number in zip(totals, counts, strict=True):
+        remembered = np.minimum(count, _MEMORY)
+        total, count = means[-1] * remembered + added, remembered + number
+        means.append(total / np.maximum(count, 1))
+    state[:] = total, count
+    return np.array(means)

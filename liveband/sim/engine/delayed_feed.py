@@ -6,11 +6,12 @@ from liveband.evidence import weighing
 from liveband.evidence.arrays import Bools, Floats, History, Ints
 from liveband.evidence.delay import Delay
 from liveband.evidence.summary import DECISIONS, Scores
+from liveband.inference.case import Case
 from liveband.policies import Feedback, allocation
 from liveband.sim.engine import rewards
-from liveband.sim.engine.feed import Drawn, Judged, Known
+from liveband.sim.engine.books import DelayedBook
+from liveband.sim.engine.feed import Drawn, Known
 from liveband.sim.engine.job import Job
-from liveband.sim.engine.stopping import lag, reward_bounds
 from liveband.sim.world.truth import Span, Truth
 
 _MOST_CELLS = 2_000_000
@@ -30,11 +31,11 @@ class DelayedFeed:
         self.summary.origin = job.origin
         if job.batch > 1:  # each batch is a load, and dates its rewards
             self.summary.loads[:2] = job.batch / job.world.per_second, 1
-        self._post = _Post(_CHANCES + arms * bool(settings.policy.state_size))
-        self._late = _Post(_CHANCES + arms)
+        self._book = DelayedBook(job, runs) if job.refereed else None
+        self._sends_chances = bool(settings.policy.state_size or self._book)
+        self._post = _Post(_CHANCES + arms * self._sends_chances)
         self._history: History | None = None
         self._delay: Delay | None = None
-        self._bounds = reward_bounds(job) if job.stop else None
         self.longest = max(_MOST_CELLS // (runs * arms), 1)
 
     def known(self, step: Ints) -> Known:
@@ -69,11 +70,11 @@ class DelayedFeed:
         if world.delay is not None:
             medians = world.delay[arm[reported]]
             wait[reported] = medians * rng.lognormal(0, world.delay_spread, len(medians))
-        judged = self.take(chances, arm, reward, wait)
+        self.take(chances, arm, reward, wait)
         earned = rewards.add_up(world, len(size), rewards.cells(arm), reward - job.origin)
-        return Drawn.of(rewards.as_sums(earned), span, judged)
+        return Drawn.of(rewards.as_sums(earned), span)
 
-    def take(self, chances: Floats, arm: Ints, reward: Floats, wait: Floats) -> Judged | None:
+    def take(self, chances: Floats, arm: Ints, reward: Floats, wait: Floats) -> None:
         """Book the next decisions (runs, size), each reported after `wait` seconds or never."""
         job, summary, pace = self._job, self.summary, self._job.world.per_second
         self._delay = None
@@ -86,36 +87,19 @@ class DelayedFeed:
         if job.batch > 1:
             arrival = (arrival // job.batch + 1) * job.batch
         reports = np.array([arrival, run, step, arm[sent], reward[sent], ordinal])
-        learns = job.settings.policy.state_size
-        self._post.send(np.vstack([reports, chances[run].T]) if learns else reports)
-        if not job.stop:
-            return None
-        late = wait[sent] > job.settings.window
-        # The referee's rulings take effect `lag` steps later, when more late rewards are in.
-        reports[_ARRIVAL] -= lag(job)
-        self._late.send(np.vstack([reports[:, late], chances[run[late]].T]))
-        return self._judged(rewards.cells(arm), reward, wait <= job.settings.window)
+        self._post.send(np.vstack([reports, chances[run].T]) if self._sends_chances else reports)
+        if self._book:
+            self._book.add_decisions(int(steps[0]), chances, arm)
+
+    def case(self, step: Ints) -> Case:
+        assert self._book
+        return self._book.case(self.delay(step))
 
     def keep(self, rows: Bools) -> None:
-        for part in (self.summary, self._post, self._late):
-            part.keep(rows)
+        for part in (self.summary, self._post, self._book):
+            if part is not None:
+                part.keep(rows)
         self._delay = None
-
-    def _judged(self, cell: Ints, reward: Floats, timely: Bools) -> Judged:
-        """From arrays of shape (runs, size)."""
-        assert self._bounds
-        job, runs, default = self._job, len(cell), self._job.settings.default_reward
-        telling = (timely & (reward != 0) & (reward != default)).sum(axis=1)
-        if default is None:
-            cell, reward = cell[timely], reward[timely] - job.origin
-        else:
-            reward = np.where(timely, reward, default) - job.origin
-        held = reward.clip(*self._bounds)
-        counted = rewards.as_sums(rewards.add_up(job.world, runs, cell, held))
-        over = held != reward
-        beyond = rewards.add_up(job.world, runs, cell[over], reward[over] - held[over])[1].T
-        due = self._late.due(self.summary.count)
-        return Judged(counted, telling, beyond, _feedback(due, runs, 1.0) if due.size else None)
 
     def _from_end(self, number: Floats, run: Ints, step: Floats, arm: Ints) -> Floats:
         """Turn a decision's number within its arm into `Scores.later`, or back again."""
@@ -132,6 +116,9 @@ class DelayedFeed:
         later = self._from_end(reports[_ORDINAL], run, step, arm)
         bucket, at = summary.bucket_of(step), reports[_ARRIVAL] / pace
         summary.add_scores(Scores(bucket, arm, step / pace, later, reports[_REWARD], at, run))
+        if self._book:
+            timely = at <= step / pace + job.settings.window
+            self._book.add_reports(run, step, arm, reports[_REWARD], timely, reports[_CHANCES:])
         if job.settings.policy.state_size:
             state = summary.state.transpose(2, 0, 1)
             state[:] = job.settings.policy.learn(state, _feedback(reports, len(state), job.sign))

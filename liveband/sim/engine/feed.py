@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from liveband.evidence.arrays import Bools, Evidence, Floats, History, Ints, Sums
-from liveband.policies import Feedback
+from liveband.inference.case import Case
 from liveband.sim.world.truth import Span
 
 
@@ -18,26 +18,16 @@ class Known(NamedTuple):
     implicit: Bools | None  # (runs,)
 
 
-class Judged(NamedTuple):
-    """What a verdict takes from one draw."""
-
-    counted: Sums  # (runs, arms), reported within the window, and capped
-    telling: Floats  # (runs,), how many of those help to fix the cap
-    beyond_cap: Floats | None = None  # (runs, arms), what the cap took off
-    late: Feedback | None = None  # rewards of earlier draws that missed the window
-
-
 class Drawn(NamedTuple):
     """Sums over one draw, with rewards measured from `Job.origin`."""
 
     pulls: Floats  # (runs, arms)
     gained: Floats  # (3, runs): reward, optimal choices and regret
-    judged: Judged | None = None
 
     @classmethod
-    def of(cls, earned: Sums, span: Span, judged: Judged | None) -> "Drawn":
+    def of(cls, earned: Sums, span: Span) -> "Drawn":
         pairs = (np.einsum("ra,ra->r", earned.weight, part) for part in (span.best, span.gap))
-        return cls(earned.weight, np.array([earned.total.sum(axis=1), *pairs]), judged)
+        return cls(earned.weight, np.array([earned.total.sum(axis=1), *pairs]))
 
 
 class Feed(Protocol):
@@ -46,6 +36,7 @@ class Feed(Protocol):
     longest: int  # the most decisions that one draw may hold
     lockstep: bool  # whether all runs must share one clock
 
+    def case(self, step: Ints) -> Case: ...
     def known(self, step: Ints) -> Known: ...
     def history(self) -> History: ...  # in buckets, for a verdict
     def draw(self, chances: Floats, span: Span, step: Ints, size: Ints) -> Drawn: ...

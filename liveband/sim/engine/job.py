@@ -12,6 +12,7 @@ import numpy as np
 from liveband.config.settings import Settings
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Floats, Ints
+from liveband.inference.case import keeps_needs
 from liveband.inputs import checks
 from liveband.sim import size_limits
 from liveband.sim.size_limits import check_size
@@ -22,6 +23,8 @@ OPTIONS = ("runs", "seed", "batch", "stop", "alpha", "margin")
 _DEFAULT_RUNS = 1_000
 # A chunk is large enough to hide Python's overhead, and small enough for the processor's cache.
 _CHUNK_RUNS, _CHUNK_CELLS, _CHUNK_PENDING = 2_000, 100_000, 1_000_000
+# With delay, each pair of arms has the verdict's sums for every block of the history.
+_CHUNK_PAIRS = 2_500
 # Long runs go in smaller chunks, so that every core gets some.
 _CHUNK_STEPS, _FEWEST_RUNS = 4_000_000, 250
 
@@ -81,7 +84,22 @@ class Job:
     def one_by_one(self) -> bool:
         """Whether each decision must be followed by itself, rather than in sums."""
         capped = self.world.order is not None or self.settings.cap is not None
-        return self.world.silent or self.ends is None or bool(self.stop and capped)
+        waits = self.refereed and not self.settings.auto_window and self.settings.reports != "all"
+        return self.world.silent or self.ends is None or bool(self.stop and capped) or waits
+
+    @property
+    def refereed(self) -> bool:
+        """Whether the verdict's sums are kept."""
+        return bool(self.stop) or keeps_needs(self.settings)
+
+    @property
+    def has_calendar(self) -> bool:
+        """A world without arrivals has no days, so like a list it need not wait for any."""
+        return self.world.paced or self.settings.min_duration is not None
+
+    @property
+    def min_duration(self) -> float:
+        return self.settings.min_duration_in_force * self.has_calendar
 
     @property
     def bucketed(self) -> bool:
@@ -108,8 +126,10 @@ class Job:
         width = 2 * world.horizon.bit_length() if self.bucketed else 1
         size = min(_CHUNK_RUNS, _CHUNK_CELLS // (world.arms * width))
         size = min(size, max(_CHUNK_STEPS // world.horizon, _FEWEST_RUNS))
-        if self.stop:
-            size = min(size, 4 * _CHUNK_CELLS // world.arms**2)
+        if self.refereed:
+            size = min(
+                size, (_CHUNK_PAIRS if self.one_by_one else 4 * _CHUNK_CELLS) // world.arms**2
+            )
         if self.one_by_one:
             median = 0.0 if world.delay is None else world.delay.max() * world.per_second
             wait = median * math.exp(world.delay_spread**2 / 2) + self.batch

@@ -11,14 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from liveband.estimators import Auto
 from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.inference.case import Case
+from liveband.inference.gates import Gate, Ruling
 from liveband.policies import Situation, allocation, posterior
+from liveband.policies.base import Needs
 from liveband.sim.engine.curves import Curves
 from liveband.sim.engine.delayed_feed import DelayedFeed
 from liveband.sim.engine.feed import Feed
 from liveband.sim.engine.job import Chunk, Job
 from liveband.sim.engine.prompt_feed import PromptFeed
-from liveband.sim.engine.stopping import Referee
+from liveband.sim.engine.referee import Referee, under_auto
 from liveband.sim.runs import Ends
 from liveband.sim.world.truth import Truth
 
@@ -34,7 +38,7 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
     feed: Feed = (
         DelayedFeed(job, truth, runs, rng) if job.one_by_one else PromptFeed(job, runs, rng)
     )
-    referee = Referee(job, runs) if job.stop else None
+    referee = Referee(job, runs) if job.refereed else None
     curves = Curves(world.horizon, world.arms)
     ends = Ends(
         regret=np.zeros(runs),
@@ -46,6 +50,9 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
         decided=np.zeros(runs, dtype=bool),
         winner=np.full(runs, -1),
         right=np.zeros(runs, dtype=bool),
+        action=np.full(runs, "wait"),
+        best=np.zeros(runs, dtype=np.int64),
+        lift=np.full((runs, world.arms), np.nan),
         stopped_at=np.full(runs, world.horizon),
     )
     # These cover the runs under way.
@@ -64,7 +71,7 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
         size = _aligned(job, step, size, lockstep=feed.lockstep)
 
         span = truth.advance(step, size)
-        count, gained, judged = feed.draw(chances, span, step, size)
+        count, gained = feed.draw(chances, span, step, size)
         curves.add(step, size, gained, count)
         step = step + size
         sums += gained
@@ -72,12 +79,10 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
 
         situation = _situation(job, feed, step, pulls)
         going = step < world.horizon
-        if referee and judged:
-            decided, winner = referee.look(chances, count, judged, step, feed)
-            rows = live[decided]
-            ends.decided[rows], ends.winner[rows] = True, winner
-            ends.right[rows] = (winner >= 0) & _alone_best(span.best[decided], winner)
-            going &= ~decided
+        if referee and (looked := referee.look(feed, step, pulls)):
+            going &= looked[1].gate != Gate.PASSED.value
+            _note_verdicts(ends, live, ~going, *looked, span.best)
+        situation.needs = referee.needs if referee else None
         if not going.all():
             rows = live[~going]
             steps, (reward, optimal, regret) = step[~going], sums[:, ~going]
@@ -87,6 +92,12 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
             ends.regret_of_arms[rows] = truth.regret_of_arms(step)[~going]
             belief = posterior.chance_of_best(_of_runs(situation, ~going))
             ends.certainty[rows] = (belief * span.best[~going]).sum(axis=1)
+            if job.bucketed and not isinstance(settings.estimator, Auto):
+                recent = under_auto(job, feed.history(), np.flatnonzero(~going))[0]
+                belief = posterior.chance_of_best(recent)
+            ends.best[rows] = np.where(
+                ends.winner[rows] < 0, belief.argmax(axis=1), ends.winner[rows]
+            )
             live, step, situation = live[going], step[going], _of_runs(situation, going)
             sums, pulls = sums.compress(going, axis=1), pulls.compress(going, axis=1)
             for part in (truth, feed, referee):
@@ -95,6 +106,21 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
         if tell:
             tell(1 - (world.horizon * len(live) - step.sum()) / (world.horizon * runs))
     return ends, curves
+
+
+def _note_verdicts(
+    ends: Ends, live: Ints, ending: Bools, case: Case, ruling: Ruling, truly_best: Floats
+) -> None:
+    if not ending.any():
+        return
+    rows, passed = live[ending], ruling.gate == Gate.PASSED.value
+    winner = np.where(passed & ruling.won, case.leader, -1)
+    ends.decided[rows], ends.winner[rows] = passed[ending], winner[ending]
+    ends.right[rows] = ((winner >= 0) & _alone_best(truly_best, winner))[ending]
+    ends.action[rows], ends.lift[rows] = (
+        ruling.actions(case)[ending],
+        case.tracker.lifts()[0][ending],
+    )
 
 
 def _situation(job: Job, feed: Feed, step: Ints, pulls: Floats) -> Situation:
@@ -148,4 +174,5 @@ def _of_runs(situation: Situation, rows: Bools) -> Situation:
     by_run: dict[str, Any] = {
         k: v[rows] for k, v in parts.items() if isinstance(v, np.ndarray) and k != "offered"
     }
-    return dataclasses.replace(situation, **by_run)
+    needs = situation.needs and Needs(*(values[rows] for values in situation.needs))
+    return dataclasses.replace(situation, **by_run, needs=needs)

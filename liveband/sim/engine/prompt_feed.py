@@ -3,10 +3,12 @@
 import numpy as np
 
 from liveband.evidence.arrays import Bools, Floats, History, Ints
+from liveband.inference.case import Case
 from liveband.policies import Feedback
 from liveband.sim.engine import rewards
+from liveband.sim.engine.books import PromptBook
 from liveband.sim.engine.cuts import Cuts
-from liveband.sim.engine.feed import Drawn, Judged, Known
+from liveband.sim.engine.feed import Drawn, Known
 from liveband.sim.engine.job import Job
 from liveband.sim.world.truth import Span
 
@@ -23,10 +25,11 @@ class PromptFeed:
         self._faded = np.zeros_like(self._sums)
         self._state = np.zeros((job.settings.policy.state_size, world.arms, runs)).T.swapaxes(1, 2)
         self._cuts = Cuts(self._sums, world.horizon) if job.bucketed else None
+        self._book = PromptBook(job, runs) if job.refereed else None
         self._known: Known | None = None
         self._unreported = np.zeros((world.arms, runs)).T
         self.lockstep = job.batch > 1
-        needs_tables = self.lockstep or self._cuts or job.settings.policy.state_size
+        needs_tables = self.lockstep or self._cuts or self._book or job.settings.policy.state_size
         self._patches = estimator.by_arm and not needs_tables
         self.longest = world.horizon
         if estimator.reach:
@@ -73,17 +76,21 @@ class PromptFeed:
             self._unreported += drawn.weight
         if (step[0] + size[0]) % job.batch == 0:
             self._known = None
-        if not job.stop:
-            return Drawn.of(drawn, span, None)
-        nonzero = drawn.total if job.world.binary else drawn.weight
-        return Drawn.of(drawn, span, Judged(drawn, nonzero.sum(axis=1)))
+        if self._book:
+            self._book.add(chances, drawn)
+        return Drawn.of(drawn, span)
+
+    def case(self, step: Ints) -> Case:
+        assert self._book
+        return self._book.case(step)
 
     def keep(self, rows: Bools) -> None:
         self._sums, self._faded = (x.compress(rows, axis=2) for x in (self._sums, self._faded))
         self._state, self._unreported = self._state[rows], self._unreported[rows]
         self._known = None
-        if self._cuts:
-            self._cuts.keep(rows)
+        for part in (self._cuts, self._book):
+            if part:
+                part.keep(rows)
 
     def _draw_one(self, chances: Floats, span: Span, size: Ints) -> Drawn:
         """One decision a run: only the evidence of the arms that were drawn is worked out anew."""

@@ -68,7 +68,7 @@ class World:
         self.arms = arms = checks.whole("The number of arms", table.shape[2], 1, limits.ARMS)
         self.runs = len(table) if len(table) > 1 or given.ndim == 3 else None
         per_second = None if arrivals is None else quantities.rate("arrivals", arrivals)
-        self.per_second = per_second or 1.0
+        self.paced, self.per_second = per_second is not None, per_second or 1.0
         rows = table.shape[1] if given.ndim == 2 or table.shape[1] > 1 else None
         self.horizon = _horizon(horizon, rows, per_second)
 

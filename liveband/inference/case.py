@@ -1,0 +1,252 @@
+"""Everything that bears on a verdict, set out against each run's leading arm.
+
+A served experiment and the simulator build the same `Case`. `gates` then rules on it, and the
+policy `balanced` asks it which rivals still need traffic.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from liveband.config.settings import Settings
+from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.evidence.delay import Delay
+from liveband.inference.sequential import attrition, columns, omitted
+from liveband.inference.sequential.blocks import Blocks
+from liveband.inference.sequential.cap import Bounds
+from liveband.inference.sequential.omitted import Shift
+from liveband.inference.sequential.pairs import MOST_ARMS_FOR_ALL_PAIRS, Pairs, PairSums
+from liveband.inference.sequential.tracker import Contrasts, Tracker
+
+# In standard errors: a hint, which only delays; evidence; and what chance hardly ever gives.
+_HINT, _EVIDENT, _CLEAR = 0.8, 2.0, 3.0
+# A rival's traffic tapers off as the proof passes what is needed by this share. Stopping it at once
+# would leave the proof on the edge, and the verdict would come and go.
+_TAPER = 0.1
+# By the end of `min_duration` a lead is to be this many times what proves it. That spreads enough
+# of the rival's traffic over the period to show a weekend, or a novelty that wears off.
+_WATCHED = 2.0
+# `balanced` serves the verdict that is asked for by default.
+NEEDS_ALPHA = 0.05
+
+
+class _Pace(NamedTuple):
+    share: float
+    fewest: int
+
+    def after(self, rows: Ints | int) -> Floats:
+        return np.maximum(self.share * rows, self.fewest)
+
+
+# It looks at the verdict's sums again once the history has grown by this much.
+LOOK_AGAIN = _Pace(1 / 16, 128)
+
+
+def keeps_needs(settings: Settings) -> bool:
+    """With many arms the sums cost too much, and `balanced` goes by the posterior instead."""
+    return settings.policy.reads_verdict and len(settings.arms) <= MOST_ARMS_FOR_ALL_PAIRS
+
+
+def new_tracker(
+    runs: int,
+    pairs: Pairs,
+    settings: Settings,
+    bounds: Bounds,
+    alpha: float,
+    running: Bools | None = None,
+    *,
+    all_reported: bool = False,
+) -> Tracker:
+    return Tracker(
+        runs,
+        pairs,
+        alpha=alpha,
+        bounds=bounds,
+        minimise=settings.goal == "min",
+        running=running,
+        leaves_out=settings.default_reward is None and not all_reported,
+    )
+
+
+@dataclass
+class Case:
+    """Arrays are (runs, arms) unless they say otherwise."""
+
+    tracker: Tracker
+    settings: Settings
+    min_duration: float
+    has_cap: Bools | bool = True
+    more_to_come: bool = True  # whether waiting can bring more decisions
+    # The rest is left out where no reward can be late, lost or capped.
+    blocks: Blocks | None = None  # those that the tracker was given
+    settled: Bools | None = None  # (blocks, runs), which of them; all by default
+    delay: Delay | None = None
+
+    @cached_property
+    def leader(self) -> Ints:
+        return self.tracker.leader()
+
+    @cached_property
+    def rivals(self) -> Bools:
+        return self.tracker.rivals_of(self.leader)
+
+    @cached_property
+    def contrasts(self) -> Contrasts:
+        return self.tracker.against(self.leader)
+
+    @cached_property
+    def lead(self) -> Floats:
+        """How far the leader is ahead, whatever the goal."""
+        return -self.tracker.sign * self.contrasts.difference
+
+    @cached_property
+    def beaten(self) -> Bools:
+        proven: Bools = (self.lead > self.contrasts.radius) & np.c_[self.has_cap]
+        return self.rivals & proven
+
+    @cached_property
+    def won(self) -> Bools:
+        """Shape (runs,): whether the leader has beaten every rival."""
+        return np.asarray((self.beaten == self.rivals).all(axis=1) & self.rivals.any(axis=1))
+
+    def equivalent(self, margin: float, among: Bools | None = None) -> Bools:
+        """Shape (runs,): whether the running arms, or those `among`, all lie within `margin`."""
+        tracker, pairs = self.tracker, self.tracker.pairs
+        among = tracker.running if among is None else among
+        if len(pairs.references) == pairs.arms:
+            widest = np.zeros(len(self.leader))
+            for arm in np.flatnonzero(among):
+                found = tracker.against(np.full(len(widest), arm))
+                others = among & (np.arange(pairs.arms) != arm)
+                reach = (np.abs(found.difference) + found.radius)[:, others]
+                widest = np.maximum(widest, reach.max(axis=1, initial=0.0))
+        else:
+            # Most pairs have no sums, so go by the leader's intervals.
+            middle, radius = self.contrasts[:2]
+            above, below = (
+                (side * middle + radius).max(axis=1, where=self.rivals & among, initial=0.0)
+                for side in (1, -1)
+            )
+            widest = above + below
+        return np.asarray((widest < margin) & (among.sum() > 1) & self.has_cap)
+
+    @cached_property
+    def totals(self) -> PairSums | None:
+        """Over all settled decisions."""
+        in_period = self.tracker.in_period
+        return self._period if in_period.all() else self._total(np.ones_like(in_period))
+
+    @property
+    def settled_decisions(self) -> Floats:
+        assert self.totals is not None
+        return np.asarray(self.totals.plain[columns.DECISIONS, 0].T)
+
+    @cached_property
+    def late(self) -> Shift | None:
+        """By rewards after the window: those that have come, and those that are expected."""
+        if self._period is None or self.delay is None:
+            return None
+        shift = omitted.by_late_rewards(self.tracker, self._period, self.leader)
+        return shift.plus(*self.delay.outstanding(self.delay.wait), self.leader)
+
+    @cached_property
+    def capped(self) -> Shift | None:
+        return self._period and omitted.by_the_cap(self.tracker, self._period, self.leader)
+
+    @cached_property
+    def window_too_short(self) -> Bools:
+        """Shape (runs,)."""
+        if self.delay is None:
+            return np.zeros(len(self.leader), dtype=bool)
+        return np.asarray((self.delay.late.proven & self.tracker.running).any(axis=1))
+
+    @cached_property
+    def losses(self) -> attrition.Losses | None:
+        settings = self.settings
+        if self.totals is None or settings.reports == "conversions":
+            return None
+        expects_all = settings.default_reward is None or settings.reports == "all"
+        found = attrition.losses(
+            self.tracker.pairs,
+            self.totals,
+            self.tracker.running,
+            expects_all=expects_all,
+            binary=settings.binary,
+        )
+        if expects_all or self.delay is None:
+            return found
+        # Where most decisions are silent and few report the default, those are refunded orders.
+        orders_only = self.delay.mostly_conversions & (found.missing.min(axis=0) > 0.5)
+        return found._replace(grade=found.grade * ~orders_only)
+
+    def erased_by(self, shift: Shift | None) -> Bools:
+        """The rivals over which the lead would not stand, once shifted."""
+        if shift is None:
+            return np.zeros_like(self.rivals)
+        loss = self.tracker.sign * shift.amount
+        unproven = (loss > shift.error) & (self.lead - loss < self.widened_by(shift))
+        return self.rivals & (loss > 0) & ((loss >= self.lead) | unproven)
+
+    def narrowed_by(self, shift: Shift | None) -> Bools:
+        """The rivals that evidently gain on the leader."""
+        if shift is None:
+            return np.zeros_like(self.rivals)
+        return self.rivals & (self.tracker.sign * shift.amount > _EVIDENT * shift.error)
+
+    def hidden_by(self, shift: Shift | None) -> Bools:
+        """The rivals whose difference from the leader lies mostly in what was left out."""
+        if shift is None:
+            return np.zeros_like(self.rivals)
+        least = np.maximum(_CLEAR * shift.error, np.abs(self.lead))
+        return self.rivals & (np.abs(shift.amount) > least)
+
+    def widened_by(self, shift: Shift) -> Floats:
+        """The intervals' radius, with the shift's own error at as many standard errors."""
+        radius, error = self.contrasts.radius, self.contrasts.error
+        # A boundary is a few errors wide, except where rewards have hardly varied.
+        multiple = np.minimum(radius / np.maximum(error, 1e-300), 2 * _CLEAR)
+        return np.hypot(radius, multiple * shift.error)
+
+    @cached_property
+    def fading(self) -> Bools:
+        """The rivals over which the lead is falling, and may by now be gone."""
+        slope, present = self.tracker.trend(self.leader)
+        # While more traffic can settle it, a hint is reason enough to wait.
+        return (
+            self.rivals & (slope < -(_HINT if self.more_to_come else _CLEAR)) & (present < _EVIDENT)
+        )
+
+    @cached_property
+    def time_left(self) -> Floats:
+        """Shape (runs,): seconds until the leader has met every rival for `min_duration`."""
+        left = self.min_duration - self.tracker.time_together(self.leader)
+        return np.asarray(left.max(axis=1, where=self.rivals, initial=0.0))
+
+    def after(self, seconds: float) -> float:
+        """When so many more seconds of traffic will have settled, for a single run."""
+        assert self.delay is not None
+        return float(
+            max(self.tracker.period[1, 0] + seconds + self.delay.wait[0], self.delay.now[0])
+        )
+
+    def needs(self) -> Floats:
+        """How much each arm's traffic is still needed: 1 until it is beaten, and then down to 0."""
+        proof = self.lead / self.contrasts.radius
+        if self.min_duration:
+            elapsed = self.tracker.time_together(self.leader) / self.min_duration
+            proof /= np.where(elapsed < 1, np.sqrt(1 + (_WATCHED**2 - 1) * elapsed), 1.0)
+        need = ((1 + _TAPER - proof) / _TAPER).clip(0.0, 1.0)
+        need[~self.beaten | self.erased_by(self.late) | self.fading] = 1.0
+        return need
+
+    @cached_property
+    def _period(self) -> PairSums | None:
+        return self._total(self.tracker.in_period)
+
+    def _total(self, blocks: Bools) -> PairSums | None:
+        if self.blocks is None:
+            return None
+        included = blocks if self.settled is None else blocks & self.settled
+        return self.blocks.sums.total(included.astype(float))

@@ -1,0 +1,83 @@
+"""Sums that compare two arms over the same times.
+
+For arms a and b with the chances πa and πb, a decision that drew a gets the weight
+min(πa, πb) / πa, and likewise for b. Both arms then have the same expected weight at every moment,
+so whatever moves both of them cancels, however the traffic was split.
+
+The sums are linear in the rewards, so a reward can be added whenever it arrives.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from liveband.evidence.arrays import Floats, Ints
+
+# With more arms than this, comparing every pair costs too much time and memory.
+MOST_ARMS_FOR_ALL_PAIRS = 16
+
+
+class Pairs:
+    """Each of the `references` paired with every other arm. By default, all pairs."""
+
+    def __init__(self, arms: int, references: Sequence[int] | None = None) -> None:
+        self.arms = arms
+        self.references: Ints = np.arange(arms) if references is None else np.unique(references)
+        # For each reference and arm: their pair, and +1 if the reference is its first arm, -1 if
+        # it is the second, or 0 for the reference itself.
+        reference, other = np.meshgrid(self.references, np.arange(arms), indexing="ij")
+        self.signs: Floats = np.sign(other - reference).astype(float)
+        codes = np.minimum(reference, other) * arms + np.maximum(reference, other)
+        distinct = np.unique(codes[self.signs != 0]) if arms > 1 else np.zeros(1, np.int64)
+        self.places: Ints = np.minimum(distinct.searchsorted(codes), len(distinct) - 1)
+        self.sides: Ints = np.array(np.divmod(distinct, arms))  # (2, pairs), the two arms
+
+    def __len__(self) -> int:
+        return len(self.sides[0])
+
+    def of(self, reference: Ints, values: Floats) -> Floats:
+        """From (..., pairs, runs) to (..., runs, arms): each run's reference against each arm."""
+        places = self.places[self.references.searchsorted(reference)]
+        return values[..., places, np.arange(len(reference))[:, None]]
+
+    def signs_of(self, reference: Ints) -> Floats:
+        """Shape (runs, arms). It turns "first minus second" into "reference minus arm"."""
+        signs: Floats = self.signs[self.references.searchsorted(reference)]
+        return signs
+
+
+class PairSums(NamedTuple):
+    """Columns of values, summed over the decisions of each block."""
+
+    overlap: Floats  # (blocks, pairs, runs), the sum of min(πa, πb) over all decisions
+    weighted: Floats  # (columns, blocks, 2, pairs, runs), for the two arms of each pair
+    weighted_twice: Floats  # the same with squared weights, for variances
+    plain: Floats  # (columns, blocks, arms, runs)
+
+    def total(self, included: Floats) -> "PairSums":
+        """One block that sums those marked in `included` (blocks, runs)."""
+        return PairSums(
+            np.einsum("bpr,br->pr", self.overlap, included)[None],
+            np.einsum("cbspr,br->cspr", self.weighted, included)[:, None],
+            np.einsum("cbspr,br->cspr", self.weighted_twice, included)[:, None],
+            np.einsum("cbar,br->car", self.plain, included)[:, None],
+        )
+
+
+def weigh(pairs: Pairs, chances: Floats, decisions: Floats, columns: Floats) -> PairSums:
+    """One block, from sums for each allocation.
+
+    `chances` is (allocations, arms, runs), `decisions` (allocations, runs), and `columns`
+    (columns, allocations, arms, runs). An arm with the chance 0 is compared with no other.
+    """
+    sides = chances[:, pairs.sides]
+    shared = np.minimum(sides[:, 0], sides[:, 1])
+    weights = shared[:, None] / (sides + 1e-300)
+    own = columns[:, :, pairs.sides]
+    return PairSums(
+        np.einsum("tpr,tr->pr", shared, decisions)[None],
+        np.einsum("ctspr,tspr->cspr", own, weights)[:, None],
+        np.einsum("ctspr,tspr->cspr", own, weights * weights)[:, None],
+        columns.sum(axis=1)[:, None],
+    )

@@ -1,0 +1,88 @@
+"""Ask for the verdict as runs go on: to end them, and to tell `balanced` where it stands."""
+
+import dataclasses
+
+import numpy as np
+
+from liveband.estimators import Auto
+from liveband.evidence.arrays import Bools, Floats, History, Ints, Sums
+from liveband.inference import gates
+from liveband.inference.case import LOOK_AGAIN, Case, keeps_needs
+from liveband.policies import Situation, allocation
+from liveband.policies.base import Needs
+from liveband.sim.engine.feed import Feed
+from liveband.sim.engine.job import Job
+
+_FEWEST_BETWEEN_LOOKS = 8
+
+
+class Referee:
+    def __init__(self, job: Job, runs: int) -> None:
+        self._job = job
+        self.needs: Needs | None = None
+        # Serving counts rows, and a decision that is reported makes two.
+        self._rows_a_step = 1 + (job.world.reports == "all")
+        self._next_stop = 0
+        self._due = np.full(runs, LOOK_AGAIN.after(0))
+
+    def longest(self, step: Ints) -> Ints | int:
+        """The most decisions before the next look at whether to stop."""
+        if not self._job.stop:
+            return self._job.world.horizon
+        # With delay a look goes through the whole history again, so there are fewer.
+        share = LOOK_AGAIN.share if self._job.one_by_one else allocation.STALENESS
+        return np.maximum((step * share).astype(np.int64), _FEWEST_BETWEEN_LOOKS)
+
+    def look(self, feed: Feed, step: Ints, pulls: Floats) -> tuple[Case, gates.Ruling] | None:
+        """Update `needs` if that is due. If runs may stop now, give the ruling."""
+        job, rows = self._job, step * self._rows_a_step
+        ended = step.max() == job.world.horizon
+        if step[0] % job.batch and not ended:
+            return None
+        steers = keeps_needs(job.settings) and bool((rows >= self._due).any())
+        stops = bool(job.stop) and (ended or not job.one_by_one or step[0] >= self._next_stop)
+        if not (steers or stops):
+            return None
+        case = feed.case(step)
+        if steers:
+            counted = pulls.T if case.totals is None else case.settled_decisions
+            self.needs = Needs(case.needs(), pulls.T - counted)
+            self._due = rows + LOOK_AGAIN.after(rows)
+        if not stops:
+            return None
+        self._next_stop = int(np.min(step + self.longest(step)))
+        return case, gates.rule(
+            case, job.margin, gates.Health(), lambda runs: self._gaps(feed, runs)
+        )
+
+    def keep(self, rows: Bools) -> None:
+        self._due = self._due[rows]
+        self.needs = self.needs and Needs(*(values[rows] for values in self.needs))
+
+    def _gaps(self, feed: Feed, runs: Ints) -> Floats | None:
+        recent, restarted = under_auto(self._job, feed.history(), runs)
+        if restarted is None:
+            return None
+        return np.where(restarted[:, None, None], gates.clear_gaps(recent), -np.inf)
+
+
+def under_auto(job: Job, history: History, runs: Ints) -> tuple[Situation, Bools | None]:
+    """What Auto makes of some runs, and whether it sees a change in their gaps."""
+    history = dataclasses.replace(
+        history,
+        sums=Sums(*(values[runs] for values in history.sums)),
+        decisions=history.decisions[runs],
+        unsettled=None if history.unsettled is None else history.unsettled[runs],
+        wants_doubt=False,
+    )
+    settings, evidence = job.settings, Auto().evidence(history)
+    recent = allocation.situation(
+        evidence,
+        decisions=history.decisions.sum(axis=1),
+        waiting=np.zeros_like(evidence.weight),
+        arms=settings.arms,
+        offered=np.arange(len(settings.arms)),
+        binary=settings.binary,
+        goal=settings.goal,
+    )
+    return recent, evidence.restarted
