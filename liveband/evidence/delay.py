@@ -234,6 +234,8 @@ class Delay:
         """Each decision gets one report, and those older than `usual` have had theirs."""
         curves, reports = self.curves, self.rules.reports
         revised = curves.table[FURTHER_SQUARES].any(axis=(1, 2)) | (self.summary.raised > 0)
+        # Reports that are all the default may be placeholders for conversions to come.
+        revised |= ~curves.conversions.any(axis=(1, 2))
         final = (reports == "all") | ((reports == "auto") & ~revised)
         due = (ages >= usual[:, None])[:, :, None]
         silent, old = ((x * due).sum(axis=1) for x in (curves.silent, curves.decisions))

@@ -1,6 +1,5 @@
 """What a trial's verdict holds beyond an experiment's."""
 
-import dataclasses
 from dataclasses import dataclass
 
 from liveband.display.blocks import Block, Table
@@ -55,9 +54,6 @@ class Survival:
 class TrialVerdict(Verdict):
     """`differences` are those of the final analysis, or else of the latest look."""
 
-    action: str = "wait"
-    notes: list[str] = dataclasses.field(default_factory=list)
-    since: float | None = None
     arms: tuple[Arm, ...] = ()
     time_to_event: bool = False
     looks: tuple[Readout, ...] = ()
