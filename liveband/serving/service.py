@@ -15,7 +15,7 @@ from liveband.serving.choosing import Choice, Choices, Request
 from liveband.serving.handle import Handle
 from liveband.serving.recording import Rewards
 from liveband.serving.summary_cache import SummaryCache, recipe_for
-from liveband.serving.verdict_cache import SUMS_RECIPE
+from liveband.serving.verdict_cache import SUMS_RECIPE, recent_needs
 from liveband.store import catalog, connect, reader, summaries
 from liveband.store.database import Session
 
@@ -153,7 +153,7 @@ class Service(Handle):
         if self._unsummarised >= _REWARDS_PER_SUMMARY:
             self._unsummarised = 0
             with suppress(StoreUnavailable):  # the rows are committed, and the caller must hear so
-                self.summarise()
+                recent_needs(self, self.summarise(), rows)
 
 
 def _no_strata() -> InvalidInput:

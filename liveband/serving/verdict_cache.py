@@ -103,8 +103,11 @@ def exact_needs(handle: Handle, snapshot: Snapshot) -> Needs | None:
     return needs_of(measure(handle, snapshot, NEEDS_ALPHA)) if keeps_needs(settings) else None
 
 
-def recent_needs(handle: Handle, marks: Marks) -> Needs | None:
-    """As `exact_needs`, but worked out only now and then, by one process for all."""
+def recent_needs(handle: Handle, marks: Marks, written: int = 0) -> Needs | None:
+    """As `exact_needs`, but worked out only now and then, by one process for all.
+
+    A caller that has just `written` a batch reads that much further, so that no visitor has to.
+    """
     view, now = handle.view, float(handle.clock())
     if not keeps_needs(view.config.settings) or sum(marks) < LOOK_AGAIN.fewest:
         return None
@@ -123,7 +126,7 @@ def recent_needs(handle: Handle, marks: Marks) -> Needs | None:
     snapshot = handle.snapshot()
     if snapshot.config is not view.config:
         return None
-    measured = measure(handle, snapshot, NEEDS_ALPHA, _ROWS_PER_CALL)
+    measured = measure(handle, snapshot, NEEDS_ALPHA, _ROWS_PER_CALL + 2 * written)
     rows = float(LOOK_AGAIN.after(snapshot.count + snapshot.rewarded)) * measured.finished
     until = now + max(LOOK_AGAIN.share * (now - snapshot.first_time), 1.0)
     needs = needs_of(measured) if measured.finished else None

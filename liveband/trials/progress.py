@@ -3,13 +3,14 @@
 import numpy as np
 
 from liveband.analysis.wording import moment
+from liveband.results import Action
 from liveband.trials import looks
 from liveband.trials.state import State
 
 UNEVEN = "Outcomes are missing unevenly between arms"
 
 
-def of_running(state: State) -> tuple[str, str]:
+def of_running(state: State) -> tuple[Action, str]:
     """The action and the reason, while no look has ended the trial."""
     trial, patients = state.rules.trial, state.roster
     if not trial.sizes:
@@ -50,7 +51,7 @@ def of_final(state: State) -> list[str]:
     return [waits] if state.status != "continue" or count not in state.rules.trial.sizes else []
 
 
-def _awaited(state: State, size: int, title: str = "The look at") -> tuple[str, str]:
+def _awaited(state: State, size: int, title: str = "The look at") -> tuple[Action, str]:
     """The action, and what an analysis of the first `size` patients is waiting for."""
     trial, patients = state.rules.trial, state.roster
     analysis = f"{title} {size:,} patients"

@@ -7,7 +7,7 @@ import numpy as np
 
 from liveband.evidence.arrays import Arm
 from liveband.inputs import durations
-from liveband.results import LogEntry
+from liveband.results import Action, LogEntry
 from liveband.trials import analyses, progress
 from liveband.trials.results import Readout, TrialVerdict
 from liveband.trials.state import State
@@ -31,7 +31,8 @@ def verdict(name: str, state: State, log: Sequence[LogEntry]) -> TrialVerdict:
     shown = final or (looks[-1] if looks else analyses.of_patients(state, patients))
 
     winner: Arm | None = None
-    action, reason = "stop", ending(state)
+    action: Action = "stop"
+    reason = ending(state)
     if state.status == "continue":
         action, reason = progress.of_running(state)
     elif look and look["winner"] is not None:
@@ -69,7 +70,7 @@ def ending(state: State, how: str | None = None) -> str:
     return f"The trial ended at look {look.get('look')}, of {state.analysed:,} patients: {how}."
 
 
-def _of_winner(state: State, place: int, final: Readout | None) -> tuple[str, str]:
+def _of_winner(state: State, place: int, final: Readout | None) -> tuple[Action, str]:
     trial = state.rules.trial
     claim = "non-inferior" if place and trial.noninferiority_margin else "superior"
     reason = ending(state, f"{state.view.names[place]!r} is {claim}")
