@@ -18,7 +18,7 @@ from liveband.policies.posterior import mean_and_error
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_sums import CatchUp, Cut, VerdictSums, pack, unpack
-from liveband.store import catalog, file_loads, reader, summaries
+from liveband.store import catalog, reader, summaries
 from liveband.store.cache import Kind
 from liveband.store.database import Marks
 
@@ -29,6 +29,8 @@ _LAYOUT = 1
 _ROWS_PER_SAVE = 4_000
 # A visitor waits for no more rows than these. The next calls read on.
 _ROWS_PER_CALL = 50_000
+# A decision that is exactly as old as the wait is settled, however the subtraction rounds.
+_ROUNDING = 1e-5
 # Among many arms, so many of the most promising are compared with all the others.
 _CANDIDATES = 2
 
@@ -73,7 +75,7 @@ def measure(handle: Handle, snapshot: Snapshot, alpha: float, budget: float = ma
         Cut(-1 if each.arm is None else each.arm, each.start - wait, each.start)
         for each in config.lineup.withdrawals
     )
-    settled_to = float(delay.heard_until[0]) - wait
+    settled_to = float(delay.heard_until[0]) - wait + _ROUNDING
     if not wait and snapshot.rewarded == snapshot.count > 0:
         # Nothing is awaited, not even from a host whose clock is ahead of ours.
         settled_to = max(settled_to, float(snapshot.summary.latest.max()))
@@ -233,11 +235,9 @@ def _bounds(
 
 
 def _from_files(handle: Handle, snapshot: Snapshot) -> bool:
-    """Whether the decisions come from lists or imports, so that time brings no new ones."""
+    """Whether the newest decision is from a list or a past test, so that time brings no more."""
     with handle.database.read() as session:
         created = catalog.created_at(session, handle.id)
-        if 2 * file_loads.largest_import(session, handle.id) > snapshot.count:
-            return True
     source = handle.database, handle.id, snapshot.config.settings, snapshot.marks
     newest = reader.pages(*source, after=snapshot.marks.decision - 1)
     return any(page.latest < created or page.stored("pinned")[0][0] for page in newest)

@@ -47,6 +47,7 @@ class VerdictSums:
         self.first_ids, self.earliest, self.latest = np.zeros((3, 0))
         self.observed, self.expected = np.zeros((2, 0, pairs.arms))  # counts, and summed chances
         self.settled_to: Floats = np.zeros(0)  # those made up to this time are in the sums
+        self.settled_id: Floats = np.zeros(0)  # and so are all up to this id, which spares a search
 
     @property
     def unsettled(self) -> Floats:
@@ -64,7 +65,7 @@ class VerdictSums:
     def unsettle(self, blocks: Bools) -> None:
         """Take out their decisions, to be read again."""
         self.blocks.clear(np.flatnonzero(blocks))
-        self.settled_to[blocks] = -np.inf
+        self.settled_to[blocks], self.settled_id[blocks] = -np.inf, self.first_ids[blocks] - 1
 
     def to_bytes(self) -> bytes:
         return pack(
@@ -88,7 +89,7 @@ class VerdictSums:
         return [*(getattr(self, name) for name in _BY_BLOCK), self.blocks.times, *self.blocks.sums]
 
 
-_BY_BLOCK = ("first_ids", "earliest", "latest", "observed", "expected", "settled_to")
+_BY_BLOCK = ("first_ids", "earliest", "latest", "observed", "expected", "settled_to", "settled_id")
 
 
 def pack(parts: list[Any]) -> bytes:
@@ -170,9 +171,12 @@ class CatchUp:
         for block in np.flatnonzero(due & (sums.settled_to < self.settled_to)).tolist():
             if not self.finished:
                 return
+            ids = int(sums.settled_id[block]), int(ends[block])
             between = (float(sums.settled_to[block]), self.settled_to)
-            for page in self._pages(int(sums.first_ids[block]) - 1, int(ends[block]), between):
+            for page in self._pages(*ids, between):
                 self._add_settled(page, np.full(len(page.id), block))
+            left = next(self._pages(*ids, (self.settled_to, math.inf), size=1), None)
+            sums.settled_id[block] = ids[1] if left is None else left.id[0] - 1
             sums.settled_to[block] = self.settled_to
         sums.settled_to[:] = self.settled_to
 
@@ -188,6 +192,9 @@ class CatchUp:
             for index, rows in stretches(block):
                 if index >= known:
                     sums.first_ids[index] = page.id[rows.start]
+                if sums.latest[index] <= self.settled_to:
+                    waiting = page.id[rows][page.time[rows] > self.settled_to]
+                    sums.settled_id[index] = waiting[0] - 1 if len(waiting) else page.id[rows][-1]
                 sums.earliest[index] = min(sums.earliest[index], page.time[rows].min())
                 sums.latest[index] = max(sums.latest[index], page.time[rows].max())
                 drawn = page.arm[rows][page.allocated[rows]]
@@ -198,10 +205,12 @@ class CatchUp:
             sums.count += len(page.id)
             sums.marks = Marks(int(page.id[-1]), sums.marks.reward)
 
-    def _pages(self, after: int, upto: int, between: tuple[float, float]) -> Iterator[reader.Page]:
+    def _pages(
+        self, after: int, upto: int, between: tuple[float, float], size: int | None = None
+    ) -> Iterator[reader.Page]:
         marks = Marks(upto, self._sums.marks.reward)
         source = self.database, self.experiment, self.settings, marks
-        for page in reader.pages(*source, after=after, between=between):
+        for page in reader.pages(*source, after=after, between=between, size=size):
             self.rows_read += len(page.id)
             yield page
 

@@ -6,19 +6,11 @@ from liveband.store.database import Session
 from liveband.store.schema import imports
 from liveband.store.statement import mine
 
-IMPORT = "import "  # how the digests of imported histories begin
-
 
 def loads(session: Session, experiment: int) -> dict[str, int]:
     """What `note_load` stored."""
     noted = sa.select(imports.c.digest, imports.c.rows_done).where(mine(imports))
     return dict(session.rows(noted, experiment=experiment))
-
-
-def largest_import(session: Session, experiment: int) -> int:
-    """The most rows that one imported history has had."""
-    found = loads(session, experiment).items()
-    return max((rows for digest, rows in found if digest.startswith(IMPORT)), default=0)
 
 
 def loaded_at(session: Session, experiment: int, digest: str) -> float | None:

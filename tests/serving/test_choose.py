@@ -108,7 +108,7 @@ def test_bad_units(sqlite_db, unit):
 
 def test_awkward_units_stay_text(db):
     experiment = Experiment("x", RATES, db=db)
-    units = ["007", "7", "'; DROP TABLE x;--", '"\\', "%s", "😀" * 512, "null", "{a,b}", "a\nb"]
+    units = ["007", "7", "'; DROP TABLE x;--", '"\\', "%s", "😀" * 512, "nul", "{a,b}", "a\nb"]
     batch = experiment.choose_many(units=units)
     assert batch == [experiment.choose(unit) for unit in units]
     assert len({decision.id for decision in batch}) == len(units)

@@ -40,7 +40,7 @@ def test_a_conflict_names_the_call_that_settles_it(db):
         Experiment("x", ["a", "b", "c"], db=db, policy="greedy")
     assert experiment.arms == ("a", "b")
     experiment.configure(policy="greedy")
-    for old_or_new in ["thompson", "greedy"]:
+    for old_or_new in ["balanced", "greedy"]:
         assert str(Experiment("x", db=db, policy=old_or_new).settings.policy) == "greedy"
 
 

@@ -18,10 +18,12 @@ CALLS = {
 
 
 @pytest.mark.parametrize("estimator", ["auto", "constant-alpha"])
-def test_a_call_takes_as_many_steps_on_a_long_ledger(tmp_path, estimator):
-    steps = {}
+def test_a_call_takes_as_many_steps_on_a_long_ledger(tmp_path, clock, estimator):
+    steps, clock.now = {}, 1_700_000_000.0
     for size in (4000, 40_000):
-        experiment = Experiment("x", ["a", "b"], db=tmp_path / f"{size}.db", estimator=estimator)
+        experiment = Experiment(
+            "x", ["a", "b"], db=tmp_path / f"{size}.db", estimator=estimator, clock=clock
+        )
         experiment.record_many([1] * size, decisions=experiment.choose_many(units=range(size)))
         for name, call in CALLS.items():
             experiment.dispose()
