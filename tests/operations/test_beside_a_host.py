@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from operations.ledgers import sql
 
 from liveband import Experiment, experiments
-from liveband.operations import backup, forget, verify
+from liveband.operations import backup, forget, upgrade, verify
 
 ANN = "ann@example.com"
 
@@ -51,6 +51,7 @@ def add_samples(db, units):
 
 @pytest.mark.parametrize("shared", [False, True], ids=["alone", "shared"])
 def test_no_byte_of_a_forgotten_identifier_remains(sqlite_db, shared):
+    upgrade(sqlite_db)  # its small pages are split often, which leaves copies behind
     if shared:
         sql(sqlite_db, "CREATE TABLE notes (body TEXT)")
     draw = random.Random(1)
