@@ -20,11 +20,26 @@ _log = sa.table("liveband_log", *map(sa.column, ("experiment", "id", "time", "ve
 def upgrade() -> None:
     # A process of format 0001 that is still running would pause an arm without noting when. Under
     # the new name its changes fail, while it can still choose and record.
-    op.execute("ALTER TABLE liveband_log RENAME COLUMN config TO version")
+    _rename_config()
     op.add_column("liveband_imports", sa.Column("time", sa.Double))
     op.add_column("liveband_rewards", sa.Column("received", sa.Double))
     for experiment in op.get_bind().scalars(sa.select(_experiments.c.id)).all():
         _add_withdrawals(experiment)
+
+
+def _rename_config() -> None:
+    if op.get_bind().dialect.name != "sqlite":
+        op.execute("ALTER TABLE liveband_log RENAME COLUMN config TO version")
+        return
+    # SQLite's RENAME goes through a host's whole schema: it rewrites quotes there, and fails on
+    # collations and functions that only the host has.
+    created = "SELECT sql FROM sqlite_master WHERE name = 'liveband_log'"
+    definition = op.get_bind().exec_driver_sql(created).scalar_one()
+    op.execute("CREATE TEMP TABLE liveband_kept AS SELECT * FROM liveband_log")
+    op.execute("DROP TABLE liveband_log")
+    op.execute(definition.replace("config", "version"))
+    op.execute("INSERT INTO liveband_log SELECT * FROM temp.liveband_kept")
+    op.execute("DROP TABLE temp.liveband_kept")
 
 
 def _add_withdrawals(experiment: int) -> None:

@@ -20,13 +20,21 @@ ANN = "ann@example.com"
 def host_of(db):
     host = sqlite3.connect(db, isolation_level=None)
     host.create_collation("own", lambda a, b: (a > b) - (a < b))
+    host.create_function("fold", 1, str.lower, deterministic=True)
     return closing(host)
 
 
-@pytest.mark.parametrize("column", ["body TEXT", "body TEXT UNIQUE COLLATE own"])
-def test_a_hosts_rows_are_never_touched(sqlite_db, column):
+HOSTS = {
+    "plain": 'CREATE VIEW quoted AS SELECT * FROM notes WHERE body != "apple"',
+    "a collation": "CREATE INDEX sorted ON notes (body COLLATE own)",
+    "a function": "CREATE INDEX folded ON notes (fold(body))",
+}
+
+
+@pytest.mark.parametrize("kind", HOSTS)
+def test_a_hosts_rows_are_never_touched(sqlite_db, kind):
     with host_of(sqlite_db) as host:
-        host.execute(f"CREATE TABLE notes ({column})")
+        host.executescript(f"CREATE TABLE notes (body TEXT); {HOSTS[kind]}")
         host.execute("INSERT INTO notes (rowid, body) VALUES (7, 'banana'), (9, 'cherry')")
     Experiment("x", ["a"], db=sqlite_db).choose(ANN)
     assert backup("copy.db", db=sqlite_db).decisions == forget("x", ANN, db=sqlite_db).units == 1
@@ -34,6 +42,7 @@ def test_a_hosts_rows_are_never_touched(sqlite_db, column):
         assert verify(db).ok
         with host_of(db) as host:
             assert [row for (row,) in host.execute("SELECT rowid FROM notes")] == [7, 9]
+            assert (HOSTS[kind],) in host.execute("SELECT sql FROM sqlite_master")
 
 
 def add_samples(db, units):
