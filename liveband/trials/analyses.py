@@ -70,6 +70,28 @@ def _differences(state: State, rows: tallies.Rows) -> tuple[TrialDifference, ...
         if plain and min(row["outcomes"], control["outcomes"]) >= FEWEST_OUTCOMES:
             gap, error = row["mean"] - control["mean"], math.hypot(row["error"], control["error"])
         if gap is not None:
-            blank = replace(blank, difference=gap, interval=(gap - _Z * error, gap + _Z * error))
+            level = row.get("control_mean", control["mean"])
+            noise = row.get("control_error", control["error"])
+            lift, ends = _lift(gap, error, level, noise)
+            interval = (gap - _Z * error, gap + _Z * error)
+            blank = replace(blank, difference=gap, interval=interval, lift=lift, lift_interval=ends)
         found.append(blank)
     return tuple(found)
+
+
+def _lift(
+    gap: float, error: float, level: float, noise: float
+) -> tuple[float | None, tuple[float, float] | None]:
+    """The gap over the control's mean, `level`, with Fieller's interval.
+
+    The control's standard error, `noise`, is part of the gap's.
+    """
+    if not level:
+        return None, None
+    # The ratios r for which (gap − r·level)² ≤ z²·(error² + 2r·noise² + r²·noise²).
+    shared = (_Z * noise) ** 2
+    a, b, c = level**2 - shared, gap * level + shared, gap**2 - (_Z * error) ** 2
+    if a <= 0:
+        return gap / abs(level), None
+    middle, reach = math.copysign(1, level) * b / a, math.sqrt(max(b * b - a * c, 0)) / a
+    return gap / abs(level), (middle - reach, middle + reach)

@@ -26,7 +26,7 @@ _PROBLEMS = {
 }
 _VERDICT_FIELDS = (
     *("name", "control", "margin", "reward_kind", "goal", "window", "period"),
-    *("decisions", "waiting", "arms", "time_to_event"),
+    *("decisions", "waiting", "more_decisions", "ready_at", "arms", "time_to_event"),
 )
 
 

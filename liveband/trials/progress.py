@@ -26,6 +26,18 @@ def of_running(state: State) -> tuple[Action, str]:
     return action, waits if action == "fix" else f"No stopping rule has been met. {waits}"
 
 
+def to_next_look(state: State) -> tuple[int | None, float | None]:
+    """The patients that it still needs, or else when the last one's follow-up ends."""
+    trial, patients = state.rules.trial, state.roster
+    size = next((size for size in trial.sizes if size > state.analysed), 0)
+    if state.status != "continue" or size <= state.settled:
+        return None, None
+    if size > len(patients):
+        return size - len(patients), None
+    ends = float(patients.times[:size].max()) + trial.follow_up_seconds
+    return None, ends if ends > state.now else None
+
+
 def held_up(state: State) -> str | None:
     """What to do about outcomes that are missing unevenly, if they hold up an analysis."""
     if (number := next(looks.ripe(state), None)) is not None:

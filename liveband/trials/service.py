@@ -7,6 +7,7 @@ from liveband.analysis.service import AnalysedService
 from liveband.config.changes import Change
 from liveband.config.lineup import Config
 from liveband.errors import ConfigConflict, InvalidInput
+from liveband.evidence.arrays import Arm
 from liveband.inputs import limits
 from liveband.results import ClosedReport, LogEntry, Problem, Stats, Verdict
 from liveband.serving import recording
@@ -16,7 +17,7 @@ from liveband.store import catalog, trials
 from liveband.store.database import Session
 from liveband.trials import amendments, blinding, enrolment, looks, outcomes, progress, stats
 from liveband.trials.state import State
-from liveband.trials.verdict import verdict
+from liveband.trials.verdict import best, verdict
 
 _ASKED_AGAIN = "A batch named patients who were already randomised"
 
@@ -129,6 +130,11 @@ class TrialService(AnalysedService):
         if (alpha, margin) != (0.05, None):
             found.notes.append("alpha and margin play no part: the protocol's rule alone decides.")
         return found
+
+    def best(self) -> Arm:
+        self.require_results()
+        state = self.state()
+        return best(state, verdict(self.name, state, self._log()))
 
     def check(self) -> list[Problem]:
         state = self.state()

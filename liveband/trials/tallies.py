@@ -7,6 +7,7 @@ import numpy as np
 
 from liveband.evidence.arrays import Bools, Floats
 from liveband.inference.trial.analysis import Belief
+from liveband.inference.trial.contrasts import Contrasts
 from liveband.inference.trial.posterior import Posterior
 from liveband.trials.state import State
 
@@ -37,12 +38,13 @@ def against_control(state: State, patients: slice | Bools, belief: Belief) -> Ro
     if analysis.timed:
         return with_columns(rows, {"log_hazard_ratio": difference, "log_hazard_error": error})
     columns = {"difference": difference, "difference_error": error}
-    if analysis.adjusted:
+    if isinstance(belief, Contrasts):
         # The control's mean over the same cells, and with the same weights, as each difference.
         (count, total, _), origin = state.cells(patients)
         weight = count * count[:, :, :1] / np.maximum(count + count[:, :, :1], 1)
         level = (weight * (total / np.maximum(count, 1))[:, :, :1]).sum(axis=1)
         columns["control_mean"] = known(origin + level / np.maximum(weight.sum(axis=1), 1e-9))
+        columns["control_error"] = known(belief.error[:, 0] * np.sqrt(belief.own[:, 0]))
     return with_columns(rows, columns)
 
 

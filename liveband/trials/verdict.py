@@ -39,6 +39,7 @@ def verdict(name: str, state: State, log: Sequence[LogEntry]) -> TrialVerdict:
         place = state.view.config.place_of(look["winner"])
         winner, (action, reason) = names[place], _of_winner(state, place, final)
     notes = [*progress.of_final(state), *_notes(state, len(times), held)]
+    more_decisions, ready_at = progress.to_next_look(state)
     return TrialVerdict(
         name=name,
         status=state.status,
@@ -56,12 +57,24 @@ def verdict(name: str, state: State, log: Sequence[LogEntry]) -> TrialVerdict:
         period=(float(times.min()), float(times.max())) if len(times) else None,
         decisions=len(times),
         waiting=len(state.roster) - len(times),
+        more_decisions=more_decisions,
+        ready_at=ready_at,
         arms=names,
         time_to_event=state.rules.analysis.timed,
         looks=looks,
         final=final,
         survival=analyses.survival(state, patients) if state.rules.analysis.timed else (),
     )
+
+
+def best(state: State, found: TrialVerdict) -> Arm:
+    """The winner, or else the likeliest best arm that patients may get, by the trial's analysis."""
+    if found.winner is not None and found.action != "stop":
+        return found.winner
+    among = state.active & ~state.paused
+    if not among.any():  # the arm that the looks left has been withdrawn by hand
+        among = np.isin(np.arange(state.arms), state.view.config.available)[None]
+    return state.view.names[state.rules.best(state.belief(state.followed_up), among).argmax()]
 
 
 def ending(state: State, how: str | None = None) -> str:

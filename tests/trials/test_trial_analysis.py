@@ -60,6 +60,23 @@ def test_adjusted_differences_agree_with_statsmodels(clock, rewards):
         assert error == pytest.approx(max(fit.bse["treated"] for fit in fits), rel=0.008)
 
 
+@pytest.mark.parametrize(("adjust", "sign"), [("period", 1), ("period", -1), ("none", 1)])
+def test_a_lifts_interval_agrees_with_the_bootstrap(adjust, sign):
+    protocol, random = Trial(0, adjust=adjust), np.random.default_rng(7)
+    options = {"rewards": "number", "policy": "fixed", "seed": 1}
+    trial = Experiment("t", ["a", "b"], db=":memory:", trial=protocol, **options)
+    patients = trial.choose_many(400)
+    treated = np.array([patient.arm == "b" for patient in patients])
+    y = random.normal(sign + 0.5 * treated, 2)
+    trial.record_many(y, decisions=patients)
+    trial.unblind("End")
+    a, b = (random.choice(own, (10_000, 200)).mean(axis=1) for own in (y[~treated], y[treated]))
+    (found,) = trial.verdict().differences
+    assert found.lift == pytest.approx(found.difference / abs(y[~treated].mean()))
+    expected = np.quantile((b - a) / abs(a), [0.025, 0.975])
+    assert found.lift_interval == pytest.approx(expected, abs=0.05)
+
+
 def times_to_event(trial, patients, risk, start, random):
     due, lost = random.exponential(10 / risk), random.uniform(1, 80, len(patients))
     days, event = np.minimum(np.minimum(due, lost), 20.5), due < np.minimum(lost, 20.5)

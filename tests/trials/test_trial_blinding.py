@@ -120,6 +120,7 @@ def test_nothing_tells_which_arm_leads(case, tmp_path, monkeypatch):
         shown.append(everything_shown())
     for name in shown[0]:
         assert shown[0][name] == shown[1][name], name
+    assert "is blinded" in shown[0]["best"] and "is blinded" in shown[0]["gain"]
     closed = [Experiment("t", db=tmp_path / f / "t.db").closed_report("Check") for f in ("1", "-1")]
     first, second = ([row.decisions for row in one.stats] + [one.verdict.status] for one in closed)
     assert first != second

@@ -89,6 +89,7 @@ def test_a_paused_arm_cannot_win_and_keeps_its_own_controls(start, clock):
     verdict = trial.verdict()
     assert verdict.status == "inconclusive"
     assert verdict.differences[1].interval == pytest.approx(before.interval)
+    assert verdict.differences[1].lift == pytest.approx(-0.25, abs=0.03)
 
 
 def test_a_clear_leader_wins_only_once_it_is_resumed(start, clock):
@@ -98,11 +99,12 @@ def test_a_clear_leader_wins_only_once_it_is_resumed(start, clock):
     trial.pause_arm("c", reason="Bleeding")
     wave(trial, clock, 1, {"a": 0, "b": 0})
     assert (len(looks(trial)), trial.verdict().status) == (1, "continue")
+    assert trial.best() != "c" and trial.verdict().more_decisions == 100
     trial.resume_arm("c", reason="Cleared")
     wave(trial, clock, 100, {"a": 0.5, "b": 0.5, "c": 0.1})
     assert (trial.verdict().winner, trial.verdict().action) == ("c", "ship")
     trial.pause_arm("c", reason="Bleeding after all")
-    assert trial.verdict().action == "stop"
+    assert trial.verdict().action == "stop" and trial.best() != "c"
 
 
 def test_an_added_arm_is_compared_with_the_patients_of_its_own_time(start, clock):
