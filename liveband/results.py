@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol, overload
 
 from liveband.display.blocks import Advice, Block, Described, Heading, Table
-from liveband.display.text import counted, percent, settings_line, signed
+from liveband.display.text import counted, moment, percent, settings_line, signed
 from liveband.evidence.arrays import Arm
 from liveband.inputs import checks, durations
 
@@ -213,13 +213,23 @@ class Difference:
     lift_interval: tuple[float, float] | None = None
 
     def cells(self, scale: float) -> list[str]:
-        """The arm, the difference and the interval, with digits enough to show its width."""
+        """The arm, the difference and its interval."""
         name = str(self.arm) if self.status == "active" else f"{self.arm} ({self.status})"
-        if self.difference is None or self.interval is None:
-            return [name, "-", "-"]
-        middle, low, high = (scale * value for value in (self.difference, *self.interval))
-        write = signed((high - low) / 10, abs(middle))
-        return [name, write(middle), f"{write(low)} to {write(high)}"]
+        return [name, *_with_ends(self.difference, self.interval, scale)]
+
+    def lift_cells(self) -> list[str]:
+        return _with_ends(self.lift, self.lift_interval, 100, "%")
+
+
+def _with_ends(
+    value: float | None, ends: tuple[float, float] | None, scale: float, unit: str = ""
+) -> list[str]:
+    """With digits enough to show the interval's width. A lift may have no interval."""
+    if value is None:
+        return ["-", "-"]
+    middle, low, high = (scale * each for each in (value, *(ends or (0, value))))
+    write = signed(abs(high - low) / (1 if unit else 10), abs(middle))
+    return [write(middle) + unit, f"{write(low)}{unit} to {write(high)}{unit}" if ends else "-"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -254,15 +264,35 @@ class Verdict(Described, _Plain):
         binary = self.reward_kind == "binary"
         level = "" if self.alpha is None else f"{100 - 100 * self.alpha:g}% "
         header = ["arm", f"minus {self.control}{' (points)' * binary}", f"{level}interval"]
-        return Table(header, [row.cells(100 if binary else 1) for row in self.differences])
+        header += ["lift", "its interval"]
+        rows = [row.cells(100 if binary else 1) + row.lift_cells() for row in self.differences]
+        shown = None if any(row.lift is not None for row in self.differences) else -2
+        return Table(header[:shown], [row[:shown] for row in rows])
+
+    def about_winner(self) -> str:
+        """Its lift over the control, and when it was first proven."""
+        sentences = []
+        for row in self.differences:
+            if row.arm == self.winner and row.lift is not None:
+                lift, ends = row.lift_cells()
+                within = f" ({ends})" if row.lift_interval else ""
+                sentences.append(f"The winner's lift over the control is {lift}{within}.")
+        if self.since is not None:
+            sentences.append(f"Its lead was first proven at {moment(self.since)}.")
+        return " ".join(sentences)
 
     def __str__(self) -> str:
         return self.reason
 
     def blocks(self) -> list[Block]:
         winner = "" if self.winner is None else f" {self.winner}"
-        title = Heading(f"{self.name}: {self.status}{winner}")
-        return [title, self.table() if self.differences else "", Advice(self.reason)]
+        return [
+            Heading(f"{self.name}: {self.status}{winner}. Action: {self.action}"),
+            Advice(self.reason),
+            self.about_winner(),
+            self.table() if self.differences else "",
+            *(Advice(f"- {note}") for note in self.notes),
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -294,14 +324,18 @@ class Gain(Described, _Plain):
         if low == high == 0:
             return f"No gain: it has served just as {rival} would have."
         write, lower_is_better = signed((high - low) / 2, abs(self.total)), self.goal == "min"
+        if low <= 0 <= high:
+            return (
+                f"It is unclear whether it did better than {rival} would have. The gain's estimate "
+                f"is {write(self.total)}, and its 95% interval is {write(low)} to {write(high)}."
+            )
         less, what = "less", "in total reward"
         if self.reward_kind == "binary":
             less, what = "fewer", "events" if lower_is_better else "successes"
         way = less if (self.total < 0) != lower_is_better else "more"
         return (
             f"About {write(self.total)[1:]} {way} {what} than {rival} would have had. The gain's "
-            f"95% interval is {write(low)} to {write(high)}"
-            f"{', so it may be none' * (low <= 0 <= high)}."
+            f"95% interval is {write(low)} to {write(high)}."
         )
 
     def about_decisions(self) -> str:

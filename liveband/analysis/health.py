@@ -4,6 +4,7 @@ import numpy as np
 
 from liveband.analysis import recent, wording
 from liveband.config.settings import DAY
+from liveband.display.text import moment
 from liveband.inference.case import Case
 from liveband.inference.sequential import attrition
 from liveband.inference.sequential.ratio import ratio_test
@@ -71,7 +72,7 @@ def _stopped(snapshot: Snapshot) -> str | None:
         return None
     return (
         f"Rewards have stopped arriving: about {delay.missing[0]:,.0f} were expected since "
-        f"{wording.moment(delay.heard_until[0])}. {_REMEDY}"
+        f"{moment(delay.heard_until[0])}. {_REMEDY}"
     )
 
 
@@ -97,6 +98,6 @@ def _change(handle: Handle, snapshot: Snapshot) -> str | None:
     arm, direction = (change.detail.get(key) for key in ("arm", "direction"))
     what = "The gaps between the arms changed" if arm is None else f"{arm!r} went {direction}"
     return (
-        f"{what} at about {wording.moment(change.detail['began'])}. "
+        f"{what} at about {moment(change.detail['began'])}. "
         "Check that nothing broke then; earlier results may no longer hold."
     )

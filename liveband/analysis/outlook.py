@@ -7,6 +7,7 @@ import numpy as np
 from liveband import policies
 from liveband.analysis import wording
 from liveband.config.settings import DAY
+from liveband.display.text import moment
 from liveband.evidence.arrays import Bools, Floats
 from liveband.results import Action
 from liveband.serving.snapshot import Snapshot
@@ -31,9 +32,7 @@ def by_then(time: float | None, snapshot: Snapshot) -> str:
     if time is None:
         return ""
     return (
-        " (over a year)"
-        if time - snapshot.now > _YEAR
-        else f" (until about {wording.moment(time)[:10]})"
+        " (over a year)" if time - snapshot.now > _YEAR else f" (until about {moment(time)[:10]})"
     )
 
 

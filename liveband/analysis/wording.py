@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from liveband.config.settings import DAY, Settings
-from liveband.display.text import counted
+from liveband.display.text import counted, moment
 from liveband.evidence.arrays import Bools
 from liveband.inference.case import Case
 from liveband.inference.sequential import columns
@@ -17,14 +17,6 @@ from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_cache import Measured
 
 _MOST_NAMES = 4
-
-
-def moment(time: float) -> str:
-    """
-    >>> moment(86_400)
-    '1970-01-02 00:00 UTC'
-    """
-    return f"{durations.iso(time)[:16].replace('T', ' ')} UTC"
 
 
 def listed(settings: Settings, arms: Bools) -> str:

@@ -23,7 +23,7 @@ verdict_options = option_group(
 @experiment_command()
 @verdict_options
 def verdict(experiment: "liveband.Experiment", alpha: float, margin: float | None) -> None:
-    """Say whether an arm has won, the arms are equivalent, or the experiment should continue.
+    """Say what is proven, and what to do: ship, wait, fix or stop.
 
     Ask as often as you like: the error rate holds.
 
@@ -32,6 +32,17 @@ def verdict(experiment: "liveband.Experiment", alpha: float, margin: float | Non
     """
     result = experiment.verdict(alpha, margin)
     show(result, *result.blocks())
+
+
+@experiment_command()
+def best(experiment: "liveband.Experiment") -> None:
+    """Print the arm to pick if you must pick now. Only `verdict` says whether it is proven.
+
+    \b
+    liveband best checkout
+    """
+    arm = experiment.best()
+    show({"name": experiment.name, "arm": arm}, str(arm))
 
 
 @experiment_command()

@@ -70,3 +70,11 @@ def settings_line(settings: Mapping[str, object]) -> str:
         return f"{value:.6g}" if isinstance(value, float) else str(value)
 
     return " ".join(f"{key}={write(key, value)}" for key, value in settings.items())
+
+
+def moment(time: float) -> str:
+    """
+    >>> moment(86_400)
+    '1970-01-02 00:00 UTC'
+    """
+    return f"{durations.iso(time)[:16].replace('T', ' ')} UTC"

@@ -8,33 +8,46 @@ from liveband.display.text import counted
 from liveband.report import arms, axes, charts, layout
 from liveband.results import Problem, Stats, Verdict
 
+_MOST = 0.6  # of the traffic
 _HEADLINES = {
     "continue": "There is no verdict yet.",
-    "winner": "One arm has won.",
+    "winner": "One arm has won.",  # in a blinded trial
     "equivalent": "The arms are equivalent.",
     "futile": "No arm is likely to beat the control by enough.",
     "ended": "The trial has ended.",
     "inconclusive": "The trial ended without a winner.",
 }
-
-
-def _headline(verdict: Verdict) -> h.Node:
-    if verdict.winner is None:
-        return _HEADLINES[verdict.status]
-    return ["The winner is “", h.bdi[verdict.winner], "”."]
+# The tone of the banner, and what its headline starts with.
+_ACTIONS = {
+    "ship": ("good", "Ship it."),
+    "wait": ("plain", "Wait."),
+    "fix": ("warn", "Something needs fixing."),
+    "stop": ("plain", "Nothing is left to learn."),
+}
 
 
 def banner(verdict: Verdict, stats: Stats, problems: Sequence[Problem]) -> h.Node:
+    (tone, order), winner = _ACTIONS[verdict.action], verdict.winner
+    proven: h.Node = _HEADLINES[verdict.status]
+    if winner is not None:
+        so_far = " so far" * (verdict.action in ("wait", "fix"))
+        proven = [f"The winner{so_far} is “", h.bdi[winner], "”."]
+    served, busiest = None, max(stats, key=lambda arm: arm.probability or 0)
+    if len(stats) > 1 and (busiest.probability or 0) > _MOST and busiest.arm != winner:
+        how = {"open": "most", "closed": "to all newcomers"}.get(stats.status, "to everyone")
+        served = [" “", h.bdi[busiest.arm], f"” is now served {how}."]
+        if winner is not None and stats.status == "rolled out":
+            tone = "warn"
     alert = None
     if count := len(_faults(problems)):
         alert = h.a(href="#health")[f"See {counted(count, 'health problem')}."]
-    tone = "warn" if alert else "good" if verdict.status == "winner" else "plain"
-    label = f"Verdict: {verdict.status}"
-    sentence, busiest = _headline(verdict), max(stats, key=lambda arm: arm.probability or 0)
-    if len(stats) > 1 and (busiest.probability or 0) > 0.6 and verdict.status == "continue":
-        how = "most" if stats.status == "open" else "to all newcomers"
-        sentence = [sentence, " “", h.bdi[busiest.arm], f"” is now served {how}."]
-    return layout.banner(tone, label, sentence, verdict.reason, alert)
+    headline, label = [order, " ", proven, served], f"Verdict: {verdict.action}"
+    return layout.banner(tone, label, headline, verdict.reason, verdict.about_winner(), alert)
+
+
+def notes(verdict: Verdict) -> h.Node:
+    listing = h.ul[(h.li[note] for note in verdict.notes)]
+    return layout.section("Notes on the verdict", "", listing) if verdict.notes else None
 
 
 def against_control(verdict: Verdict, stats: Stats) -> h.Node:
@@ -59,7 +72,9 @@ def against_control(verdict: Verdict, stats: Stats) -> h.Node:
         ", in percentage points" * (verdict.reward_kind == "binary"),
         ", over the period that the verdict measured. The upright line is no difference.",
     ]
-    listing = layout.cards(["Arm", "", "Difference", header[2]], rows, left=(0, 1))
+    listing = layout.cards(
+        ["Arm", "", "Difference", *map(str.capitalize, header[2:])], rows, left=(0, 1)
+    )
     return layout.section("Against the control", note, listing)
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import htpy as h
 import numpy as np
 
-from liveband.analysis import wording
-from liveband.display.text import short
+from liveband.display.text import moment, short
 from liveband.report import axes, charts, layout
 from liveband.report.charts import Mark
 from liveband.report.timeline import Timeline
@@ -100,7 +99,7 @@ def history(shown: Sequence[Event], logged: int) -> h.Node:
     rows = [
         [
             [f"{e.number}. " if e.number else None, h.bdi[e.text]],
-            wording.moment(e.time),
+            moment(e.time),
             e.reason,
         ]
         for e in reversed(shown)

@@ -4,7 +4,7 @@ from typing import Any
 
 import htpy as h
 
-from liveband.analysis import wording
+from liveband.display.text import moment
 from liveband.experiment import Experiment, ledger_of
 from liveband.inputs import durations
 from liveband.report import arms, conclusion, events, layout, trends
@@ -48,10 +48,11 @@ def page(experiment: Experiment, refresh: int | None = None, **asked: Any) -> st
         ]
     return layout.document(
         stats.name,
-        f"{stats.status.capitalize()} · {stats.policy} · as of {wording.moment(stats.time)}",
+        f"{stats.status.capitalize()} · {stats.policy} · as of {moment(stats.time)}",
         conclusion.banner(verdict, stats, problems),
         h.dl(".tiles")[(h.div[h.dt[label], h.dd[value]] for label, value in figures.items())],
         body,
+        conclusion.notes(verdict),
         conclusion.health(problems),
         events.history(happened, len(log)),
         home=refresh is not None,

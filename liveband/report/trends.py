@@ -58,7 +58,9 @@ def gain(found: Gain, line: Timeline, track: Track) -> tuple[h.Node, h.Node]:
     if found.total is None or found.interval is None:
         return "-", layout.section(title, str(found))
     if not (radius := found.interval[1] - found.total):
-        return "0", layout.section(title, "None: traffic has been split equally so far.")
+        alone = "With one arm there is nothing to split."
+        even = "None: traffic has been split equally so far."
+        return "0", layout.section(title, alone if line.traffic.shape[1] == 1 else even)
     write = signed(radius, abs(found.total))
     gains, low, high = np.vstack([np.zeros(3), line.gains]).T
     series = [Series("", "s0", track.edges, gains, (low, high))]

@@ -3,7 +3,7 @@
 import htpy as h
 import numpy as np
 
-from liveband.analysis import wording
+from liveband.display.text import moment
 from liveband.report import arms, axes, charts, conclusion, events, layout
 from liveband.results import ClosedReport, Stats, Verdict
 from liveband.trials.results import TrialVerdict
@@ -20,12 +20,13 @@ def closed(report: ClosedReport) -> str:
     warning = "For the monitoring committee only. Whoever reads it is no longer blinded."
     return layout.document(
         stats.name,
-        f"Closed report · {stats.status} · as of {wording.moment(stats.time)}",
+        f"Closed report · {stats.status} · as of {moment(stats.time)}",
         layout.banner("warn", "Closed report", warning, ["Logged as: ", h.bdi[report.reason]]),
         conclusion.banner(verdict, stats, report.problems),
         arms.arms_section(stats),
         conclusion.against_control(verdict, stats),
         trial_sections(verdict, stats),
+        conclusion.notes(verdict),
         conclusion.health(report.problems),
         events.history(events.events(report.history), len(report.history)),
     )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from liveband.analysis.wording import moment
+from liveband.display.text import moment
 from liveband.results import Action
 from liveband.trials import looks
 from liveband.trials.state import State
