@@ -204,9 +204,9 @@ class Case:
 
     def widened_by(self, shift: Shift) -> Floats:
         """The intervals' radius, with the shift's own error at as many standard errors."""
-        radius, error = self.contrasts.radius, self.contrasts.error
+        radius, error = self.contrasts.radius, np.maximum(self.contrasts.error, 1e-300)
         # A boundary is a few errors wide, except where rewards have hardly varied.
-        multiple = np.minimum(radius / np.maximum(error, 1e-300), 2 * _CLEAR)
+        multiple = np.minimum(radius, 2 * _CLEAR * error) / error
         return np.hypot(radius, multiple * shift.error)
 
     @cached_property
