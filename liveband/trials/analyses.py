@@ -70,9 +70,8 @@ def _differences(state: State, rows: tallies.Rows) -> tuple[TrialDifference, ...
         if plain and min(row["outcomes"], control["outcomes"]) >= FEWEST_OUTCOMES:
             gap, error = row["mean"] - control["mean"], math.hypot(row["error"], control["error"])
         if gap is not None:
-            level = row.get("control_mean", control["mean"])
-            noise = row.get("control_error", control["error"])
-            lift, ends = _lift(gap, error, level, noise)
+            own = {"control_mean": control["mean"], "control_error": control["error"]} | row
+            lift, ends = _lift(gap, error, own["control_mean"], own["control_error"])
             interval = (gap - _Z * error, gap + _Z * error)
             blank = replace(blank, difference=gap, interval=interval, lift=lift, lift_interval=ends)
         found.append(blank)
