@@ -19,6 +19,7 @@ from liveband.serving.summary_cache import SummaryCache, recipe_for
 from liveband.store import catalog
 from liveband.store.cache import Kind
 from liveband.store.database import Database, Marks, Session
+from liveband.store.scope import holding
 
 Clock = Callable[[], float]
 _SUMMARIES = Kind[int, tuple[int, SummaryCache]]()  # by experiment, with its version's stamp
@@ -140,7 +141,7 @@ class Handle:
             self.summary_cache(view),
             rollouts.heard_until(session, view.id, view.config.lineup),
         )
-        with cached.lock:
+        with holding(cached.lock):
             summary, reached = cached.advance(self.database, session, view.config.settings, marks)
             if session.was_replaced():
                 view, heads = self.heads(session)
@@ -160,7 +161,7 @@ class Handle:
         with self.database.read() as session:
             view, heads = self.heads(session)
             cached = self.summary_cache(view)
-            with cached.lock:
+            with holding(cached.lock):
                 cached.advance(self.database, session, view.config.settings, heads.marks)
         cached.save(self.database, wait=True)
         return heads.marks

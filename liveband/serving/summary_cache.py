@@ -16,6 +16,7 @@ from liveband.evidence.summary import Summary
 from liveband.serving.summary_update import SummaryUpdate
 from liveband.store import summaries
 from liveband.store.database import Database, Marks, Session
+from liveband.store.scope import holding
 
 # Raise this when a summary's layout or meaning changes: stored ones are then rebuilt.
 _LAYOUT = 5
@@ -101,7 +102,7 @@ class SummaryCache:
             return
         # Not inside the write: that holds one of a pooler's few connections to the server, and
         # the thread that has the lock may be waiting for one.
-        with self.lock:
+        with holding(self.lock):
             if (unsaved := self._unsaved) < self._rows_per_save():
                 return
             marks, state, self._unsaved = self.marks, self.summary.to_bytes(), 0

@@ -15,7 +15,7 @@ from liveband.errors import InvalidInput, StoreUnavailable
 from liveband.inputs import checks
 from liveband.store import urls
 from liveband.store.database import Database
-from liveband.store.scope import scope
+from liveband.store.scope import holding, scope
 from liveband.store.sqlite.database import Sqlite
 from liveband.store.sqlite.engines import file_of
 
@@ -42,7 +42,7 @@ def open_database(source: urls.Source, *, timeout: float = TIMEOUT, sync: bool =
         place = source if isinstance(source, sa.Engine) else url
     elif url.database in (None, "", ":memory:"):
         memory = Sqlite(None, timeout, sync=sync)
-        with _lock:
+        with holding(_lock):
             _open[object()] = memory
             return (
                 _in_memory.setdefault(source, memory) if isinstance(source, sa.Engine) else memory
@@ -57,14 +57,14 @@ def open_database(source: urls.Source, *, timeout: float = TIMEOUT, sync: bool =
 
 def synced(database: Database) -> Database:
     """The same database, with commits that wait for the disk. One in memory has none."""
-    with _lock:
+    with holding(_lock):
         key = next((key for key, one in _open.items() if one is database), None)
     return _shared(key[0], key[1], sync=True) if isinstance(key, tuple) else database
 
 
 def _shared(place: str | sa.URL | sa.Engine, timeout: float, sync: bool) -> Database:
     key = (place, timeout, sync)
-    with _lock:
+    with holding(_lock):
         if (database := _open.get(key)) is None:
             database = _open[key] = _new(place, timeout, sync)
         _recent[key] = database
@@ -80,7 +80,7 @@ def private(shared: Database) -> Iterator[Database]:
     if (database := shared.twin()) is shared:
         yield shared
         return
-    with _lock:
+    with holding(_lock):
         _open[object()] = database
     try:
         yield database

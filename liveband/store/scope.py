@@ -11,6 +11,7 @@ straight into C, before any other call.
 """
 
 import functools
+import threading
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager
@@ -51,3 +52,15 @@ def scope(function: Callable[P, Iterator[T]]) -> Callable[P, "AbstractContextMan
         return opened
 
     return open
+
+
+@scope
+def holding(lock: "threading.RLock") -> Iterator[None]:
+    """For `with lock`, which in Python 3.14 keeps the lock if a signal lands as it is taken."""
+    acquired: list[bool] = []
+    try:
+        acquired.extend(map(lock.acquire, [True]))
+        yield
+    finally:
+        if acquired:
+            lock.release()

@@ -17,7 +17,7 @@ import sqlalchemy as sa
 
 from liveband.errors import LivebandError, StoreUnavailable
 from liveband.store.database import Database, Pacing, Raced, Session
-from liveband.store.scope import scope
+from liveband.store.scope import holding, scope
 from liveband.store.sqlite import wiping
 from liveband.store.sqlite.connection import (
     CACHE_KIB,
@@ -193,7 +193,7 @@ class Sqlite(Database):
         connection.claim()
 
     def dispose(self) -> None:
-        with self._threads:
+        with holding(self._threads):
             if not self._writing:
                 self._close()
 

@@ -24,6 +24,7 @@ import zlib
 from contextlib import closing, suppress
 from pathlib import Path
 
+from liveband.store.scope import holding
 from liveband.store.sqlite import descriptors
 from liveband.store.sqlite.descriptors import Bytes, failing_quietly, inode_of
 from liveband.store.sqlite.filelock import FileLock
@@ -59,7 +60,7 @@ class Sidecars:
 
     def settle(self, timeout: float) -> None:
         """Before connecting: set aside another file's, and put back this one's."""
-        with _guard:
+        with holding(_guard):
             _connected.add(self)
         if self._stale():
             self.set_aside(timeout)
@@ -78,7 +79,7 @@ class Sidecars:
         """Call it once the connection has them open."""
         self._pair = self._named()
         if os.name != "nt" and all(self._pair):
-            with _guard:
+            with holding(_guard):
                 database, shm = map(descriptors.descriptor, (self._path, self.shm))
                 wanted = Bytes(database, *_DATABASE_OPEN), Bytes(shm, _SHM_OPEN)
                 self._locks = [*wanted, self._mark(self._pair)]
@@ -115,7 +116,7 @@ class Sidecars:
         self._pair = None
 
     def _release(self) -> None:
-        with _guard:
+        with holding(_guard):
             others = {each for other in _connected if other is not self for each in other._locks}
             for each in set(self._locks) - others:
                 each.release()
@@ -128,7 +129,7 @@ class Sidecars:
             with failing_quietly():
                 if os.stat(pin).st_nlink == 1:
                     os.unlink(pin)
-        with _guard:
+        with holding(_guard):
             _connected.discard(self)
             ours = {other._path for other in _connected}
             locked = {each.descriptor for other in _connected for each in other._locks}
@@ -178,7 +179,7 @@ class Sidecars:
     def _in_use(self, pair: Pair | None = None) -> bool:
         """Whether any connection to the database uses this pair, or else any pair."""
         if os.name != "nt":
-            with _guard, failing_quietly():
+            with holding(_guard), failing_quietly():
                 mark = self._mark(pair)
                 ours = (other._locks[-1] for other in _connected if other._locks)
                 here = (own for own in ours if own.descriptor == mark.descriptor)
@@ -230,7 +231,7 @@ class Sidecars:
         return None
 
     def _header(self) -> bytes:
-        with _guard, suppress(FileNotFoundError):
+        with holding(_guard), suppress(FileNotFoundError):
             return os.pread(descriptors.descriptor(self._path), 100, 0)
         return b""
 
