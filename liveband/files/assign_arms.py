@@ -30,7 +30,7 @@ from liveband.serving.ledger import Ledger
 from liveband.serving.pacing import Pace
 
 _ADDED = ("arm", "decision", "probability")
-_MIXED_ROWS, _WRITTEN_ROWS, _NEIGHBOURS = 50_000, 5_000, 97
+_MIXED_ROWS, _WRITTEN_ROWS, _NEIGHBOURS = 50_000, 5_000, 499
 _SAME_SEND = 86_400.0  # a list that is assigned again within a day is taken for the same send
 _TIME_KEPT = (
     "Units that were assigned before keep the arm and the time of that send, and their outcomes "

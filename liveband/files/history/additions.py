@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,8 @@ class Additions:
         """Decisions with ids up to `live` were served before anything was imported."""
         self._service, self._table, self._live = service, rows.table, live
         self._draws_each_time, table = rows.draws_each_time, rows.table
-        parts = spool if "decision" in table else ()
-        self._tokens = np.concatenate([[0], *(part.get("token", [0]) for part in parts)])
+        has_ids = "decision" in table and spool.rows
+        self._tokens = np.append(spool.whole("token") if has_ids else 0, 0)
         self._tokens.sort()
         self._ids = np.zeros(len(self._tokens), np.int64)
         for page in service.pages() if self._tokens[-1] else ():
@@ -121,7 +122,7 @@ class Additions:
         # Only a decision with an allocation informs a verdict.
         chances = np.where(new["again"], None, new["chances"]).tolist()  # type: ignore[call-overload]
         places = {each: place for place, each in enumerate(filter(None, dict.fromkeys(chances)))}
-        drawn_from = np.array([places.get(each, -1) for each in chances], np.int64)
+        drawn_from = np.fromiter(map(places.get, chances, repeat(-1)), np.int64)
         columns = {name: new[name].tolist() for name in new if name in schema.decisions.c}
         own = np.where(drawn_from < 0, new["probability"], np.nan)
         columns["probability"] = reader.with_none(own)

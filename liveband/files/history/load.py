@@ -48,7 +48,7 @@ class Load:
         self._look(service)
         if not settings.binary and table.used.keys() & {"unit", "decision"} and self._left:
             additions = Additions(service, rows, self._spool, self._live)
-            for chunk in self._spool.sorted_by(_decision_of, _CHECKED_ROWS):
+            for chunk in self._spool.sorted_by(_decision_of, _CHECKED_ROWS, by_text=True):
                 additions.check(chunk)
 
     def write(self, service: Ledger, progress: Progress) -> Counter[str]:

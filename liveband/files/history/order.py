@@ -26,13 +26,14 @@ def in_order(rows: HistoryRows, spool: Spool) -> Iterator[Columns]:
         ascending = rows.in_serial_order
         return iter(spool) if ascending else spool.sorted_by(lambda part: part["serial"], _CHUNK)
 
-    def whole(name: str) -> NDArray[Any]:
-        return np.concatenate([part[name] for part in spool])
-
     ties: NDArray[Any] = np.arange(spool.rows)
-    if rows.others.is_grouped() or _is_sorted(whole("arm")) or _is_sorted(whole("reward")):
+    if (
+        rows.others.is_grouped()
+        or _is_sorted(spool.whole("arm"))
+        or _is_sorted(spool.whole("reward"))
+    ):
         # By content alone, so that the result does not depend on how the file was sorted.
-        contents = whole("content")
+        contents = spool.whole("content")
         ties = hashed(contents, equals_before(contents)).astype(float)
     elif "time" not in rows.table:
         return iter(spool)

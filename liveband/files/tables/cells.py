@@ -93,7 +93,7 @@ def labels_in(batch: Batch, name: str) -> NDArray[np.object_]:
         return np.full(len(labels), None)
     for row in () if batch.table.exact else values.placeholders(labels):
         labels[row] = None
-    return objects(label or None for label in labels)
+    return objects(labels if all(labels) else [label or None for label in labels])
 
 
 def convert(batch: Batch, name: str, read: Callable[[str], T], blank: T) -> Iterator[T]:

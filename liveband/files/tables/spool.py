@@ -35,6 +35,10 @@ class Spool:
     def __iter__(self) -> Iterator[Columns]:
         return self._read(0)
 
+    def whole(self, name: str) -> NDArray[Any]:
+        """One column of numbers, in memory."""
+        return np.concatenate([part[name] for part in self._read(0, text=False)])
+
     def add(self, columns: Columns, shelf: int = 0) -> None:
         if not length(columns):
             return
@@ -50,9 +54,15 @@ class Spool:
             ) from error
         self.rows += length(columns)
 
-    def sorted_by(self, key: Callable[[Columns], NDArray[Any]], size: int) -> Iterator[Columns]:
-        """A stable sample sort, in chunks of about `size` rows. Equal keys share a chunk."""
-        sample = np.sort([each for part in self for each in key(part)[::_SAMPLE_EVERY]])
+    def sorted_by(
+        self, key: Callable[[Columns], NDArray[Any]], size: int, *, by_text: bool = False
+    ) -> Iterator[Columns]:
+        """A stable sample sort, in chunks of about `size` rows. Equal keys share a chunk.
+
+        Unless `by_text`, the key may use only columns of numbers.
+        """
+        parts = self._read(0, text=by_text)
+        sample = np.sort([each for part in parts for each in key(part)[::_SAMPLE_EVERY]])
         step = _SORTED_AT_ONCE // _SAMPLE_EVERY
         bounds = np.unique(sample[step::step])
         with Spool() as shelves:
@@ -67,12 +77,13 @@ class Spool:
                 cuts = np.unique(keys.searchsorted(keys[size::size]))
                 yield from (take(part, rows) for rows in np.split(order, cuts) if len(rows))
 
-    def _read(self, shelf: int) -> Iterator[Columns]:
+    def _read(self, shelf: int, *, text: bool = True) -> Iterator[Columns]:
         for offset in self._offsets[shelf]:
             self._file.seek(offset)
             yield {
                 name: objects(column.split("\0")) if isinstance(column, str) else column
                 for name, column in pickle.load(self._file).items()
+                if text or not isinstance(column, str)
             }
 
 
