@@ -70,6 +70,7 @@ def outcomes(
     up to `through`: by default its latest time, or else now. `options` are those of `Reading`.
     """
     service, reading, settings = ledger_of(experiment), Reading.of(options), experiment.settings
+    replace, dry_run = checks.flag("replace", replace), checks.flag("dry_run", dry_run)
     reads = ["time", "key"] + ["reward"] * (reward is None)
     table = Table(path, reading, ["unit", "decision"], reads)
     if "reward" in table and reward is not None:

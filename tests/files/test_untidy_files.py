@@ -147,6 +147,11 @@ def test_a_guest_does_not_stop_the_rest(sent, save):
         files.outcomes(experiment, save("unit,reward\n,1\n"))
 
 
+def test_the_word_no_is_not_taken_for_yes(sent, save):
+    with pytest.raises(InvalidInput, match="replace"):
+        files.outcomes(sent(), save("unit\nann@x.com\n"), replace="no")
+
+
 def test_json_is_read_like_any_table(sent, save):
     records = [{"unit": "ann@x.com"}, {"unit": "bo@x.com ", "reward": 0}]
     records += [{"reward": 1, "unit": "cy@x.com"}]

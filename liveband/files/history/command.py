@@ -20,6 +20,7 @@ from liveband.files.history.rows import HistoryRows
 from liveband.files.history.splits import Split, is_control
 from liveband.files.tables.options import COLUMNS, Progress, Reading, no_progress
 from liveband.files.tables.spool import Spool
+from liveband.inputs import checks
 from liveband.serving.ledger import Ledger
 from liveband.store import urls
 
@@ -76,7 +77,7 @@ def import_history(
             read, lambda done, _: progress(0.3 * done, 1), [*map(str, declared)], binary=binary
         )
         planned = existing or fit.new_settings(rows, given, control)
-        planned = fit.with_arms(planned, rows, may_add=add_arms)
+        planned = fit.with_arms(planned, rows, may_add=checks.flag("add_arms", add_arms))
         if control is not None and str(control) != str(planned.arms[0]):
             raise ConfigConflict(
                 f"The control is {planned.arms[0]!r} already. For another, import under a new name"

@@ -41,6 +41,7 @@ class Reading:
 
     def __post_init__(self) -> None:
         checks.known_keys(self.columns, COLUMNS, "columns")
+        checks.flag("ids_as_written", self.ids_as_written)
         if self.decimal is not None:
             checks.one_of("decimal", self.decimal, ("point", "comma"))
         if self.date_order is not None:
