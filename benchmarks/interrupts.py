@@ -9,6 +9,7 @@ while the checks that follow it run, as it would be by an error reporter or an i
 import argparse
 import collections
 import itertools
+import math
 import multiprocessing
 import random
 import signal
@@ -21,6 +22,7 @@ from pathlib import Path
 
 import liveband
 from liveband import Experiment, StoreUnavailable, files, operations
+from liveband.experiment import ledger_of
 
 PACKAGE = str(Path(liveband.__file__).parent)
 FORK = multiprocessing.get_context("fork")
@@ -66,6 +68,12 @@ class Shop:
         self.experiment.record_many([3] * len(made), decisions=made)
         self.acknowledged |= {decision.id: (decision.arm, 3) for decision in made}
 
+    def lock(self):
+        """Needs every lock that a writer can hold, and costs little."""
+        ledger = ledger_of(self.experiment)
+        with ledger.database.write(ledger.id):
+            pass
+
     def reopen(self):
         self.experiment.dispose()
         Experiment("shop", db=self.db, timeout=TIMEOUT).stats()
@@ -81,7 +89,7 @@ class Shop:
         def verdict():
             small.verdict()
 
-        usual = [self.pair, self.correction, self.batch] * 3
+        usual = [self.pair, self.correction, self.batch] * 6
         return [*usual, experiment.stats, experiment.history, configure, verdict, self.reopen]
 
 
@@ -111,7 +119,7 @@ def neighbour(db, pipe):
     while True:
         asked = pipe.poll(0.03) and pipe.recv()
         try:
-            shop.batch() if asked else shop.pair()
+            shop.lock() if asked else shop.pair()
         except StoreUnavailable:
             refused += 1
         if asked:
@@ -120,7 +128,7 @@ def neighbour(db, pipe):
             return
 
 
-def run(db, signals, draw):
+def run(db, signals, draw, until=math.inf):
     shop, found = Shop(db), collections.Counter()
     pipe, theirs = FORK.Pipe()
     process = FORK.Process(target=neighbour, args=(db, theirs), daemon=True)
@@ -150,10 +158,10 @@ def run(db, signals, draw):
     with ThreadPoolExecutor(2) as threads:
         serving = threads.submit(serve)
         try:
-            while found["signals"] < signals and not found["calls that were locked out"]:
+            while found["signals"] < signals and time.monotonic() < until:
                 call, seconds = draw.choice(timed)
                 error, intact = interrupted(
-                    call, draw.uniform(1e-5, 3 * seconds), draw.choice(KINDS)
+                    call, draw.uniform(1e-5, 2 * seconds), draw.choice(KINDS)
                 )
                 found["signals"] += 1
                 if intact is None and (error in dropped or PACKAGE not in str(error)):
@@ -161,11 +169,13 @@ def run(db, signals, draw):
                 elif not intact:
                     found["exceptions that were swallowed or changed"] += 1
                     print(f"Interrupting {call.__name__} gave {error!r}", file=sys.stderr)
-                # This thread stays idle until others have written, so it can mend nothing.
+                # This thread stays idle until others have had the locks, so it can mend nothing.
                 pipe.send("write")
-                threads.submit(attempt, others[1].pair).result()
+                threads.submit(attempt, others[1].lock).result()
                 pipe.recv()
                 attempt(shop.pair)
+                if found["calls that were locked out"]:
+                    break
         finally:
             stop.set()
             sys.unraisablehook = hook
@@ -203,11 +213,12 @@ def main():
     parser.add_argument("--signals", type=int, default=10_000)
     parser.add_argument("--db", help="an empty PostgreSQL database; by default, a new SQLite file")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop early after so long")
     options = parser.parse_args()
-    started = time.monotonic()
+    started, draw = time.monotonic(), random.Random(options.seed)
     with tempfile.TemporaryDirectory() as folder:
         db = options.db or f"{folder}/interrupts.db"
-        done, faults = run(db, options.signals, random.Random(options.seed))
+        done, faults = run(db, options.signals, draw, started + 60 * options.minutes)
     print(", ".join(f"{name}: {count:,}" for name, count in (done | faults).items()))
     print(f"Faults: {sum(faults.values())} (target: 0), in {time.monotonic() - started:.0f} s")
     raise SystemExit(any(faults.values()))
