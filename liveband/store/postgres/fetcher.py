@@ -3,8 +3,8 @@
 Nothing else bounds a look-up in DNS, a list of hosts, or the pool of a host's Engine.
 """
 
+import _thread
 import contextvars
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -68,7 +68,8 @@ class Fetcher:
         with suppress(IndexError):
             return self._resting.pop().put(order)
         try:
-            threading.Thread(target=self._work, args=[order], name="liveband", daemon=True).start()
+            # A signal's exception inside threading.Thread.start can come out as a KeyError.
+            _thread.start_new_thread(self._work, (order,))
         except RuntimeError:  # Python starts no thread once it has begun to exit
             order.deliver(order.fill())
 
