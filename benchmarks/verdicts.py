@@ -1,12 +1,13 @@
 """Error rates, power and speed of verdicts: python benchmarks/verdicts.py [PART ...]
 
-The parts are errors, gaps, coverage, top-two, change, ratio and speed.
+The parts are errors, gaps, coverage, visitors, change, ratio and speed.
 `ratio` needs the Upworthy counts.
 """
 
 import argparse
 import csv
 import itertools
+import sys
 import tempfile
 import time
 import tracemalloc
@@ -19,13 +20,18 @@ from liveband.estimators.base import moments
 from liveband.evidence.arrays import Evidence
 from liveband.experiment import ledger_of
 from liveband.files import import_history
-from liveband.inference.sequential.ratio import RatioTest
+from liveband.inference.sequential.cap import Bounds
+from liveband.inference.sequential.pairs import Pairs
+from liveband.inference.sequential.ratio import ratio_test
 from liveband.inference.sequential.tracker import Tracker
 from liveband.policies import allocation
 from liveband.sim import World, simulate
 from liveband.store import schema, writer
 
-POLICIES = ("thompson", "top-two", "epsilon-greedy:epsilon=0.1", "fixed")
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from support import take_in
+
+POLICIES = ("balanced", "thompson", "top-two", "epsilon-greedy:epsilon=0.1", "fixed")
 STEADY_LOW = [0.04, 0.05, 0.045, 0.03]
 
 
@@ -48,7 +54,7 @@ def errors(options):
     print(f"False winners in {options.runs:,} runs, with constant peeking (target: at most 5%)")
     print(f"{'':26}" + "".join(f"{policy.split(':')[0]:>16}" for policy in POLICIES))
     for seed, (name, world) in enumerate(worlds.items()):
-        shared = {"runs": options.runs, "seed": seed, "stop": "verdict", "window": "7d"}
+        shared = {"runs": options.runs, "seed": seed, "stop": "verdict", "min_duration": 0}
         found = [simulate(world, policy=policy, workers=1, **shared).winner for policy in POLICIES]
         print(f"{name:26}" + "".join(f"{(w >= 0).mean():16.1%}" for w in found), flush=True)
 
@@ -81,11 +87,11 @@ def gaps(options):
         "rising, one loses 3%, windows open": ((0.2, 0.8), (0, 0.03), {}),
     }
     print(f"False winners in {runs:,} live runs that lose reports (target: at most 5%)")
-    print(f"{'':36}{'top-two':>10}{'fixed':>10}")
+    print(f"{'':36}{'balanced':>10}{'fixed':>10}")
     for name, (rates, lost, settings) in cases.items():
         found = [
             [names_a_winner(seed, rates, lost, settings | {"policy": p}) for seed in range(runs)]
-            for p in ("top-two", "fixed")
+            for p in ("balanced", "fixed")
         ]
         print(f"{name:36}" + "".join(f"{np.mean(named):10.1%}" for named in found), flush=True)
 
@@ -96,7 +102,10 @@ def ever_missed(policy, rates, lift, order, runs, horizon=50_000):
     # A paying customer spends `order` one time in ten, and otherwise a twentieth of it.
     large, small = (order, order / 20) if order else (1.0, 1.0)
     truth = (np.array(rates) - rates[0]) * (0.1 * large + 0.9 * small)
-    tracker, seen = Tracker(runs, arms, high=large), np.zeros((3, runs, arms))
+    tracker, seen = (
+        Tracker(runs, Pairs(arms), bounds=Bounds(0, large, 0)),
+        np.zeros((3, runs, arms)),
+    )
     missed, step = np.zeros(runs, dtype=bool), 0
     while step < horizon:
         mean, variance = moments(*seen)
@@ -115,10 +124,10 @@ def ever_missed(policy, rates, lift, order, runs, horizon=50_000):
         paid = rng.binomial(counts, np.array(rates) + lift * step / horizon)
         big = rng.binomial(paid, 0.1)
         sums = [counts, *(big * large**k + (paid - big) * small**k for k in (1, 2))]
-        tracker.add(chances, *sums)
+        take_in(tracker, chances, counts, sums[1] / large, sums[2] / large**2)
         seen, step = seen + sums, step + size
-        found = tracker.against(0)
-        missed |= ((found.low > truth) | (found.high < truth)).any(axis=1)
+        found = tracker.against(np.zeros(runs, int))
+        missed |= (np.abs(found.difference - truth) > found.radius)[:, 1:].any(axis=1)
     return missed.mean()
 
 
@@ -136,23 +145,21 @@ def coverage(options):
         print(f"{name:26}" + "".join(f"{share:16.1%}" for share in covered), flush=True)
 
 
-def top_two(options):
-    world, shared = World(STEADY_LOW, 2_000_000), {"runs": options.runs, "seed": 1, "workers": 1}
-    equal, top = (simulate(world, policy=p, stop="verdict", **shared) for p in ("fixed", "top-two"))
-    print(
-        f"On steady-low, right verdicts: equal split {(equal.winner == 1).mean():.1%}, "
-        f"top-two {(top.winner == 1).mean():.1%}"
-    )
-    for name, field, target in (
-        ("regret", "regret", "0.3, aim 0.2"),
-        ("decisions", "stopped_at", 0.8),
-    ):
-        ours, theirs = getattr(top, field), getattr(equal, field)
-        print(
-            f"  mean {name}: {ours.mean():,.0f} against {theirs.mean():,.0f}, or "
-            f"{ours.mean() / theirs.mean():.2f}; by medians "
-            f"{np.median(ours) / np.median(theirs):.2f} (target: at most {target})"
-        )
+def visitors(options):
+    print("Until a verdict, as a share of an equal split's (target for balanced: 2x the visitors)")
+    shared = {"runs": options.runs, "seed": 1, "workers": 1, "stop": "verdict"}
+    for rates in ([0.05, 0.06], [0.25, 0.35], STEADY_LOW, [0.1, 0.1, 0.1, 0.12]):
+        world = World(rates, 2_000_000)
+        equal = simulate(world, policy="fixed", **shared)
+        print(f"  {rates}: a median of {np.median(equal.stopped_at):,.0f} visitors")
+        for policy in ("balanced", "top-two"):
+            ours = simulate(world, policy=policy, **shared)
+            print(
+                f"    {policy}: {np.median(ours.stopped_at) / np.median(equal.stopped_at):.2f} of "
+                f"the visitors, {ours.regret.mean() / equal.regret.mean():.2f} of the regret, "
+                f"right in {ours.right.mean():.1%}",
+                flush=True,
+            )
 
 
 def serve(experiment, rates, count, rng):
@@ -164,7 +171,7 @@ def serve(experiment, rates, count, rng):
 def change(options):
     print("Decisions after two arms swap until the former winner is dropped, and the new one named")
     cases = [([0.7, 0.3], 5_000, 25), ([0.05, 0.03], 50_000, 500)]
-    for (rates, before, step), policy in itertools.product(cases, ("fixed", "top-two")):
+    for (rates, before, step), policy in itertools.product(cases, ("fixed", "balanced")):
         dropped, named = [], []
         for seed in range(10):
             rng = np.random.default_rng(seed)
@@ -194,10 +201,8 @@ def ratio(options):
     faulty = np.array(["2013-06-25" <= rows[0]["created"] <= "2014-01-10" for rows in tests])
     flagged = np.zeros(len(tests), dtype=bool)
     for index, rows in enumerate(tests):
-        test = RatioTest(len(rows))
         counts = np.array([[float(row["impressions"]) for row in rows]])
-        test.add(np.full(counts.shape, 1 / len(rows)), counts)
-        flagged[index] = test.suspect
+        flagged[index] = ratio_test(counts, np.full(counts.shape, counts.mean())).suspect
     print(
         f"Upworthy: flagged {flagged[faulty].sum()} of {faulty.sum()} tests from the faulty period "
         f"(target: most) and {flagged[~faulty].sum()} of {(~faulty).sum():,} others (target: few)"
@@ -268,25 +273,23 @@ def speed(options):
             start = time.process_time()
             result = experiment.verdict()
             middle = time.process_time()
-            experiment.check()
+            experiment.verdict()
             end = time.process_time()
             tracemalloc.start()
+            experiment.configure(default_reward=None)  # which needs new sums
             experiment.verdict()
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             experiment.dispose()
         print(
             f"  {name}: {middle - start:.2f} s of CPU, {peak / 1e6:.0f} MB, {result.status} on "
-            f"{result.decisions:,}; check() {end - middle:.2f} s",
+            f"{result.decisions:,}; again {(end - middle) * 1000:.0f} ms",
             flush=True,
         )
 
 
 if __name__ == "__main__":
-    parts = {
-        f.__name__.replace("_", "-"): f
-        for f in (errors, gaps, coverage, top_two, change, ratio, speed)
-    }
+    parts = {f.__name__: f for f in (errors, gaps, coverage, visitors, change, ratio, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--runs", type=int, default=1000)

@@ -44,7 +44,7 @@ def missing(case: Case) -> str:
         f"{share:.1%} for {settings.arms[arm]!r}" for share, arm in zip(shares, arms, strict=True)
     )
     found = f"Outcomes are missing unevenly between arms: {example}."
-    if grade == Grade.CERTAIN:
+    if int(grade) == Grade.CERTAIN:
         return (
             f"{found} Record them, with at= for when they happened, or retire that arm if they "
             "are lost for good."
@@ -103,7 +103,7 @@ def what_was_measured(measured: Measured, snapshot: Snapshot) -> Iterator[str]:
     omitted = {
         "not yet settled": sums.unsettled.sum(),
         "without a reward in the window": plain[columns.DECISIONS] - plain[columns.COUNTED],
-        "imported without every arm's chance": sums.count - sums.observed.sum(),
+        "imported, and unfit for a comparison": sums.count - sums.observed.sum(),
     }
     if parts := [f"{number:,.0f} {why}" for why, number in omitted.items() if number]:
         yield f"Decisions left out: {'; '.join(parts)}."

@@ -15,7 +15,7 @@ def _default_reward(text: str) -> float | str:
 
 settings_options = option_group(
     click.option("--arm", "arms", multiple=True, help="Repeat for each arm, the control first."),
-    click.option("--policy", help="Such as thompson, top-two, fixed or ucb:c=2."),
+    click.option("--policy", help="Such as balanced, thompson, fixed or ucb:c=2."),
     click.option("--estimator", help="Such as auto or constant-alpha:alpha=0.1."),
     click.option("--rewards", type=click.Choice(["binary", "number"])),
     click.option("--goal", type=click.Choice(["max", "min"])),

@@ -12,11 +12,11 @@ from liveband.policies.posterior import mean_and_error
 from liveband.policies.scores import row_sums
 from liveband.policies.thompson import Thompson
 
-# Decisions that await their outcome will surely beat an arm that trails by this many standard
-# errors of theirs. A verdict needs three to four.
+# Decisions that would put an arm this many standard errors behind are surely enough to beat it.
+# A verdict needs three to five.
 _SURELY_ENOUGH = 6.0
-# A gap of this many deviations of a reward is proven within some two thousand visitors. Serving
-# an arm that is further behind costs more, and is not worth hurrying for.
+# An arm that has had those and is not beaten did better in the past, and undoing that takes long.
+# If it now trails by more than this many deviations of a reward, hurrying costs too much.
 _WIDE_GAP = 0.15
 
 
@@ -54,16 +54,22 @@ def _urgency(situation: Situation, favourite: Ints) -> Floats:
     mean, error = mean_and_error(situation)
     top = np.arange(len(mean))[:, None], favourite[:, None]
     gap = np.maximum(mean[top] - mean, 0.0)
-    if uncounted.any():
-        variance = error * error * np.maximum(situation.weight / np.maximum(uncounted, 1e-9), 1.0)
-        need = need * (_SURELY_ENOUGH - gap / np.sqrt(variance[top] + variance)).clip(0.0, 1.0)
+    spread = error * error * (situation.weight + 1)
+    spread = np.maximum(spread, spread[top])
+
+    def lacking(decisions: Floats) -> Floats:
+        """From 1, while these decisions may be too few to prove the gap, down to 0."""
+        errors = gap * np.sqrt(decisions / (spread + gap * gap))
+        return (_SURELY_ENOUGH - errors).clip(0.0, 1.0)
 
     # Proof takes traffic in proportion to 1 / gap², and the verdict waits for the closest rival.
     # So the others get just enough to be beaten at the same time.
+    need = need * lacking(uncounted)
     rivals = need > 0
     rivals[top] = False
     closest = (gap + np.hypot(error, error[top])).min(axis=1, where=rivals, initial=np.inf)
-    deviation = error[top] * np.sqrt(situation.weight[top] + 1)
-    pace = np.minimum(closest[:, None], _WIDE_GAP * deviation)
-    urgency: Floats = need * (pace / np.maximum(gap, pace)) ** 2
+    hurried = (1 / np.maximum(gap / closest[:, None], 1.0)) ** 2
+    thrifty = 1 / np.maximum(gap * gap / (_WIDE_GAP**2 * spread), 1.0)
+    pace = np.minimum(hurried, np.maximum(thrifty, lacking(situation.decisions)))
+    urgency: Floats = need * pace
     return urgency

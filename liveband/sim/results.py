@@ -89,7 +89,7 @@ class Comparison(Described):
         if any(
             r.stop and r.settings.policy.name == "thompson" and r.decided.mean() < 0.5 for r in self
         ):
-            sentences.append("Thompson starves the runner-up: to reach a verdict, use top-two.")
+            sentences.append("Thompson starves the runner-up: to reach a verdict, use balanced.")
         return sentences
 
     def tables(self) -> list[Table]:

@@ -9,7 +9,8 @@ from liveband import Experiment
 from liveband.evidence import weighing
 from liveband.evidence.delay import Delay
 from liveband.experiment import ledger_of
-from liveband.serving import snapshot
+from liveband.inference import gates
+from liveband.serving import snapshot, verdict_cache
 from liveband.sim import World
 from liveband.sim.engine import delayed_feed
 from liveband.sim.engine.job import Job
@@ -25,6 +26,7 @@ class Stream:
     rewards: str = "binary"
     estimator: str = "auto"
     policy: str = "thompson"
+    stop: str | None = None
 
     def outcomes(self, rng, arms):
         """Rewards, and the seconds until each is reported."""
@@ -41,7 +43,9 @@ class Stream:
         rng, now, post = np.random.default_rng(0), 0.0, [[] for _ in range(RUNS)]
         world = World(RATES, ROUNDS * VISITORS, arrivals="1/s", delay=60, reports=self.reports)
         truth = Truth(world, np.zeros((RUNS, 3)), 1.0, rng)
-        feed = delayed_feed.DelayedFeed(Job.declare(world, design), truth, RUNS, rng)
+        feed = delayed_feed.DelayedFeed(
+            Job.declare(world, design | {"stop": self.stop}), truth, RUNS, rng
+        )
         served = [
             Experiment(f"run-{run}", range(3), db=":memory:", clock=lambda: now, seed=run, **design)
             for run in range(RUNS)
@@ -96,6 +100,27 @@ class Stream:
 )
 def test_one_stream_gives_equal_evidence(stream):
     stream.compare()
+
+
+@pytest.mark.parametrize("reports", ["conversions", "all"])
+def test_one_stream_gives_equal_verdicts(reports):
+    *_, (served, feed, _) = Stream(reports, policy="fixed", stop="verdict").moments()
+    # The simulator settles whole blocks, so the two are compared once every window has closed.
+    end = ROUNDS * VISITORS + 400
+    simulated = feed.case(np.full(RUNS, end))
+    for run, experiment in enumerate(served):
+        handle = ledger_of(experiment)
+        handle.clock = lambda: float(end)
+        real = verdict_cache.measure(handle, handle.snapshot(), 0.05).case
+        assert real.tracker.decisions[0] == simulated.tracker.decisions[run] == ROUNDS * VISITORS
+        pairs = [*zip(real.contrasts, simulated.contrasts, strict=True)]
+        pairs += [*zip(real.late, simulated.late, strict=True), (real.needs(), simulated.needs())]
+        for ours, theirs in pairs:
+            np.testing.assert_allclose(ours[0], theirs[run], rtol=1e-9, atol=1e-9)
+        ours, theirs = (
+            gates.rule(case, None, gates.Health(), lambda _: None) for case in (real, simulated)
+        )
+        assert ours.gate[0] == theirs.gate[run] > gates.Gate.NO_REWARDS
 
 
 class WithoutDelay:

@@ -132,7 +132,7 @@ def _sentences(
         else:
             reach = f"only {row.power:.1%} of runs have the right winner by the horizon"
             if row.design == PLANNED:
-                hint = ', or policy = "top-two"' * (result.settings.policy.name == "thompson")
+                hint = ', or policy = "balanced"' * (result.settings.policy.name == "thompson")
                 warnings.append(f"Under {row.scenario!r}, {reach}. Try a longer horizon{hint}.")
         findings.append(
             f"Under {row.scenario!r}, {row.design}: {reach}, giving up {amount(row.given_up)} "

@@ -50,7 +50,13 @@ class _Book:
     def _tracker(self, *, all_reported: bool = False) -> Tracker:
         job, runs = self._job, len(self._to_cap)
         return new_tracker(
-            runs, self._pairs, job.settings, self._bounds, job.alpha, all_reported=all_reported
+            runs,
+            self._pairs,
+            job.settings,
+            self._bounds,
+            job.alpha,
+            job.running,
+            all_reported=all_reported,
         )
 
 

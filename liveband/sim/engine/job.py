@@ -5,13 +5,15 @@ import math
 import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from liveband.config.lineup import Config
 from liveband.config.settings import Settings
 from liveband.errors import InvalidInput
-from liveband.evidence.arrays import Floats, Ints
+from liveband.evidence.arrays import Bools, Floats, Ints
 from liveband.inference.case import keeps_needs
 from liveband.inputs import checks
 from liveband.sim import size_limits
@@ -74,6 +76,11 @@ class Job:
     @property
     def sign(self) -> float:
         return -1.0 if self.settings.goal == "min" else 1.0
+
+    @cached_property
+    def running(self) -> Bools:
+        """Shape (arms,). An arm with a weight of 0 is neither served nor compared."""
+        return np.isin(np.arange(self.world.arms), Config(self.settings).active)
 
     @property
     def origin(self) -> float:

@@ -64,6 +64,8 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
         chances = allocation.allocate(
             settings.policy, situation, floor=settings.floor_in_force, warmup=settings.warmup
         )
+        if not job.running.all():  # the floor and the warm-up reach only the other arms
+            chances = chances * job.running / (chances @ job.running)[:, None]
         size = np.minimum(_standing(job, situation, step), world.horizon - step)
         size = np.minimum(size, min(feed.longest, truth.longest()))
         if referee:

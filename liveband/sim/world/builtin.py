@@ -17,7 +17,7 @@ def _forgetful(name: str, policy: str, alpha: float, initial: float | None = Non
     return _design(name, policy, f"constant-alpha:alpha={alpha},initial={initial}")
 
 
-_DEFAULT = _design("default", "thompson", "auto")
+_DEFAULT = _design("default", "balanced", "auto")
 _PLAIN = _design("plain Thompson", "thompson", floor=0)
 _GREEDY = _design("greedy", "greedy")
 _EPSILON = _design("ε=0.1", "epsilon-greedy")

@@ -1,0 +1,143 @@
+"""What a verdict says to do in whole shops, served with default settings against a known truth."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from shop import DAY, SHOPS, Shop, Trade
+
+CLEAR = Shop((0.05, 0.09), visitors=2_000)
+
+
+def with_settings(shop, **settings):
+    return dataclasses.replace(shop, settings=settings)
+
+
+def test_a_clear_winner_is_proven_early_but_ships_after_a_week():
+    trade = Trade(CLEAR, seed=1)
+    verdicts = list(trade.days(9))
+    proven, shipped = (
+        [word in (each.status, each.action) for each in verdicts].index(True)
+        for word in ("winner", "ship")
+    )
+    assert proven < 4 and shipped in (6, 7)
+    waiting, last = verdicts[proven], verdicts[-1]
+    assert (waiting.action, last.action, last.winner) == ("wait", "ship", 1)
+    assert waiting.ready_at == pytest.approx(trade.start + 7 * DAY, abs=DAY)
+    assert trade.start < last.since <= trade.start + (proven + 1) * DAY
+    assert [each.action == "ship" for each in verdicts] == [
+        "roll it out" in each.reason for each in verdicts
+    ]
+    low, high = last.differences[0].lift_interval
+    assert 0 < low < 0.8 < high and low < last.differences[0].lift < high
+
+
+@pytest.mark.parametrize(
+    ("settings", "day"), [({"min_duration": "3d"}, 4), ({"window": "12h"}, 5)], ids=str
+)
+def test_the_wait_is_the_one_given_or_seven_windows(settings, day):
+    shop = with_settings(Shop((0.05, 0.2), visitors=1_000), **settings)
+    assert Trade(shop, seed=1).until_shipped(7)[0] in (day - 1, day)
+
+
+def test_there_is_no_wait_once_enrolment_is_over():
+    trade = Trade(CLEAR, seed=1)
+    assert [*trade.days(3)][-1].action == "wait"
+    trade.experiment.stop_enrolment()
+    assert trade.experiment.verdict().action == "ship"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "the better arm converts over days",
+        "equal, with a pause",
+        "more orders, but more refunds",
+        "fewer buyers, who order again",
+        "better only at weekends",
+        "a ramp, then a sale",
+    ],
+)
+def test_an_arm_that_only_looks_better_does_not_ship(name):
+    shop = SHOPS[name]
+    day, verdict = Trade(shop, seed=2).until_shipped(10)
+    assert day is None or shop.is_best(verdict.winner)
+
+
+def test_a_window_that_hides_the_slower_arm_is_to_be_fixed():
+    day, verdict = Trade(SHOPS["the same, with a window of a day"], seed=1).until_shipped(9)
+    assert (day, verdict.action) == (None, "fix") and "configure(window=" in verdict.reason
+
+
+def test_a_proven_lead_waits_while_it_fades():
+    novelty = Shop((0.05, 0.045), extra=lambda day: (0, 0.06 * 0.5 ** (day / 3)))
+    last = [*Trade(with_settings(novelty, policy="fixed"), seed=1).days(9)][-1]
+    assert (last.winner, last.action) == (1, "wait") and "fading" in last.reason
+
+
+def test_a_rollout_leaves_the_verdict_as_it_stood():
+    trade = Trade(dataclasses.replace(CLEAR, returning=True), seed=1)
+    before = [*trade.days(5)][-1]
+    trade.experiment.rollout(1)
+    trade.experiment.record_many([1] * 2_000, units=range(2_000))
+    trade.clock.advance(DAY)
+    after = trade.experiment.verdict()
+    assert (before.winner, after.winner, after.action) == (1, 1, "stop")
+    assert after.differences[0].difference == pytest.approx(
+        before.differences[0].difference, rel=0.15
+    )
+
+
+def test_silence_before_the_first_load_is_not_equivalence(start, clock):
+    experiment = start()
+    experiment.choose_many(30_000)
+    clock.advance(DAY / 2)
+    verdict = experiment.verdict(margin=0.05)
+    assert (verdict.status, verdict.action) == ("continue", "wait")
+
+
+def test_a_cap_that_hides_the_difference_is_to_be_raised(start, serve):
+    def orders(plan):
+        return lambda rng: (rng.random() < 0.2) * (500 if rng.random() < plan else 10)
+
+    experiment = start(rewards="number", min_duration=0)
+    serve(experiment, {"a": orders(0), "b": orders(0.01)}, 60_000, batches=10)
+    verdict = experiment.verdict()
+    assert verdict.action == "fix" and "configure(cap=" in verdict.reason
+    low, high = experiment.configure(cap=1_000) or experiment.verdict().differences[0].interval
+    assert low < 0.2 * 0.01 * 490 < high
+
+
+def test_best_is_not_fooled_by_a_ramp_before_a_sale():
+    shop = dataclasses.replace(SHOPS["a ramp, then a sale"], rates=(0.05, 0.035))
+    trade = Trade(shop, seed=1)
+    assert len([*trade.days(8)]) == 8
+    control, ramped = trade.experiment.stats()
+    assert ramped.total / ramped.decisions > control.total / control.decisions
+    assert trade.experiment.best() == 0
+
+
+def share_of(arm, decisions):
+    return np.mean([decision.arm == arm for decision in decisions])
+
+
+def test_balanced_holds_a_rival_until_it_is_beaten_and_again_after_a_change(start, serve):
+    experiment, steady = start(policy="balanced", min_duration=0), {"a": 0.1, "b": 0.13}
+    shares = []
+    while experiment.verdict().winner is None:
+        shares.append(share_of("a", serve(experiment, steady, 500)))
+    assert min(shares) > 0.12
+    serve(experiment, steady, 30_000, batches=30)
+    assert share_of("a", serve(experiment, steady, 2_000)) < 0.08
+    assert experiment.verdict().winner == "b"
+
+    serve(experiment, {"a": 0.1, "b": 0.05}, 40_000, batches=40)
+    assert experiment.verdict().winner == "a"
+
+
+def test_a_winner_is_found_among_more_arms_than_have_sums_for_every_pair(start, serve):
+    rates = {f"arm {place}": 0.1 + 0.3 * (place == 17) for place in range(24)}
+    experiment = start(rates, policy="balanced", min_duration=0)
+    serve(experiment, rates, 30_000, batches=30)
+    verdict = experiment.verdict()
+    assert (verdict.winner, verdict.action, experiment.best()) == ("arm 17", "ship", "arm 17")
