@@ -17,13 +17,15 @@ from liveband.policies.thompson import Thompson
 _SURELY_ENOUGH = 6.0
 # An arm that has had those and is not beaten did better in the past, and undoing that takes long.
 # If it now trails by more than this many deviations of a reward, hurrying costs too much.
-_WIDE_GAP = 0.15
+_WIDE_GAP = 0.05
 
 
 @register
 @dataclass(frozen=True)
 class Balanced(Thompson):
-    """Thompson's chances, but the closest rival keeps `keep` of an equal split until it is beaten.
+    """Thompson's chances, but rivals keep enough traffic to be beaten in good time.
+
+    That is about `patience` times the visitors that an equal split would take.
 
     Thompson sampling alone starves the runner-up just before the gap could be proven. Here an arm
     is let go only once the verdict's own sums have beaten it. A change of places starts those sums
@@ -33,14 +35,19 @@ class Balanced(Thompson):
     name: ClassVar[str] = "balanced"
     reads_verdict: ClassVar[bool] = True
 
-    keep: float = 0.38
+    patience: float = 1.7
 
     def __post_init__(self) -> None:
-        checks.number("keep", self.keep, 0, 1)
+        checks.number("patience", self.patience, 1, 1e6)
 
     def probabilities(self, situation: Situation) -> Floats:
         chances = super().probabilities(situation)
-        least = self.keep / chances.shape[1] * _urgency(situation, chances.argmax(axis=1))
+        # A difference's variance goes with the sum of 1 / share over its two arms. That is twice
+        # the number of arms under an equal split, and the favourite's part is about 1.
+        share = 1 / (2 * chances.shape[1] * self.patience - 1)
+        least = np.minimum(
+            share * _urgency(situation, chances.argmax(axis=1)), 1 / chances.shape[1]
+        )
         # What is added comes out of the other arms' surplus, so none falls below its own least.
         added, surplus = np.maximum(least - chances, 0.0), np.maximum(chances - least, 0.0)
         taken = surplus * (row_sums(added) / np.maximum(row_sums(surplus), 1e-300))
@@ -49,7 +56,7 @@ class Balanced(Thompson):
 
 
 def _urgency(situation: Situation, favourite: Ints) -> Floats:
-    """From 0 to 1 for each arm."""
+    """For each arm: about 1 for the closest rival, and 0 once it is beaten."""
     need, uncounted = situation.needs or (np.ones_like(situation.mean), situation.decisions)
     mean, error = mean_and_error(situation)
     top = np.arange(len(mean))[:, None], favourite[:, None]
@@ -71,5 +78,6 @@ def _urgency(situation: Situation, favourite: Ints) -> Floats:
     hurried = (1 / np.maximum(gap / closest[:, None], 1.0)) ** 2
     thrifty = 1 / np.maximum(gap * gap / (_WIDE_GAP**2 * spread), 1.0)
     pace = np.minimum(hurried, np.maximum(thrifty, lacking(situation.decisions)))
-    urgency: Floats = need * pace
+    # A wide gap is proven on few rewards, and the verdict's bound asks more of those.
+    urgency: Floats = need * pace * (1 + np.minimum(gap / np.sqrt(spread), 1.0))
     return urgency
