@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from liveband.config.settings import Settings
 from liveband.evidence.arrays import Bools, Floats, Ints
@@ -20,11 +21,13 @@ from liveband.inference.sequential.omitted import Shift
 from liveband.inference.sequential.pairs import MOST_ARMS_FOR_ALL_PAIRS, Pairs, PairSums
 from liveband.inference.sequential.tracker import Contrasts, Tracker
 
-# In standard errors: a hint, which only delays; evidence; and what chance hardly ever gives.
-_HINT, _EVIDENT, _CLEAR = 0.8, 2.0, 3.0
+# In standard errors: evidence, and what chance hardly ever gives.
+_EVIDENT, _CLEAR = 2.0, 3.0
+# A hint only delays, so chance may give one this often, over all rivals together.
+_HINT = 0.21
 # A rival's traffic tapers off as the proof passes what is needed by this share. Stopping it at once
 # would leave the proof on the edge, and the verdict would come and go.
-_TAPER = 0.1
+_TAPER = 0.04
 # By the end of `min_duration` a lead is to be this many times what proves it. That spreads enough
 # of the rival's traffic over the period to show a weekend, or a novelty that wears off.
 _WATCHED = 2.0
@@ -214,9 +217,9 @@ class Case:
         """The rivals over which the lead is falling, and may by now be gone."""
         slope, present = self.tracker.trend(self.leader)
         # While more traffic can settle it, a hint is reason enough to wait.
-        return (
-            self.rivals & (slope < -(_HINT if self.more_to_come else _CLEAR)) & (present < _EVIDENT)
-        )
+        hint = -ndtri(_HINT / max(self.tracker.running.sum() - 1, 1))
+        falling = slope < -(hint if self.more_to_come else _CLEAR)
+        return self.rivals & falling & (present < _EVIDENT)
 
     @cached_property
     def time_left(self) -> Floats:

@@ -35,7 +35,7 @@ class Balanced(Thompson):
     name: ClassVar[str] = "balanced"
     reads_verdict: ClassVar[bool] = True
 
-    patience: float = 1.7
+    patience: float = 1.85
 
     def __post_init__(self) -> None:
         checks.number("patience", self.patience, 1, 1e6)
@@ -74,7 +74,7 @@ def _urgency(situation: Situation, favourite: Ints) -> Floats:
     need = need * lacking(uncounted)
     rivals = need > 0
     rivals[top] = False
-    closest = (gap + np.hypot(error, error[top])).min(axis=1, where=rivals, initial=np.inf)
+    closest = (gap + np.hypot(error, error[top]) / 2).min(axis=1, where=rivals, initial=np.inf)
     hurried = (1 / np.maximum(gap / closest[:, None], 1.0)) ** 2
     thrifty = 1 / np.maximum(gap * gap / (_WIDE_GAP**2 * spread), 1.0)
     pace = np.minimum(hurried, np.maximum(thrifty, lacking(situation.decisions)))

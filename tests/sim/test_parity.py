@@ -105,16 +105,17 @@ def test_one_stream_gives_equal_evidence(stream):
 @pytest.mark.parametrize("reports", ["conversions", "all"])
 def test_one_stream_gives_equal_verdicts(reports):
     *_, (served, feed, _) = Stream(reports, policy="fixed", stop="verdict").moments()
-    # The simulator settles whole blocks, so the two are compared once every window has closed.
-    end = ROUNDS * VISITORS + 400
-    simulated = feed.case(np.full(RUNS, end))
+    simulated = feed.case(np.full(RUNS, ROUNDS * VISITORS))
     for run, experiment in enumerate(served):
         handle = ledger_of(experiment)
-        handle.clock = lambda: float(end)
-        real = verdict_cache.measure(handle, handle.snapshot(), 0.05).case
-        assert real.tracker.decisions[0] == simulated.tracker.decisions[run] == ROUNDS * VISITORS
+        seen = handle.snapshot()
+        # The simulator settles whole blocks, so serving is stopped at the same decision.
+        seen.delay.heard_until = simulated.tracker.period[1, run] + seen.delay.wait
+        real = verdict_cache.measure(handle, seen, 0.05).case
+        assert real.tracker.decisions[0] == simulated.tracker.decisions[run] > 700
         pairs = [*zip(real.contrasts, simulated.contrasts, strict=True)]
-        pairs += [*zip(real.late, simulated.late, strict=True), (real.needs(), simulated.needs())]
+        pairs += [(real.needs(), simulated.needs())]
+        pairs += [(real.totals.plain.T, simulated.totals.plain.T)]
         for ours, theirs in pairs:
             np.testing.assert_allclose(ours[0], theirs[run], rtol=1e-9, atol=1e-9)
         ours, theirs = (

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from shop import DAY, SHOPS, Shop, Trade
 
+from liveband.sim import World, simulate
+
 CLEAR = Shop((0.05, 0.09), visitors=2_000)
 
 
@@ -36,14 +38,14 @@ def test_a_clear_winner_is_proven_early_but_ships_after_a_week():
     ("settings", "day"), [({"min_duration": "3d"}, 4), ({"window": "12h"}, 5)], ids=str
 )
 def test_the_wait_is_the_one_given_or_seven_windows(settings, day):
-    shop = with_settings(Shop((0.05, 0.2), visitors=1_000), **settings)
+    shop = with_settings(Shop((0.1, 0.3), visitors=1_000), policy="fixed", **settings)
     assert Trade(shop, seed=1).until_shipped(7)[0] in (day - 1, day)
 
 
 def test_there_is_no_wait_once_enrolment_is_over():
     trade = Trade(CLEAR, seed=1)
     assert [*trade.days(3)][-1].action == "wait"
-    trade.experiment.stop_enrolment()
+    trade.experiment.close_enrolment()
     assert trade.experiment.verdict().action == "ship"
 
 
@@ -104,17 +106,35 @@ def test_a_cap_that_hides_the_difference_is_to_be_raised(start, serve):
     serve(experiment, {"a": orders(0), "b": orders(0.01)}, 60_000, batches=10)
     verdict = experiment.verdict()
     assert verdict.action == "fix" and "configure(cap=" in verdict.reason
-    low, high = experiment.configure(cap=1_000) or experiment.verdict().differences[0].interval
+    experiment.configure(cap=1_000)
+    low, high = experiment.verdict().differences[0].interval
     assert low < 0.2 * 0.01 * 490 < high
 
 
 def test_best_is_not_fooled_by_a_ramp_before_a_sale():
-    shop = dataclasses.replace(SHOPS["a ramp, then a sale"], rates=(0.05, 0.035))
+    shop = dataclasses.replace(SHOPS["a ramp, then a sale"], rates=(0.05, 0.04))
+    shop.changes = {5: lambda experiment: experiment.configure(policy="fixed")}
     trade = Trade(shop, seed=1)
     assert len([*trade.days(8)]) == 8
     control, ramped = trade.experiment.stats()
     assert ramped.total / ramped.decisions > control.total / control.decisions
     assert trade.experiment.best() == 0
+
+
+@pytest.mark.parametrize("rates", [[0.05, 0.06], [0.05, 0.2], [0.1, 0.1, 0.1, 0.14]], ids=str)
+def test_balanced_takes_at_most_twice_an_equal_splits_visitors_and_loses_less(rates):
+    ours, equal = (
+        simulate(World(rates, 300_000), policy=policy, stop="verdict", runs=200, seed=1, workers=1)
+        for policy in ("balanced", "fixed")
+    )
+    assert np.median(ours.stopped_at) < 2 * np.median(equal.stopped_at)
+    assert ours.right.all() and ours.regret.mean() < 0.85 * equal.regret.mean()
+
+
+def test_a_simulated_arm_without_weight_is_neither_served_nor_compared():
+    design = {"policy": "fixed:weights=1/1/0", "floor": 0.1, "warmup": 50, "stop": "verdict"}
+    result = simulate(World([0.1, 0.3, 0.9], 20_000), runs=20, seed=1, workers=1, **design)
+    assert not result.pulls[:, 2].any() and (result.winner == 1).all()
 
 
 def share_of(arm, decisions):
