@@ -58,7 +58,7 @@ class Evidence:
     initial: float | None = None
     change: Floats | None = None  # (runs,), decisions made before the gaps last changed, or NaN
     moved: Floats | None = None  # (runs, arms), ±1 for the arm that rose or fell then, or else 0
-    doubt: Floats | None = None  # (runs, arms), the chance that an arm has overtaken unnoticed
+    doubt: Floats | None = None  # (runs, arms), the odds that an arm has overtaken unnoticed
     restarted: Bools | None = None  # (runs,), whether it acts on a change, dated or not
     # (runs, arms). While all arms move together, their present level is less sure than the gaps
     # between them. `weight` then holds for comparing arms, and this for an arm's own interval.

@@ -37,7 +37,7 @@ class Situation:
     implicit: Bools | None = None  # (runs,), whether only non-default rewards get reported
     restarts: bool = False  # whether the estimator drops old rewards when it sees a change
     silence: float = 0.0  # the default reward, signed like the totals of `Feedback`
-    doubt: Floats | None = None  # (runs, arms), the chance that an arm has overtaken unnoticed
+    doubt: Floats | None = None  # (runs, arms), the odds that an arm has overtaken unnoticed
     needs: Needs | None = None  # for a policy that reads the verdict, if it has any sums yet
 
 

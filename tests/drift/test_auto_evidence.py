@@ -92,9 +92,12 @@ def test_one_changed_arm_is_not_outvoted_by_many_unchanged():
 
 
 def test_an_arm_unserved_since_a_change_keeps_an_estimate_without_weight():
-    arm, reward = split(switch([0.8, 0.4], [0.2, 0.4], 4_096, 6_000), 6_000)
+    arm, reward = split(switch([0.8, 0.4], [0.2, 0.4], 4_096, 6_000), 6_000, shares=[0.9, 0.1])
     keep = (arm[0] == 0) | (np.arange(6_000) < 4_000)
-    evidence = Auto().evidence(history(arm[:, keep], reward[:, keep] * 1.0, 3, binary=False))
+    past = history(arm[:, keep], reward[:, keep] * 1.0, 3, binary=False)
+    assert Auto().evidence(past).doubt[0, 1] > 0.5
+    past.wants_doubt = False
+    evidence = Auto().evidence(past)
     assert evidence.mean[0, 0] == pytest.approx(0.2, abs=0.05)
     assert 0 < evidence.weight[0, 1] < 10
     assert (evidence.mean[0, 2], evidence.weight[0, 2]) == (0, 0)
@@ -191,4 +194,4 @@ def test_any_history_gives_sound_evidence_whatever_runs_beside_it(arms, lengths,
     assert alone.mean[0] == pytest.approx(together.mean[1], abs=1e-6)
     if together.doubt is not None:
         assert alone.doubt[0] == pytest.approx(together.doubt[1], abs=1e-6)
-        assert 0 <= together.doubt.min() <= together.doubt.max() <= 1
+        assert 0 <= together.doubt.min() <= together.doubt.max() <= 10

@@ -9,7 +9,9 @@ from liveband.sim.world.builtin import DRIFT_WORLDS
 
 
 def regret(world, runs, **settings):
-    return simulate(world, runs=runs, seed=1, workers=1, **settings).regret.mean()
+    return simulate(
+        world, policy="thompson", runs=runs, seed=1, workers=1, **settings
+    ).regret.mean()
 
 
 def serve(experiment, clock, reward_of, batches, size=20):
@@ -24,7 +26,7 @@ def serve(experiment, clock, reward_of, batches, size=20):
     return np.array(served)
 
 
-def test_the_default_beats_plain_thompson_on_the_eight_worlds():
+def test_auto_beats_plain_thompson_on_the_eight_worlds():
     ratios = {}
     for name in DRIFT_WORLDS:
         runs = 400 if name == "steady" else 40
@@ -50,7 +52,9 @@ def test_a_day_of_delay_about_doubles_the_cost_of_a_switch_at_most():
 def test_a_served_switch_is_followed_shown_and_logged_once(sqlite_db, clock):
     rng, started = np.random.default_rng(0), clock.now
     rates = np.array([[0.7, 0.5, 0.3], [0.3, 0.5, 0.7]])
-    with Experiment("x", [0, 1, 2], db=sqlite_db, clock=clock, seed=0) as experiment:
+    with Experiment(
+        "x", [0, 1, 2], policy="thompson", db=sqlite_db, clock=clock, seed=0
+    ) as experiment:
         arms = serve(experiment, clock, lambda i, a: rng.random(20) < rates[i // 150, a], 300)
         stats, log = experiment.stats(), experiment.history()
     assert (0.7 - rates[np.arange(6_000) // 3_000, arms]).sum() < 150
@@ -63,7 +67,7 @@ def test_multiplying_rewards_changes_no_decision(tmp_path, clock):
     def run(scale):
         rng, means = np.random.default_rng(0), np.array([[5.0, 4.0], [2.0, 4.0]])
         settings = {"db": tmp_path / f"{scale}.db", "rewards": "number", "clock": clock, "seed": 0}
-        with Experiment("x", [0, 1], **settings) as experiment:
+        with Experiment("x", [0, 1], policy="thompson", **settings) as experiment:
             return serve(
                 experiment, clock, lambda i, a: scale * rng.exponential(means[i // 75, a]), 150
             )
@@ -82,7 +86,7 @@ def test_one_giant_order_does_not_capture_the_traffic(sqlite_db, clock, when):
         return values
 
     settings = {"db": sqlite_db, "rewards": "number", "clock": clock, "seed": 0}
-    with Experiment("x", [0, 1], **settings) as experiment:
+    with Experiment("x", [0, 1], policy="thompson", **settings) as experiment:
         arms = serve(experiment, clock, orders, 200)
     assert not giants
     assert arms[-2_000:].mean() < 0.15

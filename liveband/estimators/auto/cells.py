@@ -12,6 +12,7 @@ import numpy as np
 from liveband.evidence.arrays import Bools, Floats, History, Ints, Sums
 
 TINY = 1e-100  # keeps a division by an empty cell finite
+MOST = 0.75  # an arm with this share of the traffic is the leader
 _LONG_ROW = 1_000
 
 

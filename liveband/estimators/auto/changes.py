@@ -1,53 +1,57 @@
 """Decide whether the gaps between arms have changed, and when.
 
-They have if the comparisons since some bucket differ from those before it. But while one arm has
-nearly all the traffic there are few comparisons, and its fall looks just like a fall of all arms.
-So a fall that would cost it the lead counts as its own, unless the level is known to swing that
-far. The other arms then get traffic, and if they have fallen too, the history comes back.
+They have if the comparisons since some bucket differ from those before it. But while the leader
+has nearly all the traffic there are few comparisons, and its fall looks just like a fall of all
+arms. So a fall that would cost it the lead is suspect, unless the level is known to swing that
+far. The other arms then get traffic until their rewards show whether they have fallen too.
+
+Scores are z², or twice the logarithm of some odds, which has the same scale.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit, ndtr
 
-from liveband.estimators.auto.cells import TINY, over_arms, over_buckets, since
-from liveband.estimators.auto.comparison import Comparison
+from liveband.estimators.auto.cells import MOST, TINY, over_arms, over_buckets, since
+from liveband.estimators.auto.comparison import LEAST_SPREAD, Comparison
 from liveband.estimators.auto.moves import Moves, by_chance
+from liveband.estimators.auto.shifts import Shifts
 from liveband.evidence.arrays import Bools, Floats, Ints
 
-# Scores are z², or twice a log likelihood ratio, which has the same scale.
-_FORGET = 20.0  # comparisons that differ this much have changed
+# Comparisons that differ this much have changed. A false cut is undone when the score falls back.
+_FORGET = 20.0
 _REPORT = 26.0  # a reported change is logged for good, so it must be rare over a whole experiment
-_MOVED = 14.0  # an arm that differs this much from its past has moved
-_DISTRUSTED = 16.0
-_ALONE = 9.0  # and is reported if the comparisons say this clearly that it moved alone
-# Until they speak, it moved alone with these scores: if it has closed the gap, and if not.
+_MOVED = 14.0  # an arm that differs this much from its past has as likely moved as not
+_CLEAR_STEP = 16.0  # a steady level shows a step this large about one moment in 300
+_CLEAR = 9.0  # the comparisons say clearly that an arm moved alone, or with the others
+# Before they speak, the score that it moved alone: if it has lost its lead, and otherwise.
 _SUSPECT, _HARMLESS = 4.0, -6.0
-_CLOSED = 1.0  # how much of the gap
 _RECORD = 6.0  # the most that earlier moves, shared by all arms, count against a new one
+_PROVEN = 8.0  # where doubt can fetch the comparisons, nothing is forgotten below this score
+_MOST_DOUBT = 10.0  # an arm in doubt gets at most this many times the leader's traffic
 _ONSET = 4  # a move may have begun this many buckets before it shows best
-_FAMILIAR = 4.0  # one side of a cycle shows only about a quarter of its swings
 
 
 class Changes(NamedTuple):
     bucket: Ints  # (runs,), the first one after the change, or 0
     moved: Floats  # (arms, runs), see `Evidence.moved`; all 0 unless sure enough to report
+    doubt: Floats  # (arms, runs), from a suspect fall of the leader
 
 
-class _Shifts(NamedTuple):
-    """As in `Moves`, but of each arm against the others."""
+class _Events(NamedTuple):
+    """Some moves, each of one arm at one boundary of one run. The arrays are flat."""
 
-    excess: Floats
-    noise: Floats
-    information: Floats
-    overlap: Floats  # since each bucket began
+    cell: tuple[Ints, Ints, Ints]
+    size: Floats
+    of_leader: Bools  # whether the arm had most of the traffic before
 
 
-def find(moves: Moves, fit: Comparison, steps: Floats) -> Changes:
-    """`steps` are those of the level."""
+def find(moves: Moves, fit: Comparison, steps: Floats, *, patient: bool) -> Changes:
+    """`steps` are the level's. Unless `patient`, a suspect fall counts as a change at once."""
     buckets, arms, count = moves.weight.shape
     runs, order = np.arange(count), np.arange(buckets)[:, None]
-    shifts = _shifts(moves, fit)
+    shifts = Shifts.of(moves, fit)
     shifted = shifts.excess * shifts.excess / shifts.noise
     gap_score = np.maximum.reduce(shifted, axis=1) - by_chance(arms - 1)
     surprise = moves.excess * moves.excess
@@ -56,56 +60,35 @@ def find(moves: Moves, fit: Comparison, steps: Floats) -> Changes:
 
     # Only where a move began: a later boundary would miss the comparisons that it prompted.
     began = ((steps > 0) | (order == move_score.argmax(axis=0))) & (move_score > _MOVED / 2)
-    bucket, run = np.nonzero(began)
-    cell = bucket, surprise[bucket, :, run].argmax(axis=1), run
+    events = _events(moves, surprise, began)
     alone, odds = np.zeros((2, buckets, count))
-    alone[began], closed = _moved_alone(moves, fit, shifts, cell, _sides(fit))
-    prior = np.where(closed, _SUSPECT, _HARMLESS)
-    odds[began] = np.minimum(move_score[began] - _MOVED, prior)
+    alone[began], lost_lead = _moved_alone(moves, fit, shifts, events)
+    odds[began] = np.minimum(move_score[began] - _MOVED, np.where(lost_lead, _SUSPECT, _HARMLESS))
     odds += alone + fit.trust * np.clip(alone.cumsum(axis=0) - alone, -_RECORD, 0.0)
 
-    changed = (began & (odds > 0)) | (gap_score > _FORGET)
-    chosen = (changed * (gap_score + move_score + 1e3)).argmax(axis=0)
+    changed = (began & (odds > _PROVEN * patient * fit.trust)) | (gap_score > _FORGET)
+    chosen = np.where(changed, gap_score + move_score, -np.inf).argmax(axis=0)
     # Where the gaps have not held through past moves, each move is a change.
-    distrusted = (steps > _DISTRUSTED) & (fit.trust == 0) & (alone > -_ALONE)
+    distrusted = (steps > _CLEAR_STEP) & (fit.trust == 0) & (alone > -_CLEAR)
     chosen = np.maximum(chosen, np.maximum.reduce(distrusted * order))
 
+    moved = np.zeros((arms, count))
     at = chosen, runs
-    sure = (gap_score[at] > _REPORT) | ((move_score[at] > _REPORT) & (alone[at] > _ALONE))
-    signed = np.copysign(np.sqrt(shifted[chosen, :, runs]), shifts.excess[chosen, :, runs])
-    signed += np.copysign(np.sqrt(surprise[chosen, :, runs]), moves.excess[chosen, :, runs])
-    arm, moved = np.abs(signed).argmax(axis=1), np.zeros((arms, count))
-    moved[arm, runs] = np.sign(signed[runs, arm]) * sure
-    return Changes(chosen, moved)
+    behind, needed = _behind(moves, events), np.full((buckets, count), _CLEAR)
+    # The other arms' past may be little known. Then it is enough that one is now clearly ahead.
+    needed[began] = np.where(behind.max(axis=1) > _CLEAR**0.5, _CLEAR / 3, _CLEAR)
+    sure = (gap_score[at] > _REPORT) | ((move_score[at] > _REPORT) & (alone[at] > needed[at]))
+    if sure.any():
+        # Of two arms, each has shifted against the other; the one that left its past is named.
+        signed = np.copysign(np.sqrt(shifted[chosen, :, runs]), shifts.excess[chosen, :, runs])
+        signed += np.copysign(np.sqrt(surprise[chosen, :, runs]), moves.excess[chosen, :, runs])
+        arm = np.abs(signed).argmax(axis=1)
+        moved[arm, runs] = np.sign(signed[runs, arm]) * sure
 
-
-def _shifts(moves: Moves, fit: Comparison) -> _Shifts:
-    overlap, excess = since(fit.overlap), since(fit.residual)
-    after = overlap / (overlap[0] + TINY)
-    excess -= after * excess[0]
-    information = overlap - overlap * after
-    # The noise of one reward, as `Moves` has it, less the part that was only the level moving.
-    own = moves.noise / (np.abs(moves.information) + 1e-9)
-    own *= np.minimum(2 * fit.variance / (moves.variance + TINY * TINY), 1.0)
-    typical = over_arms(fit.variance * overlap[0]) / (over_arms(overlap[0]) + TINY)
-    rounding = over_arms(moves.noise[0])  # at the first boundary there is no other noise
-    np.maximum(own, typical / 2, out=own)
-    noise = own * information
-    others = over_arms(noise)[:, None] - noise
-    others /= over_arms(information)[:, None] - information + 1e-9
-    # A comparison's noise comes mostly from the side with fewer rewards.
-    own -= others
-    own *= 1 - moves.weight / (over_arms(moves.weight) + TINY)[:, None]
-    own += others
-    return _Shifts(excess, np.abs(own * information) + rounding, information, overlap)
-
-
-def _sides(fit: Comparison) -> Floats:
-    """The mean spread before and after each boundary; (2, buckets, runs)."""
-    sizes = fit.level.weight[:, 0]
-    counts, sums = since(sizes), since(sizes * fit.spread)
-    sides = (sums[0] - sums) / (counts[0] - counts + 1e-9), sums / (counts + 1e-9)
-    return np.maximum(sides, 0.02)
+    # The chance that it moved alone is squared, since a cycle raises a slight suspicion every day.
+    chances, doubt = ndtr(behind) * expit(odds[began, None] / 2) ** 2, np.zeros((arms, count))
+    np.maximum.at(doubt.T, events.cell[2], chances / (1 - chances + chances / _MOST_DOUBT))
+    return Changes(chosen, moved, doubt * (chosen == 0))
 
 
 def _swings(fit: Comparison) -> Floats:
@@ -118,32 +101,61 @@ def _swings(fit: Comparison) -> Floats:
     level = excess / (sizes + TINY)
     # From -1 for a jump wholly below the mean, to 1 for one wholly above it.
     side = (level[1:] + level[:-1]) / (np.abs(level[1:]) + np.abs(level[:-1]) + TINY)
-    above, below = ((fit.jumps * (1 + sign * side) ** 2).cumsum(axis=0) for sign in (1, -1))
+    above, below = ((fit.jumps * (1 + s * side) ** 2).cumsum(axis=0)[:-_ONSET] for s in (1, -1))
     swings = np.zeros(sizes.shape)
-    swings[_ONSET + 1 :] = np.where(
-        since(excess)[_ONSET + 1 :] > 0, above[:-_ONSET], below[:-_ONSET]
+    swings[_ONSET + 1 :] = np.where(since(excess)[_ONSET + 1 :] > 0, above, below)
+    return swings * fit.trust
+
+
+def _events(moves: Moves, surprise: Floats, began: Bools) -> _Events:
+    bucket, run = np.nonzero(began)
+    arm = surprise[bucket, :, run].argmax(axis=1)
+    cell = bucket, arm, run
+    before = moves.weight[0, :, run] - moves.weight[bucket, :, run]
+    recently = moves.weight[bucket - 1, :, run] - moves.weight[bucket, :, run]
+    each = np.arange(len(arm)), arm
+    led = (before[each] > MOST * before.sum(axis=1)) | (
+        recently[each] > MOST * recently.sum(axis=1)
     )
-    return swings * (fit.trust * _FAMILIAR / 4)
+    return _Events(cell, moves.excess[cell] / (moves.information[cell] + 1e-9), led)
 
 
 def _moved_alone(
-    moves: Moves, fit: Comparison, shifts: _Shifts, cell: tuple[Ints, Ints, Ints], stretch: Floats
+    moves: Moves, fit: Comparison, shifts: Shifts, events: _Events
 ) -> tuple[Floats, Bools]:
-    """For some moves: the score of "the arm moved alone" against "all arms moved with it", and
-    whether it would then have closed the gap between the leader and its nearest rival."""
-    bucket, arm, run = cell
-    overlap, (before, after) = shifts.overlap[0], stretch[:, bucket, run]
-    excess, information = shifts.excess[cell], shifts.information[cell]
-    others = (over_arms(overlap * fit.gap) - overlap * fit.gap) / (
-        over_arms(overlap) - overlap + 1e-9
-    )
-    gap = (fit.gap - others)[arm, run] - excess / (overlap[arm, run] - shifts.overlap[cell] + 1e-6)
-    move = moves.excess[cell] / (moves.information[cell] + 1e-9)
-    shift = (gap * before + move) / after - gap
+    """The score of "the arm moved alone" against "all arms moved with it", by the comparisons.
+
+    Also whether, if it did, it has lost the lead to its nearest rival.
+    """
+    bucket, arm, run = cell = events.cell
+    sizes = fit.level.weight[:, 0]
+    counts, spreads = since(sizes), since(sizes * fit.spread)
+    count, spread = counts[bucket, run], spreads[bucket, run]
+    before = np.maximum((spreads[0, run] - spread) / (counts[0, run] - count + 1e-9), LEAST_SPREAD)
+    after = np.maximum(spread / (count + 1e-9), LEAST_SPREAD)
+
+    overlap, excess, information = shifts.overlap[0], shifts.excess[cell], shifts.information[cell]
+    weighted = overlap * fit.gap
+    lead = fit.gap - (over_arms(weighted) - weighted) / (over_arms(overlap) - overlap + 1e-9)
+    old_lead = lead[arm, run] - excess / (overlap[arm, run] - shifts.overlap[cell] + 1e-6)
+    shift = (old_lead * before + events.size) / after - old_lead
     score = (2 * excess - information * shift) * shift * information / shifts.noise[cell]
 
-    leader = moves.weight[0].argmax(axis=0), np.arange(overlap.shape[1])
-    distance = np.where(moves.weight[0] > 0, np.abs(fit.gap - fit.gap[leader]), np.inf)
-    distance[leader] = np.inf
-    nearest = np.minimum.reduce(distance)[run]
-    return score, -move * np.sign(gap) > _CLOSED * nearest * before
+    distance = np.abs(fit.gap.T[run] - fit.gap[arm, run, None])
+    rivals = (moves.weight[0, :, run] > 0) & (np.arange(len(lead)) != arm[:, None])
+    nearest = distance.min(axis=1, where=rivals, initial=np.inf)
+    return score, events.of_leader & (-events.size * np.sign(old_lead) > nearest * before)
+
+
+def _behind(moves: Moves, events: _Events) -> Floats:
+    """The z by which a leader that moved alone now trails each arm; (events, arms)."""
+    bucket, arm, run = events.cell
+    leader = np.arange(len(arm)), arm
+    # Any arm may have moved about as far, so its old mean is worth only a few rewards.
+    variance = moves.variance[arm, run, None] + TINY
+    weight = moves.weight[bucket, :, run] + variance / (events.size**2 + TINY)[:, None]
+    mean = moves.mean.T[run] + moves.excess[bucket, :, run] / weight
+    error = np.sqrt(variance / weight + variance / weight[leader][:, None])
+    behind = (mean[leader][:, None] - mean) * np.sign(events.size)[:, None] / error
+    behind[leader] = behind[~events.of_leader] = -np.inf
+    return np.asarray(behind, dtype=float)

@@ -14,18 +14,17 @@ from liveband.estimators.auto.cells import TINY, Cells, over_arms, over_buckets,
 from liveband.estimators.auto.moves import Moves
 from liveband.evidence.arrays import Floats
 
-_LEAST_STRETCH = 0.02  # a bucket without conversions says next to nothing about the gaps
+LEAST_SPREAD = 0.02  # a bucket without conversions says next to nothing about the gaps
 # Jumps of the level count for what they exceed this many times their noise.
 _NOISE_MARGIN = 4.0
 _YOUNG = 1_000.0  # buckets within so many rewards of the present are too small to show a swing
 # Trust that the arms move together runs out as the z against it goes from one to the other.
 _FULL_TRUST, _NO_TRUST = 1.0, 3.0
-_UNEVEN = 1.0
 
 
 class Comparison(NamedTuple):
     gap: Floats  # (arms, runs)
-    variance: Floats  # (arms, runs), of one reward about the fit, at a stretch of 1
+    variance: Floats  # (arms, runs), of one reward about the fit, at a spread of 1
     level: Cells  # all rewards less their arm's gap, as if of one arm
     spread: Floats  # (buckets, runs), the variance of a reward over its usual one
     stretch: Floats  # (buckets, runs), the gaps over their usual size
@@ -39,48 +38,45 @@ class Comparison(NamedTuple):
         """`trusted` is the most trust that earlier history allows."""
         weight, total, counts = cells.weight, cells.total, moves.weight[0]
         sizes, totals = over_arms(weight), over_arms(total)
-        count = over_buckets(sizes)
+        count, shares = over_buckets(sizes), weight / (sizes + TINY)[:, None]
         centre = over_buckets(totals) / count
         noise = over_arms(moves.variance * counts) / count + 1e-13 * centre * centre + TINY
+
+        # A first guess at the levels, from the arms' plain means, gives each bucket's spread.
         expected = np.einsum("bar,ar->br", weight, moves.mean)
         excess = totals - expected
         rough = excess / (sizes + TINY)
         if cells.squares is None:
-            slope, stretch = 1 / (centre + TINY), totals / (expected + TINY)
+            spread = totals / (expected + TINY)
+            easiest = -1 / (centre + TINY) - 1 / np.maximum(1 - centre, 1e-3)
         else:
             slope = _slope_of_variance(cells, moves, excess) / noise
-            # A small bucket's level says little, and it is shrunk until the error is below 1/4.
-            stretch = 1 + slope * excess / (sizes + 4 * slope * slope * noise + TINY)
-        stretch = np.maximum(stretch, _LEAST_STRETCH)
+            # A small bucket's level says little, so it is shrunk until the error is below 1/4.
+            spread = 1 + slope * excess / (sizes + 4 * slope * slope * noise + TINY)
+            easiest = -slope
+        spread = np.maximum(spread, LEAST_SPREAD)
 
-        stretched = weight * stretch[:, None]
+        scaled = weight * spread[:, None]
         residual = total - weight * (centre + rough)[:, None]
-        gap = moves.mean + _column_effects(stretched, residual - stretched * (moves.mean - centre))
+        gap = moves.mean + _column_effects(scaled, residual - scaled * (moves.mean - centre))
         gap -= over_arms(gap * counts) / count
-        residual -= stretched * gap
-        shares = weight / (sizes + TINY)[:, None]
+        residual -= scaled * gap
         offsets = over_arms(residual)
         residual -= shares * offsets[:, None]
         level = centre + rough + offsets / (sizes + TINY)
-        overlap = stretched - stretched * shares
-
+        overlap = scaled - scaled * shares
         trust = np.minimum(_trust(level, residual, overlap, shares, noise), trusted)
-        jumps = _jumps(rough, sizes, np.maximum(stretch, 1.0) * noise)
-        swing = over_buckets(jumps) * trust * _UNEVEN / noise
 
-        # From gaps that follow the variance to gaps that ignore the level, or for rates, that are
-        # in proportion to the failures.
-        least = -slope - (1 / np.maximum(1 - centre, 1e-3) if cells.squares is None else 0)
-        centred = gap - np.einsum("bar,ar->br", shares, gap)[:, None]
-        easing = _easing(weight, residual, centred, level, stretch, noise, least)
+        mean_gap = np.einsum("bar,ar->br", shares, gap)
+        centred = gap - mean_gap[:, None]
+        easing = _easing(weight, residual, centred, level, spread, noise, easiest)
         residual -= weight * centred * easing[:, None]
-        level = level - easing * (gap[0] - centred[:, 0])
-        spread, stretch = stretch, stretch + easing
+        level, stretch = level - easing * mean_gap, spread + easing
 
         fitted = level[:, None] + stretch[:, None] * gap
         squares = total if cells.squares is None else cells.squares
         misfit = squares - fitted * (total + total - weight * fitted)
-        variance = np.maximum(over_buckets(misfit), 0.0) / (over_buckets(stretched) + TINY)
+        variance = np.maximum(over_buckets(misfit), 0.0) / (over_buckets(scaled) + TINY)
         as_one = Cells(
             sizes[:, None],
             (sizes * level)[:, None],
@@ -88,7 +84,9 @@ class Comparison(NamedTuple):
             None if cells.unsettled is None else over_arms(cells.unsettled)[:, None],
             cells.default,
         )
-        worth = 1 / (1 + _unevenness(shares) * overlap * swing)
+
+        jumps = _jumps(rough, sizes, np.maximum(spread, 1.0) * noise)
+        worth = 1 / (1 + _unevenness(shares) * overlap * (over_buckets(jumps) * trust / noise))
         residual *= worth
         overlap *= worth
         return cls(gap, variance, as_one, spread, stretch, residual, overlap, jumps, trust)
@@ -113,16 +111,20 @@ def _easing(
     level: Floats,
     spread: Floats,
     noise: Floats,
-    least: Floats,
+    easiest: Floats,
 ) -> Floats:
-    """What to add to each bucket's stretch, as far as the residuals show that it is too lively."""
+    """What to add to each bucket's spread to get its stretch: a slope times the level.
+
+    The slope lies between 0 and `easiest`, at which the gaps ignore the level or, for rates, are in
+    proportion to the failures. It leaves 0 only as far as the residuals demand.
+    """
     sizes = np.einsum("bar,bar,bar->br", weight, gaps, gaps)
     level = level - over_buckets(sizes * level) / (over_buckets(sizes) + TINY * TINY)
     score = np.einsum("bar,bar,br->r", residual, gaps, level / spread)
     information = over_buckets(sizes * level * level / spread)
-    prior = (least / 2) ** 2 / noise
+    prior = (easiest / 2) ** 2 / noise
     slope = score * prior / (1 + information * prior)
-    easing: Floats = np.clip(slope, np.minimum(least, 0), np.maximum(least, 0)) * level
+    easing: Floats = np.clip(slope, np.minimum(easiest, 0), np.maximum(easiest, 0)) * level
     return easing
 
 

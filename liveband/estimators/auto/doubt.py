@@ -19,10 +19,11 @@ _PIVOT = 0.01
 # Doubts within this share of an equal split are left to the floor.
 _NEGLIGIBLE = 0.02
 _SHARPNESS = 1.7
+_HASTE = 10.0  # in full doubt, an allocation stands for about this many times fewer decisions
 _TINY = 1e-300
 
 
-def overtaking(moves: Moves, ages: Floats, default: float, counts: Floats | None = None) -> Floats:
+def overtaking(moves: Moves, counts: Floats, ages: Floats, default: float) -> Floats:
     """Each arm's doubt, shape (arms, runs). `ages` counts the rewards since each bucket began.
 
     It is the Shiryaev-Roberts statistic for "this arm now lies as far beyond the leader as it
@@ -30,7 +31,7 @@ def overtaking(moves: Moves, ages: Floats, default: float, counts: Floats | None
     happened. The leader is the arm with most rewards, so the goal need not be known.
     """
     arms, runs = moves.mean.shape
-    leader = (moves.weight[0] if counts is None else counts).argmax(axis=0), np.arange(runs)
+    leader = counts.argmax(axis=0), np.arange(runs)
     gap = moves.mean[leader] - moves.mean
     noise = (moves.variance + moves.variance[leader]) / 2 + gap * gap / 4 + _TINY
     ratios = moves.excess - gap * moves.weight
@@ -50,6 +51,13 @@ def overtaking(moves: Moves, ages: Floats, default: float, counts: Floats | None
     doubt: Floats = np.maximum(odds / (1 + odds) - _NEGLIGIBLE / arms, 0.0)
     doubt[leader] = 0.0
     return doubt
+
+
+def watchful(memory: Floats, doubt: Floats) -> Floats:
+    """A shorter memory for the caching rule: an arm in doubt is settled by few rewards."""
+    most = np.minimum(np.maximum.reduce(doubt, axis=1), 1.0)
+    shorter: Floats = memory / (1 + _HASTE * most)
+    return shorter
 
 
 def hedged(chances: Floats, doubt: Floats) -> Floats:

@@ -1,12 +1,12 @@
 """The default estimator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import ClassVar
 
 import numpy as np
 
 from liveband.estimators.auto import changes, doubt, giants, level
-from liveband.estimators.auto.cells import Cells, over_arms
+from liveband.estimators.auto.cells import MOST, Cells, over_arms
 from liveband.estimators.auto.comparison import Comparison
 from liveband.estimators.auto.moves import Moves
 from liveband.estimators.base import Estimator, in_reward_units
@@ -16,9 +16,10 @@ from liveband.evidence.arrays import Evidence, Floats, History, Ints
 
 # So few decisions can prove no change.
 _TOO_FEW = 2 * buckets.SMALLEST
-# A steady history scores above these z² about one moment in 300: by arm, and all arms together.
-_ARM_MOVED, _LEVEL_MOVED = 16.0, 16.0
-_MOST_OF_BUCKET = 0.75
+# A steady history scores above this z² about one moment in 300. After a change, half of it is
+# enough for the level: traffic has changed hands, and then plain means hide most of its move.
+_MOVED = 16.0
+_BY_RUN = [field.name for field in fields(Evidence) if field.name != "initial"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Auto(Estimator):
         if history.decisions[0].sum() <= _TOO_FEW:
             return SampleAverage().evidence(history)
         sums = history.sums if history.binary else giants.tamed(history.sums)
-        evidence = _believed(Cells.of(sums, history), history, np.ones(len(sums.weight)))
+        evidence = _believed(Cells.of(sums, history), history)
         evidence.mean = in_reward_units(evidence.mean, evidence.weight, history)
         if evidence.change is not None:
             recent = np.arange(sums.weight.shape[1], 0, -1) <= evidence.change[:, None]
@@ -48,51 +49,67 @@ class Auto(Estimator):
         return evidence
 
 
-def _believed(cells: Cells, history: History, trust: Floats) -> Evidence:
-    """The evidence from the origin, with `change` as the number of buckets since, or 0."""
+def _believed(cells: Cells, history: History, trust: Floats | None = None) -> Evidence:
+    """The evidence from the origin, with `change` as the number of buckets since, or 0.
+
+    If these cells follow a change, `trust` is that of the history before: see `Comparison`.
+    """
     moves = Moves.of(cells)
-    weight, ages = moves.weight[0], over_arms(moves.weight)
-    evidence = Evidence(moves.mean.T, weight.T, moves.variance.T, ages[0])
+    counts, ages = moves.weight[0], over_arms(moves.weight)
+    evidence = Evidence(moves.mean.T, counts.T, moves.variance.T, ages[0])
     if history.wants_doubt:
-        evidence.doubt = doubt.overtaking(moves, ages, cells.default).T
-    level_moved = np.maximum.reduce(moves.shared()) > _LEVEL_MOVED
-    runs = np.flatnonzero(level_moved | (np.maximum.reduce(moves.scores()) > _ARM_MOVED))
-    if not len(runs):
+        evidence.doubt = doubt.overtaking(moves, counts, ages, cells.default).T
+    enough = _MOVED if trust is None else _MOVED * (1 - trust / 2)
+    level_moved = np.maximum.reduce(moves.shared()) > enough
+    runs = np.flatnonzero(level_moved | (np.maximum.reduce(moves.scores()) > _MOVED))
+    bucket = moves.handover(ages) * ~level_moved
+    if not (len(runs) or bucket.any()):
         return evidence
 
-    cells, moves = cells.of_runs(runs), moves.of_runs(runs)
-    fit = Comparison.of(cells, moves, trust[runs])
-    steps = level.steps(fit.level)
-    found = changes.find(moves, fit, steps)
-    parts = []
-    if len(held := np.flatnonzero(level_moved[runs] & (found.bucket == 0))):
-        now = level.present(cells, fit, steps)
-        restated = Evidence(now.mean.T, now.weight.T, now.variance.T, ages[0, runs])
-        restated.present_weight = now.present_weight.T
-        if history.wants_doubt:
-            moves = moves._replace(
-                mean=now.mean, variance=now.variance, weight=now.weights, excess=now.excess
-            )
-            restated.doubt = doubt.overtaking(
-                moves, ages[:, runs], cells.default, weight[:, runs]
-            ).T
-        parts.append((runs[held], held, restated))
-    if len(cut := np.flatnonzero(found.bucket)):
-        bucket, moved = found.bucket[cut], found.moved.T[cut]
-        recent = _believed(_after(cells.of_runs(cut), bucket), history, fit.trust[cut])
-        change = np.where(moved.any(axis=1), len(cells.weight) - bucket, 0.0)
-        if recent.change is not None and recent.moved is not None:
-            moved = np.where(recent.change[:, None] > 0, recent.moved, moved)
-            change = np.where(recent.change > 0, recent.change, change)
-        recent.change, recent.moved, recent.restarted = change, moved, bucket > 0
+    patient, moved = history.wants_doubt and trust is None, np.zeros(counts.shape)
+    trust = np.ones(len(bucket)) if trust is None else trust
+    if len(runs):
+        some, moves = cells.of_runs(runs), moves.of_runs(runs)
+        fit = Comparison.of(some, moves, trust[runs])
+        steps = level.steps(fit.level)
+        found = changes.find(moves, fit, steps, patient=patient)
+        bucket[runs] = np.where(found.bucket > 0, found.bucket, bucket[runs])
+        moved[:, runs], trust[runs] = found.moved, fit.trust
+        if len(held := np.flatnonzero(level_moved[runs] & (found.bucket == 0))):
+            restated = _restated(some, moves, level.present(some, fit, steps), history)
+            _put(evidence, runs[held], restated, held)
+        if evidence.doubt is not None:
+            evidence.doubt[runs] = np.maximum(evidence.doubt[runs], found.doubt.T)
+    if len(cut := np.flatnonzero(bucket)):
+        recent = _believed(_after(cells.of_runs(cut), bucket[cut]), history, trust[cut])
+        _note_change(recent, len(ages) - bucket[cut], moved.T[cut])
         # An arm that has not been served since keeps its estimate, and a trace of weight.
-        unserved = (recent.weight <= 0) & (evidence.weight[runs[cut]] > 0)
-        recent.mean = np.where(unserved, evidence.mean[runs[cut]], recent.mean)
+        unserved = (recent.weight <= 0) & (evidence.weight[cut] > 0)
+        recent.mean = np.where(unserved, evidence.mean[cut], recent.mean)
         recent.weight = recent.weight + 1e-9 * unserved
-        parts.append((runs[cut], np.arange(len(cut)), recent))
-    for rows, chosen, part in parts:
-        _put(evidence, rows, part, chosen)
+        _put(evidence, cut, recent, np.arange(len(cut)))
     return evidence
+
+
+def _restated(cells: Cells, moves: Moves, now: level.Present, history: History) -> Evidence:
+    counts, ages = moves.weight[0], over_arms(moves.weight)
+    evidence = Evidence(now.mean.T, now.weight.T, now.variance.T, ages[0])
+    evidence.present_weight = now.present_weight.T
+    if history.wants_doubt:
+        moves = moves._replace(
+            mean=now.mean, variance=now.variance, weight=now.weights, excess=now.excess
+        )
+        evidence.doubt = doubt.overtaking(moves, counts, ages, cells.default).T
+    return evidence
+
+
+def _note_change(recent: Evidence, age: Ints, moved: Floats) -> None:
+    """Add the change that began these rewards, unless they hold a later one to report."""
+    change = np.where(moved.any(axis=1), age, 0.0)
+    if recent.change is not None and recent.moved is not None:
+        moved = np.where(recent.change[:, None] > 0, recent.moved, moved)
+        change = np.where(recent.change > 0, recent.change, change)
+    recent.change, recent.moved, recent.restarted = change, moved, np.ones(len(age), dtype=bool)
 
 
 def _after(cells: Cells, bucket: Ints) -> Cells:
@@ -105,7 +122,7 @@ def _after(cells: Cells, bucket: Ints) -> Cells:
     kept = np.empty(cells.weight.shape, dtype=bool)
     kept[:] = np.arange(len(kept))[:, None, None] >= bucket
     before = cells.weight[bucket - 1, :, runs]
-    kept[bucket, :, runs] = before <= _MOST_OF_BUCKET * before.sum(axis=1, keepdims=True)
+    kept[bucket, :, runs] = before <= MOST * before.sum(axis=1, keepdims=True)
     kept[-1] = True
     return cells.only(kept)
 
@@ -122,9 +139,3 @@ def _put(evidence: Evidence, rows: Ints, part: Evidence, chosen: Ints) -> None:
                 shape = (len(evidence.memory), *values.shape[1:])
                 setattr(evidence, name, np.zeros(shape, values.dtype))
             getattr(evidence, name)[rows] = values[chosen]
-
-
-_BY_RUN = (
-    *("mean", "weight", "variance", "memory", "present_weight"),
-    *("change", "moved", "doubt", "restarted"),
-)

@@ -9,13 +9,15 @@ from liveband.estimators.auto.comparison import Comparison
 from liveband.estimators.auto.moves import Moves
 from liveband.evidence.arrays import Floats
 
-_STEP = 12.0  # the z² of a step. A false one costs only some precision of the level.
-# A level that drifts just too slowly to show a step lags by about two standard errors.
-_LAG = 4.0
+_STEP = 9.0  # the z² of a step. A false one costs only some precision of the level.
+_FEW = 50.0  # but that is a great deal if only so few rewards follow it, so it must be clearer
+# A level that drifts just too slowly to show a step lags by over two standard errors, so its
+# squared error is this many times its variance.
+_LAG = 6.0
 
 
 class Present(NamedTuple):
-    """Each is (arms, runs), and the last two are sums since each bucket began."""
+    """The first four are (arms, runs). The others are as in `Moves`, at the present level."""
 
     mean: Floats
     variance: Floats
@@ -48,7 +50,8 @@ def present(cells: Cells, fit: Comparison, steps: Floats) -> Present:
     sizes, totals = fit.level.weight[:, 0], fit.level.total[:, 0]
     ages = since(sizes)
     # Weights rise from 0 at the latest step, since the level may still be on the move.
-    latest = np.minimum.reduce(np.where(steps > 0, ages, ages[0]))
+    trusted = steps * ages > _STEP * (ages + _FEW)
+    latest = np.minimum.reduce(np.where(trusted, ages, ages[0]))
     ramp = np.maximum(latest - ages + sizes / 2, 0.0)
     ramp /= over_buckets(ramp * sizes) + TINY
     stretch = over_buckets(ramp * sizes * fit.stretch)

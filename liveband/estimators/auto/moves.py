@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from liveband.estimators.auto.cells import TINY, Cells, over_arms, since
+from liveband.estimators.auto.cells import MOST, TINY, Cells, over_arms, since
 from liveband.evidence.arrays import Floats, Ints
+
+_AT_ONE_PLACE = 4.0  # the z² that suffices where the boundary is known beforehand
+_SETTLED = 200.0  # over fewer rewards, an arm's share of the traffic varies by chance
 
 
 class Moves(NamedTuple):
@@ -78,6 +81,29 @@ class Moves(NamedTuple):
     def shared(self) -> Floats:
         """The z² of all arms' moves taken together; (buckets, runs)."""
         return over_arms(self.excess) ** 2 / over_arms(self.noise)
+
+    def handover(self, ages: Floats) -> Ints:
+        """The bucket in which the first leader had lost its traffic by a fall, or 0; (runs,).
+
+        The rewards that proved the fall merge in time with those before it, and the arm has had
+        few since. But the traffic still shows where to look, so those few are enough to keep its
+        old mean from coming back.
+        """
+        runs = np.arange(ages.shape[1])
+        first = (self.weight[0] - self.weight[min(1, len(ages) - 1)]).argmax(axis=0)
+        weight = self.weight[:, first, runs]
+        served = weight[:-1] - weight[1:] > (1 - MOST) * (ages[:-1] - ages[1:])
+        left = served & (weight[1:] < (1 - MOST) / 2 * ages[1:])
+        left &= (weight[0] - weight[1:] > (ages[0] - ages[1:]) / 3) & (ages[1:] > _SETTLED)
+        if not left.any():
+            return np.zeros(len(runs), dtype=np.int64)
+        bucket = (left * np.arange(1, len(ages))[:, None]).max(axis=0)
+        cell = bucket, first, runs
+        excess, leader = self.excess[cell], self.weight[bucket, :, runs].argmax(axis=1)
+        lead = self.mean[first, runs] - self.mean[leader, runs]
+        crossed = lead * (lead * self.weight[cell] + excess) < 0
+        fallen: Ints = bucket * (crossed & (excess * excess > _AT_ONE_PLACE * self.noise[cell]))
+        return fallen
 
 
 def by_chance(tests: int) -> float:
