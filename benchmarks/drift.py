@@ -1,6 +1,6 @@
-"""Regret of the default settings against plain Thompson sampling (no floor, no forgetting).
+"""Regret of `thompson` with Auto against plain Thompson sampling (no floor, no forgetting).
 
-python benchmarks/drift.py [tuned] [held-out] [live]
+python benchmarks/drift.py [eight] [together] [others] [live] [--runs=400]
 """
 
 import sys
@@ -11,9 +11,9 @@ import numpy as np
 
 from liveband import Experiment
 from liveband.sim import World, simulate
-from liveband.sim.world.builtin import DRIFT_WORLDS
+from liveband.sim.world.builtin import DRIFT_WORLDS, SHOP_WORLDS
 
-RUNS = 400
+RUNS = int(next((arg[7:] for arg in sys.argv if arg.startswith("--runs=")), 400))
 
 
 def switching(horizon: int, means: list[float], *later: tuple[int, list[float]]) -> dict[str, Any]:
@@ -22,8 +22,7 @@ def switching(horizon: int, means: list[float], *later: tuple[int, list[float]])
 
 
 TWENTY = np.linspace(0.05, 0.15, 20).tolist()
-# No constant of Auto was fitted to these.
-HELD_OUT: dict[str, dict[str, Any]] = {
+OTHERS: dict[str, dict[str, Any]] = {
     "steady-pair": {"means": [0.3, 0.33], "horizon": 60_000},
     "steady-high": {"means": [0.8, 0.9, 0.85], "horizon": 25_000},
     "steady-wide": {"means": [0.6, 0.2, 0.45, 0.35], "horizon": 8_000},
@@ -53,23 +52,57 @@ HELD_OUT: dict[str, dict[str, Any]] = {
         "season": {"amplitude": [1.5, -1], "period": 9_000},
         "horizon": 30_000,
     },
-    "weekly-tide": {
-        "means": [0.2, 0.24, 0.17],
-        "trend": {"amplitude": 0.25, "period": 8_000},
-        "horizon": 60_000,
-    },
-    "growth": {"means": [0.03, 0.036, 0.025], "trend": {"growth": 1.5}, "horizon": 150_000},
     "novelty": {
         "means": [0.2, 0.3, 0.25],
         "fade": {"extra": [0.35, 0, 0], "half_life": 4_000},
         "horizon": 40_000,
     },
     "walk": {"means": [0] * 6, "walk": 0.005, "noise": 1, "horizon": 30_000},
+    "unequal-delays": SHOP_WORLDS["unequal-delays"],
+    "sale-then-wear": switching(
+        100_000, [0.1, 0.08], (20_000, [0.2, 0.16]), (30_000, [0.1, 0.08]), (60_000, [0.05, 0.08])
+    ),
+    "cycle-and-switch": switching(160_000, [0.06, 0.04, 0.05], (80_000, [0.04, 0.06, 0.05]))
+    | {"trend": {"amplitude": 0.5, "period": 8_000}},
 }
 
 
-def simulated(world: World, **settings: Any) -> np.ndarray:
-    return simulate(world, runs=RUNS, seed=7, workers=1, **settings).regret
+def daily(means: list[float], visitors: int, days: int) -> dict[str, Any]:
+    trend = {"amplitude": 0.6, "period": visitors}
+    return {"means": means, "trend": trend, "horizon": visitors * days}
+
+
+LOW = [0.04, 0.05, 0.045, 0.03]
+# All arms move together. No constant of Auto was fitted to those marked "new".
+TOGETHER: dict[str, dict[str, Any]] = {
+    "daily-cycle": SHOP_WORLDS["daily-cycle"],
+    "1,000 a day": daily(LOW, 1_000, 14),
+    "3,000 a day": daily([0.05, 0.06], 3_000, 14),
+    "new: 15,000 a day": daily([0.055, 0.045, 0.05], 15_000, 10),
+    "new: 60,000 a day": daily([0.05, 0.06], 60_000, 7),
+    "fading-headlines": SHOP_WORLDS["fading-headlines"],
+    "sale": switching(100_000, LOW, (40_000, [2 * rate for rate in LOW]), (55_000, LOW)),
+    "new: outage": switching(
+        80_000, [0.1, 0.12, 0.09], (30_000, [0.02, 0.024, 0.018]), (36_000, [0.1, 0.12, 0.09])
+    ),
+    "new: revenue slump": switching(150_000, [4, 5, 3.5], (70_000, [2.4, 3, 2.1])) | {"order": 70},
+    "new: added season": {
+        "means": [20, 21, 19.5],
+        "noise": 6,
+        "season": {"amplitude": 5, "period": 6_000},
+        "horizon": 24_000,
+    },
+    "weekly-tide": {
+        "means": [0.2, 0.24, 0.17],
+        "trend": {"amplitude": 0.25, "period": 8_000},
+        "horizon": 60_000,
+    },
+    "growth": {"means": [0.03, 0.036, 0.025], "trend": {"growth": 1.5}, "horizon": 150_000},
+}
+
+
+def simulated(world: World, runs: int = RUNS, **settings: Any) -> np.ndarray:
+    return simulate(world, policy="thompson", runs=runs, seed=7, workers=1, **settings).regret
 
 
 def served(world: World) -> np.ndarray:
@@ -82,7 +115,12 @@ def served(world: World) -> np.ndarray:
         with (
             tempfile.TemporaryDirectory() as folder,
             Experiment(
-                "drift", range(world.arms), db=f"{folder}/x.db", clock=lambda: now[0], seed=run
+                "drift",
+                range(world.arms),
+                policy="thompson",
+                db=f"{folder}/x.db",
+                clock=lambda: now[0],
+                seed=run,
             ) as experiment,
         ):
             for batch in np.array_split(means, 1_000):
@@ -95,27 +133,25 @@ def served(world: World) -> np.ndarray:
     return regrets
 
 
-def report(title: str, worlds: dict[str, dict[str, Any]], default: Any) -> None:
-    print(f"\n{title}\n{'world':16}{'default':>20}{'plain':>20}{'ratio':>8}")
-    steady, drifting = [], []
+def report(title: str, worlds: dict[str, dict[str, Any]], auto: Any, target: str) -> None:
+    print(f"\n{title}\n{'world':20}{'Auto':>20}{'plain':>20}{'ratio':>8}")
+    ratios = []
     for name, table in worlds.items():
         world = World(**table)
-        pair = default(world), simulated(world, estimator="sample-average", floor=0)
-        ratio = pair[0].mean() / pair[1].mean()
-        (steady if name.startswith("steady") else drifting).append(ratio)
-        cells = (f"{x.mean():.1f} ± {x.std(ddof=1) / len(x) ** 0.5:.1f}" for x in pair)
-        print(f"{name:16}" + "".join(f"{cell:>20}" for cell in cells) + f"{ratio:8.2f}", flush=True)
-    # Steady worlds count for a quarter, as they do among the eight.
-    overall = np.exp(np.log(steady).mean() / 4 + np.log(drifting).mean() * 3 / 4)
-    print(f"geometric mean {overall:.3f} (target: at most 0.45, aiming at 0.35)")
-    print(f"worst steady world {max(steady):.2f} (target: at most 2.5)")
+        # Plain Thompson is cheap to run, and its regret has a long tail.
+        pair = auto(world), simulated(world, max(RUNS, 400), estimator="sample-average", floor=0)
+        ratios.append(pair[0].mean() / pair[1].mean())
+        cells = "".join(f"{x.mean():11.1f} ± {x.std(ddof=1) / len(x) ** 0.5:6.1f}" for x in pair)
+        print(f"{name:20}{cells}{ratios[-1]:8.2f}", flush=True)
+    print(f"geometric mean {np.exp(np.log(ratios).mean()):.3f}, worst {max(ratios):.2f} {target}")
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["tuned", "held-out", "live"]
-    if "tuned" in parts:
-        report("The eight worlds, simulated", DRIFT_WORLDS, simulated)
-    if "held-out" in parts:
-        report("Held-out worlds, simulated", HELD_OUT, simulated)
-    if "live" in parts:
-        report("The eight worlds, served (plain Thompson simulated)", DRIFT_WORLDS, served)
+    parts = {
+        "eight": ("The eight worlds", DRIFT_WORLDS, simulated, "(target: a mean of 0.33)"),
+        "together": ("All arms move together", TOGETHER, simulated, "(target: 1.5 at worst)"),
+        "others": ("Other worlds", OTHERS, simulated, ""),
+        "live": ("The eight worlds, served (plain Thompson simulated)", DRIFT_WORLDS, served, ""),
+    }
+    for part in [arg for arg in sys.argv if arg in parts] or parts:
+        report(*parts[part])

@@ -76,6 +76,7 @@ def _switching(before: list[float], after: list[float], at: int, horizon: int) -
     return {"means": before, "switch": {"at": at, "means": after}, "horizon": horizon}
 
 
+# The eight on which regret is scored as one figure.
 DRIFT_WORLDS: dict[str, Table] = {
     "steady": {"means": [0.25, 0.75, 0.5], "horizon": 10_000},
     "steady-low": {"means": _LOW, "horizon": 200_000},
@@ -88,6 +89,30 @@ DRIFT_WORLDS: dict[str, Table] = {
         "means": [0.03, 0.045, 0.035],
         "fade": {"extra": [0.05, 0, 0], "half_life": 200_000 * math.log(2) / 6},
         "horizon": 200_000,
+    },
+}
+
+# The best arm never changes in these, though it may seem to.
+SHOP_WORLDS: dict[str, Table] = {
+    "daily-cycle": {
+        "means": _LOW,
+        "trend": {"amplitude": 0.6, "period": "1d"},
+        "arrivals": "300/h",
+        "horizon": "14d",
+    },
+    "fading-headlines": {
+        "means": [0] * 5,
+        "fade": {"extra": [0.03, 0.035, 0.06, 0.04, 0.045], "half_life": "2h"},
+        "arrivals": "1800/h",
+        "horizon": "6h",
+    },
+    "unequal-delays": {
+        "means": [0.05, 0.07],
+        "delay": ["30m", "30h"],
+        "delay_spread": 0.6,
+        "reports": "conversions",
+        "arrivals": "1600/d",
+        "horizon": "30d",
     },
 }
 
@@ -124,7 +149,7 @@ SPECS: dict[str, Table] = {
     },
 } | {
     name: {"world": world, "rivals": [_DEFAULT, _PLAIN, _EQUAL], "simulation": {"runs": 200}}
-    for name, world in DRIFT_WORLDS.items()
+    for name, world in (DRIFT_WORLDS | SHOP_WORLDS).items()
 }
 NAMES = tuple(SPECS)
 
