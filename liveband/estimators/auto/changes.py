@@ -44,7 +44,7 @@ class _Events(NamedTuple):
 
     cell: tuple[Ints, Ints, Ints]
     size: Floats
-    of_leader: Bools  # whether the arm had most of the traffic before
+    of_leader: Bools  # whether the arm had most of the traffic when it moved
 
 
 def find(moves: Moves, fit: Comparison, steps: Floats, *, patient: bool) -> Changes:
@@ -111,12 +111,12 @@ def _events(moves: Moves, surprise: Floats, began: Bools) -> _Events:
     bucket, run = np.nonzero(began)
     arm = surprise[bucket, :, run].argmax(axis=1)
     cell = bucket, arm, run
-    before = moves.weight[0, :, run] - moves.weight[bucket, :, run]
-    recently = moves.weight[bucket - 1, :, run] - moves.weight[bucket, :, run]
-    each = np.arange(len(arm)), arm
-    led = (before[each] > MOST * before.sum(axis=1)) | (
-        recently[each] > MOST * recently.sum(axis=1)
-    )
+    after = moves.weight[bucket, :, run]
+    counts = moves.weight[[np.zeros_like(bucket), bucket - 1], :, run] - after
+    counts = np.concatenate([counts, after[None]])
+    ever, lately, since_then = counts[:, np.arange(len(arm)), arm] / (counts.sum(axis=2) + TINY)
+    # It may have won the traffic just then, as when a warm-up ends.
+    led = (np.maximum(ever, lately) > MOST) | ((since_then > MOST) & (ever > MOST / after.shape[1]))
     return _Events(cell, moves.excess[cell] / (moves.information[cell] + 1e-9), led)
 
 
