@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_FEWEST_ROWS = 5_000
+_FIRST_ROWS, _FEWEST_ROWS = 10_000, 1_000
 _HELD, _GAP = 0.3, 0.01  # seconds
 
 
@@ -14,7 +14,7 @@ class Pace:
 
     def __init__(self, most_rows: int) -> None:
         """`most_rows` bounds the memory."""
-        self._rows, self._most_rows = 2 * _FEWEST_ROWS, most_rows
+        self._rows, self._most_rows = _FIRST_ROWS, most_rows
 
     def rows(self) -> int:
         """How many the next commit should take."""
@@ -26,6 +26,7 @@ class Pace:
         start = time.perf_counter()
         yield
         if rows >= _FEWEST_ROWS:
-            fitting = int(rows * _HELD / (time.perf_counter() - start))
+            slowness = (time.perf_counter() - start) / _HELD
+            fitting = int(rows / slowness)
             self._rows = max(_FEWEST_ROWS, min(fitting, 2 * self._rows, self._most_rows))
-            time.sleep(_GAP)
+            time.sleep(_GAP * max(slowness, 1))  # on a busy machine, waiters are slow to wake too
