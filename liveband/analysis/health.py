@@ -84,8 +84,8 @@ def _short_window(snapshot: Snapshot, case: Case) -> str | None:
     return (
         f"The window of {durations.roughly(case.settings.window)} is too short: "
         f"{late.share[0, arm]:.0%} of the reward of {case.settings.arms[arm]!r} comes later, and a "
-        f"verdict leaves that out. {wording.lengthen(snapshot)}, or record each reward with the "
-        "time that it happened."
+        f"verdict does not wait for it. {wording.lengthen(snapshot)}, or record each reward with "
+        "the time that it happened."
     )
 
 

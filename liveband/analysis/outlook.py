@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from liveband import policies
-from liveband.analysis import wording
+from liveband.analysis import recent, wording
 from liveband.config.settings import DAY
 from liveband.display.text import moment
 from liveband.evidence.arrays import Bools, Floats
@@ -15,6 +15,8 @@ from liveband.serving.verdict_cache import Measured
 
 _DETERMINISTIC = (policies.Greedy, policies.UCB, policies.UCB1Normal, policies.UCB1Tuned)
 _SOONER = 'A contender gets little traffic; configure(policy="balanced") would decide sooner.'
+# A forecast from the settled outcomes would mislead once newer ones make another arm this likely.
+_LIKELY = 0.95
 _YEAR = 365 * DAY
 # A shorter history says little about the rate of traffic.
 _SHORTEST_PACE = 3_600
@@ -71,6 +73,13 @@ def outlook(measured: Measured, snapshot: Snapshot, margin: float | None) -> Adv
             "which fix the cap. To go ahead sooner, set it with configure(cap=...).",
         )
     name, rivals = repr(settings.arms[case.leader[0]]), (case.rivals & ~case.beaten)[0]
+    favourite, chance = recent.likeliest_best(recent.under_auto(snapshot))
+    if favourite != case.leader[0] and chance > _LIKELY and case.more_to_come:
+        return Advice(
+            "wait",
+            f"Wait: {settings.arms[favourite]!r} seems best, but that rests on outcomes that the "
+            "verdict cannot count yet.",
+        )
     if (unmet := rivals & (case.contrasts.overlap[0] == 0)).any():
         return Advice(
             "wait",

@@ -23,8 +23,10 @@ def gaps_since_change(recent: Snapshot) -> Floats | None:
     return gates.clear_gaps(_active(recent)) if restarted is not None and restarted[0] else None
 
 
-def likeliest_best(recent: Snapshot) -> int:
-    return recent.config.active[int(posterior.chance_of_best(_active(recent))[0].argmax())]
+def likeliest_best(recent: Snapshot) -> tuple[int, float]:
+    """The arm, and its chance of being the best."""
+    chances = posterior.chance_of_best(_active(recent))[0]
+    return recent.config.active[int(chances.argmax())], float(chances.max())
 
 
 def _active(snapshot: Snapshot) -> Situation:

@@ -82,7 +82,7 @@ def verdict(handle: Handle, alpha: float = 0.05, margin: float | None = None) ->
 def best(handle: Handle) -> Arm:
     snapshot = handle.snapshot()
     winner = _hear(handle, snapshot, 0.05, None).winner
-    likeliest = recent.likeliest_best(recent.under_auto(snapshot)) if winner is None else winner
+    likeliest = recent.likeliest_best(recent.under_auto(snapshot))[0] if winner is None else winner
     return _names(handle, snapshot)[likeliest]
 
 

@@ -235,14 +235,15 @@ class Case:
         )
 
     def needs(self) -> Floats:
-        """How much each arm's traffic is still needed: 1 until it is beaten, and then down to 0."""
-        proof = self.lead / self.contrasts.radius
+        """How much each arm's traffic is still needed: 1 or more until it is beaten, and then 0."""
+        proof, elapsed = self.lead / self.contrasts.radius, np.zeros_like(self.lead)
         if self.min_duration:
             elapsed = self.tracker.time_together(self.leader) / self.min_duration
             proof /= np.where(elapsed < 1, np.sqrt(1 + (_WATCHED**2 - 1) * elapsed), 1.0)
         need = ((1 + _TAPER - proof) / _TAPER).clip(0.0, 1.0)
         need[~self.beaten | self.erased_by(self.late) | self.fading] = 1.0
-        return need
+        # Whether a lead lasts shows best at the end of `min_duration`, and by then one is waiting.
+        return need * (1 + np.minimum(elapsed, 1.0) ** 2)
 
     @cached_property
     def _period(self) -> PairSums | None:

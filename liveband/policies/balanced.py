@@ -15,9 +15,11 @@ from liveband.policies.thompson import Thompson
 # Decisions that would put an arm this many standard errors behind are surely enough to beat it.
 # A verdict needs three to five.
 _SURELY_ENOUGH = 6.0
-# An arm that has had those and is not beaten did better in the past, and undoing that takes long.
+# After a change, an arm that has had those can stay unbeaten for long, on the strength of its past.
 # If it now trails by more than this many deviations of a reward, hurrying costs too much.
 _WIDE_GAP = 0.05
+# An estimator that remembers less than this share of the history has seen such a change.
+_REMEMBERED = 0.9
 
 
 @register
@@ -56,7 +58,7 @@ class Balanced(Thompson):
 
 
 def _urgency(situation: Situation, favourite: Ints) -> Floats:
-    """For each arm: about 1 for the closest rival, and 0 once it is beaten."""
+    """For each arm: 1 or so for the closest rival, and 0 once it is beaten."""
     need, uncounted = situation.needs or (np.ones_like(situation.mean), situation.decisions)
     mean, error = mean_and_error(situation)
     top = np.arange(len(mean))[:, None], favourite[:, None]
@@ -77,6 +79,8 @@ def _urgency(situation: Situation, favourite: Ints) -> Floats:
     closest = (gap + np.hypot(error, error[top]) / 2).min(axis=1, where=rivals, initial=np.inf)
     hurried = (1 / np.maximum(gap / closest[:, None], 1.0)) ** 2
     thrifty = 1 / np.maximum(gap * gap / (_WIDE_GAP**2 * spread), 1.0)
+    steady = situation.memory + situation.waiting.sum(axis=1) > _REMEMBERED * situation.step
+    thrifty[steady] = 1.0
     pace = np.minimum(hurried, np.maximum(thrifty, lacking(situation.decisions)))
     # A wide gap is proven on few rewards, and the verdict's bound asks more of those.
     urgency: Floats = need * pace * (1 + np.minimum(gap / np.sqrt(spread), 1.0))

@@ -11,7 +11,7 @@ from liveband.inputs.textform import Named, Registry
 class Needs(NamedTuple):
     """Where the verdict stands. Shapes are (runs, arms)."""
 
-    need: Floats  # 1 until the arm is beaten, and then down to 0
+    need: Floats  # 1 or more until the arm is beaten, and then down to 0
     uncounted: Floats  # its decisions that the verdict has yet to count
 
 

@@ -77,6 +77,15 @@ def test_a_proven_lead_waits_while_it_fades():
     assert (last.winner, last.action) == (1, "wait") and "fading" in last.reason
 
 
+def test_a_better_arm_that_is_added_late_is_soon_proven():
+    trade = Trade(Shop((0.05, 0.08, 0.12), visitors=2_000), seed=1)
+    trade.experiment.pause_arm(2)
+    trade.shop.changes[9] = lambda experiment: experiment.resume_arm(2)
+    verdicts = list(trade.days(15))
+    assert (verdicts[8].winner, verdicts[-1].winner) == (1, 2)
+    assert all(0 < (each.differences[1].lift or 1.4) < 5 for each in verdicts[9:])
+
+
 def test_a_rollout_leaves_the_verdict_as_it_stood():
     trade = Trade(dataclasses.replace(CLEAR, returning=True), seed=1)
     before = [*trade.days(5)][-1]

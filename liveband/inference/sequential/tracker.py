@@ -168,8 +168,10 @@ class Tracker:
             half = np.sqrt(own * ratio**2 + (noise - own) * (1 - own))
             ends = np.sign(base) * ((ratio + np.array([-half, half])) / (1 - own) - 1)
             lift = np.sign(base) * (ratio - 1)
+            # A share of a mean that lies within two errors of 0 could be anything.
+            known = own * (2 * found.error / found.radius) ** 2 < 1
         low, high = np.where(own < 1, np.sort(ends, axis=0), np.nan)
-        return np.where(np.isfinite(lift), lift, np.nan), low, high
+        return np.where(known, lift, np.nan), low, high
 
     def trend(self, arm: Ints) -> Trend:
         """Whether the lead of `arm` rises or falls over the period, by weighted least squares."""
