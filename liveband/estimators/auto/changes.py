@@ -23,12 +23,12 @@ from liveband.evidence.arrays import Bools, Floats, Ints
 _FORGET = 20.0
 _REPORT = 26.0  # a reported change is logged for good, so it must be rare over a whole experiment
 _MOVED = 14.0  # an arm that differs this much from its past has as likely moved as not
-_CLEAR_STEP = 16.0  # a steady level shows a step this large about one moment in 300
+_CLEAR_STEP = 12.0  # a steady level seldom shows a step this large
 _CLEAR = 9.0  # the comparisons say clearly that an arm moved alone, or with the others
 # Before they speak, the score that it moved alone: if it has lost its lead, and otherwise.
 _SUSPECT, _HARMLESS = 4.0, -6.0
 _RECORD = 6.0  # the most that earlier moves, shared by all arms, count against a new one
-_PROVEN = 8.0  # where doubt can fetch the comparisons, nothing is forgotten below this score
+_PROVEN = 4.0  # where doubt can fetch the comparisons, nothing is forgotten below this score
 _MOST_DOUBT = 10.0  # an arm in doubt gets at most this many times the leader's traffic
 _ONSET = 4  # a move may have begun this many buckets before it shows best
 
@@ -74,7 +74,7 @@ def find(moves: Moves, fit: Comparison, steps: Floats, *, patient: bool) -> Chan
 
     moved = np.zeros((arms, count))
     at = chosen, runs
-    behind, needed = _behind(moves, events), np.full((buckets, count), _CLEAR)
+    behind, needed = _behind(moves, fit, shifts, events), np.full((buckets, count), _CLEAR)
     # The other arms' past may be little known. Then it is enough that one is now clearly ahead.
     needed[began] = np.where(behind.max(axis=1) > _CLEAR**0.5, _CLEAR / 3, _CLEAR)
     sure = (gap_score[at] > _REPORT) | ((move_score[at] > _REPORT) & (alone[at] > needed[at]))
@@ -147,7 +147,7 @@ def _moved_alone(
     return score, events.of_leader & (-events.size * np.sign(old_lead) > nearest * before)
 
 
-def _behind(moves: Moves, events: _Events) -> Floats:
+def _behind(moves: Moves, fit: Comparison, shifts: Shifts, events: _Events) -> Floats:
     """The z by which a leader that moved alone now trails each arm; (events, arms)."""
     bucket, arm, run = events.cell
     leader = np.arange(len(arm)), arm
@@ -157,5 +157,10 @@ def _behind(moves: Moves, events: _Events) -> Floats:
     mean = moves.mean.T[run] + moves.excess[bucket, :, run] / weight
     error = np.sqrt(variance / weight + variance / weight[leader][:, None])
     behind = (mean[leader][:, None] - mean) * np.sign(events.size)[:, None] / error
+    # Plain means mislead if the level has swung since, so the comparisons have the last word.
+    overlap = shifts.overlap[bucket, :, run] + 1e-9
+    gaps = fit.gap.T[run] - fit.gap[arm, run, None] + shifts.excess[bucket, :, run] / overlap
+    compared = -gaps * np.sign(events.size)[:, None] * np.sqrt(overlap / variance)
+    behind = np.minimum(behind, np.where(compared < -1, 2 * (compared + 1), np.inf))
     behind[leader] = behind[~events.of_leader] = -np.inf
     return np.asarray(behind, dtype=float)
