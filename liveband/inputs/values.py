@@ -74,7 +74,10 @@ def label(name: str, value: object) -> str:
 
 
 def labels(name: str, values: Sequence[Any]) -> list[str]:
-    plain = set(map(type, values)) == {str} and max(map(len, values)) <= limits.UNIT_LENGTH
+    kinds = set(map(type, values))
+    if kinds == {int} and max(map(int.bit_length, values)) <= limits.UNIT_LENGTH:
+        return list(map(str, values))
+    plain = kinds == {str} and max(map(len, values)) <= limits.UNIT_LENGTH
     if plain and "".join(values).isprintable() and all(map(str.strip, values)):
         return list(values)
     return [label(name, value) for value in values]
