@@ -99,6 +99,11 @@ def assign(experiment: "liveband.Experiment", path: str, output: str, **options:
 @click.option("--round", help="The send that these outcomes belong to.")
 @click.option("--reward", type=float, help="The reward of every row. [default: 1 for a bare list]")
 @click.option("--replace", is_flag=True, help="Correct rewards that differ.")
+@click.option(
+    "--repeats",
+    type=click.Choice(["add", "once"]),
+    help="Whether an amount that may be a repeat counts again.",
+)
 @click.option("--dry-run", is_flag=True, help="Report, and record nothing.")
 @click.option("--unknown-output", type=click.Path(), help="Write all unknown rows to this file.")
 @_reading_options("unit", "decision", "reward", "key", "time")

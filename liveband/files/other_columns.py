@@ -3,11 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from operator import ne
 
 from liveband.errors import InvalidInput
+from liveband.files.tables.cells import is_missing
 from liveband.files.tables.number_text import CURRENCY
 from liveband.files.tables.table import Batch, Table
+from liveband.files.tables.time_column import holds_times
 
 _KINDS = re.compile(
     r"(?P<blank>$)|(?P<zero>0([.,]0+)?$)|(?P<no>(no|n|false)$)|(?P<yes>(yes|y|true|1|1\.0)$)"
@@ -32,12 +35,16 @@ class OtherColumns:
         self._values = {header: Counter[str]() for header in table.unused}
         self._runs = Counter[str]()  # of equal values in those
         self._last: dict[str, str] = {}
+        self._samples = {header: list[str]() for header in table.unused}
 
     def add(self, batch: Batch) -> None:
         self._rows += len(batch)
         for header, place in self._table.unused.items():
             column = [row[place].strip() for row in batch.rows]
             cells = Counter(column)
+            sample = self._samples[header]
+            filled = (cell for cell in cells if not is_missing(cell))
+            sample += islice(filled, _FEW_VALUES - len(sample))
             for cell, count in cells.items():
                 kind = _KINDS.match(cell.lower())
                 self._kinds[header][kind and kind.lastgroup] += count
@@ -64,6 +71,18 @@ class OtherColumns:
                     f"{self._table.path} has no column 'reward', but {header!r} looks like one. "
                     f"Name it with reward_column=, or {otherwise}"
                 )
+
+    def refuse_unnamed_times(self) -> None:
+        """Without its time, a sale from before the campaign would count. No heading is trusted,
+        since the date may as well be that of a delivery or of signing up."""
+        if dated := [
+            header for header, cells in self._samples.items() if holds_times(header, cells)
+        ]:
+            raise InvalidInput(
+                f"{self._table.path} has no column 'time', but there are dates in "
+                f"{' and '.join(map(repr, dated))}. Name the time of the outcome with "
+                'time_column=, or pass time_column="" if the file does not have it'
+            )
 
     def refuse_mixed_currencies(self) -> None:
         for header, cells in self._values.items():

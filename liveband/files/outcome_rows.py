@@ -44,6 +44,8 @@ class OutcomeRows:
         service, table = self._service, self._table
         self._numbers, self._times = Numbers(table, "reward"), Times(table)
         self._latest = -math.inf
+        # In a trial a second amount is a second measurement, which must not be added.
+        self.adds_up = not (service.settings.binary or service.settings.trial)
         self._undated = self._overdue = self.blank = 0
         self._addresses = Addresses(service, table)
         # The decision column wins over the unit, unless the user named only the unit's.
@@ -67,6 +69,7 @@ class OutcomeRows:
         settings = self._service.settings
         start, end = self._times.read(batch)
         undated = np.isnan(end)
+        until = end
         if self._through is not None:
             end = np.nan_to_num(end, nan=self._through)
         rows = self._attribute(batch, end) | {"line": np.array(batch.lines)}
@@ -96,6 +99,8 @@ class OutcomeRows:
         early = end < rows["time"] - CLOCK_SKEW
         known = (rows["id"] > 0) & ~early
         lost = take({"line": rows["line"], "id": rows["name"], "early": early}, given & ~known)
+        if self.adds_up:
+            rows |= {"until": until} | self._identities(batch, rows)
         if not settings.trial:
             del rows["name"]  # only a trial's errors name the unit
         elif length(lost):
@@ -150,6 +155,19 @@ class OutcomeRows:
             )
         if self._reward is not None and self._service.settings.default_reward is None:
             yield "This experiment leaves silent units out, so load the other outcomes too."
+
+    def _identities(self, batch: Batch, rows: Columns) -> Columns:
+        """Hashes of each row's cells that are not read, and of its unit and key."""
+        places = self._table.unused.values()
+        cells = ([row[place].strip() for row in batch.rows] for place in places)
+        others = list(map(hash, zip(*cells, strict=True))) if places else [0] * len(batch)
+        found = {"others": np.array(others)}
+        if "key" in rows:
+            exact = self._table.reading.ids_as_written
+            units = (name if exact or "@" not in name else name.lower() for name in rows["name"])
+            orders = zip(units, rows["key"], strict=True)
+            found["order"] = np.array([hash(order) if order[1] else 0 for order in orders])
+        return found
 
     def _attribute(self, batch: Batch, ends: Floats) -> Columns:
         table, service = self._table, self._service

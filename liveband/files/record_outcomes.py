@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from operator import itemgetter
 from typing import Any
 
@@ -13,13 +13,14 @@ from liveband.experiment import Experiment, ledger_of
 from liveband.files import unknown_rows
 from liveband.files.other_columns import OtherColumns
 from liveband.files.outcome_rows import OutcomeRows
+from liveband.files.repeated_amounts import RepeatedAmounts, by_order
 from liveband.files.reward_column import placed
 from liveband.files.tables.cells import (
     batches_with,
 )
 from liveband.files.tables.options import Progress, Reading, no_progress
 from liveband.files.tables.output import Target
-from liveband.files.tables.spool import Columns, Spool
+from liveband.files.tables.spool import Columns, Spool, length
 from liveband.files.tables.table import Table
 from liveband.files.unknown_rows import UnknownRow
 from liveband.inputs import checks, values
@@ -27,6 +28,7 @@ from liveband.inputs.times import When
 from liveband.serving.attribution import Targets
 from liveband.serving.ledger import Ledger
 from liveband.serving.recording import Rewards
+from liveband.store import lookup
 from liveband.store.reader import with_none
 
 _CHUNK, _SHOWN_COLUMNS = 10_000, 3
@@ -59,6 +61,7 @@ def outcomes(
     round: values.Unit | None = None,
     reward: float | None = None,
     replace: bool = False,
+    repeats: str | None = None,
     dry_run: bool = False,
     unknown_output: Target | None = None,
     progress: Progress = no_progress,
@@ -67,10 +70,13 @@ def outcomes(
     """Record a file of results by unit or decision. Safe to repeat; a bad row stops all of it.
 
     `reward` is the value of every row, and 1 for a bare list of converters. The file is complete
-    up to `through`: by default its latest time, or else now. `options` are those of `Reading`.
+    up to `through`: by default its latest time, or else now. Amounts that share a key add up;
+    where one may be a repeat, `repeats` says "add" or "once". `options` are those of `Reading`.
     """
     service, reading, settings = ledger_of(experiment), Reading.of(options), experiment.settings
     replace, dry_run = checks.flag("replace", replace), checks.flag("dry_run", dry_run)
+    if repeats is not None:
+        checks.one_of("repeats", repeats, ("add", "once"))
     reads = ["time", "key"] + ["reward"] * (reward is None)
     table = Table(path, reading, ["unit", "decision"], reads)
     if "reward" in table and reward is not None:
@@ -81,7 +87,9 @@ def outcomes(
         service, table, _fixed_reward(table, reward, settings.binary), covered, label
     )
     counts, others = Counter[str](), OtherColumns(table)
-    with service.database.roomy(), Spool() as matched, Spool() as unknown:
+    amounts = RepeatedAmounts(replace, repeats) if reader.adds_up else None
+    record = partial(_record, service, table, amounts, replace=replace)
+    with service.database.roomy(), Spool() as matched, Spool() as unknown, Spool() as ordered:
         for batch in table.batches() if settings.trial else batches_with(table, *reader.named_by):
             reader.read(batch, matched, unknown)
             others.add(batch)
@@ -93,18 +101,23 @@ def outcomes(
             meaning = _as_converters(table, others)
         else:
             meaning = others.undone_notes()
+        if "time" not in table and "time" not in reading.columns:
+            others.refuse_unnamed_times()
         if "reward" in table and not settings.binary:
             others.refuse_mixed_currencies()
+        if amounts and "key" in table:
+            for part in by_order(matched):
+                ordered.add(part)
         # One decision's rows share a chunk, so each chunk can be judged by itself.
-        chunks = partial(matched.sorted_by, itemgetter("id"), _CHUNK)
+        chunks = partial((ordered if ordered.rows else matched).sorted_by, itemgetter("id"), _CHUNK)
         if not dry_run and (settings.trial or not settings.binary):  # only these can conflict
             for chunk in chunks():
-                _record(service, table, chunk, replace=replace, dry_run=True)
+                record(chunk, dry_run=True)
         listed = unknown_rows.report(service, unknown, unknown_output)
         if not dry_run:
             reader.remember()
         for chunk in chunks():
-            counts += _record(service, table, chunk, replace=replace, dry_run=dry_run)
+            counts += record(chunk, dry_run=dry_run)
             progress(0.4 + 0.6 * counts.total() / matched.rows, 1)
     covered = reader.covered(counts["unlogged"])
     if covered is not None and not dry_run:
@@ -164,10 +177,33 @@ def _fixed_reward(table: Table, reward: float | None, binary: bool) -> float | N
 
 
 def _record(
-    service: Ledger, table: Table, chunk: Columns, *, replace: bool, dry_run: bool
+    service: Ledger,
+    table: Table,
+    amounts: RepeatedAmounts | None,
+    chunk: Columns,
+    *,
+    replace: bool,
+    dry_run: bool,
 ) -> Counter[str]:
+    rows = length(chunk)
+    try:
+        if amounts:
+            with service.database.read() as session:
+                stored = lookup.entries(session, service.id, chunk["id"].tolist())
+            chunk = amounts.settle(chunk, stored)
+        statuses = (
+            service.record_many(_rewards(chunk, replace), dry_run=dry_run) if length(chunk) else []
+        )
+    except RewardConflict as conflict:
+        row = conflict.index or 0
+        raise placed(table, chunk["line"][row], chunk["reward"][row], conflict) from None
+    counts = Counter[str](compress(statuses, chunk["is_row"]) if amounts else statuses)
+    return counts + Counter(duplicate=rows - counts.total())
+
+
+def _rewards(chunk: Columns, replace: bool) -> Rewards:
     listed = {name: column.tolist() for name, column in chunk.items()}
-    rewards = Rewards(
+    return Rewards(
         listed["reward"],
         units=listed.get("name"),
         times=listed["at"],
@@ -176,8 +212,3 @@ def _record(
         ends=with_none(chunk["end"]) if "end" in chunk else None,
         targets=Targets(listed["id"], listed["time"], listed["arm"]),
     )
-    try:
-        return Counter(service.record_many(rewards, dry_run=dry_run))
-    except RewardConflict as conflict:
-        row = conflict.index or 0
-        raise placed(table, listed["line"][row], listed["reward"][row], conflict) from None

@@ -58,6 +58,12 @@ def zone_named(name: str) -> tzinfo:
         ) from error
 
 
+def separator(text: str) -> str | None:
+    """What stands between the day and the month, if both are numbers ahead of the year."""
+    match = _DAY_AND_MONTH.search(text)
+    return match[2] if match else None
+
+
 def evident_order(text: str) -> str | None:
     """The order of day and month, if only one fits."""
     match = _DAY_AND_MONTH.search(text)

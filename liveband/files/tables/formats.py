@@ -70,6 +70,26 @@ class Delimited:
                     return
                 yield Rows(lines[:-1], rows, _share_read(text))
 
+    def refuse_swallowed_rows(
+        self, lines: Sequence[int], rows: list[list[str]], width: int
+    ) -> None:
+        """Two stray quotes make a valid cell of all that lies between them."""
+        # A row of several lines shows as a gap in their numbers, unless it is the last.
+        start = 0 if lines[-1] - lines[0] >= len(rows) else -1
+        for line, row in zip(lines[start:], rows[start:], strict=True):
+            for place, cell in enumerate(row):
+                first, *others = re.split(r"[\r\n]+", cell)
+                if not others:
+                    continue
+                *inner, last = (text.count(self.delimiter) + 1 for text in others)
+                outer = [place + first.count(self.delimiter) + 1, last + len(row) - place - 1]
+                if set(inner or outer) == {width}:
+                    raise InvalidInput(
+                        f"{self.path}, line {line}: a quote opens the cell {checks.brief(cell)}, "
+                        "whose lines look like rows of the table. Remove the stray quotes, or if "
+                        "it is one cell, its line breaks"
+                    )
+
 
 @dataclass(frozen=True)
 class Sheet:

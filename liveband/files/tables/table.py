@@ -14,7 +14,7 @@ from typing import NamedTuple
 from liveband.display.text import counted
 from liveband.errors import InvalidInput
 from liveband.files.tables import margins
-from liveband.files.tables.formats import Sheet, Source, open_sources
+from liveband.files.tables.formats import Delimited, Sheet, Source, open_sources
 from liveband.files.tables.options import COLUMNS, Reading
 from liveband.inputs import checks
 
@@ -82,9 +82,10 @@ class Table:
         self.places = {
             name: self.place_of(header, f"{name}_column=")
             for name, header in reading.columns.items()
+            if header != "" or name in needs  # "" says that the file has no such column
         }
         for name in (*needs, *reads):
-            for header in () if name in self.places else (name, *COLUMNS.get(name, ())):
+            for header in () if name in reading.columns else (name, *COLUMNS.get(name, ())):
                 place = self.find(header)
                 if place is not None and place not in self.places.values():
                     self.places[name] = place
@@ -193,6 +194,8 @@ class Table:
             return not (repeats or _DECORATION.fullmatch("".join(row)))
 
         for lines, rows, done in self.source.read(size, last_line):
+            if isinstance(self.source, Delimited):
+                self.source.refuse_swallowed_rows(lines, rows, len(self._found.cells))
             if set(map(len, rows)) != {width}:
                 rows = [row + [""] * (width - len(row)) for row in rows]
             batch = Batch(self, lines, rows, done)

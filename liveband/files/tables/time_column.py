@@ -1,25 +1,46 @@
 """Read a column of times."""
 
+import re
 from contextlib import suppress
-from datetime import datetime
-from functools import cached_property
+from datetime import UTC, datetime
 from itertools import chain, repeat
 from operator import contains
 
 import numpy as np
 
+from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Floats
 from liveband.files.tables.cells import convert, require
 from liveband.files.tables.table import Batch, Table
 from liveband.inputs import limits, times
 
+_TIME_HEADER = re.compile(r"date|datum|time|[\s_]at$", re.IGNORECASE)
+_BARE_NUMBER = re.compile(r"[-+]?\d*[.,]?\d*")
+
+
+def holds_times(header: str, cells: list[str]) -> bool:
+    """Whether most of the cells are dates. A bare number may be an id, so it needs the header."""
+
+    def is_time(cell: str) -> bool:
+        if _BARE_NUMBER.fullmatch(cell) and not _TIME_HEADER.search(header):
+            return False
+        try:
+            times.read(cell, UTC, times.evident_order(cell) or "dmy")
+        except ValueError as error:
+            return isinstance(error, InvalidInput)  # only its zone is unclear
+        return True
+
+    return 2 * sum(map(is_time, cells)) > len(cells)
+
 
 class Times:
-    """One order of day and month holds throughout the column. A blank cell gives NaN."""
+    """One order of day and month holds for each spelling, since 13.03.2026 and 3/4/2026 come from
+    different programs. A blank cell gives NaN."""
 
     def __init__(self, table: Table, name: str = "time") -> None:
         self._table, self._name = table, name
         self._zone, self._order = times.zone_named(table.reading.timezone), table.reading.date_order
+        self._orders: dict[str, str | None] = {}
 
     def read(self, batch: Batch) -> tuple[Floats, Floats]:
         """The start and the end of each time's span."""
@@ -42,14 +63,14 @@ class Times:
         return starts, ends
 
     def _span(self, cell: str) -> tuple[float, float]:
-        try:
-            return times.read(cell, self._zone, self._order)
-        except ValueError:
-            if self._order or not self._evident_order:
-                raise
-        self._order = self._evident_order
-        return self._span(cell)
+        order = self._order
+        if not order and (separator := times.separator(cell)):
+            order = self._evident_order(separator)
+        return times.read(cell, self._zone, order)
 
-    @cached_property
-    def _evident_order(self) -> str | None:
-        return next(filter(None, map(times.evident_order, self._table.cells(self._name))), None)
+    def _evident_order(self, separator: str) -> str | None:
+        """That of the first date, of those with this separator, which only one order fits."""
+        if separator not in self._orders:
+            alike = (c for c in self._table.cells(self._name) if times.separator(c) == separator)
+            self._orders[separator] = next(filter(None, map(times.evident_order, alike)), None)
+        return self._orders[separator]
