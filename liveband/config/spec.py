@@ -10,6 +10,7 @@ from typing import Any
 from liveband.config import settings
 from liveband.errors import InvalidInput
 from liveband.inputs import checks, limits
+from liveband.inputs.system_errors import raise_if_interrupt
 
 # Serving ignores these; the simulator and the trial designer read them.
 PLANNING_KEYS = ("world", "rivals", "simulation", "sweep", "design")
@@ -42,6 +43,7 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
         declared = {key: value for key, value in table.items() if key in settings.KEYS}
         settings.normalise(declared)
     except OSError as error:
+        raise_if_interrupt(error)
         raise InvalidInput(f"Cannot read the spec {file}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InvalidInput(f"{file}: TOML must be UTF-8; save it with that encoding") from error

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from liveband.errors import InvalidInput
 from liveband.inputs import checks, limits
+from liveband.inputs.system_errors import raise_if_interrupt
 
 _EPOCH = datetime(1970, 1, 1)
 _SERIAL_EPOCH = datetime(1899, 12, 30)  # day 0 of a spreadsheet
@@ -53,6 +54,7 @@ def zone_named(name: str) -> tzinfo:
     try:
         return UTC if name.upper() == "UTC" else ZoneInfo(name)
     except (KeyError, ValueError, OSError) as error:
+        raise_if_interrupt(error)
         raise InvalidInput(
             f"The time zone {checks.brief(name)} is unknown; name one such as UTC or Europe/Berlin"
         ) from error

@@ -1,7 +1,7 @@
 """Back a database up, or move it to another."""
 
 import os
-import tempfile
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
 from liveband.inputs import checks
+from liveband.inputs.system_errors import failing_quietly, raise_if_interrupt
 from liveband.operations.upgrading import existing
 from liveband.store import catalog, connect, urls
 from liveband.store.database import Database
@@ -40,20 +41,34 @@ def backup(
     """
     database = existing(db)
     target = _backup_path(path, database, checks.flag("overwrite", overwrite))
+    # Named before it exists, so that it is removed wherever a signal strikes.
+    folder = target.parent / f".liveband-{secrets.token_hex(8)}"
     try:
-        with tempfile.TemporaryDirectory(prefix=".liveband-", dir=target.parent) as folder:
-            draft = Path(folder, "backup.db")
-            draft.touch(0o600)
-            made = _write_backup(database, draft, progress)
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-            draft.replace(target)
+        folder.mkdir(0o700)
+        draft = folder / "backup.db"
+        draft.touch(0o600)
+        made = _write_backup(database, draft, progress)
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(target)
+        _remove(folder)  # if a signal cuts this short, `finally` does it again
         _sync_folder(target.parent)
     except OSError as error:
+        raise_if_interrupt(error)
         raise InvalidInput(f"Cannot write {target}: {error.strerror}") from error
     except StoreUnavailable as error:
         raise StoreUnavailable(f"No backup was written to {target}. {error}") from error
+    finally:
+        _remove(folder)
     return replace(made, target=str(target))
+
+
+def _remove(folder: Path) -> None:
+    """`shutil.rmtree` would take a signal's TimeoutError for a file that it cannot remove."""
+    with failing_quietly():
+        for file in folder.iterdir():
+            file.unlink()
+        folder.rmdir()
 
 
 def copy(

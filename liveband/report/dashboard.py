@@ -12,6 +12,7 @@ import htpy as h
 
 from liveband.errors import InvalidInput, LivebandError, MissingExtra, UnknownExperiment
 from liveband.experiment import Experiment, ledger_of
+from liveband.inputs.system_errors import raise_if_interrupt
 from liveband.operations.overview import listing_table, overview
 from liveband.report import layout
 from liveband.report.experiment_page import page
@@ -93,6 +94,7 @@ def serve(app: flask.Flask, host: str, port: int, ready: Callable[[str], None]) 
     try:
         listener = socket.create_server((host, port), family=family)
     except (OSError, TypeError) as error:  # TypeError: a name that cannot be encoded
+        raise_if_interrupt(error)
         raise InvalidInput(
             f"Cannot listen on {host}, port {port}: {error}. Try another host= or port="
         ) from error

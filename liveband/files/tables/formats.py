@@ -16,6 +16,7 @@ from typing import IO, Any, NamedTuple
 from liveband.errors import InvalidInput
 from liveband.files.tables.options import Reading
 from liveband.inputs import checks
+from liveband.inputs.system_errors import raise_if_interrupt
 
 # A workbook and an array of JSON are held in memory, unlike the other forms.
 WORKBOOK_BYTES = 400_000_000
@@ -182,6 +183,7 @@ def open_sources(path: Path, reading: Reading) -> Sequence[Source]:
         with path.open(encoding=encoding) as text:
             start = text.read(1_000)
     except OSError as error:
+        raise_if_interrupt(error)
         raise InvalidInput(f"Cannot read {path}: {error.strerror}") from error
     except (LookupError, UnicodeError) as error:
         raise _undecodable(path, reading.encoding or "utf-8") from error

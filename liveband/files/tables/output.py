@@ -5,11 +5,12 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
 from liveband.errors import InvalidInput
+from liveband.inputs.system_errors import failing_quietly, raise_if_interrupt
 
 Target = str | os.PathLike[str] | TextIO
 
@@ -46,9 +47,10 @@ def replacing(target: Target, *, bom: bool = False) -> Iterator[TextIO]:
                 os.fsync(copy.fileno())
         draft.replace(path)
     except OSError as error:
+        raise_if_interrupt(error)
         raise InvalidInput(f"Cannot write {target}: {error.strerror}") from error
     finally:
-        with suppress(OSError):
+        with failing_quietly():
             draft.unlink()
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liveband.errors import InvalidInput
+from liveband.inputs.system_errors import raise_if_interrupt
 
 # Equally long arrays by name. Text is held in arrays of objects.
 Columns = dict[str, NDArray[Any]]
@@ -48,6 +49,7 @@ class Spool:
             pickle.dump(packed, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
         except OSError as error:
+            raise_if_interrupt(error)
             raise InvalidInput(
                 f"Cannot use the folder {tempfile.gettempdir()}: {error.strerror}. "
                 "Free some space there, or set TMPDIR"

@@ -13,6 +13,7 @@ from typing import Any
 import psycopg
 
 from liveband.errors import MissingExtra
+from liveband.inputs.system_errors import failing_quietly
 
 Connection = psycopg.Connection[Any]
 Steps = Generator[Any, Any, Any]
@@ -118,7 +119,8 @@ def _cancel(connection: Connection, timeout: float) -> None:
 def _cut(connection: Connection) -> None:
     """Hang up without a goodbye, after which PgBouncer would still pass on a queued statement."""
     with (
-        suppress(OSError, psycopg.Error),
+        failing_quietly(),
+        suppress(psycopg.Error),
         socket.socket(fileno=socket.dup(connection.fileno())) as line,
     ):
         line.shutdown(socket.SHUT_RDWR)

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import sqlalchemy as sa
 
 from liveband.errors import LivebandError, StoreUnavailable
+from liveband.inputs.system_errors import is_from_system
 from liveband.store.database import Database, Pacing, Raced, Session
 from liveband.store.scope import holding, scope
 from liveband.store.sqlite import wiping
@@ -26,7 +27,7 @@ from liveband.store.sqlite.connection import (
     connect,
     not_a_database,
 )
-from liveband.store.sqlite.descriptors import inode_of, is_from_system
+from liveband.store.sqlite.descriptors import inode_of
 from liveband.store.sqlite.dialect import DIALECT
 from liveband.store.sqlite.sidecars import Unusable
 from liveband.store.statement import Row, Statement
@@ -45,6 +46,7 @@ _REMEDIES = {
 
 class Sqlite(Database):
     pacing = Pacing(rows_at_once=20_000)
+    _connection: Connection | None = None  # `__del__` runs even if a signal cut `__init__` short
 
     def __init__(self, path: str | None, timeout: float, *, sync: bool) -> None:
         """A `path` of None is a database in memory."""
@@ -52,7 +54,6 @@ class Sqlite(Database):
         super().__init__(url, path or ":memory:", timeout, sync=sync)
         self.path = path
         self._threads = threading.RLock()
-        self._connection: Connection | None = None
         self._in_turn = self._writing = False
         self._unfit = False  # only a new connection notices that a fault is gone
         self._waiting = 0  # threads that wait for a turn

@@ -8,29 +8,16 @@ careful, as when it copies the file. Linux has locks that belong to one descript
 import os
 import struct
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import NamedTuple
+
+from liveband.inputs.system_errors import failing_quietly
 
 if sys.platform == "linux":
     import fcntl
 
 _FLOCK = struct.Struct("hhqqi")  # the lock's kind, its origin, start and length, and a process
 _open: dict[tuple[int, int], tuple[str, int]] = {}  # by device and inode: the path, the descriptor
-
-
-def is_from_system(error: BaseException) -> bool:
-    """A time limit's signal handler often raises TimeoutError, an OSError without a number."""
-    return isinstance(error, OSError) and error.errno is not None
-
-
-@contextmanager
-def failing_quietly() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if not is_from_system(error):
-            raise
 
 
 def inode_of(path: str) -> int | None:

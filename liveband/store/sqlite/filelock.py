@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from liveband.store.sqlite.descriptors import failing_quietly
+from liveband.inputs.system_errors import failing_quietly
 
 if sys.platform == "win32":
     import msvcrt

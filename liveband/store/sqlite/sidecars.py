@@ -24,9 +24,10 @@ import zlib
 from contextlib import closing, suppress
 from pathlib import Path
 
+from liveband.inputs.system_errors import failing_quietly
 from liveband.store.scope import holding
 from liveband.store.sqlite import descriptors
-from liveband.store.sqlite.descriptors import Bytes, failing_quietly, inode_of
+from liveband.store.sqlite.descriptors import Bytes, inode_of
 from liveband.store.sqlite.filelock import FileLock
 
 _ENDINGS = ("-lock", "-wal", "-shm", "-logpin", "-pin")
