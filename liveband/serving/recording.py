@@ -137,8 +137,9 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
                 entry = scoring.admit(earlier, new, deadline, binary=binary, dated=dated)
             except RewardConflict as conflict:
                 raise conflict.at_item(index, count) from None
-            if entry is None and rewards.timed and dated and new.at != earlier[-1].at:
-                entry = new
+            if entry is None and rewards.timed and new.at != earlier[-1].at:
+                # Undated means "as of now", which is news until the whole window is covered.
+                entry = new if dated or earlier[-1].at < deadline else None
             if entry is None:
                 statuses[index], rows[index] = "duplicate", None
                 continue

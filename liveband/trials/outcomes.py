@@ -36,9 +36,10 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
                 "Check the patient's id"
             )
         elif next(rows)[1] and not rewards.replace:
+            when = ", or the same one at another time (without at=, the time is now)" * timed
             error = RewardConflict(
-                f"The patient {named} already has a different outcome. To correct it, which is "
-                "logged, pass replace=True"
+                f"The patient {named} already has a different outcome{when}. To correct it, "
+                "which is logged, pass replace=True"
             )
         if error:
             raise error.at_item(index, count)

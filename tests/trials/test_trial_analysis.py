@@ -138,6 +138,25 @@ def test_the_time_is_half_of_an_outcome(clock, sqlite_db, tmp_path):
     assert "was_at" in trial.history()[-2].detail
 
 
+def test_a_censoring_without_a_time_is_as_of_now(clock, db):
+    protocol, start = Trial("10d", time_to_event=True), clock.now
+    trial = Experiment("t", ["a", "b"], db=db, policy="fixed", trial=protocol, clock=clock)
+    own = [patient for patient in trial.choose_many(40) if patient.arm == "a"]
+    clock.advance(DAY)
+    trial.record_many([0] * len(own[6:]), decisions=own[6:])
+    clock.advance(9 * DAY)
+    trial.record_many([1] * 6, decisions=own[:6], at=[start + 5 * DAY] * 6)
+    with pytest.raises(RewardConflict, match=r"another time.*replace=True"):
+        own[6].record(0)
+    assert {patient.record(0, replace=True).status for patient in own[6:]} == {"recorded"}
+    clock.advance(DAY)
+    assert own[6].record(0).status == "duplicate"  # all of follow-up was covered already
+    trial.unblind("End")
+    event = np.arange(len(own)) < 6
+    expected = KaplanMeierFitter().fit(np.where(event, 5, 10), event).predict(10)
+    assert trial.verdict().survival[0].without_event[-1] == pytest.approx(expected)
+
+
 def test_within_one_period_the_chances_are_those_of_independent_arms():
     count, means = np.array([400.0, 40, 900, 150]), np.array([0.0, 0.1, 0.05, -0.05])
     analysis, every = Analysis(False, "max", adjusted=True), np.ones((1, 4), bool)
