@@ -13,8 +13,8 @@ from liveband.inference.trial.rules import Drop
 from liveband.trials import tallies
 from liveband.trials.results import Readout, Survival, TrialDifference
 from liveband.trials.state import State
+from liveband.trials.tallies import Z
 
-_Z = 1.959964
 _CURVE_POINTS = 101
 
 
@@ -62,7 +62,7 @@ def _differences(state: State, rows: tallies.Rows) -> tuple[TrialDifference, ...
         blank = TrialDifference(state.view.names[place], None, None, state.status_of(place))
         gap, error = row.get("difference"), row.get("difference_error", 0.0)
         if row.get("log_hazard_ratio") is not None:
-            middle, reach = row["log_hazard_ratio"], _Z * row["log_hazard_error"]
+            middle, reach = row["log_hazard_ratio"], Z * row["log_hazard_error"]
             ratio, low, high = np.exp(middle + reach * np.array([0, -1, 1])).tolist()
             found.append(replace(blank, hazard_ratio=ratio, hazard_interval=(low, high)))
             continue
@@ -71,8 +71,14 @@ def _differences(state: State, rows: tallies.Rows) -> tuple[TrialDifference, ...
             gap, error = row["mean"] - control["mean"], math.hypot(row["error"], control["error"])
         if gap is not None:
             own = {"control_mean": control["mean"], "control_error": control["error"]} | row
-            lift, ends = _lift(gap, error, own["control_mean"], own["control_error"])
-            interval = (gap - _Z * error, gap + _Z * error)
+            low = row.get("difference_low", gap - Z * error)
+            high = row.get("difference_high", gap + Z * error)
+            # An interval for rates is lopsided, so each end of the lift's follows its own.
+            (lift, below), (_, above) = (
+                _lift(gap, abs(end - gap) / Z, own["control_mean"], own["control_error"])
+                for end in (low, high)
+            )
+            interval, ends = (low, high), (below[0], above[1]) if below and above else None
             blank = replace(blank, difference=gap, interval=interval, lift=lift, lift_interval=ends)
         found.append(blank)
     return tuple(found)
@@ -88,8 +94,8 @@ def _lift(
     if not level:
         return None, None
     # The ratios r for which (gap − r·level)² ≤ z²·(error² + 2r·noise² + r²·noise²).
-    shared = (_Z * noise) ** 2
-    a, b, c = level**2 - shared, gap * level + shared, gap**2 - (_Z * error) ** 2
+    shared = (Z * noise) ** 2
+    a, b, c = level**2 - shared, gap * level + shared, gap**2 - (Z * error) ** 2
     if a <= 0:
         return gap / abs(level), None
     middle, reach = math.copysign(1, level) * b / a, math.sqrt(max(b * b - a * c, 0)) / a

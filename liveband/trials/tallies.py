@@ -12,6 +12,7 @@ from liveband.inference.trial.posterior import Posterior
 from liveband.trials.state import State
 
 Rows = list[dict[str, Any]]
+Z = 1.959964  # for 95% intervals
 
 
 def counts(state: State, patients: slice | Bools) -> Rows:
@@ -45,6 +46,10 @@ def against_control(state: State, patients: slice | Bools, belief: Belief) -> Ro
         level = (weight * (total / np.maximum(count, 1))[:, :, :1]).sum(axis=1)
         columns["control_mean"] = known(origin + level / np.maximum(weight.sum(axis=1), 1e-9))
         columns["control_error"] = known(belief.error[:, 0] * np.sqrt(belief.own[:, 0]))
+        if belief.rates:
+            ends = (belief if analysis.sign > 0 else belief.mirrored()).score_interval(Z)
+            low, high = (known(np.where(belief.known, end, np.nan)[:, :, 0]) for end in ends)
+            columns |= {"difference_low": low, "difference_high": high}
     return with_columns(rows, columns)
 
 

@@ -52,12 +52,17 @@ def test_adjusted_differences_agree_with_statsmodels(clock, rewards):
 
     trial, everyone = run(clock, ":memory:", record, rewards=rewards)
     assert len({look.chances for look in trial.verdict().looks}) == 3
+    last = [entry for entry in trial.history() if entry.action == "look"][-1]
+    logged = {row["arm"]: row for row in last.detail["arms"]}
     for found in trial.verdict().differences:
         model = smf.ols("y ~ treated + C(cell)", pair(everyone, found.arm))
         fits = model.fit(), model.fit(cov_type="HC1")
         assert found.difference == pytest.approx(fits[0].params["treated"], abs=1e-9)
-        error = (found.interval[1] - found.difference) / stats.norm.ppf(0.975)
+        error = logged[found.arm]["difference_error"]
         assert error == pytest.approx(max(fit.bse["treated"] for fit in fits), rel=0.008)
+        # A score interval for rates is lopsided, but keeps what the adjustment gained.
+        reach = np.abs(np.subtract(found.interval, found.difference)) / stats.norm.ppf(0.975)
+        assert reach == pytest.approx(error, rel=0.04 if rewards == "binary" else 1e-6)
 
 
 @pytest.mark.parametrize(("adjust", "sign"), [("period", 1), ("period", -1), ("none", 1)])

@@ -1,7 +1,7 @@
 """From a trial's outcomes to beliefs about its arms, by the analysis that its protocol names."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
@@ -67,13 +67,13 @@ class Analysis:
             weight = np.outer(worth, worth) / np.add.outer(worth, worth)
             relative = weight / concurrent.information(tallied)
             found = found.with_prior(np.subtract.outer(means, means), relative)
-        return replace(found, difference=self.sign * found.difference)
+        return found if self.sign > 0 else found.mirrored()
 
     def belief_from_times(self, patients: hazards.Followed, runs: int, arms: int) -> Belief:
         if not self.adjusted:
             patients = patients._replace(cell=np.zeros_like(patients.cell))
         found = hazards.contrasts(patients, runs, arms)
-        return replace(found, difference=self.sign * found.difference)
+        return found if self.sign > 0 else found.mirrored()
 
     def against_control(self, belief: Belief) -> tuple[Floats, Floats]:
         """Each arm minus the first, and the standard error, shape (runs, arms); NaN if unknown.

@@ -4,7 +4,8 @@ All patients of a cell had the same chances, so nothing that moves with time or 
 strata can pass for an effect. A pair's difference is the mean of its cells' differences, each
 weighted by n₁n₂ / (n₁ + n₂). That is Mantel and Haenszel's risk difference, and least squares with
 a term for each cell. Its variance is the larger of the classical one, which is right when the arms
-are alike, and the robust HC1, which is right when their spreads differ.
+are alike, and the robust HC1, which is right when their spreads differ. Rates also
+carry what a score test needs.
 """
 
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from liveband.config.protocol import SUPERIORITY
 from liveband.evidence.arrays import Floats, Sums
 from liveband.inference.trial.contrasts import Contrasts
 from liveband.inference.trial.posterior import FEWEST_OUTCOMES
+from liveband.inference.trial.rates import Rates
 
 
 class _Tally(NamedTuple):
@@ -28,6 +30,7 @@ class _Tally(NamedTuple):
     cells: Floats
     outcomes: Floats  # n
     weight: Floats  # nq
+    level: Floats  # nq times the first arm's mean
     gap: Floats  # nq·d
     residual: Floats  # S + nq²·d²
     own: Floats  # nq²
@@ -53,6 +56,7 @@ def tally(cells: Sums) -> Floats:
             cells=both,
             outcomes=both * n,
             weight=n * q,
+            level=n * q * mean[:, :, arm, None],
             gap=n * q * d,
             residual=both * spread + own * d * d,
             own=own,
@@ -79,12 +83,15 @@ def contrasts(tallied: Floats, *, binary: bool) -> Contrasts:
     # A few equal outcomes must not look certain, so each arm gets one more success and failure.
     spread = (residual + 1) / (freedom + 4) if binary else residual / freedom
     robust = sums.constant - 2 * sums.linear * difference + sums.quadratic * difference**2
-    variance = np.maximum(spread / weight, _both_ways(robust) * outcomes / freedom / weight**2)
+    robust = _both_ways(robust) * outcomes / freedom / weight**2
+    variance = np.maximum(spread / weight, robust)
     if not binary:  # widened until its tail is that of Student's t, near the usual thresholds
         variance *= (special.stdtrit(freedom, SUPERIORITY) / special.ndtri(SUPERIORITY)) ** 2
     enough = sums.outcomes >= FEWEST_OUTCOMES
     known = enough & enough.swapaxes(1, 2) & ~np.eye(enough.shape[1], dtype=bool)
-    return Contrasts(difference, np.sqrt(variance) + 1e-150, sums.own / weight, known)
+    patients = weight**2 / np.maximum(sums.own, 1e-18)
+    rates = Rates(sums.level / weight, patients, robust) if binary else None
+    return Contrasts(difference, np.sqrt(variance) + 1e-150, sums.own / weight, known, rates)
 
 
 def _both_ways(values: Floats) -> Floats:

@@ -12,12 +12,14 @@ import numpy as np
 from scipy import special
 
 from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.inference.trial.rates import Rates
 
 # The trapezoid rule over an arm's own noise, in standard deviations.
 _NODES = np.linspace(-5.5, 5.5, 56)
 _WEIGHTS = special.softmax(-(_NODES**2) / 2)
 # Beyond this part of a variance, a rival's distribution would fall between two nodes.
 _MOST_SHARED = 0.98
+_HALVINGS = 30  # in the search for the end of an interval
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +30,36 @@ class Contrasts:
     error: Floats  # the standard error
     own: Floats  # the part of the variance that comes from the first arm
     known: Bools  # whether the pair has enough outcomes in common
+    rates: Rates | None = None  # if the outcome is binary
 
     def rows(self, runs: Bools | Ints) -> "Contrasts":
-        return Contrasts(self.difference[runs], self.error[runs], self.own[runs], self.known[runs])
+        rates = self.rates and Rates._make(column[runs] for column in self.rates)
+        figures = self.difference[runs], self.error[runs], self.own[runs]
+        return Contrasts(*figures, self.known[runs], rates)
+
+    def mirrored(self) -> "Contrasts":
+        """With lower outcomes counted as higher."""
+        rates = self.rates and self.rates._replace(rate=1 - self.rates.rate)
+        return replace(self, difference=-self.difference, rates=rates)
+
+    def error_at(self, difference: Floats | float) -> Floats:
+        """The standard error for a test of this difference. That of rates depends on it."""
+        if self.rates is None:
+            return self.error
+        variance = self.rates.variance_at(difference)
+        return np.sqrt(np.maximum(self.error**2, variance))
+
+    def score_interval(self, z: float) -> tuple[Floats, Floats]:
+        """The ends of the differences between rates that a test at `z` would not reject."""
+        ends = []
+        for limit in (-1.0, 1.0):
+            inside, outside = self.difference, np.full_like(self.difference, limit)
+            for _ in range(_HALVINGS):
+                middle = (inside + outside) / 2
+                kept = np.abs(middle - self.difference) <= z * self.error_at(middle)
+                inside, outside = np.where(kept, middle, inside), np.where(kept, outside, middle)
+            ends.append(inside)
+        return ends[0], ends[1]
 
     def informed(self, active: Bools) -> Bools:
         """Whether every pair of active arms can be compared, shape (runs,)."""
@@ -40,7 +69,10 @@ class Contrasts:
     def with_prior(self, difference: Floats, weight: Floats) -> "Contrasts":
         """Combined with a prior that has `weight` times the information of the data."""
         combined = (self.difference + weight * difference) / (1 + weight)
-        return replace(self, difference=combined, error=self.error / np.sqrt(1 + weight))
+        error, rates = self.error / np.sqrt(1 + weight), self.rates
+        if rates:
+            rates = Rates(rates.rate, rates.patients * (1 + weight), rates.robust / (1 + weight))
+        return replace(self, difference=combined, error=error, rates=rates)
 
     def best(self, active: Bools) -> Floats:
         """The chance that each active arm is the highest of them; 0 for the others."""
@@ -53,22 +85,28 @@ class Contrasts:
         def just_ahead(lead: Floats, error: Floats) -> Floats:
             return np.asarray(special.ndtr(lead / error) - special.ndtr((lead - margin) / error))
 
-        return np.asarray(np.minimum(self._against_all(active, just_ahead).sum(axis=1), 1))
+        chances = self._at_either(margin)._against_all(active, just_ahead)
+        return np.asarray(np.minimum(chances.sum(axis=1), 1))
 
     def within_at_most(self, active: Bools, margin: float) -> Floats:
         """A cheap bound on `within`: the chance of the pair that is least likely to be close."""
-        upper, lower = ((edge - self.difference) / self.error for edge in (margin, -margin))
+        error = self._at_either(margin).error
+        upper, lower = ((edge - self.difference) / error for edge in (margin, -margin))
         pairs = active[:, :, None] & active[:, None] & self.known
         close = np.where(pairs, special.ndtr(upper) - special.ndtr(lower), 1)
         return np.asarray(close.min(axis=(1, 2)))
 
     def beats_control(self, active: Bools, by: float = 0.0) -> Floats:
         """The chance that each active arm beats the first by more than `by`; NaN for the rest."""
-        difference, error = self.minus_control()
+        difference, error = self.minus_control()[0], self.error_at(by)[:, :, 0]
         return np.where(active, special.ndtr((difference - by) / error), np.nan)
 
     def minus_control(self) -> tuple[Floats, Floats]:
         return np.where(self.known[:, :, 0], self.difference[:, :, 0], np.nan), self.error[:, :, 0]
+
+    def _at_either(self, margin: float) -> "Contrasts":
+        """With the larger of the errors at the margin's two edges."""
+        return replace(self, error=np.maximum(self.error_at(margin), self.error_at(-margin)))
 
     def _against_all(self, active: Bools, chance: Callable[[Floats, Floats], Floats]) -> Floats:
         """For each active arm, the chance that its lead over every rival meets a condition."""
