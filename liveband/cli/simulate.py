@@ -118,7 +118,11 @@ def _simulate_trial(spec: str, plot: str | None, report: str | None, given: dict
     "--runs", type=int, help="Simulations of each scenario. [default: 2000; 200 without a trial]"
 )
 @click.option("--seed", type=int, help="[default: 1]")
-@click.option("--alpha", type=float, help="The type I error that you want. [default: 0.05]")
+@click.option(
+    "--alpha",
+    type=float,
+    help="The type I error that you want. [default: what the protocol spends, or 0.05]",
+)
 @click.option("--calibrate", is_flag=True, default=None, help="Find the thresholds for alpha.")
 @click.option("--power", type=float, help="Find the size for this power, such as 0.8.")
 @click.option("--plot", metavar="FILE.png", help="Draw the results: PNG, SVG or PDF.")

@@ -209,3 +209,19 @@ def test_the_command_gives_json_a_plot_and_a_page(tmp_path):
     assert document == json.loads(json.dumps(design(EXAMPLE, runs=500).to_dict()))
     assert np.sum(document["performance"][0]["wins"]) == pytest.approx(document["type_i_error"])
     assert "<svg" in plot.read_text() and "A time trend inflates" in page.read_text()
+
+
+@pytest.mark.parametrize(
+    ("sides", "wanted"),
+    [
+        ("common_control = true\nnoninferiority_margin = 0.07\ninferiority = 0", 0.025),
+        ("common_control = true\nalpha = 0.02", 0.04),
+        ("alpha = 0.05", 0.1),
+    ],
+)
+def test_a_protocol_is_calibrated_to_the_alpha_that_it_spends(spec, sides, wanted):
+    path = spec(f'looks = [600, 1200]\nspending = "obrien-fleming"\n{sides}', "means = [0.2, 0.2]")
+    result, error = design(path, calibrate=True, runs=4000), math.sqrt(wanted / 4000)
+    assert result.alpha == wanted
+    for each in (result.under("null"), result.under("null", "fixed equal")):
+        assert each.winner == pytest.approx(wanted, abs=3.5 * error)

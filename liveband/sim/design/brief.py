@@ -9,13 +9,14 @@ import numpy as np
 from liveband.config.settings import DAY, Settings
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Floats
-from liveband.inference.trial.rules import Rules
+from liveband.inference.trial.rules import ALPHA, Rules
 from liveband.inputs import checks, limits
 from liveband.sim.design.results import NULL, TREND, WORLD
 from liveband.sim.world.definition import World
 
 MOST_RUNS = 1_000_000
 MOST_ALTERNATIVES = 20
+_LEAST_ALPHA, _MOST_ALPHA = 0.0001, 0.5
 _TIMES = (np.arange(100)[:, None] + 0.5) / 100
 # How the means move from the first patient to the last, over a range of 1.
 SHAPES = {
@@ -55,7 +56,9 @@ def read_brief(table: Mapping[str, Any], settings: Settings, world: World, *, pa
             "runs", table.get("runs", 2000 if settings.trial else 200), 10, MOST_RUNS
         ),
         seed=checks.whole("seed", table.get("seed", 1)),
-        alpha=checks.number("alpha", table.get("alpha", 0.05), 0.0001, 0.5),
+        alpha=checks.number(
+            "alpha", table.get("alpha", _stated_alpha(settings)), _LEAST_ALPHA, _MOST_ALPHA
+        ),
         power=checks.number("power", table["power"], 0.1, 0.995) if "power" in table else None,
         per_day=world.per_second * DAY if paced else None,
         calibrate=calibrate,
@@ -68,6 +71,17 @@ def read_brief(table: Mapping[str, Any], settings: Settings, world: World, *, pa
             f"set runs to at least {np.ceil(20 / brief.alpha):.0f}"
         )
     return brief
+
+
+def _stated_alpha(settings: Settings) -> float:
+    """The type I error that a protocol asks for by spending its one-sided alpha."""
+    trial = settings.trial
+    if not (trial and trial.spending):
+        return ALPHA
+    # A common control wins as often as its rival only if it has just one, at the same threshold.
+    mirrored = len(settings.arms) == 2 and trial.inferiority is None
+    sides = 2 if mirrored or not trial.common_control else 1
+    return min(max(sides * trial.alpha, _LEAST_ALPHA), _MOST_ALPHA)
 
 
 def _scenarios(table: Mapping[str, Any], settings: Settings, world: World) -> dict[str, Floats]:
