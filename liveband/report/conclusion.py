@@ -7,6 +7,7 @@ import htpy as h
 from liveband.display.text import counted
 from liveband.report import arms, axes, charts, layout
 from liveband.results import Problem, Stats, Verdict
+from liveband.trials.results import TrialVerdict
 
 _MOST = 0.6  # of the traffic
 _HEADLINES = {
@@ -22,7 +23,7 @@ _ACTIONS = {
     "ship": ("good", "Ship it."),
     "wait": ("plain", "Wait."),
     "fix": ("warn", "Something needs fixing."),
-    "stop": ("plain", "Nothing is left to learn."),
+    "stop": ("plain", "Stop."),
 }
 
 
@@ -32,6 +33,8 @@ def banner(verdict: Verdict, stats: Stats, problems: Sequence[Problem]) -> h.Nod
     if winner is not None:
         so_far = " so far" * (verdict.action in ("wait", "fix"))
         proven = [f"The winner{so_far} is “", h.bdi[winner], "”."]
+        if isinstance(verdict, TrialVerdict) and verdict.non_inferior:
+            proven = ["“", h.bdi[winner], "” was found non-inferior."]
     served, busiest = None, max(stats, key=lambda arm: arm.probability or 0)
     if len(stats) > 1 and (busiest.probability or 0) > _MOST and busiest.arm != winner:
         how = {"open": "most", "closed": "to all newcomers"}.get(stats.status, "to everyone")

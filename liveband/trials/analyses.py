@@ -1,6 +1,7 @@
 """A trial's looks and its final analysis, as its verdict shows them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from liveband.evidence.arrays import Bools
 from liveband.inference.trial import hazards
 from liveband.inference.trial.posterior import FEWEST_OUTCOMES
 from liveband.inference.trial.rules import Drop
+from liveband.results import LogEntry
 from liveband.trials import tallies
 from liveband.trials.results import Readout, Survival, TrialDifference
 from liveband.trials.state import State
@@ -18,21 +20,42 @@ from liveband.trials.tallies import Z
 _CURVE_POINTS = 101
 
 
-def of_look(state: State, look: dict[str, Any]) -> Readout:
+# By an arm's place: the look that dropped it, and why.
+Drops = dict[int, tuple[int, str]]
+
+
+def drops(looks: Sequence[LogEntry]) -> Drops:
+    found: Drops = {}
+    for look in looks:
+        for place, row in enumerate(look.detail["arms"]):
+            if row["dropped"]:
+                found.setdefault(place, (look.detail["look"], row["dropped"]))
+    return found
+
+
+def of_look(state: State, look: dict[str, Any], dropped: Drops) -> Readout:
     """From its entry in the log."""
-    rows = look["arms"]
+    rows, number = look["arms"], look["look"]
+    paused = [row["arm"] in look.get("paused", ()) for row in rows]
+    so_far = {place: drop for place, drop in dropped.items() if drop[0] <= number}
+    chances = [row.get("chance_beats_control", row["chance_of_best"]) for row in rows]
+    powers = [row.get("conditional_power") for row in rows]
+    for place, sat_out in enumerate(paused):
+        if sat_out or (place in so_far and so_far[place][0] < number):
+            chances[place] = powers[place] = None
     return Readout(
-        look["look"],
+        number,
         look["patients"],
         look["outcomes"],
         _differences(state, rows),
-        tuple(row.get("chance_beats_control", row["chance_of_best"]) for row in rows),
+        tuple(chances),
         look["superiority"],
-        tuple(row.get("conditional_power") for row in rows),
+        tuple(powers),
+        _remarks(paused, so_far),
     )
 
 
-def of_patients(state: State, patients: slice | Bools) -> Readout:
+def of_patients(state: State, patients: slice | Bools, dropped: Drops) -> Readout:
     """From the ledger as it stands, so late outcomes and corrections count."""
     belief = state.belief(patients)
     rows = tallies.against_control(state, patients, belief)
@@ -43,7 +66,15 @@ def of_patients(state: State, patients: slice | Bools) -> Readout:
         chances = state.rules.tested(belief, rivals)
     enrolled, outcomes = (sum(row[key] for row in rows) for key in ("patients", "outcomes"))
     found = _differences(state, rows), tuple(tallies.known(chances))
-    return Readout(None, enrolled, outcomes, *found)
+    remarks = _remarks(state.paused[0].tolist(), dropped)
+    return Readout(None, enrolled, outcomes, *found, remarks=remarks)
+
+
+def _remarks(paused: Sequence[bool], dropped: Drops) -> tuple[str, ...]:
+    return tuple(
+        f"dropped at look {dropped[place][0]}" if place in dropped else "paused" * sat_out
+        for place, sat_out in enumerate(paused)
+    )
 
 
 def survival(state: State, patients: slice | Bools) -> tuple[Survival, ...]:

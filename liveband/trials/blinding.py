@@ -27,6 +27,7 @@ _PROBLEMS = {
 _VERDICT_FIELDS = (
     *("name", "control", "margin", "reward_kind", "goal", "window", "period"),
     *("decisions", "waiting", "more_decisions", "ready_at", "arms", "time_to_event"),
+    "noninferiority_margin",
 )
 
 

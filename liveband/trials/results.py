@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from liveband.display.blocks import Block, Table
-from liveband.display.text import percent
+from liveband.display.text import moment, percent
 from liveband.evidence.arrays import Arm
 from liveband.results import Difference, Verdict
 
@@ -34,6 +34,7 @@ class Readout:
     chances: tuple[float | None, ...]  # those that the thresholds apply to
     threshold: float | None = None
     conditional_power: tuple[float | None, ...] = ()
+    remarks: tuple[str, ...] = ()  # "paused", "dropped at look 2", or else empty
 
     @property
     def label(self) -> str:
@@ -56,9 +57,21 @@ class TrialVerdict(Verdict):
 
     arms: tuple[Arm, ...] = ()
     time_to_event: bool = False
+    noninferiority_margin: float | None = None
     looks: tuple[Readout, ...] = ()
     final: Readout | None = None  # once enrolment is over and everyone's follow-up has ended
     survival: tuple[Survival, ...] = ()
+
+    @property
+    def non_inferior(self) -> bool:
+        """Whether the winner was shown only to be within the margin of the control."""
+        return bool(self.noninferiority_margin) and self.winner not in (None, self.control)
+
+    def about_winner(self) -> str:
+        if not self.non_inferior or self.since is None:
+            return super().about_winner()
+        shown = f"Non-inferiority was shown at {moment(self.since)}."
+        return f"{shown} That does not show that it is better than the control."
 
     def table(self) -> Table:
         table = super().table()
@@ -75,7 +88,9 @@ class TrialVerdict(Verdict):
             for place, (cells, chance) in enumerate(zip(against, found.chances, strict=True)):
                 power = found.conditional_power[place] if found.conditional_power else None
                 first = [found.label, f"{found.patients:,}", threshold] if not place else [""] * 3
-                shown = "-" if chance is None else f"{chance:.4f}"
+                remark = found.remarks[place] if found.remarks else ""
+                figure = "" if chance is None else f"{chance:.4f}"
+                shown = ", ".join(filter(None, [figure, remark])) or "-"
                 rows.append([*first, str(self.arms[place]), *cells, shown, percent(power, 0)])
         header = ["analysis", "patients", "threshold", *self.table().header[:3]]
         return Table([*header, "chance", "conditional power"], rows, "Each analysis", (0, 3))

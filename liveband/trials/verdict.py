@@ -24,11 +24,12 @@ def verdict(name: str, state: State, log: Sequence[LogEntry]) -> TrialVerdict:
     settings, names, look = state.view.config.settings, state.view.names, state.look
     # Another process may have held a later look since the state was read.
     held = [e for e in log if e.action == "look" and e.detail["patients"] <= state.analysed]
-    looks = tuple(analyses.of_look(state, entry.detail) for entry in held)
-    final = analyses.of_patients(state, slice(None)) if state.complete else None
+    drops = analyses.drops(held)
+    looks = tuple(analyses.of_look(state, entry.detail, drops) for entry in held)
+    final = analyses.of_patients(state, slice(None), drops) if state.complete else None
     patients = slice(None) if final else slice(state.analysed) if look else state.followed_up
     times = state.roster.times[patients]
-    shown = final or (looks[-1] if looks else analyses.of_patients(state, patients))
+    shown = final or (looks[-1] if looks else analyses.of_patients(state, patients, drops))
 
     winner: Arm | None = None
     action: Action = "stop"
@@ -61,6 +62,7 @@ def verdict(name: str, state: State, log: Sequence[LogEntry]) -> TrialVerdict:
         ready_at=ready_at,
         arms=names,
         time_to_event=state.rules.analysis.timed,
+        noninferiority_margin=state.rules.trial.noninferiority_margin,
         looks=looks,
         final=final,
         survival=analyses.survival(state, patients) if state.rules.analysis.timed else (),
@@ -85,7 +87,9 @@ def ending(state: State, how: str | None = None) -> str:
 
 def _of_winner(state: State, place: int, final: Readout | None) -> tuple[Action, str]:
     trial = state.rules.trial
-    claim = "non-inferior" if place and trial.noninferiority_margin else "superior"
+    claim = "superior"
+    if place and trial.noninferiority_margin:
+        claim = f"non-inferior to {state.view.names[0]!r}, within {_margin(state)}"
     reason = ending(state, f"{state.view.names[place]!r} is {claim}")
     if (status := state.status_of(place)) != "active":
         return "stop", f"{reason} It has since been {status}."
@@ -100,6 +104,15 @@ def _of_winner(state: State, place: int, final: Readout | None) -> tuple[Action,
     return "ship", reason
 
 
+def _margin(state: State) -> str:
+    margin, analysis = state.rules.trial.noninferiority_margin or 0.0, state.rules.analysis
+    if analysis.timed:
+        return f"the margin of a hazard ratio of {(1 + margin) ** -analysis.sign:.3g}"
+    return (
+        f"the margin of {100 * margin:g} points" if analysis.binary else f"the margin of {margin:g}"
+    )
+
+
 def _notes(state: State, count: int, held: Sequence[LogEntry]) -> Iterator[str]:
     analysis = state.rules.analysis
     if count:
@@ -110,6 +123,10 @@ def _notes(state: State, count: int, held: Sequence[LogEntry]) -> Iterator[str]:
             f"The {what} {follow_up}, over {count:,} patients, {how}. "
             "Their 95% intervals do not allow for looks or adaptation."
         )
+    if state.rules.trial.noninferiority_margin:
+        yield f"Each chance is that of being no worse than the control, within {_margin(state)}."
+    for place, (number, why) in analyses.drops(held).items():
+        yield f"{state.view.names[place]!r} was dropped at look {number}, for {why}."
     if state.status != "continue" and held[-1].detail.get("paused"):
         arms = ", ".join(map(repr, held[-1].detail["paused"]))
         yield f"Paused at the last look, and so unable to win: {arms}."

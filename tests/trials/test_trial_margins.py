@@ -8,6 +8,7 @@ from statsmodels.stats.proportion import confint_proportions_2indep
 from liveband import Experiment, Trial
 from liveband.evidence.arrays import Sums
 from liveband.inference.trial.analysis import Analysis
+from liveband.report import report
 
 NO_WORSE = {"common_control": True, "noninferiority_margin": 0.05, "spending": "obrien-fleming"}
 
@@ -70,3 +71,13 @@ def test_no_events_do_not_prove_equivalence_in_a_small_trial():
         rules = {"equivalence_margin": 0.05, "common_control": control}
         assert ended(84, (0, 0), **rules).verdict().status == "inconclusive"
         assert ended(400, (0, 0), **rules).verdict().status == "equivalent"
+
+
+def test_a_non_inferior_arm_is_not_said_to_lead():
+    trial = ended(4000, (400, 430), **NO_WORSE)
+    assert trial.verdict().winner == "new" and trial.verdict().differences[0].difference > 0
+    page = report(trial)
+    assert "was found non-inferior" in page and "within the margin of 5 points" in page
+    assert "Its lead" not in page and "The winner" not in page
+    page = report(ended(84, (0, 0), **NO_WORSE))
+    assert "within the margin of 5 points" in page and "Stop. The trial ended without a" in page
