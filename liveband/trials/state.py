@@ -193,6 +193,8 @@ class State:
             return "it is closed; reopen it, with a reason"
         if sizes and len(self.roster) >= sizes[-1]:
             return f"it has all its {sizes[-1]:,} patients"
-        if not self.offered.any():
-            return "no arm that this process declared is open to patients"
+        # A look may have dropped the only arm that is not paused. Refusing only then would tell.
+        may_be_dropped = self.look and self.arms > 2 and len(self.view.offered) == 1
+        if may_be_dropped or not self.offered.any():
+            return "too few of the arms that this process declared are open to patients"
         return None

@@ -34,3 +34,20 @@ def test_the_closed_report_says_who_sat_out_and_when_an_arm_was_dropped():
     assert closed.verdict.looks[1].chances[1] is None
     assert "was dropped at look 1, for inferiority" in page_for(closed)
     assert "dropped" not in repr(trial.verdict())
+
+
+def test_pausing_the_others_does_not_tell_whether_an_arm_was_dropped():
+    seen = []
+    for risk in (0.2, 0.9):
+        risks = {"a": risk, "b": 0.2, "c": 0.2}
+        trial = started(risks)
+        wave(trial, risks)
+        for arm in "bc":
+            trial.pause_arm(arm, reason="Safety")
+        with pytest.raises(ExperimentClosed) as refusal:
+            trial.choose("ann")
+        seen.append((str(refusal.value), trial.stats().status))
+        trial.resume_arm("b", reason="Cleared")
+        assert trial.choose("ann").arm in "ab"
+        assert (trial.closed_report("Check").stats["a"].status == "retired") == (risk > 0.5)
+    assert seen[0] == seen[1]
