@@ -243,7 +243,8 @@ class Case:
         need = ((1 + _TAPER - proof) / _TAPER).clip(0.0, 1.0)
         need[~self.beaten | self.erased_by(self.late) | self.fading] = 1.0
         # Whether a lead lasts shows best at the end of `min_duration`, and by then one is waiting.
-        return need * (1 + np.minimum(elapsed, 1.0) ** 2)
+        need *= 1 + np.minimum(elapsed, 1.0) ** 2
+        return need
 
     @cached_property
     def _period(self) -> PairSums | None:

@@ -69,7 +69,7 @@ def _urgency(situation: Situation, favourite: Ints) -> Floats:
     def lacking(decisions: Floats) -> Floats:
         """From 1, while these decisions may be too few to prove the gap, down to 0."""
         errors = gap * np.sqrt(decisions / (spread + gap * gap))
-        return (_SURELY_ENOUGH - errors).clip(0.0, 1.0)
+        return np.asarray((_SURELY_ENOUGH - errors).clip(0.0, 1.0))
 
     # Proof takes traffic in proportion to 1 / gap², and the verdict waits for the closest rival.
     # So the others get just enough to be beaten at the same time.

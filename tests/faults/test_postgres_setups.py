@@ -220,8 +220,8 @@ def test_a_missing_grant(postgres_db):
         "postgresql://liveband@/{name}?host=127.0.0.1,127.0.0.1&port={port}",
     ],
 )
-def test_the_addresses_that_libpq_takes(postgres_server, form):
-    folder, name = str(postgres_server.folder), "postgres"
+def test_the_addresses_that_libpq_takes(postgres_server, postgres_db, form):
+    folder, name = str(postgres_server.folder), postgres_db.rpartition("/")[2]
     ports = {"port": postgres_server.port, "closed": free_port()}
     db = form.format(**ports, name=name, folder=folder, escaped=quote(folder, safe=""))
     psycopg.connect(db).close()

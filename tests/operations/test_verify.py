@@ -11,13 +11,15 @@ from liveband import Experiment
 from liveband.evidence.summary import DECISIONS, REPORTED, SQUARES, TOTAL
 from liveband.experiment import ledger_of
 from liveband.operations import verify
+from liveband.serving.summary_cache import recipe_for
 
 
 def damage_summary(experiment, db, change):
-    ((state,),) = sql(db, "SELECT state FROM liveband_summaries")
+    own = f"WHERE recipe = '{recipe_for(experiment.settings)}'"
+    ((state,),) = sql(db, f"SELECT state FROM liveband_summaries {own}")
     summary = experiment.settings.new_summary().load(bytes(state))
     change(summary)
-    sql(db, "UPDATE liveband_summaries SET state = :state", state=summary.to_bytes())
+    sql(db, f"UPDATE liveband_summaries SET state = :state {own}", state=summary.to_bytes())
 
 
 def add(array, place, amount):

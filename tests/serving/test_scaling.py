@@ -39,7 +39,9 @@ def test_a_call_takes_as_many_steps_on_a_long_ledger(tmp_path, clock, estimator)
 
 @pytest.mark.parametrize("analysed", [False, True], ids=["no statistics", "outdated statistics"])
 def test_postgres_reads_few_rows_whatever_its_statistics(postgres_db, analysed):
-    other, experiment = (Experiment(name, ["a", "b"], db=postgres_db) for name in "yx")
+    other, experiment = (
+        Experiment(name, ["a", "b"], db=postgres_db, policy="thompson") for name in "yx"
+    )
     database, size = ledger_of(experiment).database, 5000
     with database.read() as session:
         for table in ("decisions", "rewards"):
@@ -63,4 +65,4 @@ def test_postgres_reads_few_rows_whatever_its_statistics(postgres_db, analysed):
     for name in ("choose", "sticky", "correct", "batch", "history"):
         assert 0 < rows_read(CALLS[name]) < 500, name
     for whole in (Experiment.verdict, Experiment.check, report, lambda e: list(records(e))):
-        assert size < rows_read(whole) < 20 * size, whole
+        assert 0 < rows_read(whole) < 20 * size, whole

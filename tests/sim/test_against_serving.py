@@ -7,6 +7,7 @@ from scipy import stats
 from liveband import Experiment
 from liveband.sim import World, simulate
 
+PLAIN = {"policy": "thompson", "estimator": "sample-average", "floor": 0}
 RATES = [0.3, 0.7, 0.5]
 NAMES = "thompson top-two greedy softmax ucb ucb1-normal ucb1-tuned gradient"
 DESIGNS = [
@@ -64,7 +65,7 @@ def test_plain_thompson_is_thompson_sampling():
         reward = rng.random(runs) < np.take(RATES, arm)
         wins[np.arange(runs), arm] += reward
         losses[np.arange(runs), arm] += ~reward
-    result = simulate(World(RATES, horizon), estimator="sample-average", floor=0, runs=4000, seed=3)
+    result = simulate(World(RATES, horizon), **PLAIN, runs=4000, seed=3)
     assert_same_distribution(wins + losses - 2, result.pulls)
 
 
@@ -78,7 +79,7 @@ def test_after_a_switch_plain_thompson_pays_for_caching_and_no_more():
         arm = rng.beta(*cached).argmax(axis=1)
         counts[(rng.random(runs) >= mean[arm]).astype(int), rows, arm] += 1
         regret += 0.7 - mean[arm]
-    result = simulate(World(means), estimator="sample-average", floor=0, runs=4000, seed=3)
+    result = simulate(World(means), **PLAIN, runs=4000, seed=3)
     assert_same_distribution(regret[:, None], result.regret[:, None])
 
 

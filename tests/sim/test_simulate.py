@@ -15,7 +15,7 @@ from liveband.policies import EpsilonGreedy, Thompson
 from liveband.sim import NAMES, World, compare, named_world, simulate, simulate_spec
 from liveband.sim.engine.cuts import Cuts
 
-PLAIN = {"estimator": "sample-average"}
+PLAIN = {"policy": "thompson", "estimator": "sample-average"}
 WORLDS = [
     {},
     {"noise": 2.0},

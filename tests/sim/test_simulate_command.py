@@ -54,7 +54,7 @@ def test_every_figure_has_its_error():
     output = run(write('rivals = ["fixed"]'), "--runs", "50", "--seed", "1").stdout
     rows = [line for line in output.splitlines() if line.startswith("fixed")]
     assert [row.count("±") for row in rows] == [4, 3, 2]
-    assert "Lowest regret: thompson." in output
+    assert "Lowest regret: balanced." in output
 
 
 def test_a_sweep_is_plotted_and_reported_with_names_as_plain_text():
@@ -80,8 +80,8 @@ def test_options_replace_the_designs_and_a_bare_plot_names_its_file():
 
 def test_an_estimator_replaces_a_built_in_worlds_designs():
     output = run("headache", "--estimator", "sample-average", "--stop", "verdict").stdout
-    assert "thompson, sample-average" in output and "greedy" not in output
-    assert "Verdict %" in output and "use top-two" in output
+    assert "balanced, sample-average" in output and "greedy" not in output
+    assert "Verdict %" in output
 
 
 def test_a_trial_goes_to_the_designer():

@@ -126,7 +126,7 @@ def test_zeros_that_conversions_overwrite_are_not_settled(start, serve, clock, d
     early = [decision.id for decision in made if decision.arm == "a"][::3]
     shop.record_many([1] * len(early), decisions=early)
     assert shop.verdict().decisions == 0
-    clock.advance(DAY)
+    clock.advance(7 * DAY)
     assert shop.verdict().winner == "a"
 
 
