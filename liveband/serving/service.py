@@ -20,6 +20,8 @@ from liveband.store import catalog, connect, reader, summaries
 from liveband.store.database import Session
 
 _REWARDS_PER_SUMMARY = 2000
+# The next choose can add so many rows to the verdict's sums itself, and then reads each only once.
+_SMALL_BATCH = 10_000
 
 
 class Service(Handle):
@@ -153,7 +155,9 @@ class Service(Handle):
         if self._unsummarised >= _REWARDS_PER_SUMMARY:
             self._unsummarised = 0
             with suppress(StoreUnavailable):  # the rows are committed, and the caller must hear so
-                recent_needs(self, self.summarise(), rows)
+                marks = self.summarise()
+                if rows > _SMALL_BATCH:
+                    recent_needs(self, marks, rows)
 
 
 def _no_strata() -> InvalidInput:
