@@ -160,6 +160,8 @@ def _advise(heard: _Hearing, margin: float | None) -> Advice:
             return _wait(
                 heard, f"{name} is better over the period, but its lead seems to be fading."
             )
+        case Gate.PATCHY:
+            return _wait(heard, f"{name} is better as measured, but seems worse at some times.")
         case Gate.PASSED if won[0]:
             return Advice("ship", f"{name} beats every other active arm: roll it out.")
         case Gate.PASSED:

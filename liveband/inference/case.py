@@ -21,8 +21,8 @@ from liveband.inference.sequential.omitted import Shift
 from liveband.inference.sequential.pairs import MOST_ARMS_FOR_ALL_PAIRS, Pairs, PairSums
 from liveband.inference.sequential.tracker import Contrasts, Tracker
 
-# In standard errors: evidence, and what chance hardly ever gives.
-_EVIDENT, _CLEAR = 2.0, 3.0
+# In standard errors: cause for doubt; evidence; and what chance hardly ever gives.
+_DOUBTFUL, _EVIDENT, _CLEAR = 1.3, 2.0, 3.0
 # A hint only delays, so chance may give one this often, over all rivals together.
 _HINT = 0.21
 # A rival's traffic tapers off as the proof passes what is needed by this share. Stopping it at once
@@ -222,6 +222,12 @@ class Case:
         return self.rivals & falling & (present < _EVIDENT)
 
     @cached_property
+    def patchy(self) -> Bools:
+        """The rivals that do better when they are compared least, and may be as good overall."""
+        change, lead = self.tracker.evenly(self.leader)
+        return self.rivals & (change < -_DOUBTFUL) & (lead < _EVIDENT) & self.more_to_come
+
+    @cached_property
     def time_left(self) -> Floats:
         """Shape (runs,): seconds until the leader has met every rival for `min_duration`."""
         left = self.min_duration - self.tracker.time_together(self.leader)
@@ -241,7 +247,7 @@ class Case:
             elapsed = self.tracker.time_together(self.leader) / self.min_duration
             proof /= np.where(elapsed < 1, np.sqrt(1 + (_WATCHED**2 - 1) * elapsed), 1.0)
         need = ((1 + _TAPER - proof) / _TAPER).clip(0.0, 1.0)
-        need[~self.beaten | self.erased_by(self.late) | self.fading] = 1.0
+        need[~self.beaten | self.erased_by(self.late) | self.fading | self.patchy] = 1.0
         # Whether a lead lasts shows best at the end of `min_duration`, and by then one is waiting.
         need *= 1 + np.minimum(elapsed, 1.0) ** 2
         return need

@@ -38,7 +38,8 @@ class Gate(IntEnum):
     UNEVEN_SILENCE = 11  # it may be a true outcome, or lost reports
     TOO_BRIEF = 12
     FADING = 13
-    PASSED = 14
+    PATCHY = 14  # the lead may hold only at some times
+    PASSED = 15
 
 
 # Waiting does not open these.
@@ -116,6 +117,7 @@ def rule(
         Gate.UNEVEN_SILENCE: losses == Grade.AMBIGUOUS.value,
         Gate.TOO_BRIEF: won & (case.time_left > 0),
         Gate.FADING: won & (won.any() and case.fading.any(axis=1)),
+        Gate.PATCHY: won & (won.any() and case.patchy.any(axis=1)),
     }
     gate = np.full(len(won), Gate.PASSED.value)
     for kind in sorted(closed, reverse=True):

@@ -77,6 +77,14 @@ def test_a_proven_lead_waits_while_it_fades():
     assert (last.winner, last.action) == (1, "wait") and "fading" in last.reason
 
 
+def test_an_arm_that_is_better_only_on_weekdays_seldom_ships():
+    """It is starved at weekends, so the measured lead makes light of them."""
+    day = np.arange(21 * 5_000) / 5_000
+    means = np.column_stack([np.full(len(day), 0.05), np.where(day % 7 < 5, 0.06, 0.01)])
+    result = simulate(World(means, arrivals="5000/d"), stop="verdict", runs=60, seed=1, workers=1)
+    assert np.mean(result.winner == 1) < 0.1
+
+
 def test_a_better_arm_that_is_added_late_is_soon_proven():
     trade = Trade(Shop((0.05, 0.08, 0.12), visitors=2_000), seed=1)
     trade.experiment.pause_arm(2)

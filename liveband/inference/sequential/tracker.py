@@ -30,6 +30,8 @@ from liveband.inference.sequential.pairs import Pairs, PairSums
 # The baseline, and each arm's rate of reporting, follow about this many decisions.
 _MEMORY = 1_000
 _DAY = 86_400.0
+# A block in which a pair shares less of the traffic than this is too noisy to count in full.
+_THINNEST = 0.02
 _TINY = 1e-300
 
 # The running sums of each pair: ΣX with the better direction positive, ΣX² and Σmin(πa, πb);
@@ -38,8 +40,10 @@ _LEAD, _VARIANCE, _OVERLAP = range(3)
 _FIRST_VARIANCE, _FIRST_LEVEL = 3, 4
 # the first three again, times the day t, and two of them times t². They fit a line to the lead.
 _T_LEAD, _T_VARIANCE, _T_OVERLAP, _TT_VARIANCE, _TT_OVERLAP = range(5, 10)
-# Last, the seconds for which the two arms have shared traffic.
+# The seconds for which the two arms have shared traffic.
 _TOGETHER = 10
+# Then the first three, and ΣX² again, weighted so that every visitor of the period counts alike.
+_E_LEAD, _E_VARIANCE, _E_OVERLAP, _EE_VARIANCE = range(_TOGETHER + 1, _TOGETHER + 5)
 
 
 class Contrasts(NamedTuple):
@@ -52,10 +56,10 @@ class Contrasts(NamedTuple):
 
 
 class Trend(NamedTuple):
-    """A line through an arm's lead over each rival, in standard errors; shapes (runs, arms)."""
+    """Another view of an arm's lead over each rival, in standard errors; shapes (runs, arms)."""
 
-    slope: Floats
-    present: Floats  # the line's height at the end of the period
+    change: Floats  # from the measured lead
+    lead: Floats
 
 
 class Tracker:
@@ -88,7 +92,7 @@ class Tracker:
         self._recent_rewards = np.zeros((2, runs))  # their total and their number
         self._recent_reports = np.ones((2, arms, runs))  # counted decisions, and all
         self._reach = np.full(runs, _TINY)
-        self._sums = np.zeros((_TOGETHER + 1, len(pairs), runs))
+        self._sums = np.zeros((_EE_VARIANCE + 1, len(pairs), runs))
         self._peaks = np.zeros((2, 2, len(pairs), runs))  # highest leads, and ΣX² then
         self._trail = np.zeros((2, 0, len(pairs), runs))  # ΣX and ΣX², block by block
         self._epoch, self._latest = np.full(runs, np.nan), np.full(runs, -np.inf)
@@ -174,7 +178,7 @@ class Tracker:
         return np.where(known, lift, np.nan), low, high
 
     def trend(self, arm: Ints) -> Trend:
-        """Whether the lead of `arm` rises or falls over the period, by weighted least squares."""
+        """The lead of `arm` at the end of the period, on a line fitted by least squares."""
         sums = self.pairs.of(arm, self._sums)
         overlap = np.maximum(sums[_OVERLAP], _TINY)
         middle = sums[_T_OVERLAP] / overlap
@@ -191,6 +195,23 @@ class Tracker:
         return Trend(
             rise / np.sqrt(noise + _TINY),
             present / np.sqrt(sums[_VARIANCE] + lever * lever * noise + _TINY),
+        )
+
+    def evenly(self, arm: Ints) -> Trend:
+        """The lead of `arm` if all times counted alike, and how that differs from the measured one.
+
+        A bandit compares arms least when one is far behind, so the measured lead makes light of a
+        rival's good days.
+        """
+        sums, signs = self.pairs.of(arm, self._sums), self.pairs.signs_of(arm)
+        ratio = sums[_E_OVERLAP] / np.maximum(sums[_OVERLAP], _TINY)
+        change = signs * (sums[_E_LEAD] - ratio * sums[_LEAD])
+        noise = sums[_EE_VARIANCE] - ratio * (2 * sums[_E_VARIANCE] - ratio * sums[_VARIANCE])
+        # Under a steady split the two are the same, but for rounding.
+        noise = np.maximum(noise, 1e-6 * sums[_EE_VARIANCE])
+        return Trend(
+            change / np.sqrt(noise + _TINY),
+            signs * sums[_E_LEAD] / np.sqrt(sums[_EE_VARIANCE] + _TINY),
         )
 
     def first_proof(self, arm: Ints) -> Ints:
@@ -253,6 +274,8 @@ class Tracker:
             seconds = np.where(dated, ends[1:] - since, 0.0)
             self._latest = ends[-1]
             steps.append(seconds[:, None] * (overlap > 0))
+            even = 1 / np.maximum(sums.overlap / np.maximum(counted, 1.0)[:, None], _THINNEST)
+            steps += [even * lead, even * variance, even * overlap, even * even * variance]
         return np.array(steps)
 
     def _row(self, arm: Ints, sums: Floats) -> Floats:
