@@ -1,6 +1,6 @@
 """Regret of `thompson` with Auto against plain Thompson sampling (no floor, no forgetting).
 
-python benchmarks/drift.py [eight] [together] [others] [live] [--runs=400]
+python benchmarks/drift.py [eight] [balanced] [together] [others] [live] [--runs=400]
 """
 
 import sys
@@ -73,20 +73,19 @@ def daily(means: list[float], visitors: int, days: int) -> dict[str, Any]:
 
 
 LOW = [0.04, 0.05, 0.045, 0.03]
-# All arms move together. No constant of Auto was fitted to those marked "new".
 TOGETHER: dict[str, dict[str, Any]] = {
     "daily-cycle": SHOP_WORLDS["daily-cycle"],
     "1,000 a day": daily(LOW, 1_000, 14),
     "3,000 a day": daily([0.05, 0.06], 3_000, 14),
-    "new: 15,000 a day": daily([0.055, 0.045, 0.05], 15_000, 10),
-    "new: 60,000 a day": daily([0.05, 0.06], 60_000, 7),
+    "15,000 a day": daily([0.055, 0.045, 0.05], 15_000, 10),
+    "60,000 a day": daily([0.05, 0.06], 60_000, 7),
     "fading-headlines": SHOP_WORLDS["fading-headlines"],
     "sale": switching(100_000, LOW, (40_000, [2 * rate for rate in LOW]), (55_000, LOW)),
-    "new: outage": switching(
+    "outage": switching(
         80_000, [0.1, 0.12, 0.09], (30_000, [0.02, 0.024, 0.018]), (36_000, [0.1, 0.12, 0.09])
     ),
-    "new: revenue slump": switching(150_000, [4, 5, 3.5], (70_000, [2.4, 3, 2.1])) | {"order": 70},
-    "new: added season": {
+    "revenue slump": switching(150_000, [4, 5, 3.5], (70_000, [2.4, 3, 2.1])) | {"order": 70},
+    "added season": {
         "means": [20, 21, 19.5],
         "noise": 6,
         "season": {"amplitude": 5, "period": 6_000},
@@ -101,8 +100,14 @@ TOGETHER: dict[str, dict[str, Any]] = {
 }
 
 
-def simulated(world: World, runs: int = RUNS, **settings: Any) -> np.ndarray:
-    return simulate(world, policy="thompson", runs=runs, seed=7, workers=1, **settings).regret
+def simulated(
+    world: World, runs: int = RUNS, policy: str = "thompson", **settings: Any
+) -> np.ndarray:
+    return simulate(world, policy=policy, runs=runs, seed=7, workers=1, **settings).regret
+
+
+def balanced(world: World) -> np.ndarray:
+    return simulated(world, policy="balanced")
 
 
 def served(world: World) -> np.ndarray:
@@ -149,6 +154,7 @@ def report(title: str, worlds: dict[str, dict[str, Any]], auto: Any, target: str
 if __name__ == "__main__":
     parts = {
         "eight": ("The eight worlds", DRIFT_WORLDS, simulated, "(target: a mean of 0.33)"),
+        "balanced": ("The same under balanced", DRIFT_WORLDS, balanced, "(target: a mean of 0.55)"),
         "together": ("All arms move together", TOGETHER, simulated, "(target: 1.5 at worst)"),
         "others": ("Other worlds", OTHERS, simulated, ""),
         "live": ("The eight worlds, served (plain Thompson simulated)", DRIFT_WORLDS, served, ""),

@@ -16,7 +16,7 @@ class Thompson(Policy):
 
     That is what sampling from the posteriors does, but integrating gives the exact chance to log.
     With the Auto estimator the chances are hedged against change: see `estimators.auto.doubt`.
-    It earns well and starves the runner-up: to reach a verdict soon, use TopTwo.
+    It earns well and starves the runner-up: to reach a verdict, use Balanced.
     """
 
     name: ClassVar[str] = "thompson"
