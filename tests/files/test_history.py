@@ -139,7 +139,8 @@ def serve(experiment, clock, units):
 
 @pytest.mark.parametrize("name", ["ledger.csv", "ledger.jsonl"])
 def test_an_export_gives_the_same_stats(mail, clock, name):
-    source = mail(arms=[20, "-1.5", 10], rewards="number", estimator="constant-alpha", window="5h")
+    settings = {"policy": "thompson", "estimator": "constant-alpha", "window": "5h"}
+    source = mail(arms=[20, "-1.5", 10], rewards="number", **settings)
     serve(source, clock, range(80))
     source.add_arm("new")
     source.pause_arm(10)

@@ -71,7 +71,8 @@ def test_a_constant_alpha_sees_each_reward_of_another_connection(db):
 
 
 def test_an_allocation_is_reused_for_two_percent_of_the_evidence_or_a_second(db, clock):
-    experiment = Experiment("x", ["a", "b"], db=db, estimator="sample-average", clock=clock, seed=1)
+    plain = {"policy": "thompson", "estimator": "sample-average"}
+    experiment = Experiment("x", ["a", "b"], db=db, clock=clock, seed=1, **plain)
     experiment.record_many([0, 1] * 2500, decisions=experiment.choose_many(5000))
 
     def is_fresh():

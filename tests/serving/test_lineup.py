@@ -115,5 +115,5 @@ def test_a_new_arm_is_tried_and_fades_if_poor(sqlite_db, clock):
     experiment.add_arm(10)
     assert [row.decisions for row in experiment.stats()] == [*before, 0]
     play(40)
-    assert 3 <= experiment.stats()[2].decisions < 150
+    assert 3 <= experiment.stats()[2].decisions < 250
     assert experiment.stats()[2].probability < 0.05

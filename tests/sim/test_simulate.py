@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from liveband.errors import InvalidInput
 from liveband.evidence import buckets
-from liveband.policies import EpsilonGreedy, Thompson
+from liveband.policies import Thompson
 from liveband.sim import NAMES, World, compare, named_world, simulate, simulate_spec
 from liveband.sim.engine.cuts import Cuts
 
@@ -192,10 +192,9 @@ def test_doubt_is_worked_out_for_the_policies_that_read_it(monkeypatch):
     def pulls(policy):
         return simulate("riser", policy=policy, runs=5, seed=1).pulls.tolist()
 
-    hedged, indifferent = pulls("thompson"), pulls("epsilon-greedy")
+    hedged = pulls("thompson")
     monkeypatch.setattr(Thompson, "reads_doubt", False)
-    monkeypatch.setattr(EpsilonGreedy, "reads_doubt", True)
-    assert pulls("thompson") != hedged and pulls("epsilon-greedy") == indifferent
+    assert pulls("thompson") != hedged
 
 
 def test_buckets_have_the_ledgers_cuts_when_decisions_come_singly():

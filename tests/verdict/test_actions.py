@@ -26,7 +26,7 @@ def test_a_clear_winner_is_proven_early_but_ships_after_a_week():
     waiting, last = verdicts[proven], verdicts[-1]
     assert (waiting.action, last.action, last.winner) == ("wait", "ship", 1)
     assert waiting.ready_at == pytest.approx(trade.start + 7 * DAY, abs=DAY)
-    assert trade.start < last.since <= trade.start + (proven + 1) * DAY
+    assert last.since == pytest.approx(trade.start + (proven + 0.5) * DAY, abs=DAY)
     assert [each.action == "ship" for each in verdicts] == [
         "roll it out" in each.reason for each in verdicts
     ]
