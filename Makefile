@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV ?= $(BIN)/uv
 # A version, which uv finds or downloads, or an interpreter's path.
 NEWEST ?= 3.14
-TESTS ?= -n auto
+TESTS ?= -n auto --dist worksteal
 
 .PHONY: demo test test-oldest test-newest lint bench
 
