@@ -38,7 +38,10 @@ def by_then(time: float | None, snapshot: Snapshot) -> str:
     )
 
 
-def outlook(measured: Measured, snapshot: Snapshot, margin: float | None) -> Advice:
+def outlook(
+    measured: Measured, snapshot: Snapshot, present: Snapshot, margin: float | None
+) -> Advice:
+    """`present` is the snapshot under Auto."""
     case, sums = measured.case, measured.sums
     settings, lineup = case.settings, snapshot.config.lineup
     if snapshot.count and not sums.observed.any():
@@ -73,7 +76,7 @@ def outlook(measured: Measured, snapshot: Snapshot, margin: float | None) -> Adv
             "which fix the cap. To go ahead sooner, set it with configure(cap=...).",
         )
     name, rivals = repr(settings.arms[case.leader[0]]), (case.rivals & ~case.beaten)[0]
-    favourite, chance = recent.likeliest_best(recent.under_auto(snapshot))
+    favourite, chance = recent.likeliest_best(present)
     if favourite != case.leader[0] and chance > _LIKELY and case.more_to_come:
         return Advice(
             "wait",

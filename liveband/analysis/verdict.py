@@ -23,6 +23,7 @@ from liveband.serving.verdict_cache import Measured
 
 class _Hearing(NamedTuple):
     snapshot: Snapshot
+    present: Snapshot  # the same under Auto
     measured: Measured
     faults: dict[str, str]
     ruling: Ruling
@@ -81,8 +82,8 @@ def verdict(handle: Handle, alpha: float = 0.05, margin: float | None = None) ->
 
 def best(handle: Handle) -> Arm:
     snapshot = handle.snapshot()
-    winner = _hear(handle, snapshot, 0.05, None).winner
-    likeliest = recent.likeliest_best(recent.under_auto(snapshot))[0] if winner is None else winner
+    heard = _hear(handle, snapshot, 0.05, None)
+    likeliest = recent.likeliest_best(heard.present)[0] if heard.winner is None else heard.winner
     return _names(handle, snapshot)[likeliest]
 
 
@@ -101,17 +102,23 @@ def _hear(handle: Handle, snapshot: Snapshot, alpha: float, margin: float | None
         suspect_counts="ratio" in faults,
         rewards_stopped="rewards_stopped" in faults,
     )
-    gaps, overtaker = recent.gaps_since_change(recent.under_auto(snapshot)), None
+    present = recent.under_auto(snapshot)
+    gaps, overtaker = recent.gaps_since_change(present), None
     if gaps is not None and case.tracker.decisions[0]:
         ahead = gaps[0, :, active.index(case.leader[0])]
         overtaker = active[ahead.argmax()] if ahead.max() > 0 else None
     return _Hearing(
-        snapshot, measured, faults, gates.rule(case, margin, state, lambda _: gaps), overtaker
+        snapshot,
+        present,
+        measured,
+        faults,
+        gates.rule(case, margin, state, lambda _: gaps),
+        overtaker,
     )
 
 
 def _advise(heard: _Hearing, margin: float | None) -> Advice:
-    snapshot, measured, faults, (gate, won, equivalent), overtaker = heard
+    snapshot, present, measured, faults, (gate, won, equivalent), overtaker = heard
     case, lineup = measured.case, snapshot.config.lineup
     arms, name = case.settings.arms, repr(case.settings.arms[case.leader[0]])
     claim = f"{name} is ahead" if won[0] else f"The arms differ by less than {margin or 0:g}"
@@ -175,7 +182,7 @@ def _advise(heard: _Hearing, margin: float | None) -> Advice:
             f"{name} leads over the whole period, but {arms[overtaker]!r} seems to be ahead since "
             "a recent change.",
         )
-    return outlook.outlook(measured, snapshot, margin)
+    return outlook.outlook(measured, snapshot, present, margin)
 
 
 def _wait(heard: _Hearing, reason: str) -> Advice:
