@@ -102,7 +102,7 @@ def test_changing_the_estimator_rebuilds_it(db):
 
 
 def test_a_new_arm_is_tried_and_fades_if_poor(sqlite_db, clock):
-    experiment = Experiment("x", [50, 60], db=sqlite_db, seed=1, clock=clock)
+    experiment = Experiment("x", [50, 60], policy="thompson", db=sqlite_db, seed=1, clock=clock)
     rng = np.random.default_rng(1)
 
     def play(batches):
@@ -115,5 +115,5 @@ def test_a_new_arm_is_tried_and_fades_if_poor(sqlite_db, clock):
     experiment.add_arm(10)
     assert [row.decisions for row in experiment.stats()] == [*before, 0]
     play(40)
-    assert 3 <= experiment.stats()[2].decisions < 250
+    assert 3 <= experiment.stats()[2].decisions < 150
     assert experiment.stats()[2].probability < 0.05

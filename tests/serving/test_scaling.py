@@ -64,5 +64,6 @@ def test_postgres_reads_few_rows_whatever_its_statistics(postgres_db, analysed):
 
     for name in ("choose", "sticky", "correct", "batch", "history"):
         assert 0 < rows_read(CALLS[name]) < 500, name
-    for whole in (Experiment.verdict, Experiment.check, report, lambda e: list(records(e))):
-        assert 0 < rows_read(whole) < 20 * size, whole
+    for whole in (Experiment.verdict, report, lambda e: list(records(e))):
+        assert size < rows_read(whole) < 20 * size, whole
+    assert 0 < rows_read(Experiment.check) < size, "it reuses the verdict's sums"
