@@ -1,9 +1,7 @@
 """Print results. Data goes to stdout, and messages to stderr."""
 
-import dataclasses
 import io
 import json
-import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +11,7 @@ import click
 
 from liveband.cli.spelling import respell
 from liveband.display.blocks import Advice, Block, Heading, Table
+from liveband.display.documents import jsonable
 from liveband.display.text import printable
 
 if TYPE_CHECKING:  # rich loads late: `choose` and `record` have no use for it
@@ -37,7 +36,7 @@ def wants_json() -> bool:
 def show(document: object, *blocks: Block, err: bool = False) -> None:
     """Print `document` under `--json`, and otherwise those of `blocks` that are not empty."""
     if wants_json():
-        click.echo(json.dumps(_jsonable(document), indent=2, allow_nan=False))
+        click.echo(json.dumps(jsonable(document), indent=2, allow_nan=False))
         return
     for place, block in enumerate(filter(None, blocks)):
         if isinstance(block, Table) and block.title and place:
@@ -46,21 +45,6 @@ def show(document: object, *blocks: Block, err: bool = False) -> None:
             console(stderr=err).print(drawn(block))
         else:
             say(block, err=err)
-
-
-def _jsonable(value: Any) -> Any:
-    """Takes dataclasses, objects with `to_dict` and NumPy values. NaN and infinity become null."""
-    if hasattr(value, "to_dict"):
-        value = value.to_dict()
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = dataclasses.asdict(value)
-    elif hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_jsonable(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def say(text: str, *, err: bool = False) -> None:

@@ -64,7 +64,8 @@ def dashboard(
     \b
     liveband dashboard
     """
-    from liveband.report.dashboard import create_app, is_loopback, serve
+    from liveband.inputs.hosts import is_loopback
+    from liveband.report.dashboard import create_app, serve
 
     if not liveband.experiments(db):
         say("No experiments here yet. Is --db the right database?", err=True)

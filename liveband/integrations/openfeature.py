@@ -1,11 +1,9 @@
 """An OpenFeature provider: evaluating a flag is `choose`, and tracking an event is `record`."""
 
 import asyncio
-import json
 import logging
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from liveband.errors import (
@@ -19,6 +17,7 @@ from liveband.errors import (
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment
 from liveband.inputs import checks, limits
+from liveband.inputs.flags import fitted, flag_value
 from liveband.inputs.values import is_placeholder
 from liveband.store import urls
 
@@ -32,7 +31,6 @@ except ImportError as error:
     raise MissingExtra.naming("openfeature", "The OpenFeature provider") from error
 
 _logger = logging.getLogger("liveband")
-_SWITCHES = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
 
 
 def _unit(context: EvaluationContext | None) -> str | None:
@@ -186,17 +184,9 @@ class LivebandProvider(AbstractProvider):
             self._vetted.add((experiment.name, kind))
 
     def _value(self, flag: str, arm: Arm, kind: type) -> Any:
-        value: Any = str(arm)
-        if value in self._values.get(flag, ()):
-            value = self._values[flag][value]
-        elif kind is bool:
-            value = _SWITCHES.get(value.lower())
-        elif kind is not str:
-            with suppress(ValueError):
-                value = json.loads(value)
-        if kind is float and type(value) is int:
-            return float(value)
-        if type(value) is kind or (kind is dict and isinstance(value, dict | list)):
+        name, given = str(arm), self._values.get(flag, {})
+        value = fitted(given[name], kind) if name in given else flag_value(name, kind)
+        if value is not None:
             return value
         raise exception.TypeMismatchError(
             f"The arm {arm!r} of {flag!r} is not a {kind.__name__}. Evaluate the flag as a string, "

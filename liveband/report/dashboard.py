@@ -1,18 +1,15 @@
 """Live, read-only pages for every experiment in a database."""
 
-import ipaddress
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import htpy as h
 
 from liveband.errors import InvalidInput, LivebandError, MissingExtra, UnknownExperiment
 from liveband.experiment import Experiment, ledger_of
-from liveband.inputs.system_errors import raise_if_interrupt
+from liveband.inputs.hosts import AllowedHosts, listen
 from liveband.operations.overview import listing_table, overview
 from liveband.report import layout
 from liveband.report.experiment_page import page
@@ -36,15 +33,12 @@ def create_app(
     app = flask.Flask(__name__, static_folder=None)
     locks: dict[str, threading.Lock] = {}
     costly: dict[tuple[str, int], tuple[float, str]] = {}
-    names = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
-    allowed = {"localhost", *(_hostname(name) or name.lower() for name in names)}
+    allowed = AllowedHosts(allowed_hosts)
 
     @app.before_request
     def refuse_foreign_hosts() -> flask.Response | None:
-        # Another site can point its own name at this machine. Flask's TRUSTED_HOSTS would stop
-        # that too, but cannot list an IPv6 address.
-        name = _hostname(flask.request.headers.get("Host", ""))
-        if name and (name in allowed or is_loopback(name)):
+        # Flask's TRUSTED_HOSTS cannot list an IPv6 address.
+        if flask.request.headers.get("Host", "") in allowed:
             return None
         refusal = "This host name is not allowed. Allow it when you start the dashboard.\n"
         return flask.Response(refusal, 400, mimetype="text/plain")
@@ -90,34 +84,11 @@ def create_app(
 
 def serve(app: flask.Flask, host: str, port: int, ready: Callable[[str], None]) -> None:
     """Until Ctrl-C. `ready` gets the address once it is open; port 0 takes any free one."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family)
-    except (OSError, TypeError) as error:  # TypeError: a name that cannot be encoded
-        raise_if_interrupt(error)
-        raise InvalidInput(
-            f"Cannot listen on {host}, port {port}: {error}. Try another host= or port="
-        ) from error
+    listener, url = listen(host, port)
     with listener:
         server = create_server(app, sockets=[listener], ident="liveband")
-        bound, port = listener.getsockname()[:2]
-        shown = "localhost" if ipaddress.ip_address(bound).is_unspecified else host
-        ready(f"http://{f'[{shown}]' if ':' in shown else shown}:{port}/")
+        ready(url)
         server.run()
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
-
-
-def _hostname(header: str) -> str | None:
-    with suppress(ValueError):
-        parts = urlsplit(f"//{header}")
-        if parts.netloc == header and "@" not in header and parts.port != 0:
-            return parts.hostname
-    return None
 
 
 def _listing(db: urls.Source) -> h.Node:
