@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol, overload
 
 from liveband.display.blocks import Advice, Block, Described, Heading, Table
-from liveband.display.text import counted, moment, percent, settings_line, signed
+from liveband.display.text import counted, moment, percent, quoted, settings_line, signed
 from liveband.evidence.arrays import Arm
 from liveband.inputs import checks, durations
 
@@ -318,7 +318,7 @@ class Gain(Described, _Plain):
     def __str__(self) -> str:
         if self.total is None or self.interval is None:
             return self.reason or ""
-        named = "" if self.arm is None else f", {self.arm!r},"
+        named = "" if self.arm is None else f", {quoted(self.arm)},"
         baseline = {"control": "the control", "equal": "an equal split", "best": "the best arm"}
         rival, (low, high) = f"{baseline[self.vs]}{named}", self.interval
         if low == high == 0:

@@ -4,7 +4,7 @@ import numpy as np
 
 from liveband.analysis import recent, wording
 from liveband.config.settings import DAY
-from liveband.display.text import moment
+from liveband.display.text import moment, quoted
 from liveband.inference.case import Case
 from liveband.inference.sequential import attrition
 from liveband.inference.sequential.ratio import ratio_test
@@ -83,9 +83,9 @@ def _short_window(snapshot: Snapshot, case: Case) -> str | None:
     arm = int(np.argmax(late.share[0] * late.proven[0]))
     return (
         f"The window of {durations.roughly(case.settings.window)} is too short: "
-        f"{late.share[0, arm]:.0%} of the reward of {case.settings.arms[arm]!r} comes later, and a "
-        f"verdict does not wait for it. {wording.lengthen(snapshot)}, or record each reward with "
-        "the time that it happened."
+        f"{late.share[0, arm]:.0%} of the reward of {quoted(case.settings.arms[arm])} comes later, "
+        f"and a verdict does not wait for it. {wording.lengthen(snapshot)}, or record each reward "
+        "with the time that it happened."
     )
 
 
@@ -96,7 +96,7 @@ def _change(handle: Handle, snapshot: Snapshot) -> str | None:
     if change is None or change.detail["began"] < snapshot.now - _NEWS:
         return None
     arm, direction = (change.detail.get(key) for key in ("arm", "direction"))
-    what = "The gaps between the arms changed" if arm is None else f"{arm!r} went {direction}"
+    what = "The gaps between the arms changed" if arm is None else f"{quoted(arm)} went {direction}"
     return (
         f"{what} at about {moment(change.detail['began'])}. "
         "Check that nothing broke then; earlier results may no longer hold."

@@ -7,7 +7,7 @@ import numpy as np
 from liveband import policies
 from liveband.analysis import recent, wording
 from liveband.config.settings import DAY
-from liveband.display.text import moment
+from liveband.display.text import moment, quoted
 from liveband.evidence.arrays import Bools, Floats
 from liveband.results import Action
 from liveband.serving.snapshot import Snapshot
@@ -75,13 +75,13 @@ def outlook(
             f"Wait for {measured.rewards_to_cap} more rewards other than zero or the default, "
             "which fix the cap. To go ahead sooner, set it with configure(cap=...).",
         )
-    name, rivals = repr(settings.arms[case.leader[0]]), (case.rivals & ~case.beaten)[0]
+    name, rivals = quoted(settings.arms[case.leader[0]]), (case.rivals & ~case.beaten)[0]
     favourite, chance = recent.likeliest_best(present)
     if favourite != case.leader[0] and chance > _LIKELY and case.more_to_come:
         return Advice(
             "wait",
-            f"Wait: {settings.arms[favourite]!r} seems best, but that rests on outcomes that the "
-            "verdict cannot count yet.",
+            f"Wait: {quoted(settings.arms[favourite])} seems best, but that rests on outcomes "
+            "that the verdict cannot count yet.",
         )
     if (unmet := rivals & (case.contrasts.overlap[0] == 0)).any():
         return Advice(
@@ -134,7 +134,7 @@ def _forecast(
     needed = float((lacking / shared).max(axis=1).min())
     at_equal_split = float(lacking.max(axis=1).min() * tracker.running.sum())
 
-    name, notes = repr(case.settings.arms[leader]), []
+    name, notes = quoted(case.settings.arms[leader]), []
     reason = f"{name} is not yet proven better than {wording.listed(case.settings, rivals)}."
     if needed > 3 * at_equal_split and not case.settings.policy.reads_verdict:
         notes.append(_SOONER)

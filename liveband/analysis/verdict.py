@@ -7,6 +7,7 @@ import numpy as np
 
 from liveband.analysis import health, outlook, recent, wording
 from liveband.analysis.outlook import Advice
+from liveband.display.text import quoted
 from liveband.evidence.arrays import Arm
 from liveband.inference import gates
 from liveband.inference.case import keeps_needs
@@ -120,12 +121,13 @@ def _hear(handle: Handle, snapshot: Snapshot, alpha: float, margin: float | None
 def _advise(heard: _Hearing, margin: float | None) -> Advice:
     snapshot, present, measured, faults, (gate, won, equivalent), overtaker = heard
     case, lineup = measured.case, snapshot.config.lineup
-    arms, name = case.settings.arms, repr(case.settings.arms[case.leader[0]])
+    arms, name = case.settings.arms, quoted(case.settings.arms[case.leader[0]])
     claim = f"{name} is ahead" if won[0] else f"The arms differ by less than {margin or 0:g}"
     if lineup.rollout is not None:
         proof = "It was not proven best." if heard.winner is None else f"The proven best is {name}."
         return Advice(
-            "stop", f"{arms[lineup.rollout]!r} is rolled out, so the experiment is over. {proof}"
+            "stop",
+            f"{quoted(arms[lineup.rollout])} is rolled out, so the experiment is over. {proof}",
         )
 
     match int(gate[0]):
@@ -179,8 +181,8 @@ def _advise(heard: _Hearing, margin: float | None) -> Advice:
     if overtaker is not None:
         return _wait(
             heard,
-            f"{name} leads over the whole period, but {arms[overtaker]!r} seems to be ahead since "
-            "a recent change.",
+            f"{name} leads over the whole period, but {quoted(arms[overtaker])} seems to be "
+            "ahead since a recent change.",
         )
     return outlook.outlook(measured, snapshot, present, margin)
 

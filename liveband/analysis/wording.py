@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from liveband.config.settings import DAY, Settings
-from liveband.display.text import counted, moment
+from liveband.display.text import counted, moment, quoted
 from liveband.evidence.arrays import Bools
 from liveband.inference.case import Case
 from liveband.inference.sequential import columns
@@ -21,7 +21,7 @@ _MOST_NAMES = 4
 
 def listed(settings: Settings, arms: Bools) -> str:
     places = np.flatnonzero(arms)
-    names = [repr(settings.arms[place]) for place in places[:_MOST_NAMES]]
+    names = [quoted(settings.arms[place]) for place in places[:_MOST_NAMES]]
     if len(places) > _MOST_NAMES:
         names[-1] = f"{len(places) - _MOST_NAMES + 1:,} other arms"
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
@@ -31,7 +31,7 @@ def ratio(test: Ratio, settings: Settings) -> str:
     place, observed, expected = test.example
     return (
         "The arms' counts disagree with the logged chances (a sample ratio mismatch): "
-        f"{settings.arms[place]!r} had {observed:,.0f} decisions when {expected:,.0f} were "
+        f"{quoted(settings.arms[place])} had {observed:,.0f} decisions when {expected:,.0f} were "
         "expected. Look for lost or repeated rows, a wrongly declared split, or an import that is "
         "not in the order of assignment."
     )
@@ -41,7 +41,8 @@ def missing(case: Case) -> str:
     assert case.losses is not None
     settings, (grade, arms, shares) = case.settings, (part[..., 0] for part in case.losses)
     example = " and ".join(
-        f"{share:.1%} for {settings.arms[arm]!r}" for share, arm in zip(shares, arms, strict=True)
+        f"{share:.1%} for {quoted(settings.arms[arm])}"
+        for share, arm in zip(shares, arms, strict=True)
     )
     found = f"Outcomes are missing unevenly between arms: {example}."
     if int(grade) == Grade.CERTAIN:
@@ -81,7 +82,7 @@ def what_was_measured(measured: Measured, snapshot: Snapshot) -> Iterator[str]:
     settings, tracker, seen = case.settings, case.tracker, window_seen(snapshot)
     if (deposed := tracker.deposed[0]) >= 0:
         yield (
-            f"The arms changed places after {settings.arms[deposed]!r} had led, "
+            f"The arms changed places after {quoted(settings.arms[deposed])} had led, "
             "so only later decisions count."
         )
     if count := round(tracker.decisions[0]):

@@ -22,6 +22,18 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
+def quoted(name: object) -> str:
+    """A name for a sentence. `repr` would spell out a no-break space, or an emoji's joiner.
+
+    >>> print(quoted("10\\xa0%") == "'10\\xa0%'", quoted("Ann's"), quoted(10))
+    True "Ann's" 10
+    """
+    if not isinstance(name, str):
+        return str(name)
+    mark = '"' if "'" in name and '"' not in name else "'"
+    return f"{mark}{printable(name)}{mark}"
+
+
 def short(text: object, longest: int = 70) -> str:
     shown = printable(text)
     return shown if len(shown) <= longest else shown[: longest - 1] + "…"

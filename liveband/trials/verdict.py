@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from liveband.display.text import quoted
 from liveband.evidence.arrays import Arm
 from liveband.inputs import durations
 from liveband.results import Action, LogEntry
@@ -89,8 +90,8 @@ def _of_winner(state: State, place: int, final: Readout | None) -> tuple[Action,
     trial = state.rules.trial
     claim = "superior"
     if place and trial.noninferiority_margin:
-        claim = f"non-inferior to {state.view.names[0]!r}, within {_margin(state)}"
-    reason = ending(state, f"{state.view.names[place]!r} is {claim}")
+        claim = f"non-inferior to {quoted(state.view.names[0])}, within {_margin(state)}"
+    reason = ending(state, f"{quoted(state.view.names[place])} is {claim}")
     if (status := state.status_of(place)) != "active":
         return "stop", f"{reason} It has since been {status}."
     if advice := progress.held_up(state):
@@ -126,9 +127,9 @@ def _notes(state: State, count: int, held: Sequence[LogEntry]) -> Iterator[str]:
     if state.rules.trial.noninferiority_margin:
         yield f"Each chance is that of being no worse than the control, within {_margin(state)}."
     for place, (number, why) in analyses.drops(held).items():
-        yield f"{state.view.names[place]!r} was dropped at look {number}, for {why}."
+        yield f"{quoted(state.view.names[place])} was dropped at look {number}, for {why}."
     if state.status != "continue" and held[-1].detail.get("paused"):
-        arms = ", ".join(map(repr, held[-1].detail["paused"]))
+        arms = ", ".join(map(quoted, held[-1].detail["paused"]))
         yield f"Paused at the last look, and so unable to win: {arms}."
     for entry in held:
         if entry.detail.get("missing_unevenly"):

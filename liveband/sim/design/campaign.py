@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from liveband.display.text import quoted
 from liveband.errors import InvalidInput
 from liveband.inference.trial.rules import Status
 from liveband.sim.design.brief import Brief, Progress, read_brief
@@ -133,9 +134,12 @@ def _sentences(
             reach = f"only {row.power:.1%} of runs have the right winner by the horizon"
             if row.design == PLANNED:
                 hint = ', or policy = "balanced"' * (result.settings.policy.name == "thompson")
-                warnings.append(f"Under {row.scenario!r}, {reach}. Try a longer horizon{hint}.")
+                warnings.append(
+                    f"Under {quoted(row.scenario)}, {reach}. Try a longer horizon{hint}."
+                )
         findings.append(
-            f"Under {row.scenario!r}, {row.design}: {reach}, giving up {amount(row.given_up)} "
+            f"Under {quoted(row.scenario)}, {row.design}: {reach}, "
+            f"giving up {amount(row.given_up)} "
             f"{'conversions' if binary else 'in reward'} on average."
         )
     return warnings, findings

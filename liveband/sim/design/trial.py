@@ -9,6 +9,7 @@ import numpy as np
 
 from liveband.config.protocol import Trial
 from liveband.config.settings import DAY, Settings
+from liveband.display.text import quoted
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm, Floats, Ints
 from liveband.inference.trial.rules import Rules
@@ -87,7 +88,7 @@ def _check(truth: Truth, brief: Brief) -> None:
     for scenario, means in brief.scenarios.items() if truth.noise is None else ():
         if means.min() + min(strata.shifts) < 0 or means.max() + max(strata.shifts) > 1:
             raise InvalidInput(
-                f"Under {scenario!r}, a stratum's shift takes its rate outside 0 to 1; "
+                f"Under {quoted(scenario)}, a stratum's shift takes its rate outside 0 to 1; "
                 "make the shifts smaller, or the trend in [design]"
             )
 
@@ -255,7 +256,7 @@ def _findings(result: Design, brief: Brief, rules: Rules) -> tuple[str, ...]:
     for scenario in brief.alternatives:
         planned, fixed = result.under(scenario), result.under(scenario, FIXED)
         findings.append(
-            f"Under {scenario!r}: power {planned.power:.1%} with "
+            f"Under {quoted(scenario)}: power {planned.power:.1%} with "
             f"{amount(planned.sample_size.mean)} patients on average. A fixed equal trial at "
             f"alpha = {brief.alpha:g} has {fixed.power:.1%} with {amount(fixed.sample_size.mean)}."
         )
