@@ -49,9 +49,12 @@ _FALLBACK_TIMEOUT = 2.0
 _DOWN = (StoreUnavailable, UnknownExperiment)
 
 
-def experiments(db: urls.Source = None, *, timeout: float = connect.TIMEOUT) -> list[str]:
-    """The names of the experiments in a database. It creates nothing."""
-    return declaring.names(connect.open_database(db, timeout=timeout))
+def experiments(
+    db: urls.Source = None, *, archived: bool = False, timeout: float = connect.TIMEOUT
+) -> list[str]:
+    """The names of a database's experiments; with `archived`, those too. It creates nothing."""
+    database = connect.open_database(db, timeout=timeout)
+    return declaring.names(database, archived=checks.flag("archived", archived))
 
 
 def fallbacks(db: urls.Source = None) -> dict[str, int]:
@@ -158,6 +161,10 @@ class Experiment:
     @property
     def settings(self) -> settings.Settings:
         return self._open().reload().config.settings
+
+    @property
+    def archived(self) -> bool:
+        return self._open().reload().config.lineup.archived
 
     @property
     def arm_statuses(self) -> dict[Arm, str]:
@@ -350,8 +357,16 @@ class Experiment:
         self._change(changes.rollout, reason, arm=settings.check_arm(arm))
 
     def reopen(self, *, reason: str | None = None) -> None:
-        """Undo `close_enrolment` and `rollout`."""
+        """Undo `close_enrolment`, `rollout` and `archive`."""
         self._change(changes.reopen, reason)
+
+    def archive(self, *, reason: str | None = None) -> None:
+        """Close enrolment, and hide it from lists and metrics. Its data and a rollout stay."""
+        self._change(changes.archive, reason)
+
+    def unarchive(self, *, reason: str | None = None) -> None:
+        """List it again. It stays closed."""
+        self._change(changes.unarchive, reason)
 
     def configure(self, *, reason: str | None = None, **new: Any) -> None:
         """Change stored settings for every process. Estimates are rebuilt from the ledger."""

@@ -71,7 +71,13 @@ rollout = _command(
     "Serve one arm to everyone.",
     "{name} now serves {arm} to everyone.",
 )
-reopen = _command("reopen", "Undo close and rollout.", "{name} is open.")
+reopen = _command("reopen", "Undo close, rollout and archive.", "{name} is open.")
+archive = _command(
+    "archive",
+    "Close an experiment, and hide it from lists and metrics. Its data and a rollout stay.",
+    "Archived {name}. To see it, run: liveband list --archived",
+)
+unarchive = _command("unarchive", "List an archived experiment again.", "{name} is listed again.")
 
 
 @experiment_command()

@@ -16,7 +16,7 @@ Callback = Callable[..., None]
 
 def _complete_name(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
     try:
-        names = liveband.experiments(ctx.params.get("db"))
+        names = liveband.experiments(ctx.params.get("db"), archived=True)
     except liveband.LivebandError:
         return []
     return [name for name in names if name.startswith(typed)]

@@ -16,7 +16,8 @@ _BAR = 10
 
 
 @command("list")
-def list_experiments(db: str | None) -> None:
+@click.option("--archived", is_flag=True, help="Include the archived ones.")
+def list_experiments(db: str | None, archived: bool) -> None:
     """List the experiments.
 
     \b
@@ -24,8 +25,10 @@ def list_experiments(db: str | None) -> None:
     """
     from liveband.operations.overview import listing_table, overview
 
-    found = overview(db)
+    found = overview(db, archived=archived)
     hint = "No experiments here. Start one with: liveband create NAME --arm A --arm B"
+    if not found and liveband.experiments(db, archived=True):
+        hint = "Every experiment here is archived. To see them, run: liveband list --archived"
     show({"experiments": found}, listing_table(found) if found else hint, err=not found)
 
 

@@ -27,7 +27,7 @@ def create(name: str | None, db: str | None, **options: Any) -> None:
     spec_name, given = declared(**options)
     if not (name := name or spec_name):
         raise click.UsageError("Give the experiment's NAME, or a spec with --file.")
-    existed = name in liveband.experiments(db)
+    existed = name in liveband.experiments(db, archived=True)
     if not existed and "arms" not in given:
         raise click.UsageError("Name the arms, as in: --arm blue --arm green")
     if existed and "arms" in given:

@@ -91,7 +91,18 @@ def rollout(config: Config, arm: Arm) -> Config:
 
 
 def reopen(config: Config) -> Config:
-    return _with(config, closed=False, rollout=None)
+    return _with(config, closed=False, rollout=None, archived=False)
+
+
+def archive(config: Config) -> Config:
+    """What is hidden must not go on enrolling."""
+    if config.settings.trial and not config.lineup.closed:
+        raise ConfigConflict("Close a trial's enrolment, with a reason, before you archive it")
+    return _with(config, closed=True, archived=True)
+
+
+def unarchive(config: Config) -> Config:
+    return _with(config, archived=False)
 
 
 def outcomes_loaded(config: Config, through: float) -> Config:

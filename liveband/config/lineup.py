@@ -12,6 +12,8 @@ from liveband.errors import InvalidInput
 from liveband.inputs import checks
 from liveband.policies import Fixed
 
+_RELEASED_KEYS = ("paused", "retired", "closed", "rollout", "through")
+
 
 class Withdrawal(NamedTuple):
     """A time in which returning visitors did not get the arm that they had drawn."""
@@ -37,6 +39,7 @@ class Lineup:
     rollout: int | None = None
     through: float | None = None  # the time up to which loaded outcomes are complete
     withdrawals: tuple[Withdrawal, ...] = ()  # oldest first; `changes.dated` keeps them
+    archived: bool = False
 
     @property
     def status(self) -> str:
@@ -91,10 +94,8 @@ class Config:
         return self.places[str(arm)]
 
     def to_json(self) -> str:
-        lineup = asdict(self.lineup)
-        if not self.lineup.withdrawals:
-            # A running process of an earlier version stops at this key, and need not without it.
-            del lineup["withdrawals"]
+        # A running process of an earlier version stops at a new key, and need not if it is unused.
+        lineup = {k: v for k, v in asdict(self.lineup).items() if v or k in _RELEASED_KEYS}
         return json.dumps({"settings": self.settings.to_dict(), "lineup": lineup}, default=sorted)
 
     @staticmethod
@@ -107,3 +108,8 @@ class Config:
         given["policy"] = stored_policy(given["policy"])
         given["trial"] = given["trial"] and Trial.from_stored(given["trial"])
         return Config(Settings.declare(given), Lineup(**lineup))
+
+
+def is_archived(stored: str) -> bool:
+    """From a configuration's JSON. A listing must not fail over a policy that it does not know."""
+    return bool(json.loads(stored)["lineup"].get("archived"))

@@ -36,7 +36,8 @@ def cure_rates(week: int) -> tuple[float, ...]:
 
 def run(db: str, workers: int, patients: int) -> Iterator[Week]:
     """Treat `patients` a week in each worker, under each estimator."""
-    if taken := [name for name in experiments(db) if name.removeprefix("demo-") in ESTIMATORS]:
+    stored = experiments(db, archived=True)
+    if taken := [name for name in stored if name.removeprefix("demo-") in ESTIMATORS]:
         raise ConfigConflict(f"The database already has {taken[0]!r}; give the demo a new one")
     # The textbook's policy for its two estimators, and the defaults for ours.
     clinics = {

@@ -51,7 +51,8 @@ class _Reading(threading.Thread):
         try:
             for name in self._names():
                 try:
-                    self.found.append(self._open(name).stats())
+                    if not (experiment := self._open(name)).archived:
+                        self.found.append(experiment.stats())
                 except StoreUnavailable:
                     raise  # the others would each wait as long
                 except LivebandError as error:

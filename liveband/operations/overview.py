@@ -30,14 +30,15 @@ class PastDecision:
     reward: float | None
 
 
-def overview(db: urls.Source = None) -> list[Listing]:
+def overview(db: urls.Source = None, *, archived: bool = False) -> list[Listing]:
     rows = []
-    for name in experiments(db):
+    for name in experiments(db, archived=archived):
         experiment = Experiment(name, db=db, create=False)
         stats = experiment.stats()
         counts = sum(row.decisions for row in stats), sum(row.rewards for row in stats)
         rules = stats.policy, stats.estimator
-        rows.append(Listing(name, stats.status, experiment.arms, *counts, *rules))
+        status = "archived" if experiment.archived else stats.status
+        rows.append(Listing(name, status, experiment.arms, *counts, *rules))
     return rows
 
 

@@ -23,7 +23,7 @@ def upgrade(db: urls.Source = None) -> Upgraded:
     database = connect.open_database(db)
     before = database.revision()
     database.prepare(create=True)
-    for name in experiments(db):
+    for name in experiments(db, archived=True):
         with suppress(InvalidInput):  # its policy is one that only the service has registered
             ledger_of(Experiment(name, db=db, create=False)).summarise()
     return Upgraded(database.label, before, schema.REVISION)

@@ -28,6 +28,8 @@ _MARKED = {
 }
 _UNMARKED = {
     "create": "Created",
+    "archive": "Archived",
+    "unarchive": "Taken out of the archive",
     "outcomes_loaded": "Loaded outcomes from a file",
     "closed_report": "Made a closed report for the committee",
     "show_arms": "Showed patients' arms",

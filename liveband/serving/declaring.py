@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from liveband.config import settings
-from liveband.config.lineup import Config
+from liveband.config.lineup import Config, is_archived
 from liveband.config.protocol import Trial
 from liveband.config.settings import Settings
 from liveband.config.unregistered import stored_policy
@@ -38,11 +38,12 @@ def create(
         return catalog.find(session, name) or catalog.create(session, name, config, entry)
 
 
-def names(database: Database) -> list[str]:
+def names(database: Database, *, archived: bool = True) -> list[str]:
     if not database.prepare(create=False):
         return []
     with database.read() as session:
-        return catalog.names(session)
+        configs = catalog.configs(session)
+    return sorted(name for name, text in configs.items() if archived or not is_archived(text))
 
 
 def unknown(database: Database, name: str) -> UnknownExperiment:

@@ -60,6 +60,11 @@ def names(session: Session) -> list[str]:
     return sorted(name for (name,) in session.rows(sa.select(experiments.c.name)))
 
 
+def configs(session: Session) -> dict[str, str]:
+    """Every experiment's configuration, by name."""
+    return dict(session.rows(sa.select(experiments.c.name, experiments.c.config)))
+
+
 def insert(session: Session, **row: object) -> int:
     """A row of the table of experiments, and its new id."""
     return int(session.rows(experiments.insert().values(**row).returning(experiments.c.id))[0][0])

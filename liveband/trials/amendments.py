@@ -1,5 +1,6 @@
 """What may change in a running trial."""
 
+from liveband.config import changes
 from liveband.config.lineup import Config
 from liveband.errors import ConfigConflict
 from liveband.trials.state import State
@@ -7,7 +8,7 @@ from liveband.trials.state import State
 
 def check(name: str, state: State, new: Config, reason: str | None) -> None:
     old = state.view.config
-    if new.to_json() == old.to_json():
+    if changes.unarchive(new).to_json() == changes.unarchive(old).to_json():
         return
     if new.lineup.rollout is not None:
         raise ConfigConflict(

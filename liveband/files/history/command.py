@@ -62,7 +62,7 @@ def import_history(
     rows = HistoryRows(path, Reading.of(options), earlier)
     if isinstance(experiment, Experiment) and (given or db is not None):
         raise InvalidInput("Settings and db= go with an experiment's name, not with an Experiment")
-    if isinstance(experiment, str) and experiment in experiments(db):
+    if isinstance(experiment, str) and experiment in experiments(db, archived=True):
         experiment = Experiment(experiment, db=db, **given)
     existing = experiment.settings if isinstance(experiment, Experiment) else None
     if given.get("trial") or (existing and existing.trial):

@@ -1,0 +1,58 @@
+import json
+
+import pytest
+from support import liveband as run
+
+import liveband
+from liveband import ConfigConflict, Experiment, Trial
+from liveband.integrations.prometheus import LivebandCollector
+
+
+def test_an_archived_experiment_is_hidden_and_keeps_its_data(db):
+    old, _ = (Experiment(name, ["a", "b"], db=db) for name in ("old", "new"))
+    first = old.choose("ann")
+    old.archive(reason="Done")
+    assert liveband.experiments(db) == ["new"]
+    assert liveband.experiments(db, archived=True) == ["new", "old"]
+    # Code that still declares it neither fails nor brings it back.
+    again = Experiment("old", ["a", "b"], db=db)
+    assert again.archived and again.choose("ann") == first and again.choose("bob").id is None
+    assert first.record(1).status == "recorded" and again.stats().of(first.arm).total == 1
+
+    old.unarchive()
+    assert liveband.experiments(db) == ["new", "old"] and old.stats().status == "closed"
+    assert [entry.action for entry in old.history()] == ["create", "archive", "unarchive"]
+
+
+def test_archiving_keeps_a_rollout_and_reopening_undoes_both(sqlite_db):
+    shop = Experiment("shop", ["a", "b"], db=sqlite_db)
+    shop.rollout("b")
+    shop.archive()
+    assert shop.choose("ann").arm == "b"
+    shop.reopen()
+    assert not shop.archived and shop.choose("ann").id
+
+
+def test_metrics_leave_it_out(sqlite_db):
+    both = [Experiment(name, ["a", "b"], db=sqlite_db) for name in ("old", "new")]
+    both[0].archive()
+    for collector in (LivebandCollector(db=sqlite_db), LivebandCollector(*both)):
+        samples = [sample for family in collector.collect() for sample in family.samples]
+        assert {one.labels["experiment"] for one in samples if "arm" in one.labels} == {"new"}
+
+
+def test_a_trial_is_closed_first(sqlite_db):
+    trial = Experiment("trial", ["a", "b"], db=sqlite_db, trial=Trial("14d"))
+    with pytest.raises(ConfigConflict, match="Close a trial"):
+        trial.archive()
+    trial.close_enrolment(reason="No funds")
+    trial.archive()
+    assert liveband.experiments(sqlite_db) == []
+
+
+def test_the_commands():
+    Experiment("old", ["a", "b"])
+    run("archive", "old")
+    assert "--archived" in run("list").stderr
+    (row,) = json.loads(run("list", "--archived", "--json").stdout)["experiments"]
+    assert row["status"] == "archived"
