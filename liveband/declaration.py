@@ -61,6 +61,9 @@ class Declaration:
                 present = [a for i, a in enumerate(arms) if i < place or str(a) in config.places]
                 add = functools.partial(changes.add_arm, arm=arm, beside=present)
                 service.change(changes.Change("add_arm", {"arm": arm}, add))
+        metrics = self.given.get("metrics", {}).items()
+        if new := {name: each for name, each in metrics if name not in config.settings.metrics}:
+            service.change(changes.configuring({"metrics": new}))
         return service
 
     def _create(self, database: Database, settings: Settings) -> catalog.Stored:

@@ -5,7 +5,7 @@ import functools
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from types import EllipsisType  # `...` is the default where None has a meaning of its own
 from typing import Any, Literal, Self, TypeVar, get_args
 
@@ -13,12 +13,14 @@ from liveband.analysis.service import AnalysedService as Service
 from liveband.config import changes, settings
 from liveband.config.changes import Change
 from liveband.config.lineup import Config
+from liveband.config.metrics import Metric
 from liveband.config.protocol import Trial
 from liveband.declaration import Declaration
 from liveband.errors import InvalidInput, StoreUnavailable, UnknownExperiment
 from liveband.estimators import Estimator
 from liveband.evidence.arrays import Arm
 from liveband.inputs import checks, limits, values
+from liveband.inputs.contexts import Context, all_stored, stored
 from liveband.inputs.durations import Duration
 from liveband.inputs.times import Span, When, span
 from liveband.inputs.values import Unit
@@ -91,6 +93,7 @@ class Experiment:
         min_duration: Duration | None = None,
         default_reward: float | EllipsisType | None = ...,
         cap: float | None = None,
+        metrics: Mapping[str, Metric] | None = None,
         trial: Trial | None = None,
         floor: float | None = None,
         warmup: int | None = None,
@@ -179,10 +182,16 @@ class Experiment:
         return tuple(view.names[place] for place in view.offered)
 
     def choose(
-        self, unit: Unit | None = None, *, force: Arm | None = None, stratum: Unit | None = None
+        self,
+        unit: Unit | None = None,
+        *,
+        context: Context | None = None,
+        force: Arm | None = None,
+        stratum: Unit | None = None,
     ) -> Decision:
         """Draw an arm and commit the decision. A unit gets its earlier decision back.
 
+        `context` is what is known about the visitor beforehand.
         `force` serves that arm unlogged, for QA. `stratum` is for a trial's permuted blocks.
         """
         if force is not None:
@@ -193,12 +202,13 @@ class Experiment:
             return Decision(view.names[view.config.place_of(force)], None, 1.0, self)
         label = None if unit is None else values.label("unit", unit)
         group = None if stratum is None else values.label("stratum", stratum)
+        known = None if context is None else stored(context)
         if label is not None and values.is_placeholder(label):
             self._allow_unnamed([label], 0)
             return self._fallback()
         if self._service and self._declaration.fallback is None:
-            return Decision(*self._service.choose(label, group), self)
-        choice = self._unless_down(lambda service: service.choose(label, group), 1)
+            return Decision(*self._service.choose(label, group, known), self)
+        choice = self._unless_down(lambda service: service.choose(label, group, known), 1)
         return Decision(*choice, self) if choice else self._fallback()
 
     def choose_many(
@@ -206,22 +216,32 @@ class Experiment:
         n: int | None = None,
         *,
         units: Iterable[Unit] | None = None,
+        contexts: Iterable[Context | None] | None = None,
         strata: Iterable[Unit] | None = None,
     ) -> list[Decision]:
-        """`n` decisions, or one for each of `units`; all or nothing."""
-        if (n is None) == (units is None):
-            raise InvalidInput("Give choose_many either a count or units=[...]")
+        """`n` decisions, or one for each of `units` or `contexts`; all or nothing."""
+        if (n is None and units is None and contexts is None) or not (n is None or units is None):
+            raise InvalidInput("Give choose_many either a count or units=[...], or contexts=[...]")
         labels = None if units is None else values.labels("unit", values.batch("units", units))
-        count = checks.whole("n", n, 0, limits.BATCH) if labels is None else len(labels)
+        count = len(labels or ()) if n is None else checks.whole("n", n, 0, limits.BATCH)
+        known = None
+        if contexts is not None:
+            alone = n is None and units is None
+            contexts = values.batch("contexts", contexts, None if alone else count)
+            known, count = all_stored(contexts), len(contexts)
         groups = None
         if strata is not None:
             groups = values.labels("stratum", values.batch("strata", strata, count))
         if labels and (unnamed := values.placeholders(labels)):
             self._allow_unnamed(labels, unnamed[0])
             named = [label for label in labels if not values.is_placeholder(label)]
-            drawn = iter(self.choose_many(units=named, strata=strata))
+            if contexts is not None:
+                pairs = zip(contexts, labels, strict=True)
+                contexts = [own for own, label in pairs if not values.is_placeholder(label)]
+            drawn = iter(self.choose_many(units=named, contexts=contexts, strata=strata))
             return [self._fallback() if values.is_placeholder(u) else next(drawn) for u in labels]
-        made = self._unless_down(lambda s: batches.choose(s, Request(count, labels, groups)), count)
+        request = Request(count, labels, groups, contexts=known)
+        made = self._unless_down(lambda service: batches.choose(service, request), count)
         if made is None:
             return [self._fallback() for _ in range(count)]
         return list(map(Decision, *made[:3], [self] * count))
@@ -235,10 +255,12 @@ class Experiment:
         at: When | None = None,
         key: Unit | None = None,
         replace: bool = False,
+        metric: str | None = None,
     ) -> Receipt:
         """Commit a reward for a decision, or for a unit's decision in force `at` the event.
 
         It is safe to repeat. Each distinct `key` adds to the reward; `replace` corrects it.
+        With `metric`, it is a value of that metric instead.
         """
         checks.flag("replace", replace)
         if isinstance(decision, Decision):
@@ -246,16 +268,18 @@ class Experiment:
         if unit is None:
             if decision is ...:
                 raise InvalidInput("Say what earned the reward: pass decision= or unit=")
-            if decision is None and self._ignores([reward]):
+            if decision is None and self._ignores([reward], metric):
                 return _RECEIPTS["unlogged"]
         elif decision is not ... and decision is not None:
             raise InvalidInput("Pass decision= or unit=, not both")
         start, end = (None, None) if at is None else span("at", at)
         if start != end:  # a whole day, which only the general rules can place
             target: Any = {"decisions": [decision]} if unit is None else {"units": [unit]}
-            return self.record_many([reward], **target, at=at, keys=[key], replace=replace)[0]
+            return self.record_many(
+                [reward], **target, at=at, keys=[key], replace=replace, metric=metric
+            )[0]
         label = None if unit is None else values.label("unit", unit)
-        status = self._open().record(reward, decision, label, start, values.key(key), replace)
+        status = self._open(metric).record(reward, decision, label, start, values.key(key), replace)
         return _RECEIPTS[status]
 
     def record_many(
@@ -267,6 +291,7 @@ class Experiment:
         at: When | Iterable[When | None] | None = None,
         keys: Iterable[Unit | None] | None = None,
         replace: bool = False,
+        metric: str | None = None,
     ) -> list[Receipt]:
         """`record` for a batch; all or nothing. `at` is one time, or one for each reward."""
         if (decisions is None) == (units is None):
@@ -282,7 +307,7 @@ class Experiment:
             columns["decisions"] = [
                 one.credited if isinstance(one, Decision) else one for one in given
             ]
-            if columns["decisions"].count(None) == count and self._ignores(numbers):
+            if columns["decisions"].count(None) == count and self._ignores(numbers, metric):
                 return [_RECEIPTS["unlogged"]] * count
         if at is not None:
             if isinstance(at, Iterable) and not isinstance(at, str | Span):
@@ -293,7 +318,7 @@ class Experiment:
             columns["ends"] = [each and each.end for each in spans]
         if keys is not None:
             columns["keys"] = list(map(values.key, values.batch("keys", keys, count)))
-        statuses = batches.record(self._open(), Rewards(numbers, **columns, replace=replace))
+        statuses = batches.record(self._open(metric), Rewards(numbers, **columns, replace=replace))
         return list(map(_RECEIPTS.__getitem__, statuses))
 
     async def achoose(self, unit: Unit | None = None, **options: Any) -> Decision:
@@ -308,17 +333,19 @@ class Experiment:
 
         return await asyncio.to_thread(self.record, reward, **options)
 
-    def stats(self) -> Stats:
+    def stats(self, *, metric: str | None = None) -> Stats:
         """A row for each arm, exact at the time of the call."""
-        return self._open().stats()
+        return self._open(metric).stats()
 
     def history(self) -> list[LogEntry]:
         """Every change to the experiment, and each change that its estimator saw in the arms."""
         return self._open().history()
 
-    def verdict(self, alpha: float = 0.05, margin: float | None = None) -> Verdict:
+    def verdict(
+        self, alpha: float = 0.05, margin: float | None = None, *, metric: str | None = None
+    ) -> Verdict:
         """What is proven (`status`), and what to do (`action`). Ask as often as you like."""
-        return self._open().verdict(alpha, margin)
+        return self._open(metric).verdict(alpha, margin)
 
     def best(self) -> Arm:
         """The arm to pick if you must pick now: the winner, or else the likeliest best."""
@@ -328,10 +355,10 @@ class Experiment:
         """Health problems; empty if there are none."""
         return self._open().check()
 
-    def gain(self, vs: Baseline = "control") -> Gain:
+    def gain(self, vs: Baseline = "control", *, metric: str | None = None) -> Gain:
         """The reward gained over the control, an equal split, or the best single arm."""
         checks.one_of("vs", vs, get_args(Baseline))
-        return self._open().gain(vs)
+        return self._open(metric).gain(vs)
 
     def add_arm(self, arm: Arm, *, reason: str | None = None) -> None:
         self._change(changes.add_arm, reason, arm=settings.check_arm(arm))
@@ -371,8 +398,7 @@ class Experiment:
     def configure(self, *, reason: str | None = None, **new: Any) -> None:
         """Change stored settings for every process. Estimates are rebuilt from the ledger."""
         given = settings.normalise(new)
-        edit = functools.partial(changes.configure, changes=given)
-        self._open().change(Change("configure", settings.plain(given), edit, reason))
+        self._open().change(changes.configuring(given, reason))
         self._learn_arms(given.get("arms", ()))
 
     def unblind(self, reason: str) -> None:
@@ -418,10 +444,10 @@ class Experiment:
         self._service = None
         self._outage = outage.Outage(self._database.label, self.name)
 
-    def _open(self) -> Service:
+    def _open(self, metric: str | None = None) -> Service:
         if self._service is None:
             self._service = self._declaration.open(self._database)
-        return self._service
+        return self._service if metric is None else self._service.for_metric(metric)
 
     def _change(self, edit: Callable[..., Config], reason: str | None, **detail: Arm) -> None:
         bound = functools.partial(edit, **detail)
@@ -452,9 +478,11 @@ class Experiment:
         self._outage.served(count)
         return None
 
-    def _ignores(self, unlogged: list[Any]) -> bool:
+    def _ignores(self, unlogged: list[Any], metric: str | None) -> bool:
         """Check rewards of unlogged decisions without the database, which may well be down."""
         known = self._service.settings if self._service else None
+        if known and metric is not None:  # it may have been added since we last looked
+            known = known.for_metric(metric) if metric in list(known.metrics) else None
         values.rewards(unlogged, known is not None and known.binary)
         return known is None or not known.trial
 
@@ -470,9 +498,9 @@ class Experiment:
         return Fallback(self._declaration.fallback, None, 1.0, self)
 
 
-def ledger_of(experiment: Experiment) -> Ledger:
+def ledger_of(experiment: Experiment, metric: str | None = None) -> Ledger:
     """For liveband's own features that work on rows in bulk; it may change in any release."""
-    return experiment._open()
+    return experiment._open(metric)
 
 
 @functools.lru_cache

@@ -16,6 +16,10 @@ Status = Literal["recorded", "duplicate", "late", "unknown", "unlogged"]
 Baseline = Literal["control", "equal", "best"]
 
 
+def _titled(name: str, metric: str | None) -> str:
+    return name if metric is None else f"{name}, {metric}"
+
+
 class _Plain:
     def to_dict(self: Any) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -108,6 +112,7 @@ class Stats(Sequence[ArmStats], Described, _Plain):
     # If outcomes come from files: silence counts only up to this time.
     known_through: float | None = None
     blinded: bool = False  # if so, one row with a blank `arm` stands for every arm
+    metric: str | None = None  # None for the reward
 
     def __len__(self) -> int:
         return len(self.arms)
@@ -157,7 +162,9 @@ class Stats(Sequence[ArmStats], Described, _Plain):
             ]
             for arm in self
         ]
-        title = f"{self.name} ({self.status}): {self.policy}, {self.estimator}"
+        title = (
+            f"{_titled(self.name, self.metric)} ({self.status}): {self.policy}, {self.estimator}"
+        )
         title += ", lower is better" * (self.goal == "min")
         return Table([*header, "decisions", "rewards", "pending"], rows, title)
 
@@ -221,6 +228,18 @@ class Difference:
         return _with_ends(self.lift, self.lift_interval, 100, "%")
 
 
+@dataclass(frozen=True, slots=True)
+class Guardrail:
+    """Whether an arm stays within a metric's limit."""
+
+    metric: str
+    arm: Arm
+    status: Literal["held", "open", "breached"]  # "open" while neither of the others is proven
+    limit: float  # how much worse than the control it may be: 0.05 is 5%
+    lift: float | None = None  # as in `Difference`
+    lift_interval: tuple[float, float] | None = None
+
+
 def _with_ends(
     value: float | None, ends: tuple[float, float] | None, scale: float, unit: str = ""
 ) -> list[str]:
@@ -259,6 +278,8 @@ class Verdict(Described, _Plain):
     waiting: int = 0  # decisions left out until their outcome is settled
     more_decisions: int | None = None  # a rough guess at how many more a verdict needs
     ready_at: float | None = None  # and at when the wait will be over, where traffic is steady
+    metric: str | None = None  # None for the reward
+    guardrails: tuple[Guardrail, ...] = ()
 
     def table(self) -> Table:
         binary = self.reward_kind == "binary"
@@ -268,6 +289,16 @@ class Verdict(Described, _Plain):
         rows = [row.cells(100 if binary else 1) + row.lift_cells() for row in self.differences]
         shown = None if any(row.lift is not None for row in self.differences) else -2
         return Table(header[:shown], [row[:shown] for row in rows])
+
+    def guardrail_table(self) -> Table:
+        rows = [
+            [
+                *(row.metric, str(row.arm), row.status, f"{100 * row.limit:g}% worse"),
+                *_with_ends(row.lift, row.lift_interval, 100, "%"),
+            ]
+            for row in self.guardrails
+        ]
+        return Table(["guardrail", "arm", "status", "limit", "lift", "its interval"], rows)
 
     def about_winner(self) -> str:
         """Its lift over the control, and when it was first proven."""
@@ -287,10 +318,13 @@ class Verdict(Described, _Plain):
     def blocks(self) -> list[Block]:
         winner = "" if self.winner is None else f" {self.winner}"
         return [
-            Heading(f"{self.name}: {self.status}{winner}. Action: {self.action}"),
+            Heading(
+                f"{_titled(self.name, self.metric)}: {self.status}{winner}. Action: {self.action}"
+            ),
             Advice(self.reason),
             self.about_winner(),
             self.table() if self.differences else "",
+            self.guardrail_table() if self.guardrails else "",
             *(Advice(f"- {note}") for note in self.notes),
         ]
 

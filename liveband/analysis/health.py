@@ -91,7 +91,7 @@ def _short_window(snapshot: Snapshot, case: Case) -> str | None:
 
 def _change(handle: Handle, snapshot: Snapshot) -> str | None:
     with handle.database.read() as session:
-        log = catalog.read_log(session, handle.id)
+        log = [] if handle.metric else catalog.read_log(session, handle.id)
     change = detected_changes.latest(recent.under_auto(snapshot), log)
     if change is None or change.detail["began"] < snapshot.now - _NEWS:
         return None

@@ -58,6 +58,7 @@ def verdict(handle: Handle, alpha: float = 0.05, margin: float | None = None) ->
     capped = not settings.binary and case.has_cap
     return Verdict(
         name=handle.name,
+        metric=handle.metric,
         status="continue" if not proven else "equivalent" if winner is None else "winner",
         action=advice.action,
         winner=None if winner is None else names[winner],

@@ -1,10 +1,11 @@
 """The changes that an experiment can undergo. Each maps a configuration to the next."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from liveband.config import settings
+from liveband.config import metrics, settings
 from liveband.config.lineup import Config, Withdrawal
 from liveband.config.settings import Settings
 from liveband.errors import ConfigConflict, InvalidInput
@@ -22,13 +23,15 @@ class Change(NamedTuple):
 
 
 def configure(config: Config, changes: Mapping[str, Any]) -> Config:
-    """`arms` adds the names that are new; arms are never removed."""
+    """`arms` and `metrics` add the names that are new; neither is ever removed."""
     stored, given = config.settings.to_dict(), dict(changes)
     stored["policy"] = config.settings.policy  # its text may name one that is not registered here
     if "arms" in given:
         named = settings.normalise({"arms": given["arms"]})["arms"]
         refuse_misspelt(config, named)
         given["arms"] = stored["arms"] + [arm for arm in named if str(arm) not in config.places]
+    if "metrics" in given:
+        given["metrics"] = metrics.amended(config.settings.metrics, metrics.parse(given["metrics"]))
     if given.get("goal") == "min" != stored["goal"] and not stored["trial"]:
         del stored["default_reward"]  # it must be thought over, since silence would now be good
     if "trial" in given and bool(given["trial"]) != bool(stored["trial"]):
@@ -39,6 +42,11 @@ def configure(config: Config, changes: Mapping[str, Any]) -> Config:
         given["trial"] = given["trial"].keeping(config.settings.trial)
         del stored["window"]  # it follows from the trial's follow-up
     return _still_served(config, replace(config, settings=Settings.declare(stored | given)))
+
+
+def configuring(normalised: Mapping[str, Any], reason: str | None = None) -> Change:
+    edit = functools.partial(configure, changes=normalised)
+    return Change("configure", settings.plain(normalised), edit, reason)
 
 
 def refuse_misspelt(config: Config, named: Sequence[Arm]) -> None:
@@ -105,9 +113,12 @@ def unarchive(config: Config) -> Config:
     return _with(config, archived=False)
 
 
-def outcomes_loaded(config: Config, through: float) -> Config:
-    known = config.lineup.through
-    return _with(config, through=through if known is None else max(known, through))
+def outcomes_loaded(config: Config, through: float, metric: str | None = None) -> Config:
+    known = config.for_metric(metric).lineup.through
+    latest = through if known is None else max(known, through)
+    if metric is None:
+        return _with(config, through=latest)
+    return _with(config, metrics_through={**config.lineup.metrics_through, metric: latest})
 
 
 def dated(old: Config, new: Config, now: float) -> Config:

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
 from liveband.config.protocol import Trial
@@ -40,6 +40,7 @@ class Lineup:
     through: float | None = None  # the time up to which loaded outcomes are complete
     withdrawals: tuple[Withdrawal, ...] = ()  # oldest first; `changes.dated` keeps them
     archived: bool = False
+    metrics_through: dict[str, float] = field(default_factory=dict, hash=False)  # as `through`
 
     @property
     def status(self) -> str:
@@ -92,6 +93,13 @@ class Config:
                 f"There is no arm {checks.brief(arm)}. {checks.suggest(arm, self.places)}"
             )
         return self.places[str(arm)]
+
+    def for_metric(self, name: str | None) -> "Config":
+        """As if that metric were the reward."""
+        if name is None:
+            return self
+        lineup = replace(self.lineup, through=self.lineup.metrics_through.get(name))
+        return Config(self.settings.for_metric(name), lineup)
 
     def to_json(self) -> str:
         # A running process of an earlier version stops at a new key, and need not if it is unused.

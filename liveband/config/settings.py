@@ -3,10 +3,12 @@
 import dataclasses
 import numbers
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from liveband import estimators, policies
+from liveband.config import metrics
+from liveband.config.metrics import Metric
 from liveband.config.protocol import Trial
 from liveband.config.unregistered import Unregistered
 from liveband.errors import InvalidInput
@@ -37,6 +39,10 @@ class Settings:
     trial: Trial | None = None
     floor: float | None = None
     warmup: int = 0
+    metrics: Mapping[str, Metric] = field(default_factory=dict, hash=False)  # beside the reward
+    # Only in the settings of a metric: whether it is a mean, and the two parts of a ratio.
+    averaged: bool = False
+    ratio: tuple[str, str] | None = None
 
     @property
     def binary(self) -> bool:
@@ -70,14 +76,11 @@ class Settings:
         values["auto_window"] = values.get("window", "auto") == "auto"
         if values["auto_window"]:
             values["window"] = WEEK
-        if values.get("reports") == "conversions" and values.get("default_reward", 0) is None:
-            raise InvalidInput(
-                'With reports="conversions", silence is an outcome, so default_reward cannot be '
-                "None. Give what a silent decision is worth, such as default_reward=0"
-            )
         settings = cls(**values)
-        if settings.binary and settings.default_reward not in (0, 1, None):
-            raise InvalidInput("With binary rewards, default_reward must be 0, 1 or None")
+        metrics.check_silence(settings.binary, settings.reports, settings.default_reward)
+        metrics.check_together(settings.metrics)
+        if settings.trial and settings.metrics:
+            raise InvalidInput("A trial's protocol tests one outcome; leave out metrics")
         if settings.binary and settings.cap is not None:
             raise InvalidInput('cap bounds numeric rewards; leave it out, or set rewards="number"')
         settings.policy.check(settings.arms, settings.estimator, binary=settings.binary)
@@ -85,6 +88,28 @@ class Settings:
             settings.trial.check(settings.arms, binary=settings.binary)
             settings.trial.check_allocation(settings.policy, settings.arms, settings.floor)
         return settings
+
+    def for_metric(self, name: str) -> "Settings":
+        """These settings, as if that metric were the reward and steered nothing."""
+        metric = self.metrics[checks.one_of("metric", name, [metrics.REWARD, *self.metrics])]
+        window: Any = metric.window or ("auto" if self.auto_window else self.window)
+        # A split's weights say which arms are served. Of other policies a metric needs nothing.
+        policy = self.policy if isinstance(self.policy, policies.Fixed) else policies.Thompson()
+        return Settings(
+            self.arms,
+            policy,
+            estimators.Auto(),
+            rewards="binary" if metric.kind == "binary" else "number",
+            goal=metric.goal,
+            window=WEEK if window == "auto" else window,
+            auto_window=window == "auto",
+            reports=metric.reports,
+            min_duration=self.min_duration_in_force,
+            default_reward=None if metric.kind == "mean" else metric.default_reward,
+            cap=metric.cap,
+            averaged=metric.kind == "mean",
+            ratio=(metric.of, metric.per) if metric.of and metric.per else None,
+        )
 
     def new_summary(self, runs: int = 1) -> Summary:
         fade = self.estimator.fade if self.estimator.fades else None
@@ -95,12 +120,14 @@ class Settings:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, which `declare` reads back."""
-        values = {key: getattr(self, key) for key in KEYS}
+        values = {key: getattr(self, key) for key in KEYS if key != "metrics" or self.metrics}
         return plain(values | {"window": "auto" if self.auto_window else self.window})
 
 
-KEYS = tuple(field.name for field in dataclasses.fields(Settings) if field.name != "auto_window")
+_DERIVED = ("auto_window", "averaged", "ratio")
+KEYS = tuple(each.name for each in dataclasses.fields(Settings) if each.name not in _DERIVED)
 _WRITERS: dict[str, Any] = {"arms": list, "policy": str, "estimator": str, "trial": Trial.to_dict}
+_WRITERS["metrics"] = lambda declared: {name: each.to_dict() for name, each in declared.items()}
 
 
 def normalise(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -150,20 +177,12 @@ def _normalise(key: str, value: Any) -> Any:
             return estimators.parse(value)
         case "rewards":
             return checks.one_of(key, value, ("binary", "number"))
-        case "goal":
-            return checks.one_of(key, value, ("max", "min"))
-        case "window" if isinstance(value, str) and value.lower() == "auto":
-            return "auto"
-        case "reports":
-            return checks.one_of(key, value, ("auto", "all", "conversions"))
-        case "window" | "min_duration":
-            return durations.seconds(key, value, allow_zero=key == "min_duration")
-        case "default_reward" if isinstance(value, str) and value.lower() == "none":
-            return None  # TOML and the command line have no None
-        case "default_reward":
-            return checks.number(key, value, -limits.REWARD, limits.REWARD)
-        case "cap":
-            return checks.number(key, value, 0, limits.REWARD, above=True)
+        case "goal" | "window" | "reports" | "default_reward" | "cap":
+            return metrics.check_measuring(key, value)
+        case "metrics":
+            return metrics.parse(value)
+        case "min_duration":
+            return durations.seconds(key, value, allow_zero=True)
         case "floor":
             return checks.number(key, value, 0, 1)
         case "warmup":

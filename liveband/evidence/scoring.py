@@ -42,16 +42,38 @@ def score(entries: Sequence[Entry], deadline: float, *, binary: bool) -> Score:
     return Score(sum(part.value for part in parts), kept, first.at)
 
 
+def average(entries: Sequence[Entry], deadline: float) -> Score:
+    """The score of a "mean" metric's readings.
+
+    >>> average([Entry(10, 1), Entry(20, 2), Entry(60, 99)], 50)
+    Score(value=30.0, timely=15.0, at=1)
+    """
+    parts = _standing(entries)
+    timely = [part.value for part in parts if part.at <= deadline]
+    value, first = sum(part.value for part in parts) / len(parts), min(part.at for part in parts)
+    return Score(value, sum(timely) / len(timely) if timely else None, first)
+
+
 def admit(
-    entries: Sequence[Entry], new: Entry, deadline: float, *, binary: bool, dated: bool
+    entries: Sequence[Entry],
+    new: Entry,
+    deadline: float,
+    *,
+    binary: bool,
+    dated: bool,
+    averaged: bool = False,
 ) -> Entry | None:
     """The entry to append, or None for a duplicate. `dated`: the caller gave the event's time."""
+    if averaged and new.key is None and not (new.corrects and entries):
+        return new._replace(corrects=False)  # two readings may well be equal
     standing = _standing(entries)
     same_key = [entry for entry in entries if entry.key == new.key]
     if not entries or (new.key is not None and not same_key):
         return new._replace(corrects=False)
     if new.key is None:
-        current, _, at = score(entries, deadline, binary=binary)
+        current, _, at = (
+            average(entries, deadline) if averaged else score(entries, deadline, binary=binary)
+        )
     else:
         stands = [entry for entry in standing if entry.key == new.key] or same_key
         current, at = max(stands, key=lambda entry: entry.value)[:2]

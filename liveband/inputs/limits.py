@@ -1,6 +1,8 @@
 """The largest inputs that serving accepts. docs/reference.md lists them."""
 
 ARMS = 2_000
+METRICS = 30
+CONTEXT_KEYS, CONTEXT_KEY_LENGTH, CONTEXT_BYTES = 100, 100, 8_192
 NAME_LENGTH = 200
 # Units and keys are indexed, and PostgreSQL refuses index entries above about 2,700 bytes.
 UNIT_LENGTH = 512

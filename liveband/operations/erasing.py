@@ -12,7 +12,7 @@ from liveband.inputs import checks, limits, values
 from liveband.inputs.values import Unit
 from liveband.results import LogEntry
 from liveband.serving import declaring
-from liveband.store import catalog, connect, lookup, schema, urls
+from liveband.store import catalog, connect, ledgers, lookup, schema, urls
 from liveband.store.database import Database, Session
 from liveband.store.maintenance import erasure, transfer
 
@@ -32,7 +32,7 @@ class Forgotten:
 
     name: str
     units: int  # how many of those given were enrolled
-    decisions: int  # these stay, without their unit
+    decisions: int  # these stay, without their unit and context
     keys: int  # keys of rewards that held an identifier, and are now random
     reasons: int  # reasons in the log that held one
     also_in: tuple[str, ...]  # other experiments of this database that know one of the units
@@ -62,7 +62,7 @@ def forget(
     db: urls.Source = None,
     reason: str | None = None,
 ) -> Forgotten:
-    """Remove a person's identifier for good. Their decisions and rewards still count.
+    """Remove a person's identifier and context for good. Their decisions and rewards still count.
 
     It also goes from keys and from reasons in the log. A SQLite file is then rewritten, which
     writers wait for, so forget many `units` in one call. It is safe to repeat.
@@ -72,26 +72,29 @@ def forget(
         reason = checks.text("reason", reason, limits.REASON_LENGTH)
     database = connect.open_database(db)
     stored = _find(database, name)
-    if Config.from_json(stored.config).settings.trial and reason is None:
+    settings = Config.from_json(stored.config).settings
+    if settings.trial and reason is None:
         raise ConfigConflict(
             f"{name!r} is a trial, which cannot tell if a forgotten patient is randomised again. "
             "To go ahead, give a reason for the log: reason="
         )
     mention = _pattern(labels)
-    strays = _stray_keys(database, stored.id, labels)
+    of_metrics = ledgers.all_of(stored.id, len(settings.metrics))
+    strays = _stray_keys(database, of_metrics, labels)
 
     def work(session: Session) -> Forgotten:
         held = lookup.of_units(session, stored.id, labels)
         owners = {row.id: label for label, rows in held.items() for row in rows}
         keys = strays | {
-            (decision, entry.key)
-            for decision, entries in lookup.entries(session, stored.id, list(owners)).items()
+            (ledger, decision, entry.key)
+            for ledger in of_metrics
+            for decision, entries in lookup.entries(session, ledger, list(owners)).items()
             for entry in entries
             if entry.key is not None and owners[decision].casefold() in entry.key.casefold()
         }
         erasure.clear_units(session, stored.id, list(owners))
-        for decision, key in keys:
-            erasure.rename_key(session, stored.id, decision, key, f"gone-{secrets.token_hex(8)}")
+        for ledger, decision, key in keys:
+            erasure.rename_key(session, ledger, decision, key, f"gone-{secrets.token_hex(8)}")
         reworded = erasure.reword(session, stored.id, mention, _BLANK)
         if held or keys or reworded:
             why = reason and mention.sub(_BLANK, reason)
@@ -134,7 +137,9 @@ def _pattern(labels: Iterable[str]) -> re.Pattern[str]:
     return re.compile(rf"(?<![^\W_])(?:{spelled})(?![^\W_])", re.IGNORECASE)
 
 
-def _stray_keys(database: Database, experiment: int, labels: list[str]) -> set[tuple[int, str]]:
+def _stray_keys(
+    database: Database, of_metrics: list[int], labels: list[str]
+) -> set[tuple[int, int, str]]:
     """Keys that name the person on any decision. A number or a short word could be anything
     there, and changing another person's key would let their reward count twice."""
     distinctive = [label for label in labels if len(label) >= 6 and not label.isdigit()]
@@ -142,8 +147,13 @@ def _stray_keys(database: Database, experiment: int, labels: list[str]) -> set[t
         return set()
     search = _pattern(distinctive).search
     with connect.private(database) as own, own.unhurried() as session:
-        pages = transfer.pages(session, schema.rewards, experiment, ["decision", "key"])
-        return {(of, key) for page in pages for _, of, key in page if key and search(key)}
+        return {
+            (ledger, decision, key)
+            for ledger in of_metrics
+            for page in transfer.pages(session, schema.rewards, ledger, ["decision", "key"])
+            for _, decision, key in page
+            if key and search(key)
+        }
 
 
 def _others_with(session: Session, name: str, labels: list[str]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Check the ledger, and the summaries against it."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -16,7 +17,7 @@ from liveband.operations.upgrading import existing
 from liveband.results import LogEntry
 from liveband.serving.summary_cache import recipe_for
 from liveband.serving.summary_update import SummaryUpdate
-from liveband.store import catalog, connect, schema, summaries, urls
+from liveband.store import catalog, connect, ledgers, schema, summaries, urls
 from liveband.store.database import Database, Marks, Session
 from liveband.store.maintenance import erasure, integrity, transfer
 
@@ -91,13 +92,16 @@ class _Audit:
             return [Fault(self.name, "ledger", f"Its settings cannot be read: {error}")]
         if broken := list(self._broken(config.settings)):
             return [Fault(self.name, "ledger", message) for message in broken]
-        found = self._summary_difference(config.settings)
+        each = (self._summary_difference(*own) for own in _ledgers(self.stored.id, config.settings))
+        found = next(filter(None, each), None)
         message = f"Its stored summary disagrees with the ledger: {found}"
         return [Fault(self.name, "summary", message, True)] if found else []
 
     def _broken(self, settings: Settings) -> Iterator[str]:
         session, id, arms = self.session, self.stored.id, len(settings.arms)
-        counts = integrity.broken_rows(session, id, arms=arms, binary=settings.binary)
+        counts: Counter[str] = Counter()
+        for ledger, own in _ledgers(id, settings):
+            counts |= Counter(integrity.broken_rows(session, ledger, arms=arms, binary=own.binary))
         counts["allocations whose chances do not sum to 1"] = sum(
             not _are_chances(bytes(stored), arms)
             for rows in transfer.pages(session, schema.allocations, id, ["chances"])
@@ -107,8 +111,8 @@ class _Audit:
         if [text for _, text in catalog.versions(session, id)[-1:]] != [self.stored.config]:
             yield "Its settings are not the last ones in its log"
 
-    def _summary_difference(self, settings: Settings) -> str | None:
-        session, id = self.session, self.stored.id
+    def _summary_difference(self, id: int, settings: Settings) -> str | None:
+        session = self.session
         if (found := integrity.stored_summary(session, id, recipe_for(settings))) is None:
             return None
         self.compared = True
@@ -121,6 +125,12 @@ class _Audit:
         except (ValueError, TypeError, ArithmeticError, MemoryError):
             return "it cannot be read"
         return stored.difference(_from_ledger(self.database, session, id, settings, marks))
+
+
+def _ledgers(experiment: int, settings: Settings) -> list[tuple[int, Settings]]:
+    """The reward's and each metric's, with the settings that score them."""
+    each = [settings, *map(settings.for_metric, settings.metrics)]
+    return list(zip(ledgers.all_of(experiment, len(settings.metrics)), each, strict=True))
 
 
 def _are_chances(stored: bytes, arms: int) -> bool:
@@ -154,7 +164,8 @@ def _rebuild(database: Database, name: str) -> None:
         state = _from_ledger(reader, session, stored.id, settings, marks).to_bytes()
     with database.write(stored.id) as session:
         if (now := catalog.find(session, name)) and now.id == stored.id:
-            summaries.drop(session, now.id)
+            for ledger in ledgers.all_of(now.id, len(settings.metrics)):
+                summaries.drop(session, ledger)
             summaries.save(session, now.id, recipe_for(settings), marks, state)
             # The new stamp tells running services to read the summary again.
             catalog.update(session, now.id, now.config, LogEntry(time.time(), "repair", {}))

@@ -34,7 +34,8 @@ def choose(service: Service, request: Request) -> Choices:
 
     def write(part: slice) -> Choices:
         size, units = part.stop - part.start, request.units and request.units[part]
-        return service.choose_many(request._replace(size=size, units=units))
+        contexts = request.contexts and request.contexts[part]
+        return service.choose_many(request._replace(size=size, units=units, contexts=contexts))
 
     *columns, new = zip(*_in_parts(service, count, write, lambda: None), strict=True)
     arms, ids, chances = (list(chain.from_iterable(column)) for column in columns)

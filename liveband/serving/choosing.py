@@ -29,6 +29,7 @@ class Request(NamedTuple):
     at: float | None = None
     round: str | None = None  # units draw afresh in a new one
     pinned: bool = False  # they keep an arm that is withdrawn, and are never served unlogged
+    contexts: Sequence[str | None] | None = None  # as `inputs.contexts.stored` gives them
 
 
 class Choices(NamedTuple):
@@ -40,8 +41,8 @@ class Choices(NamedTuple):
     new: int  # how many decisions were logged
 
 
-def choose(handle: Handle, unit: str | None) -> Choice:
-    row: dict[str, Any] = {"unit": unit, "turn": None}
+def choose(handle: Handle, unit: str | None, context: str | None = None) -> Choice:
+    row: dict[str, Any] = {"unit": unit, "turn": None, "context": context}
     view = handle.view
     while True:
         if unit is not None:
@@ -52,6 +53,7 @@ def choose(handle: Handle, unit: str | None) -> Choice:
                     if kept := _kept(view, held):
                         return repeat(session, view, [kept])[0]
             row["turn"] = _next_turn(held)
+            row["context"] = held[0].context if held else context
         now = handle.clock()
         if lease := allocation_cache.current(handle, view, now):
             row |= lease.guard
@@ -72,14 +74,21 @@ def choose(handle: Handle, unit: str | None) -> Choice:
 
 
 def choose_many(handle: Handle, request: Request) -> Choices:
-    count, units, _, at, round, pinned = request
+    count, units, _, at, round, pinned, contexts = request
     shared = {"pinned": 1 if pinned else None, "round": round}
 
     def work(session: Session) -> Choices:
         view = handle.reload()
         time = {"time": float(handle.clock() if at is None else at)}
         if units is None:
-            return _enrol(handle, session, view, count, shared | time, {})
+            return _enrol(
+                handle,
+                session,
+                view,
+                count,
+                shared | time,
+                {"context": contexts} if contexts else {},
+            )
         distinct = list(dict.fromkeys(units))
         held = lookup.of_units(session, view.id, distinct)
         kept = {}
@@ -95,9 +104,10 @@ def choose_many(handle: Handle, request: Request) -> Choices:
                 kept[unit] = standing
         fresh = [unit for unit in distinct if unit not in kept] if kept else distinct
         turns = [_next_turn(held.get(unit)) for unit in fresh] if held else [0] * len(fresh)
-        made = _enrol(
-            handle, session, view, len(fresh), shared | time, {"unit": fresh, "turn": turns}
-        )
+        columns: dict[str, Sequence[Any]] = {"unit": fresh, "turn": turns}
+        if contexts or held:
+            columns["context"] = _first_contexts(request, fresh, held)
+        made = _enrol(handle, session, view, len(fresh), shared | time, columns)
         if len(fresh) == len(units):
             return made
         repeated = repeat(session, view, list(kept.values()), as_logged=pinned)
@@ -108,6 +118,20 @@ def choose_many(handle: Handle, request: Request) -> Choices:
     # Both before the lock, which others wait for.
     verdict_cache.recent_needs(handle, handle.summarise())
     return handle.database.transact(work, handle.id)
+
+
+def _first_contexts(
+    request: Request, fresh: Sequence[str], held: dict[str, list[Logged]]
+) -> list[str | None]:
+    """A unit that moves to another arm keeps its first context, which no arm can have touched.
+
+    A new round is a new occasion, with its own.
+    """
+    pairs = zip(request.units or (), request.contexts or (), strict=False)
+    given = dict(reversed(list(pairs)))
+    if request.round is None:
+        given |= {unit: rows[0].context for unit, rows in held.items()}
+    return list(map(given.get, fresh))
 
 
 def _next_turn(held: list[Logged] | None) -> int:

@@ -58,6 +58,10 @@ def unknown(database: Database, name: str) -> UnknownExperiment:
 def check(database: Database, name: str, view: View, given: Mapping[str, Any]) -> None:
     """`given` is normalised. It may match any version, so old and new code can overlap."""
     wanted = settings.plain({key: value for key, value in given.items() if key != "arms"})
+    # Metrics that are new are added, like arms.
+    known = view.config.settings.metrics
+    if declared_before := {k: v for k, v in wanted.pop("metrics", {}).items() if k in known}:
+        wanted["metrics"] = declared_before
     if not wanted:
         return
     if not (differences := _differences(wanted, view.config.settings.to_dict())):
@@ -92,4 +96,7 @@ def _differences(wanted: Mapping[str, Any], stored: dict[str, Any]) -> dict[str,
         locked = Trial.from_stored(stored["trial"])
         stored = stored | {"trial": locked.to_dict()}
         wanted = {**wanted, "trial": Trial.from_dict(wanted["trial"]).keeping(locked).to_dict()}
+    if "metrics" in wanted:
+        own = stored.get("metrics", {})
+        stored = stored | {"metrics": {name: own.get(name) for name in wanted["metrics"]}}
     return {key: stored[key] for key, value in wanted.items() if stored[key] != value}

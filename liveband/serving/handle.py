@@ -5,18 +5,21 @@ import os
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from liveband.config.lineup import Config, Lineup
+from liveband.config.metrics import REWARD
 from liveband.config.settings import Settings
 from liveband.errors import UnknownExperiment
 from liveband.evidence.arrays import Arm, Floats
+from liveband.inputs import checks
 from liveband.policies.base import registry
 from liveband.serving import rollouts
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.summary_cache import SummaryCache, recipe_for
-from liveband.store import catalog
+from liveband.store import catalog, ledgers
 from liveband.store.cache import Kind
 from liveband.store.database import Database, Marks, Session
 from liveband.store.scope import holding
@@ -30,7 +33,8 @@ _WRITERS_SUMMARIES = Kind[int, tuple[int, SummaryCache]]()
 class View:
     """One version of the configuration, as a process that knows certain arms sees it."""
 
-    id: int
+    stored: catalog.Stored
+    id: int  # of the experiment, or of one metric's ledger
     stamp: int
     config: Config
     names: tuple[Arm, ...]  # every arm, spelled as this process declared it
@@ -42,21 +46,28 @@ class View:
     recipe: str
 
 
-def view_of(stored: catalog.Stored, declared: tuple[Arm, ...] | None) -> View:
+def view_of(
+    stored: catalog.Stored, declared: tuple[Arm, ...] | None, metric: str | None = None
+) -> View:
     # A view made before a policy was registered must not outlive that.
-    return _view(stored, declared, len(registry.classes))
+    return _view(stored, declared, metric, len(registry.classes))
 
 
 @functools.lru_cache(maxsize=4096)
-def _view(stored: catalog.Stored, declared: tuple[Arm, ...] | None, _policies: int) -> View:
-    config = Config.from_json(stored.config)
+def _view(
+    stored: catalog.Stored, declared: tuple[Arm, ...] | None, metric: str | None, _policies: int
+) -> View:
+    whole = Config.from_json(stored.config)
+    config = whole.for_metric(metric)
+    place = [None, *whole.settings.metrics].index(metric)
     spelled = {str(arm): arm for arm in declared or ()}
     names = tuple(spelled.get(str(arm), arm) for arm in config.settings.arms)
     known = [config.places[arm] for arm in spelled if arm in config.places] or range(len(names))
     offered = tuple(sorted(set(known).intersection(config.active)))
     rollout = config.lineup.rollout
     return View(
-        stored.id,
+        stored,
+        ledgers.number(stored.id, place),
         stored.stamp,
         config,
         names,
@@ -81,10 +92,15 @@ class Handle:
         declared: tuple[Arm, ...] | None,
         clock: Clock,
         seed: int | None,
+        metric: str | None = None,
     ) -> None:
+        """With a `metric`, it sees the experiment as if that were the reward."""
+        self.metric = metric
         self.database, self.name, self.clock, self.seed = database, name, clock, seed
         self.declared = declared  # the arms that this process named, or None for all
-        self.view = view_of(stored, declared)
+        self.view = view_of(stored, declared, metric)
+        self._metrics: dict[str, Self] = {}
+        self._whole: Self | None = None
         self._stream: tuple[int, np.random.Generator] | None = None
 
     @property
@@ -100,6 +116,19 @@ class Handle:
     def lineup(self) -> Lineup:
         return self.view.config.lineup
 
+    def for_metric(self, name: str | None) -> Self:
+        """The same experiment as one of its metrics sees it. None stands for the reward."""
+        whole = self._whole or self
+        if name is None or name == REWARD:
+            return whole
+        if type(name) is not str or (found := whole._metrics.get(name)) is None:
+            view = whole.reload()
+            name = checks.one_of("metric", name, [REWARD, *view.config.settings.metrics])
+            own: dict[str, Any] = {"declared": whole.declared, "clock": self.clock, "seed": None}
+            found = type(self)(self.database, self.name, view.stored, **own, metric=name)
+            found._whole, whole._metrics[name] = whole, found
+        return found
+
     def reload(self) -> View:
         with self.database.read() as session:
             stored = catalog.find(session, self.name)
@@ -107,7 +136,7 @@ class Handle:
             raise UnknownExperiment(
                 f"The experiment {self.name!r} has been deleted from {self.database.label}"
             )
-        view = self.view = view_of(stored, self.declared)
+        view = self.view = view_of(stored, self.declared, self.metric)
         return view
 
     def heads(self, session: Session) -> tuple[View, catalog.Heads]:

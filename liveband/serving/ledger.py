@@ -1,7 +1,7 @@
 """All that files, pages and operations may use of an experiment, beyond its public methods."""
 
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import Protocol, Self
 
 from liveband.config.changes import Change
 from liveband.config.lineup import Lineup
@@ -22,6 +22,7 @@ class Ledger(Protocol):
     name: str
     clock: Clock
     view: View
+    metric: str | None
 
     @property
     def id(self) -> int: ...
@@ -32,6 +33,7 @@ class Ledger(Protocol):
 
     def visible(self, fields: Sequence[str], arms_because: str | None = None) -> Sequence[str]: ...
     def require_results(self) -> None: ...
+    def for_metric(self, name: str | None) -> Self: ...
     def reload(self) -> View: ...
     def heads(self, session: Session) -> tuple[View, catalog.Heads]: ...
     def snapshot(self) -> Snapshot: ...

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from liveband.errors import RewardConflict, UnknownDecision
+from liveband.errors import InvalidInput, RewardConflict, UnknownDecision
 from liveband.evidence import scoring
 from liveband.evidence.scoring import Entry
 from liveband.inputs import checks, values
 from liveband.results import Status
 from liveband.serving import allocation_cache, attribution, ids, refunds, rollouts
 from liveband.serving.attribution import Targets
-from liveband.serving.handle import Handle
+from liveband.serving.handle import Handle, View
 from liveband.store import lookup, schema, writer
 from liveband.store.database import Session
 
@@ -58,7 +58,7 @@ def record_first(
     view = handle.view
     settings, lineup, now = view.config.settings, view.config.lineup, float(handle.clock())
     amount = values.reward(value, settings.binary)
-    if lineup.withdrawals and (amount < 0 or lineup.rolled_out_at(at)):
+    if settings.ratio or (lineup.withdrawals and (amount < 0 or lineup.rolled_out_at(at))):
         return False
     row: dict[str, Any] = {
         "experiment": view.id,
@@ -84,6 +84,7 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
     view = handle.reload()
     window, binary = view.config.settings.window, view.config.settings.binary
     lineup = view.config.lineup
+    _refuse_ratio(view)
     numbers = values.rewards(rewards.values, binary)
     count, now = len(numbers), float(handle.clock())
     times, keys = rewards.times or [None] * count, rewards.keys or [None] * count
@@ -134,7 +135,14 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
                 continue
             deadline, dated = made[index] + window, times[index] is not None
             try:
-                entry = scoring.admit(earlier, new, deadline, binary=binary, dated=dated)
+                entry = scoring.admit(
+                    earlier,
+                    new,
+                    deadline,
+                    binary=binary,
+                    dated=dated,
+                    averaged=view.config.settings.averaged,
+                )
             except RewardConflict as conflict:
                 raise conflict.at_item(index, count) from None
             if entry is None and rewards.timed and new.at != earlier[-1].at:
@@ -149,6 +157,13 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
             earlier.append(entry)
     appended = filter(None, map(rows.__getitem__, order))
     return RewardBatch(statuses, list(zip(*appended, strict=True)) or [()] * len(_COLUMNS))
+
+
+def _refuse_ratio(view: View) -> None:
+    if parts := view.config.settings.ratio:
+        raise InvalidInput(
+            f"A ratio is worked out, not recorded; record {parts[0]!r} and {parts[1]!r} instead"
+        )
 
 
 def _issued(handle: Handle, session: Session, given: Sequence[object]) -> Targets:

@@ -16,7 +16,7 @@ from liveband.serving.handle import Handle
 from liveband.serving.recording import Rewards
 from liveband.serving.summary_cache import SummaryCache, recipe_for
 from liveband.serving.verdict_cache import SUMS_RECIPE, recent_needs
-from liveband.store import catalog, connect, reader, summaries
+from liveband.store import catalog, connect, ledgers, reader, summaries
 from liveband.store.database import Session
 
 _REWARDS_PER_SUMMARY = 2000
@@ -46,10 +46,12 @@ class Service(Handle):
     def allow_unlogged(self, remedy: str) -> None:
         """Raise, with this remedy, unless an arm may be served without being logged."""
 
-    def choose(self, unit: str | None, stratum: str | None = None) -> Choice:
+    def choose(
+        self, unit: str | None, stratum: str | None = None, context: str | None = None
+    ) -> Choice:
         if stratum is not None:
             raise _no_strata()
-        return choosing.choose(self, unit)
+        return choosing.choose(self, unit, context)
 
     def choose_many(self, request: Request) -> Choices:
         if request.strata is not None:
@@ -139,15 +141,20 @@ class Service(Handle):
             if new.to_json() != view.config.to_json():
                 entry = LogEntry(now, action, detail, reason)
                 catalog.update(session, view.id, new.to_json(), entry)
-                summaries.drop(session, view.id, keep=[recipe_for(new.settings), SUMS_RECIPE])
+                for place, metric in enumerate([None, *new.settings.metrics]):
+                    keep = [recipe_for(new.for_metric(metric).settings), SUMS_RECIPE]
+                    summaries.drop(session, ledgers.number(view.id, place), keep=keep)
 
         self.database.transact(work, view.id)
         self.reload()
 
     def set_through(self, through: float) -> None:
         """Count silence only up to this time, or up to the latest reward if that is later."""
-        edit = partial(changes.outcomes_loaded, through=through)
-        self.change(Change("outcomes_loaded", {"through": through}, edit))
+        edit = partial(changes.outcomes_loaded, through=through, metric=self.metric)
+        detail: dict[str, Any] = {"through": through}
+        detail |= {"metric": self.metric} if self.metric else {}
+        self.for_metric(None).change(Change("outcomes_loaded", detail, edit))
+        self.reload()
 
     def _wrote(self, rows: int) -> None:
         """Single decisions summarise as their leases end; batches and rewards do it here."""

@@ -8,7 +8,7 @@ from liveband.evidence.arrays import Floats
 from liveband.policies import posterior
 from liveband.results import ArmStats, Stats
 from liveband.serving import detected_changes, verdict_cache
-from liveband.serving.handle import Handle, View
+from liveband.serving.handle import Handle
 from liveband.serving.snapshot import Snapshot
 from liveband.store import catalog, reader
 from liveband.store.database import Marks
@@ -20,7 +20,8 @@ def stats(handle: Handle) -> Stats:
         return stats(handle)
     pending = _pending(handle, snapshot)
     with handle.database.read() as session:
-        change = detected_changes.latest(snapshot, catalog.read_log(session, view.id))
+        log = [] if handle.metric else catalog.read_log(session, view.id)
+    change = detected_changes.latest(snapshot, log)
     config, evidence, reported = snapshot.config, snapshot.evidence, snapshot.summary.sums()[1]
     settings = config.settings
     rewards = reported.weight[0].sum(axis=0)
@@ -29,8 +30,9 @@ def stats(handle: Handle) -> Stats:
     low, high = _intervals(snapshot)
     best = np.zeros(len(settings.arms))
     best[list(config.active)] = posterior.chance_of_best(snapshot.situation(config.active))[0]
-    snapshot.needs = verdict_cache.exact_needs(handle, snapshot) if view.enrols else None
-    chances = _next_chances(view, snapshot)
+    whole = handle.for_metric(None)
+    steering = snapshot if whole is handle else whole.snapshot()
+    chances = _next_chances(whole, steering)
     rows = []
     for place, arm in enumerate(view.names):
         seen = overall.weight[0, place] > 0
@@ -55,7 +57,8 @@ def stats(handle: Handle) -> Stats:
         name=handle.name,
         arms=tuple(rows),
         status=config.lineup.status,
-        policy=str(settings.policy),
+        policy=str(steering.config.settings.policy),
+        metric=handle.metric,
         estimator=str(settings.estimator),
         reward_kind=settings.rewards,
         goal=settings.goal,
@@ -93,9 +96,11 @@ def _intervals(snapshot: Snapshot) -> tuple[Floats, Floats]:
     return low[0], high[0]
 
 
-def _next_chances(view: View, snapshot: Snapshot) -> Floats | None:
+def _next_chances(handle: Handle, snapshot: Snapshot) -> Floats | None:
+    view = handle.view
     if view.enrols and isinstance(view.config.settings.policy, Unregistered):
         return None
     if view.enrols:
+        snapshot.needs = verdict_cache.exact_needs(handle, snapshot)
         return snapshot.allocate(snapshot.situation(view.offered))
     return np.eye(1, len(view.names), view.unlogged).ravel()

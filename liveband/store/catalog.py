@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from liveband.errors import InvalidInput
 from liveband.results import LogEntry
+from liveband.store import ledgers
 from liveband.store.database import Marks, Session
 from liveband.store.dialect import Dialect
 from liveband.store.schema import allocations, decisions, experiments, log, rewards
-from liveband.store.statement import Statement, head, integer, mine, string
+from liveband.store.statement import Statement, experiment_number, head, integer, mine, string
 
 
 class Heads(NamedTuple):
@@ -28,7 +30,7 @@ def _heads(_: Dialect) -> sa.ClauseElement:
     return (
         sa.select(experiments.c.stamp, head(decisions), head(rewards), *shared)
         .select_from(experiments.outerjoin(allocations, newest))
-        .where(experiments.c.id == integer("experiment"))
+        .where(experiments.c.id == experiment_number())
     )
 
 
@@ -67,7 +69,10 @@ def configs(session: Session) -> dict[str, str]:
 
 def insert(session: Session, **row: object) -> int:
     """A row of the table of experiments, and its new id."""
-    return int(session.rows(experiments.insert().values(**row).returning(experiments.c.id))[0][0])
+    ((id,),) = session.rows(experiments.insert().values(**row).returning(experiments.c.id))
+    if id > ledgers.MOST_EXPERIMENTS:
+        raise InvalidInput("This database has run out of experiment numbers; copy it to a new one")
+    return int(id)
 
 
 def create(session: Session, name: str, config: str, entry: LogEntry) -> Stored:

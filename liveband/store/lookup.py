@@ -26,6 +26,7 @@ class Logged(NamedTuple):
     turn: int | None
     pinned: int | None
     round: str | None
+    context: str | None
 
 
 _TURN = ("id", "time", "arm", "round", "unit")

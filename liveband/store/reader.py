@@ -7,7 +7,7 @@ travel as one string a column, and a page fetches each of its other columns only
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from liveband.config.settings import Settings
-from liveband.evidence import scoring
+from liveband.evidence import contexts, scoring
 from liveband.evidence.arrays import Bools, Floats, Ints
 from liveband.evidence.scoring import Entry
 from liveband.inputs import limits
@@ -39,10 +39,8 @@ class Earned(NamedTuple):
 
 def _scores(entries: Sequence[Sequence[Entry]], times: list[float], settings: Settings) -> Earned:
     """From each decision's rewards and its time."""
-    scored = [
-        scoring.score(own, time + settings.window, binary=settings.binary)
-        for own, time in zip(entries, times, strict=True)
-    ]
+    score = scoring.average if settings.averaged else partial(scoring.score, binary=settings.binary)
+    scored = [score(own, time + settings.window) for own, time in zip(entries, times, strict=True)]
     return Earned(*np.array(scored, dtype=float).reshape(-1, 3).T)
 
 
@@ -107,6 +105,11 @@ class Page:
     @cached_property
     def time(self) -> Floats:
         return np.array(self.stored("time")[0], dtype=float)
+
+    @cached_property
+    def contexts(self) -> list[dict[str, Any]]:
+        """Empty where a decision has none. `evidence.contexts.columns` makes columns of them."""
+        return contexts.parsed(self.stored("context")[0])
 
     def later_than(self, time: float) -> Bools:
         if self.earliest <= time < self.latest:

@@ -66,6 +66,7 @@ decisions = _keyed(
     sa.Column("pinned", sa.SmallInteger),  # 1 if the unit keeps this arm even when withdrawn
     sa.Column("round", sa.Text),
     sa.Column("stratum", sa.Text),
+    sa.Column("context", sa.Text),  # JSON
 )
 sa.Index(
     "liveband_decisions_unit",
@@ -125,3 +126,5 @@ imports = sa.Table(
 )
 
 OF_EXPERIMENTS = [table for table in metadata.sorted_tables if "experiment" in table.c]
+# In these, that column holds the number of one metric's ledger: see `ledgers`.
+OF_LEDGERS = (rewards, summaries, imports)

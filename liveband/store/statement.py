@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
+from liveband.store import ledgers, schema
 from liveband.store.dialect import Dialect
 
 Row = tuple[Any, ...]
@@ -62,9 +63,15 @@ def _plainly(_: ExperimentId, compiler: Any, **options: Any) -> str:
     return str(compiler.process(integer("experiment"), **options))
 
 
+def experiment_number() -> sa.ColumnElement[int]:
+    """Of the experiment that owns the ledger in the parameter `experiment`: see `ledgers`."""
+    return ExperimentId().op("&")(constant(ledgers.MOST_EXPERIMENTS))
+
+
 def mine(table: sa.FromClause) -> sa.ColumnElement[bool]:
-    """The rows of the experiment whose id is the parameter `experiment`."""
-    return table.c.experiment == ExperimentId()
+    """The rows of the ledger in the parameter `experiment`, or those that it shares."""
+    own = getattr(table, "element", table) in schema.OF_LEDGERS
+    return table.c.experiment == (ExperimentId() if own else experiment_number())
 
 
 def span(column: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:

@@ -11,11 +11,20 @@ from liveband.store.catalog import Heads
 from liveband.store.database import Session
 from liveband.store.dialect import Dialect
 from liveband.store.schema import allocations, decisions, experiments, rewards
-from liveband.store.statement import Statement, constant, head, integer, mine, real, string
+from liveband.store.statement import (
+    Statement,
+    constant,
+    experiment_number,
+    head,
+    integer,
+    mine,
+    real,
+    string,
+)
 
 
 def _unchanged() -> sa.ColumnElement[bool]:
-    this = experiments.c.id == integer("experiment")
+    this = experiments.c.id == experiment_number()
     return sa.select(experiments.c.stamp).where(this).scalar_subquery() == integer("stamp")
 
 
@@ -27,7 +36,7 @@ def decision(dialect: Dialect) -> sa.ClauseElement:
     earned = integer("reward_mark"), integer("reward_limit")
     return dialect.append_if(
         decisions,
-        {**values, "time": real("time"), "unit": string("unit")},
+        {**values, "time": real("time"), "unit": string("unit"), "context": string("context")},
         _unchanged(),
         dialect.within_limit(decisions, *decided, head(decisions).between(*decided)),
         dialect.within_limit(rewards, *earned, head(rewards) <= earned[1]),

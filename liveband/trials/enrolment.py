@@ -20,7 +20,7 @@ from liveband.trials.state import State
 
 def enrol(handle: Handle, session: Session, state: State, request: Request) -> Choices:
     """Needs the experiment's lock. A patient who is already in gets their decision back."""
-    view, (count, units, strata, at, round, _) = state.view, request
+    view, (count, units, strata, at, round, *_) = state.view, request
     shared = {"time": state.now if at is None else float(at), "round": round}
     given = [None] * count if strata is None else list(map(stratum_name, strata))
     if units is None:

@@ -80,13 +80,17 @@ class TrialService(AnalysedService):
             return state
         return self.database.transact(lambda s: looks.hold_due(s, State.read(self, s)), self.id)
 
-    def choose(self, unit: str | None, stratum: str | None = None) -> Choice:
-        units, strata = (None if item is None else [item] for item in (unit, stratum))
-        made = self.choose_many(Request(1, units, strata))
+    def choose(
+        self, unit: str | None, stratum: str | None = None, context: str | None = None
+    ) -> Choice:
+        units, strata, contexts = (None if x is None else [x] for x in (unit, stratum, context))
+        made = self.choose_many(Request(1, units, strata, contexts=contexts))
         return made.arms[0], made.ids[0], made.probabilities[0]
 
     def choose_many(self, request: Request) -> Choices:
         """A patient keeps their arm for good, whatever the `round`."""
+        if request.contexts and any(request.contexts):
+            raise InvalidInput("A trial takes no context; to balance a trait, make it a stratum")
         if request.at is not None and request.at < self.clock():
             raise InvalidInput(
                 "A trial cannot date a randomisation in the past, which would cut its follow-up "

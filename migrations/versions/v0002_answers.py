@@ -1,4 +1,4 @@
-"""Date the withdrawals of arms, the loads of files, and the arrival of rewards."""
+"""Add contexts, and date the withdrawals of arms, the loads of files and rewards' arrival."""
 
 import json
 import secrets
@@ -23,6 +23,7 @@ def upgrade() -> None:
     _rename_config()
     op.add_column("liveband_imports", sa.Column("time", sa.Double))
     op.add_column("liveband_rewards", sa.Column("received", sa.Double))
+    op.add_column("liveband_decisions", sa.Column("context", sa.Text))
     for experiment in op.get_bind().scalars(sa.select(_experiments.c.id)).all():
         _add_withdrawals(experiment)
 

@@ -12,7 +12,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from liveband import Experiment, Trial, files, operations
+from liveband import Experiment, Metric, Trial, files, operations
 from liveband.experiment import ledger_of
 from liveband.store import schema
 
@@ -42,7 +42,9 @@ def fill(db, folder):
     options = {"db": db, "clock": lambda: now[0], "seed": 1}
 
     shop = Experiment("shop", ["blue", "grün", 3], rewards="number", window="1h", **options)
-    ann = shop.choose("ann")
+    ann = shop.choose("ann", context={"country": "DE", "age": 41, "new": True})
+    shop.configure(metrics={"latency": Metric("mean", goal="min", guardrail=0.05)})
+    shop.record(212, unit="ann", metric="latency")
     shop.record(10, unit="ann", key="order-1")
     shop.record(5, unit="ann", key="order-2")
     shop.record(6, unit="ann", key="order-2", replace=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from liveband.store import schema
+from liveband.store import ledgers, schema
 from liveband.store.database import Database, Session
 from liveband.store.dialect import Dialect
 from liveband.store.schema import allocations, decisions, experiments, log, rewards
@@ -22,14 +22,15 @@ def unlist(session: Session, experiment: int) -> None:
 
 
 def unlisted(session: Session, tables: Sequence[sa.Table] = (decisions, rewards)) -> set[int]:
-    """The numbers of deleted experiments that still have rows in these tables."""
+    """The numbers of deleted experiments' ledgers that still have rows in these tables."""
     owners = set()
     for column in (table.c.experiment for table in tables):
         owner, following = 0, sa.select(sa.func.min(column)).where(column > integer("after"))
         while (owner := session.rows(following, after=owner)[0][0]) is not None:
             owners.add(owner)
     # Read second, so that an experiment which is created meanwhile is not taken for deleted.
-    return owners - {id for (id,) in session.rows(sa.select(experiments.c.id))}
+    listed = {id for (id,) in session.rows(sa.select(experiments.c.id))}
+    return {owner for owner in owners if ledgers.experiment_of(owner) not in listed}
 
 
 def _delete_some(table: sa.Table) -> sa.Delete:
@@ -62,7 +63,7 @@ def sweep(database: Database) -> None:
 
 def clear_units(session: Session, experiment: int, decision_ids: Sequence[int]) -> None:
     one = decisions.update().where(mine(decisions), decisions.c.id == integer("decision"))
-    clear = Statement(lambda _: one.values(unit=sa.null(), turn=sa.null()))
+    clear = Statement(lambda _: one.values(unit=sa.null(), turn=sa.null(), context=sa.null()))
     for decision in decision_ids:
         session.run(clear, experiment=experiment, decision=decision)
 

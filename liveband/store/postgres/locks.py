@@ -9,7 +9,7 @@ import hashlib
 
 import sqlalchemy as sa
 
-from liveband.store import schema
+from liveband.store import ledgers, schema
 from liveband.store.dialect import Dialect
 from liveband.store.statement import Statement, constant, integer
 
@@ -23,6 +23,7 @@ def key_of(schema_name: str, experiment: int) -> int:
 
     Locks belong to the whole database, so each schema beside the default one has keys of its own.
     """
+    experiment = ledgers.experiment_of(experiment)
     if schema_name == "public":
         return _EXCLUSIVE + experiment
     digest = hashlib.blake2b(schema_name.encode(), digest_size=6).digest()
