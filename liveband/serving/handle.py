@@ -136,7 +136,14 @@ class Handle:
             raise UnknownExperiment(
                 f"The experiment {self.name!r} has been deleted from {self.database.label}"
             )
-        view = self.view = view_of(stored, self.declared, self.metric)
+        view = view_of(stored, self.declared, self.metric)
+        if view.config.settings.trial and not self.settings.trial:
+            # This object knows none of a trial's rules, and would enrol patients without them.
+            raise UnknownExperiment(
+                f"The experiment {self.name!r} has been deleted, and a trial has taken its name. "
+                "Open it anew"
+            )
+        self.view = view
         return view
 
     def heads(self, session: Session) -> tuple[View, catalog.Heads]:
