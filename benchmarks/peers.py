@@ -25,6 +25,11 @@ def liveband(place, **settings):
 
 
 def orm(place):
+    choose, record = orm_calls(place)
+    return lambda: record(choose())
+
+
+def orm_calls(place):
     """Thompson sampling on a table of arms: a session and an atomic update for each call."""
     import sqlalchemy as sa
     from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
@@ -52,18 +57,21 @@ def orm(place):
         if not session.scalars(sa.select(Arm)).all():
             session.add_all(Arm(name=name) for name in RATES)
 
-    def pair():
+    def choose():
         with Session(engine) as session, session.begin():
             arms = session.scalars(sa.select(Arm)).all()
             name = max(
                 arms, key=lambda a: random.betavariate(1 + a.wins, 1 + a.pulls - a.wins)
             ).name
             session.execute(sa.update(Arm).where(Arm.name == name).values(pulls=Arm.pulls + 1))
+        return name
+
+    def record(name):
         with Session(engine) as session, session.begin():
             won = converts(name)
             session.execute(sa.update(Arm).where(Arm.name == name).values(wins=Arm.wins + won))
 
-    return pair
+    return choose, record
 
 
 def river_sampler():

@@ -1,3 +1,4 @@
+import shutil
 import signal
 
 import pytest
@@ -52,6 +53,28 @@ def postgres_db(postgres_server):
 def db(request):
     """An empty database of each kind."""
     return request.getfixturevalue(f"{request.param}_db")
+
+
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # For one module only: while Playwright runs, its event loop would break asyncio.run.
+    chromium = need(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        yield launched
+        launched.close()
 
 
 @pytest.fixture

@@ -18,6 +18,8 @@ JOBS = {
         "create": ("serve", "Create an experiment from options or a spec"),
         "choose": ("serve", "Draw an arm and log the decision"),
         "record": ("serve", "Record a reward"),
+        "serve": ("http", "Serve choose, record and results over HTTP"),
+        "key": ("http", "Make, list or revoke the keys of the HTTP service"),
     },
     "Inspect": {
         "list": ("inspect", "List the experiments"),

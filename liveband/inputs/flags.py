@@ -1,6 +1,7 @@
-"""Read an arm's name as the value of a feature flag."""
+"""Between feature flags and experiments: an arm as a flag's value, and attributes as context."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +21,15 @@ def flag_value(name: str, kind: type) -> Any:
     with suppress(ValueError):
         return fitted(json.loads(name), kind)
     return None
+
+
+def context_of(attributes: Mapping[str, object]) -> dict[str, str | bool | int | float]:
+    """A context is flat, while an application may set attributes of any shape for other flags.
+
+    >>> context_of({"country": "DE", "roles": ["admin"]})
+    {'country': 'DE'}
+    """
+    return {key: own for key, own in attributes.items() if isinstance(own, str | int | float)}
 
 
 def fitted(value: Any, kind: type) -> Any:

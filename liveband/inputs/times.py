@@ -46,6 +46,10 @@ def span(name: str, when: object, zone: tzinfo = UTC, order: str | None = None) 
             raise ValueError("that is too long ago, or too far ahead")
         except (ValueError, OverflowError) as error:
             raise InvalidInput(f"{name} {checks.brief(when)}: {error}") from None
+    if isinstance(when, int | float) and limits.TIME < when < 1e3 * limits.TIME:
+        raise InvalidInput(
+            f"{name} is {when}, which looks like milliseconds. Give Unix seconds: divide it by 1000"
+        )
     exact = checks.number(f"{name} (a datetime or Unix seconds)", when, -limits.TIME, limits.TIME)
     return Span(exact, exact)
 

@@ -125,6 +125,17 @@ imports = sa.Table(
     sa.Column("time", sa.Double),  # when a file of outcomes without times was first loaded
 )
 
+# The HTTP service's keys. A revoked one stays, so that the service goes on asking for a key.
+keys = sa.Table(
+    "liveband_keys",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),  # the SHA-256 of the secret
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),  # "client" or "server"
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("revoked", sa.Double),
+)
+
 OF_EXPERIMENTS = [table for table in metadata.sorted_tables if "experiment" in table.c]
 # In these, that column holds the number of one metric's ledger: see `ledgers`.
 OF_LEDGERS = (rewards, summaries, imports)

@@ -24,8 +24,20 @@ def upgrade() -> None:
     op.add_column("liveband_imports", sa.Column("time", sa.Double))
     op.add_column("liveband_rewards", sa.Column("received", sa.Double))
     op.add_column("liveband_decisions", sa.Column("context", sa.Text))
+    _add_keys()
     for experiment in op.get_bind().scalars(sa.select(_experiments.c.id)).all():
         _add_withdrawals(experiment)
+
+
+def _add_keys() -> None:
+    op.create_table(
+        "liveband_keys",
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+        sa.Column("revoked", sa.Double),
+    )
 
 
 def _rename_config() -> None:

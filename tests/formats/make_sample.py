@@ -81,6 +81,9 @@ def fill(db, folder):
     trial.record(1, unit="P0", replace=True)
     trial.unblind("For the monitoring board")
 
+    operations.create_key("page", "client", db=db)
+    operations.revoke_key("page", db=db)
+
 
 def main():
     with tempfile.TemporaryDirectory() as folder:

@@ -1,31 +1,7 @@
-import shutil
-
 import numpy as np
 import pytest
-from support import need
 
 from liveband import Experiment
-
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    # For one module only: while Playwright runs, its event loop would break asyncio.run.
-    chromium = need(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        yield launched
-        launched.close()
 
 
 @pytest.fixture

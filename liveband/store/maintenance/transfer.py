@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from liveband.store import catalog, ledgers, schema
+from liveband.store import catalog, keys, ledgers, schema
 from liveband.store.database import Session
 from liveband.store.schema import allocations, decisions, experiments, rewards
 from liveband.store.statement import Row, head, mine
@@ -55,6 +55,7 @@ def _ledgers(experiment: int, config: str) -> list[int]:
 def copy_rows(source: Session, target: Session) -> Iterator[int]:
     """Experiments get new numbers, and every other id stays. Yields the length of each page of
     decisions or rewards."""
+    keys.copy(source, target)
     for id, *row in source.rows(sa.select(experiments).order_by(experiments.c.id)):
         fields = dict(zip(experiments.c.keys()[1:], row, strict=True))
         new = catalog.insert(target, **fields)

@@ -1,0 +1,42 @@
+"""What the service reports: the list, stats, verdicts and metrics. Each may take long."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+
+from liveband.display.documents import jsonable
+from liveband.experiment import Experiment
+from liveband.integrations.prometheus import LivebandCollector
+from liveband.operations.overview import overview
+from liveband.store import urls
+from liveband.web.messages import Response, as_json
+from liveband.web.served import checked, opened
+
+
+def listing(db: urls.Source) -> Response:
+    shown = [row for row in overview(db) if not _is_trial(db, row.name)]
+    return as_json(jsonable({"experiments": shown}))
+
+
+def stats(db: urls.Source, name: str, **options: Any) -> Response:
+    return as_json(jsonable(checked(opened(name, db)).experiment.stats(**options)))
+
+
+def verdict(db: urls.Source, name: str, **options: Any) -> Response:
+    return as_json(jsonable(checked(opened(name, db)).experiment.verdict(**options)))
+
+
+def metrics(db: urls.Source) -> Response:
+    registry = CollectorRegistry()
+    registry.register(_WithoutTrials(db=db))
+    return Response(generate_latest(registry), content_type=CONTENT_TYPE_LATEST.encode())
+
+
+class _WithoutTrials(LivebandCollector):
+    def _names(self) -> Iterator[str]:
+        return (name for name in super()._names() if not _is_trial(self._db, name))
+
+
+def _is_trial(db: urls.Source, name: str) -> bool:
+    return Experiment(name, db=db, create=False).settings.trial is not None
