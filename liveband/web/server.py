@@ -1,8 +1,10 @@
 """Run the application on uvicorn."""
 
+import gc
 import multiprocessing
 import os
 import signal
+import socket
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -25,6 +27,8 @@ except ImportError as error:
 _GRACE = int(connect.TIMEOUT) + 5
 # Longer than the minute for which proxies keep an idle connection, so that they close it first.
 _KEEP_ALIVE = 75
+# A worker that is silent for so many seconds is replaced. On a busy machine it is slow to start.
+_SILENCE = 30
 
 
 def run(
@@ -58,9 +62,12 @@ def run(
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE,
         timeout_graceful_shutdown=_GRACE,
+        timeout_worker_healthcheck=_SILENCE,
     )
     listener, url = listen(host, port)
     with listener, suppress(KeyboardInterrupt):
+        # Or an answer's body would wait 40 ms for its headers to be acknowledged.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # Once it has shut down, uvicorn raises the signal again. Both then end as a success.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         ready(url)
@@ -78,4 +85,6 @@ def _worker_app(db: urls.Source, options: dict[str, Any]) -> Application:
     # A worker that outlived a killed server would keep the port from the next one.
     if parent := multiprocessing.parent_process():
         threading.Thread(target=end_with, args=[parent], daemon=True).start()
+    # A full collection would otherwise go through every imported module while callers wait.
+    gc.freeze()
     return create_app(db, **options)
