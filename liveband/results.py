@@ -386,7 +386,7 @@ class Gain(Described, _Plain):
 class Problem(_Plain):
     """Something that needs attention."""
 
-    kind: str  # "ratio", "rewards_stopped", "short_window", "missing_outcomes" or "change"
+    kind: str  # "ratio", "rewards_stopped", "short_window", "missing_outcomes", "change", ...
     message: str  # what was seen, and what to do
 
     def __str__(self) -> str:

@@ -1,8 +1,12 @@
 """Look for faults in an experiment's data. Cron repeats this, so it is slow to raise an alarm."""
 
+from collections.abc import Iterator
+from itertools import starmap
+
 import numpy as np
 
 from liveband.analysis import recent, wording
+from liveband.config.metrics import REWARD
 from liveband.config.settings import DAY
 from liveband.display.text import moment, quoted
 from liveband.inference.case import Case
@@ -10,7 +14,7 @@ from liveband.inference.sequential import attrition
 from liveband.inference.sequential.ratio import ratio_test
 from liveband.inputs import durations
 from liveband.results import Problem
-from liveband.serving import detected_changes, verdict_cache
+from liveband.serving import detected_changes, guarding, verdict_cache
 from liveband.serving.handle import Handle
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_cache import Measured
@@ -26,23 +30,68 @@ _REMEDY = "Check the code or the job that records them."
 
 def check(handle: Handle, *, every_arm: bool = False) -> list[Problem]:
     """With `every_arm`, withdrawn arms are compared too."""
-    snapshot = handle.snapshot()
-    measured = verdict_cache.measure(handle, snapshot, 0.05)
+    snapshot, measured = _measured(handle)
     if every_arm:
         measured.case.tracker.running[:] = True
     found = faults(snapshot, measured)
     # A gap in the rewards looks like a fall in every arm.
     if "rewards_stopped" not in found and (news := _change(handle, snapshot)):
         found["change"] = news
-    return [Problem(kind, message) for kind, message in found.items()]
+    return [*starmap(Problem, found.items()), *_of_metrics(handle)]
+
+
+def _of_metrics(handle: Handle) -> Iterator[Problem]:
+    judged = guarding.judge(handle, 0.05) if handle.settings.guardrails else []
+    guarding.enforce(handle, judged)
+    known = {each.metric: (each.snapshot, each.measured) for each in judged}
+    for name, metric in handle.settings.metrics.items():
+        own = handle.for_metric(name)
+        if metric.kind == "ratio":
+            continue  # its parts are checked
+        snapshot, measured = known.get(name) or _measured(own)
+        # Only a reading is due from everyone, and other metrics may be rare, or loaded at the end.
+        if snapshot.rewarded or (metric.kind == "mean" and name in known):
+            yield from starmap(Problem, of_metric(own, snapshot, measured).items())
+    lineup, arms = handle.lineup, handle.settings.arms
+    for breach in lineup.breaches:
+        if breach.arm in lineup.paused and lineup.resumed_after(breach) is None:
+            yield Problem(
+                "guardrail",
+                f"{quoted(arms[breach.arm])} was paused at {moment(breach.time)} for breaching the "
+                f"guardrail on {quoted(breach.metric)}. Mend it and resume it, or retire it.",
+            )
+
+
+def _measured(handle: Handle) -> tuple[Snapshot, Measured]:
+    snapshot = handle.snapshot()
+    return snapshot, verdict_cache.measure(handle, snapshot, 0.05)
+
+
+def of_metric(handle: Handle, snapshot: Snapshot, measured: Measured) -> dict[str, str]:
+    """The faults in a metric's own values, or in those of a ratio's parts."""
+    if not snapshot.parts:
+        named = f"{quoted(handle.metric or REWARD)}: "
+        return {kind: named + text for kind, text in _of_rewards(snapshot, measured.case).items()}
+    found: dict[str, str] = {}
+    for name, part in zip(snapshot.config.settings.ratio or (), snapshot.parts, strict=True):
+        own = handle.for_metric(name)
+        found = of_metric(own, part, verdict_cache.measure(own, part, 0.05)) | found
+    return found
 
 
 def faults(snapshot: Snapshot, measured: Measured) -> dict[str, str]:
     """The message for each kind of fault that there is."""
-    case, ratio = measured.case, ratio_test(measured.sums.observed, measured.sums.expected)
+    return of_decisions(measured) | _of_rewards(snapshot, measured.case)
+
+
+def of_decisions(measured: Measured) -> dict[str, str]:
+    ratio = ratio_test(measured.sums.observed, measured.sums.expected)
+    return {"ratio": wording.ratio(ratio, measured.case.settings)} if ratio.suspect else {}
+
+
+def _of_rewards(snapshot: Snapshot, case: Case) -> dict[str, str]:
     uneven = case.losses is not None and int(case.losses.grade[0]) > attrition.Grade.UNPROVEN
     messages = {
-        "ratio": ratio.suspect and wording.ratio(ratio, case.settings),
         "rewards_stopped": _never_started(snapshot) or _stopped(snapshot),
         "missing_outcomes": uneven and wording.missing(case),
         "short_window": _short_window(snapshot, case),
@@ -56,8 +105,12 @@ def _never_started(snapshot: Snapshot) -> str | None:
         return None
     patience = _FIRST_NIGHT if settings.auto_window else settings.window
     old = snapshot.summary.latest <= snapshot.known_through - patience
+    old &= snapshot.summary.earliest >= snapshot.config.lineup.added.get(
+        settings.metric or "", -np.inf
+    )
     barren = snapshot.history.decisions[0, old].sum()
-    expects_all = settings.default_reward is None or settings.reports == "all"
+    leaves_out = settings.default_reward is None and not settings.averaged
+    expects_all = leaves_out or settings.reports == "all"
     if barren < (_BARREN_IF_ALL_REPORT if expects_all else _BARREN):
         return None
     return (

@@ -38,10 +38,18 @@ def by_then(time: float | None, snapshot: Snapshot) -> str:
     )
 
 
+def chances_now(steering: Snapshot) -> Floats:
+    return steering.allocate(steering.situation(steering.config.active))
+
+
 def outlook(
-    measured: Measured, snapshot: Snapshot, present: Snapshot, margin: float | None
+    measured: Measured,
+    snapshot: Snapshot,
+    present: Snapshot | None,
+    steering: Snapshot,
+    margin: float | None,
 ) -> Advice:
-    """`present` is the snapshot under Auto."""
+    """`present` is the snapshot under Auto, and `steering` that of the reward."""
     case, sums = measured.case, measured.sums
     settings, lineup = case.settings, snapshot.config.lineup
     if snapshot.count and not sums.observed.any():
@@ -56,9 +64,9 @@ def outlook(
         ready = max(sums.latest.max() + snapshot.delay.wait[0], snapshot.now)
         reason = f"Enrolment is closed; wait for the last outcomes{by_then(ready, snapshot)}."
         return Advice("wait", reason, ready_at=float(ready))
-    chances = snapshot.allocate(snapshot.situation(snapshot.config.active))
+    chances = chances_now(steering)
     if case.more_to_come and (
-        obstacle := _obstacle(snapshot, case.tracker.running & (chances < 1e-6))
+        obstacle := _obstacle(steering, case.tracker.running & (chances < 1e-6))
     ):
         return Advice("fix", obstacle)
     if not case.tracker.decisions[0]:
@@ -73,10 +81,11 @@ def outlook(
         return Advice(
             "wait",
             f"Wait for {measured.rewards_to_cap} more rewards other than zero or the default, "
-            "which fix the cap. To go ahead sooner, set it with configure(cap=...).",
+            "which fix the cap. To go ahead sooner, set it with "
+            f"{wording.setting(settings, 'cap=...')}.",
         )
     name, rivals = quoted(settings.arms[case.leader[0]]), (case.rivals & ~case.beaten)[0]
-    favourite, chance = recent.likeliest_best(present)
+    favourite, chance = (0, 0.0) if present is None else recent.likeliest_best(present)
     if favourite != case.leader[0] and chance > _LIKELY and case.more_to_come:
         return Advice(
             "wait",
@@ -136,21 +145,33 @@ def _forecast(
 
     name, notes = quoted(case.settings.arms[leader]), []
     reason = f"{name} is not yet proven better than {wording.listed(case.settings, rivals)}."
-    if needed > 3 * at_equal_split and not case.settings.policy.reads_verdict:
+    if needed > 3 * at_equal_split and not (
+        case.settings.policy.reads_verdict or case.settings.metric
+    ):
         notes.append(_SOONER)
     if margin is None and at_equal_split > 10 * so_far:
         notes.append(
             "If so small a gap does not matter, give a margin (the smallest difference that does) "
             "to learn whether the arms are equivalent."
         )
+    return after_more(measured, snapshot, reason, needed)._replace(notes=tuple(notes))
+
+
+def after_more(
+    measured: Measured,
+    snapshot: Snapshot,
+    reason: str,
+    needed: float,
+    close: str = "They are level",
+) -> Advice:
+    """Wait for so many more decisions. If no number will do, say that they are `close`."""
+    case, tracker = measured.case, measured.case.tracker
     if not np.isfinite(needed):
-        return Advice(
-            "wait", f"{reason} They are level so far, so it may take very long.", tuple(notes)
-        )
+        return Advice("wait", f"{reason} {close} so far, so it may take very long.")
     more, ready = max(int(float(f"{needed:.2g}")), 10), None
     if case.more_to_come and tracker.duration[0] >= _SHORTEST_PACE:
         # Decisions that are still settling count toward it, as the next ones will.
-        seconds = more * tracker.duration[0] / so_far
+        seconds = more * tracker.duration[0] / tracker.decisions[0]
         ready = case.after(max(seconds, case.time_left[0]))
     reason += f" Wait for very roughly {more:,} more decisions{by_then(ready, snapshot)}."
-    return Advice("wait", reason, tuple(notes), more, ready)
+    return Advice("wait", reason, (), more, ready)

@@ -1,5 +1,8 @@
 """A live experiment, with the questions that analysis answers."""
 
+from typing import Any
+
+from liveband.display.text import quoted
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm
 from liveband.results import Baseline, ClosedReport, Gain, Problem, Verdict
@@ -29,6 +32,10 @@ class AnalysedService(Service):
         from liveband.analysis.gain import gain
 
         self.require_results()
+        if parts := self.settings.ratio:
+            why = f"A ratio has no total. Ask for the gain in {' or '.join(map(quoted, parts))}."
+            unknown: dict[str, Any] = dict.fromkeys(("total", "per_decision", "interval"))
+            return Gain(name=self.name, vs=vs, decisions=0, reason=why, **unknown)
         return gain(self, vs, self.check())
 
     def hold_look(self, reason: str) -> None:

@@ -1,22 +1,20 @@
 """Say what is proven, and what to do about it."""
 
-import math
 from typing import NamedTuple
 
-import numpy as np
-
 from liveband.analysis import health, outlook, recent, wording
+from liveband.analysis.differences import differences
+from liveband.analysis.guardrails import Guardrails
 from liveband.analysis.outlook import Advice
 from liveband.display.text import quoted
 from liveband.evidence.arrays import Arm
 from liveband.inference import gates
 from liveband.inference.case import keeps_needs
 from liveband.inference.gates import Gate, Ruling
-from liveband.inference.sequential.cap import FIRST_REWARDS
 from liveband.inference.sequential.ratio import ratio_test
 from liveband.inputs import checks, durations, limits
-from liveband.results import Difference, Verdict
-from liveband.serving import verdict_cache
+from liveband.results import Verdict
+from liveband.serving import guarding, ratios, verdict_cache
 from liveband.serving.handle import Handle
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_cache import Measured
@@ -24,7 +22,9 @@ from liveband.serving.verdict_cache import Measured
 
 class _Hearing(NamedTuple):
     snapshot: Snapshot
-    present: Snapshot  # the same under Auto
+    present: Snapshot | None  # the same under Auto, which cannot follow a ratio
+    steering: Snapshot  # that of the reward, which steers the traffic
+    guardrails: Guardrails
     measured: Measured
     faults: dict[str, str]
     ruling: Ruling
@@ -38,24 +38,24 @@ class _Hearing(NamedTuple):
 
 def verdict(handle: Handle, alpha: float = 0.05, margin: float | None = None) -> Verdict:
     alpha = checks.number("alpha, the chance of a false winner,", alpha, 1e-100, 0.5)
-    snapshot = handle.snapshot()
-    settings = snapshot.config.settings
     if margin is not None:
-        widest = 1 if settings.binary else limits.REWARD
+        widest = 1 if handle.reload().config.settings.binary else limits.REWARD
         margin = checks.number("margin, in the rewards' units,", margin, 0, widest, above=True)
-    heard = _hear(handle, snapshot, alpha, margin)
+    heard = _hear(handle, alpha, margin)
+    snapshot, settings = heard.snapshot, heard.snapshot.config.settings
     measured, winner, names = heard.measured, heard.winner, _names(handle, snapshot)
     case, tracker, proven = measured.case, measured.case.tracker, heard.ruling.proven[0]
 
     advice = _advise(heard, margin)
-    notes = [*advice.notes, *(text for text in heard.faults.values() if text not in advice.reason)]
+    remarks = [*heard.faults.values(), *heard.guardrails.notes()]
+    notes = [*advice.notes, *(text for text in dict.fromkeys(remarks) if text not in advice.reason)]
     if proven:
         notes.append(f"The risk of error is at most {alpha * 100:.3g}%, however often you looked.")
     since = None
     if winner is not None:
         decided = measured.sums.blocks.times[1, : tracker.first_proof(case.leader)[0] + 1].max()
         since = float(decided + snapshot.delay.wait[0])
-    capped = not settings.binary and case.has_cap
+    capped = not (settings.binary or settings.ratio) and case.has_cap
     return Verdict(
         name=handle.name,
         metric=handle.metric,
@@ -66,7 +66,8 @@ def verdict(handle: Handle, alpha: float = 0.05, margin: float | None = None) ->
         reason=advice.reason,
         notes=[*notes, *wording.what_was_measured(measured, snapshot)],
         control=names[0],
-        differences=_differences(measured, snapshot, names),
+        differences=differences(measured, snapshot, names),
+        guardrails=heard.guardrails.rows(names),
         alpha=alpha,
         margin=margin,
         reward_kind=settings.rewards,
@@ -83,10 +84,10 @@ def verdict(handle: Handle, alpha: float = 0.05, margin: float | None = None) ->
 
 
 def best(handle: Handle) -> Arm:
-    snapshot = handle.snapshot()
-    heard = _hear(handle, snapshot, 0.05, None)
+    heard = _hear(handle, 0.05, None)
+    assert heard.present is not None
     likeliest = recent.likeliest_best(heard.present)[0] if heard.winner is None else heard.winner
-    return _names(handle, snapshot)[likeliest]
+    return _names(handle, heard.snapshot)[likeliest]
 
 
 def _names(handle: Handle, snapshot: Snapshot) -> tuple[Arm, ...]:
@@ -94,33 +95,60 @@ def _names(handle: Handle, snapshot: Snapshot) -> tuple[Arm, ...]:
     return (*handle.view.names, *snapshot.config.settings.arms[len(handle.view.names) :])
 
 
-def _hear(handle: Handle, snapshot: Snapshot, alpha: float, margin: float | None) -> _Hearing:
+def _hear(handle: Handle, alpha: float, margin: float | None) -> _Hearing:
+    whole = handle.for_metric(None)
+    snapshot = ratios.snapshot(handle)
+    steering = snapshot if whole is handle else whole.snapshot()
+    judged = guarding.judge(handle, alpha)
+    paused = guarding.enforce(handle, judged)
+    seen = (snapshot, steering, *(each.snapshot for each in judged))
+    if paused or len({each.config.settings.arms for each in seen}) > 1:
+        return _hear(handle, alpha, margin)
     measured = verdict_cache.measure(handle, snapshot, alpha)
-    case, faults, active = measured.case, health.faults(snapshot, measured), snapshot.config.active
-    if keeps_needs(case.settings):
-        snapshot.needs = verdict_cache.needs_of(measured)
+    case, active = measured.case, snapshot.config.active
+    guardrails = Guardrails(handle, judged)
+    if handle.metric:
+        faults = health.of_decisions(measured) | health.of_metric(handle, snapshot, measured)
+    else:
+        faults = health.faults(snapshot, measured)
+    if keeps_needs(steering.config.settings):
+        own = measured if whole is handle else verdict_cache.measure(whole, steering, alpha)
+        steering.needs = guarding.needs_given(judged, verdict_cache.needs_of(own), steering)
     state = gates.Health(
         wrong_counts=ratio_test(measured.sums.observed, measured.sums.expected).failed,
         suspect_counts="ratio" in faults,
         rewards_stopped="rewards_stopped" in faults,
+        missing_outcomes=bool(snapshot.parts) and "missing_outcomes" in faults,
+        short_window=bool(snapshot.parts) and "short_window" in faults,
     )
-    present = recent.under_auto(snapshot)
-    gaps, overtaker = recent.gaps_since_change(present), None
+    present = None if snapshot.parts else recent.under_auto(snapshot)
+    gaps, overtaker = None if present is None else recent.gaps_since_change(present), None
     if gaps is not None and case.tracker.decisions[0]:
         ahead = gaps[0, :, active.index(case.leader[0])]
         overtaker = active[ahead.argmax()] if ahead.max() > 0 else None
     return _Hearing(
         snapshot,
         present,
+        steering,
+        guardrails,
         measured,
         faults,
-        gates.rule(case, margin, state, lambda _: gaps),
+        gates.rule(case, margin, state, lambda _: gaps, guardrails.standings),
         overtaker,
     )
 
 
 def _advise(heard: _Hearing, margin: float | None) -> Advice:
-    snapshot, present, measured, faults, (gate, won, equivalent), overtaker = heard
+    (
+        snapshot,
+        present,
+        steering,
+        guardrails,
+        measured,
+        faults,
+        (gate, won, equivalent),
+        overtaker,
+    ) = heard
     case, lineup = measured.case, snapshot.config.lineup
     arms, name = case.settings.arms, quoted(case.settings.arms[case.leader[0]])
     claim = f"{name} is ahead" if won[0] else f"The arms differ by less than {margin or 0:g}"
@@ -131,7 +159,18 @@ def _advise(heard: _Hearing, margin: float | None) -> Advice:
             f"{quoted(arms[lineup.rollout])} is rolled out, so the experiment is over. {proof}",
         )
 
+    breaches, leader = guardrails.breaches(), int(case.leader[0])
     match int(gate[0]):
+        case Gate.ONE_ARM if leader in breaches:
+            return Advice("fix", f"{breaches[leader]} Resume another arm, and then pause it.")
+        case Gate.ONE_ARM if breaches and len(lineup.retired | breaches.keys()) == len(arms) - 1:
+            return Advice("stop", f"{breaches[max(breaches)]} No rival is left, so keep {name}.")
+        case Gate.GUARDRAIL_FAULT:
+            return guardrails.fault(leader)
+        case Gate.GUARDRAIL_OPEN:
+            return guardrails.pending(leader, outlook.chances_now(steering))
+        case Gate.PASSED if not won[0] and (doubt := guardrails.not_held(snapshot.config.active)):
+            return Advice("stop", f"{claim}. Keep the control, since {doubt}.")
         case Gate.ONE_ARM if len(lineup.retired) == len(arms) - 1 > 0:
             return Advice(
                 "stop", f"Every arm but {name} is retired, so there is nothing to compare."
@@ -185,7 +224,7 @@ def _advise(heard: _Hearing, margin: float | None) -> Advice:
             f"{name} leads over the whole period, but {quoted(arms[overtaker])} seems to be "
             "ahead since a recent change.",
         )
-    return outlook.outlook(measured, snapshot, present, margin)
+    return outlook.outlook(measured, snapshot, present, steering, margin)
 
 
 def _wait(heard: _Hearing, reason: str) -> Advice:
@@ -194,27 +233,3 @@ def _wait(heard: _Hearing, reason: str) -> Advice:
     if snapshot.config.lineup.status == "open" or heard.measured.sums.unsettled.any():
         return Advice("wait", f"{reason} Wait for more outcomes to settle it.")
     return Advice("stop", f"{reason} Enrolment is closed; reopen it to settle that.")
-
-
-def _differences(
-    measured: Measured, snapshot: Snapshot, names: tuple[Arm, ...]
-) -> tuple[Difference, ...]:
-    tracker = measured.case.tracker
-    found, width = tracker.against(np.zeros(1, np.int64)), tracker.bounds.width
-    ends = (found.difference + np.array([-found.radius, found.radius])).clip(-width, width)
-    table = np.array([found.difference, *ends, *tracker.lifts()])[:, 0].T + 0.0
-    # Until a numeric reward shows how large they are, an interval would mean nothing.
-    known = (found.overlap[0] > 0) & (measured.rewards_to_cap < FIRST_REWARDS)
-    table[~known] = np.nan
-    return tuple(
-        Difference(
-            names[arm],
-            None if math.isnan(middle) else middle,
-            None if math.isnan(low) else (low, high),
-            snapshot.config.lineup.status_of(arm),
-            lift=None if math.isnan(lift) else lift,
-            lift_interval=None if math.isnan(least) else (least, most),
-        )
-        for arm, (middle, low, high, lift, least, most) in enumerate(table.tolist())
-        if arm
-    )

@@ -17,6 +17,7 @@ from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_cache import Measured
 
 _MOST_NAMES = 4
+_CONVERSIONS, _ALL = 'reports="conversions"', 'reports="all"'
 
 
 def listed(settings: Settings, arms: Bools) -> str:
@@ -25,6 +26,13 @@ def listed(settings: Settings, arms: Bools) -> str:
     if len(places) > _MOST_NAMES:
         names[-1] = f"{len(places) - _MOST_NAMES + 1:,} other arms"
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def setting(settings: Settings, change: str) -> str:
+    """How a user makes this change to the reward, or to the metric that these settings are of."""
+    if settings.metric is None:
+        return f"configure({change})"
+    return f"configure(metrics={{{quoted(settings.metric)}: Metric(..., {change})}})"
 
 
 def ratio(test: Ratio, settings: Settings) -> str:
@@ -52,13 +60,14 @@ def missing(case: Case) -> str:
         )
     return (
         f"{found} If they are lost reports, record them; if silence is their true outcome, say so "
-        'with configure(reports="conversions").'
+        f"with {setting(settings, _CONVERSIONS)}."
     )
 
 
 def lengthen(snapshot: Snapshot) -> str:
     wanted = max(snapshot.delay.late.window[0], 1.5 * snapshot.config.settings.window)
-    return f'Lengthen it with configure(window="{math.ceil(wanted / DAY)}d")'
+    change = f'window="{math.ceil(wanted / DAY)}d"'
+    return f"Lengthen it with {setting(snapshot.config.settings, change)}"
 
 
 def raise_cap(case: Case) -> str:
@@ -69,7 +78,8 @@ def raise_cap(case: Case) -> str:
         plain[columns.OVER_CAP_SQUARES] / max(plain[columns.IS_CAPPED], 1)
     )
     wanted = 2 * (max(-bounds.low, bounds.high) + excess)
-    return f"Raise it with configure(cap={float(f'{wanted:.1g}'):g})"
+    change = f"cap={float(f'{wanted:.1g}'):g}"
+    return f"Raise it with {setting(case.settings, change)}"
 
 
 def window_seen(snapshot: Snapshot) -> float:
@@ -89,9 +99,11 @@ def what_was_measured(measured: Measured, snapshot: Snapshot) -> Iterator[str]:
         start, end = map(moment, tracker.period[:, 0])
         within = f"within {durations.roughly(seen)}" if seen >= 1 else "reported at once"
         low, high, _ = tracker.bounds
-        cap = "" if settings.binary or not case.has_cap else f", capped to {low:.6g} to {high:.6g}"
+        capped = case.has_cap and not (settings.binary or settings.ratio)
+        cap = f", capped to {low:.6g} to {high:.6g}" if capped else ""
+        what = "the reward" if settings.metric is None else quoted(settings.metric)
         yield (
-            f"Measured: the reward {within}{cap}, averaged over "
+            f"Measured: {what} {within}{cap}, averaged over "
             f"{counted(count, 'decision')} from {start} to {end}."
         )
     assert case.totals is not None
@@ -99,8 +111,8 @@ def what_was_measured(measured: Measured, snapshot: Snapshot) -> Iterator[str]:
     if plain[columns.IS_LATE] and case.window_too_short[0]:
         late = counted(int(plain[columns.IS_LATE]), "reward")
         yield f"The window leaves out {late}. {lengthen(snapshot)}."
-    if capped := int(plain[columns.IS_CAPPED]):
-        yield f"The cap cuts {counted(capped, 'reward')}. {raise_cap(case)} to count more of that."
+    if cut := int(plain[columns.IS_CAPPED]):
+        yield f"The cap cuts {counted(cut, 'reward')}. {raise_cap(case)} to count more of that."
     omitted = {
         "not yet settled": sums.unsettled.sum(),
         "without a reward in the window": plain[columns.DECISIONS] - plain[columns.COUNTED],
@@ -110,7 +122,9 @@ def what_was_measured(measured: Measured, snapshot: Snapshot) -> Iterator[str]:
         yield f"Decisions left out: {'; '.join(parts)}."
     if sums.unsettled.any():
         yield _why_unsettled(snapshot)
-    if sums.cuts:
+    if any(math.isinf(cut.start) and cut.arm >= 0 for cut in sums.cuts):
+        yield "An arm that was resumed after a breach is judged on its later visitors alone."
+    if any(math.isfinite(cut.start) for cut in sums.cuts):
         yield "Visitors whose window was cut short by a pause or a rollout are not compared."
 
 
@@ -123,5 +137,5 @@ def _why_unsettled(snapshot: Snapshot) -> str:
     if delay.heard_until[0] < snapshot.known_through:
         return f"{why} Rewards seem complete only up to {moment(delay.heard_until[0])}."
     if not settings.auto_window and settings.reports == "auto" and not delay.only_conversions[0]:
-        return f'{why} If each gets one final report, configure(reports="all") avoids the wait.'
+        return f"{why} If each gets one final report, {setting(settings, _ALL)} avoids the wait."
     return why

@@ -1,12 +1,13 @@
 """The changes that an experiment can undergo. Each maps a configuration to the next."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from liveband.config import metrics, settings
-from liveband.config.lineup import Config, Withdrawal
+from liveband.config.lineup import Breach, Config, Withdrawal
 from liveband.config.settings import Settings
 from liveband.errors import ConfigConflict, InvalidInput
 from liveband.evidence.arrays import Arm
@@ -77,6 +78,14 @@ def pause_arm(config: Config, arm: Arm) -> Config:
     return _still_served(config, _with(config, paused=paused))
 
 
+def pause_for_breach(config: Config, arm: int, metric: str, limit: float) -> Config:
+    """Unless another process was first, or somebody has changed the guardrail meanwhile."""
+    if arm not in config.active or config.settings.metrics[metric].guardrail != limit:
+        return config
+    paused = pause_arm(config, config.settings.arms[arm])
+    return _with(paused, breaches=(*config.lineup.breaches, Breach(arm, metric, limit, math.nan)))
+
+
 def resume_arm(config: Config, arm: Arm) -> Config:
     return _with(config, paused=config.lineup.paused - {_not_retired(config, arm)})
 
@@ -122,7 +131,7 @@ def outcomes_loaded(config: Config, through: float, metric: str | None = None) -
 
 
 def dated(old: Config, new: Config, now: float) -> Config:
-    """`new`, with the withdrawals that it starts and ends. Every change passes through here."""
+    """`new`, with the dates of what it starts and ends. Every change passes through here."""
     overridden: set[int | None] = set() if new.lineup.rollout is None else {None}
     withdrawn = overridden | (set(range(len(new.settings.arms))) - set(new.active))
     known = [
@@ -134,7 +143,10 @@ def dated(old: Config, new: Config, now: float) -> Config:
     starting = withdrawn - {each.arm for each in known if each.end is None}
     # An arm that has had a weight of 0 from the start has no visitors to lose.
     started = [Withdrawal(arm, now, None) for arm in (*old.active, None) if arm in starting]
-    return _with(new, withdrawals=(*known, *started))
+    later = new.settings.metrics.keys() - old.settings.metrics.keys()
+    breaches = [b._replace(time=now) if math.isnan(b.time) else b for b in new.lineup.breaches]
+    added = new.lineup.added | dict.fromkeys(sorted(later), now)
+    return _with(new, withdrawals=(*known, *started), added=added, breaches=tuple(breaches))
 
 
 def _with(config: Config, **changes: Any) -> Config:

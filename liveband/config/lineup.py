@@ -5,10 +5,13 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from liveband.config.protocol import Trial
 from liveband.config.settings import Settings
 from liveband.config.unregistered import stored_policy
 from liveband.errors import InvalidInput
+from liveband.evidence.arrays import Bools
 from liveband.inputs import checks
 from liveband.policies import Fixed
 
@@ -29,6 +32,15 @@ class Withdrawal(NamedTuple):
         return self.start <= time and (self.end is None or time < self.end)
 
 
+class Breach(NamedTuple):
+    """An arm was paused because it was proven to go beyond a guardrail."""
+
+    arm: int
+    metric: str
+    limit: float
+    time: float
+
+
 @dataclass(frozen=True)
 class Lineup:
     """Arms are named by their place in `Settings.arms`, which only ever grows."""
@@ -41,6 +53,8 @@ class Lineup:
     withdrawals: tuple[Withdrawal, ...] = ()  # oldest first; `changes.dated` keeps them
     archived: bool = False
     metrics_through: dict[str, float] = field(default_factory=dict, hash=False)  # as `through`
+    added: dict[str, float] = field(default_factory=dict, hash=False)  # when later metrics came
+    breaches: tuple[Breach, ...] = ()  # oldest first
 
     @property
     def status(self) -> str:
@@ -52,6 +66,11 @@ class Lineup:
 
     def rolled_out_at(self, time: float | None) -> bool:
         return any(each.covers(time) for each in self.rollouts)
+
+    def resumed_after(self, breach: Breach) -> float | None:
+        """When its arm was served again, or None if it has not been."""
+        own = (each for each in self.withdrawals if each.arm == breach.arm)
+        return next((each.end for each in own if each.start >= breach.time), None)
 
     def status_of(self, place: int) -> str:
         return (
@@ -83,6 +102,11 @@ class Config:
         return tuple(arm for arm in self.available if arm not in self.weightless) or self.available
 
     @functools.cached_property
+    def running(self) -> Bools:
+        """For each arm, whether it is active."""
+        return np.isin(np.arange(len(self.settings.arms)), self.active)
+
+    @functools.cached_property
     def places(self) -> dict[str, int]:
         """By name as text, since 10 and "10" are one arm."""
         return {str(arm): place for place, arm in enumerate(self.settings.arms)}
@@ -112,6 +136,7 @@ class Config:
         lineup = stored["lineup"]
         lineup |= {key: frozenset(lineup[key]) for key in ("paused", "retired")}
         lineup["withdrawals"] = tuple(Withdrawal(*each) for each in lineup.get("withdrawals", ()))
+        lineup["breaches"] = tuple(Breach(*each) for each in lineup.get("breaches", ()))
         given = stored["settings"]
         given["policy"] = stored_policy(given["policy"])
         given["trial"] = given["trial"] and Trial.from_stored(given["trial"])

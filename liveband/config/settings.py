@@ -1,6 +1,7 @@
 """The validated settings of an experiment, shared by serving and simulation."""
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -40,8 +41,9 @@ class Settings:
     floor: float | None = None
     warmup: int = 0
     metrics: Mapping[str, Metric] = field(default_factory=dict, hash=False)  # beside the reward
-    # Only in the settings of a metric: whether it is a mean, and the two parts of a ratio.
+    # Only in the settings of a metric: whether it is a mean, its name, and a ratio's two parts.
     averaged: bool = False
+    metric: str | None = None
     ratio: tuple[str, str] | None = None
 
     @property
@@ -56,6 +58,12 @@ class Settings:
     def min_duration_in_force(self) -> float:
         """How long a verdict's period must be before it says to ship."""
         return min(7 * self.window, WEEK) if self.min_duration is None else self.min_duration
+
+    @functools.cached_property
+    def guardrails(self) -> dict[str, float]:
+        """The limit of each metric that has one."""
+        limits = {name: metric.guardrail for name, metric in self.metrics.items()}
+        return {name: limit for name, limit in limits.items() if limit is not None}
 
     @classmethod
     def declare(cls, given: Mapping[str, Any]) -> "Settings":
@@ -107,6 +115,7 @@ class Settings:
             min_duration=self.min_duration_in_force,
             default_reward=None if metric.kind == "mean" else metric.default_reward,
             cap=metric.cap,
+            metric=name,
             averaged=metric.kind == "mean",
             ratio=(metric.of, metric.per) if metric.of and metric.per else None,
         )
@@ -124,7 +133,7 @@ class Settings:
         return plain(values | {"window": "auto" if self.auto_window else self.window})
 
 
-_DERIVED = ("auto_window", "averaged", "ratio")
+_DERIVED = ("auto_window", "averaged", "metric", "ratio")
 KEYS = tuple(each.name for each in dataclasses.fields(Settings) if each.name not in _DERIVED)
 _WRITERS: dict[str, Any] = {"arms": list, "policy": str, "estimator": str, "trial": Trial.to_dict}
 _WRITERS["metrics"] = lambda declared: {name: each.to_dict() for name, each in declared.items()}

@@ -42,6 +42,9 @@ class _Pace(NamedTuple):
     def after(self, rows: Ints | int) -> Floats:
         return np.maximum(self.share * rows, self.fewest)
 
+    def seconds_after(self, age: float) -> float:
+        return max(self.share * age, 1.0)
+
 
 # It looks at the verdict's sums again once the history has grown by this much.
 LOOK_AGAIN = _Pace(1 / 16, 128)
@@ -71,6 +74,21 @@ def new_tracker(
         running=running,
         leaves_out=settings.default_reward is None and not all_reported,
     )
+
+
+def erases(lead: Floats, contrasts: Contrasts, shift: Shift, sign: float) -> Bools:
+    """Whether a proven lead would not stand, once it had lost the shift times `sign`."""
+    loss = sign * shift.amount
+    unproven = (loss > shift.error) & (lead - loss < widened(contrasts, shift))
+    return np.asarray((loss > 0) & ((loss >= lead) | unproven))
+
+
+def widened(contrasts: Contrasts, shift: Shift) -> Floats:
+    """The intervals' radius, with the shift's own error at as many standard errors."""
+    radius, error = contrasts.radius, np.maximum(contrasts.error, 1e-300)
+    # A boundary is a few errors wide, except where rewards have hardly varied.
+    multiple = np.minimum(radius, 2 * _CLEAR * error) / error
+    return np.hypot(radius, multiple * shift.error)
 
 
 @dataclass
@@ -148,15 +166,21 @@ class Case:
 
     @cached_property
     def late(self) -> Shift | None:
+        return self.late_against(self.leader)
+
+    def late_against(self, arm: Ints) -> Shift | None:
         """By rewards after the window: those that have come, and those that are expected."""
-        if self._period is None or self.delay is None:
+        if self._period is None or self.delay is None or self.settings.ratio:
             return None
-        shift = omitted.by_late_rewards(self.tracker, self._period, self.leader)
-        return shift.plus(*self.delay.outstanding(self.delay.wait), self.leader)
+        shift = omitted.by_late_rewards(self.tracker, self._period, arm)
+        return shift.plus(*self.delay.outstanding(self.delay.wait), arm)
 
     @cached_property
     def capped(self) -> Shift | None:
-        return self._period and omitted.by_the_cap(self.tracker, self._period, self.leader)
+        return self.capped_against(self.leader)
+
+    def capped_against(self, arm: Ints) -> Shift | None:
+        return self._period and omitted.by_the_cap(self.tracker, self._period, arm)
 
     @cached_property
     def window_too_short(self) -> Bools:
@@ -170,6 +194,8 @@ class Case:
         settings = self.settings
         if self.totals is None or settings.reports == "conversions":
             return None
+        if settings.averaged or settings.ratio:
+            return None  # a mean is of those who have a reading, and a ratio's parts are checked
         expects_all = settings.default_reward is None or settings.reports == "all"
         found = attrition.losses(
             self.tracker.pairs,
@@ -188,9 +214,7 @@ class Case:
         """The rivals over which the lead would not stand, once shifted."""
         if shift is None:
             return np.zeros_like(self.rivals)
-        loss = self.tracker.sign * shift.amount
-        unproven = (loss > shift.error) & (self.lead - loss < self.widened_by(shift))
-        return self.rivals & (loss > 0) & ((loss >= self.lead) | unproven)
+        return self.rivals & erases(self.lead, self.contrasts, shift, self.tracker.sign)
 
     def narrowed_by(self, shift: Shift | None) -> Bools:
         """The rivals that evidently gain on the leader."""
@@ -204,13 +228,6 @@ class Case:
             return np.zeros_like(self.rivals)
         least = np.maximum(_CLEAR * shift.error, np.abs(self.lead))
         return self.rivals & (np.abs(shift.amount) > least)
-
-    def widened_by(self, shift: Shift) -> Floats:
-        """The intervals' radius, with the shift's own error at as many standard errors."""
-        radius, error = self.contrasts.radius, np.maximum(self.contrasts.error, 1e-300)
-        # A boundary is a few errors wide, except where rewards have hardly varied.
-        multiple = np.minimum(radius, 2 * _CLEAR * error) / error
-        return np.hypot(radius, multiple * shift.error)
 
     @cached_property
     def fading(self) -> Bools:

@@ -1,6 +1,6 @@
 """The gates between a lead and "ship it": one list, for served and simulated verdicts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liveband.evidence.arrays import Bools, Floats, Ints
-from liveband.inference.case import Case
+from liveband.inference.case import Case, widened
+from liveband.inference.guardrails import Standing
 from liveband.inference.sequential.attrition import Grade
 from liveband.inference.sequential.omitted import Shift
 from liveband.policies.base import Situation
@@ -36,16 +37,18 @@ class Gate(IntEnum):
     REWARDS_STOPPED = 9
     SUSPECT_COUNTS = 10
     UNEVEN_SILENCE = 11  # it may be a true outcome, or lost reports
-    TOO_BRIEF = 12
-    FADING = 13
-    PATCHY = 14  # the lead may hold only at some times
-    PASSED = 15
+    GUARDRAIL_FAULT = 12  # the winner has breached one, or one cannot be checked
+    TOO_BRIEF = 13
+    FADING = 14
+    PATCHY = 15  # the lead may hold only at some times
+    GUARDRAIL_OPEN = 16
+    PASSED = 17
 
 
 # Waiting does not open these.
 _FAULTS = [
     *(Gate.ONE_ARM, Gate.WRONG_COUNTS, Gate.MISSING_OUTCOMES, Gate.CAPPED_REWARDS),
-    *(Gate.REWARDS_STOPPED, Gate.SUSPECT_COUNTS, Gate.UNEVEN_SILENCE),
+    *(Gate.REWARDS_STOPPED, Gate.SUSPECT_COUNTS, Gate.UNEVEN_SILENCE, Gate.GUARDRAIL_FAULT),
 ]
 
 
@@ -77,10 +80,16 @@ class Health(NamedTuple):
     wrong_counts: bool = False
     suspect_counts: bool = False
     rewards_stopped: bool = False
+    missing_outcomes: bool = False  # these two of a ratio's parts; a case knows its own
+    short_window: bool = False
 
 
 def rule(
-    case: Case, margin: float | None, health: Health, recent_gaps: Callable[[Ints], Floats | None]
+    case: Case,
+    margin: float | None,
+    health: Health,
+    recent_gaps: Callable[[Ints], Floats | None],
+    guardrails: Sequence[Standing] = (),
 ) -> Ruling:
     """`recent_gaps` gives the `clear_gaps` of some runs. It is slow, so few runs are asked."""
     won = case.won
@@ -91,7 +100,9 @@ def rule(
     def undone_by(shift: Shift | None) -> Bools:
         undone = np.where(won[:, None], case.erased_by(shift), case.hidden_by(shift))
         if shift is not None and equivalent.any():
-            reach = np.abs(case.contrasts.difference + shift.amount) + case.widened_by(shift)
+            reach = np.abs(case.contrasts.difference + shift.amount) + widened(
+                case.contrasts, shift
+            )
             undone[equivalent] = (case.rivals & (reach >= (margin or 0)))[equivalent]
         return np.asarray(undone.any(axis=1))
 
@@ -102,12 +113,15 @@ def rule(
         winner = np.where(won, case.tracker.running.cumsum()[case.leader] - 1, -1)
         outdated[claimed] = _contradicted(gaps, winner[claimed], margin)
 
+    def of_winner(flags: list[Bools]) -> Bools | bool:
+        return bool(flags) and won & np.any(flags, axis=0)[np.arange(len(won)), case.leader]
+
     closed = {
         Gate.ONE_ARM: case.tracker.running.sum() < 2,
         Gate.WRONG_COUNTS: health.wrong_counts,
-        Gate.MISSING_OUTCOMES: losses == Grade.CERTAIN.value,
+        Gate.MISSING_OUTCOMES: (losses == Grade.CERTAIN.value) | health.missing_outcomes,
         Gate.NO_REWARDS: case.delay is not None and case.delay.silent,
-        Gate.LATE_REWARDS: undone_by(case.late) | gaining,
+        Gate.LATE_REWARDS: undone_by(case.late) | gaining | health.short_window,
         Gate.CAPPED_REWARDS: undone_by(case.capped) & case.has_cap,
         Gate.NOT_PROVEN: ~claimed,
         Gate.LOST_REPORTS: losses == Grade.UNPROVEN.value,
@@ -115,6 +129,8 @@ def rule(
         Gate.REWARDS_STOPPED: health.rewards_stopped,
         Gate.SUSPECT_COUNTS: health.suspect_counts,
         Gate.UNEVEN_SILENCE: losses == Grade.AMBIGUOUS.value,
+        Gate.GUARDRAIL_FAULT: of_winner([each.breached | each.faulty for each in guardrails]),
+        Gate.GUARDRAIL_OPEN: of_winner([~each.held for each in guardrails]),
         Gate.TOO_BRIEF: won & (case.time_left > 0),
         Gate.FADING: won & (won.any() and case.fading.any(axis=1)),
         Gate.PATCHY: won & (won.any() and case.patchy.any(axis=1)),

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from liveband.policies.base import Situation
-from liveband.serving import detected_changes, verdict_cache
+from liveband.serving import detected_changes, guarding, verdict_cache
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
 from liveband.store import catalog, writer
@@ -82,9 +82,10 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
             leases[view.audience] = lease
             return view, lease
         snapshot = handle.snapshot_at(session, view, heads.marks)
-    if snapshot.config is not view.config:
+    if snapshot.config is not view.config or guarding.watch(handle, snapshot.marks.decision):
         return renew(handle)
-    snapshot.needs = verdict_cache.recent_needs(handle, snapshot.marks)
+    needs = verdict_cache.recent_needs(handle, snapshot.marks)
+    snapshot.needs = guarding.steered(handle, view, needs)
     lease = _issue(handle, view, snapshot, own)
     leases[view.audience] = lease
     detected_changes.keep(handle, snapshot)

@@ -10,7 +10,14 @@ from liveband.errors import ExperimentClosed
 from liveband.evidence.arrays import Arm, Floats, Ints
 from liveband.policies.allocation import draw
 from liveband.results import Unserved
-from liveband.serving import allocation_cache, detected_changes, ids, stand_ins, verdict_cache
+from liveband.serving import (
+    allocation_cache,
+    detected_changes,
+    guarding,
+    ids,
+    stand_ins,
+    verdict_cache,
+)
 from liveband.serving.handle import Handle, View
 from liveband.store import catalog, lookup, writer
 from liveband.store.database import Session
@@ -115,8 +122,10 @@ def choose_many(handle: Handle, request: Request) -> Choices:
         arms, public, chances = map(list, zip(*map(by_unit.__getitem__, units), strict=True))
         return Choices(arms, public, chances, made.new)
 
-    # Both before the lock, which others wait for.
-    verdict_cache.recent_needs(handle, handle.summarise())
+    # All before the lock, which others wait for.
+    marks = handle.summarise()
+    guarding.watch(handle, marks.decision)
+    verdict_cache.recent_needs(handle, marks)
     return handle.database.transact(work, handle.id)
 
 
@@ -215,7 +224,7 @@ def _draws(
     """
     settings = view.config.settings
     snapshot = handle.snapshot_at(session, view, handle.heads(session)[1].marks)
-    snapshot.needs = verdict_cache.known_needs(handle, view)
+    snapshot.needs = guarding.steered(handle, view, verdict_cache.known_needs(handle, view))
     detected_changes.keep(handle, snapshot)
     extra, done = np.zeros(len(view.names)), 0
     while done < len(uniforms):

@@ -7,16 +7,14 @@ from typing import Any
 
 from liveband.config import changes
 from liveband.config.changes import Change
-from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
-from liveband.inputs import checks, limits
+from liveband.errors import InvalidInput, StoreUnavailable
 from liveband.results import LogEntry, Stats, Status
-from liveband.serving import choosing, detected_changes, recording, stats
+from liveband.serving import changing, choosing, detected_changes, guarding, recording, stats
 from liveband.serving.choosing import Choice, Choices, Request
 from liveband.serving.handle import Handle
 from liveband.serving.recording import Rewards
-from liveband.serving.summary_cache import SummaryCache, recipe_for
-from liveband.serving.verdict_cache import SUMS_RECIPE, recent_needs
-from liveband.store import catalog, connect, ledgers, reader, summaries
+from liveband.serving.verdict_cache import recent_needs
+from liveband.store import catalog, reader
 from liveband.store.database import Session
 
 _REWARDS_PER_SUMMARY = 2000
@@ -116,37 +114,7 @@ class Service(Handle):
         return detected_changes.completed(snapshot, log)
 
     def change(self, change: Change) -> None:
-        """Apply and log one of `changes`. One that changes nothing is not logged."""
-        action, detail, edit, reason = change
-        if reason is not None:
-            checks.text("reason", reason, limits.REASON_LENGTH)
-        view = self.reload()
-        planned = edit(view.config).settings
-        if recipe_for(planned) != view.recipe:
-            # Rebuild first, so that no serving process has to, and let other threads go on.
-            cached = SummaryCache(view.id, planned)
-            with connect.private(self.database) as own, own.unhurried() as session:
-                cached.advance(own, session, planned, self.heads(session)[1].marks)
-            cached.save(self.database, wait=True)
-
-        def work(session: Session) -> None:
-            view, heads = self.heads(session)
-            now = float(self.clock())
-            new = changes.dated(view.config, edit(view.config), now)
-            if new.settings.rewards != view.config.settings.rewards and heads.marks.reward:
-                raise ConfigConflict(
-                    f"{self.name!r} already has rewards, so their kind cannot change; "
-                    "create another experiment"
-                )
-            if new.to_json() != view.config.to_json():
-                entry = LogEntry(now, action, detail, reason)
-                catalog.update(session, view.id, new.to_json(), entry)
-                for place, metric in enumerate([None, *new.settings.metrics]):
-                    keep = [recipe_for(new.for_metric(metric).settings), SUMS_RECIPE]
-                    summaries.drop(session, ledgers.number(view.id, place), keep=keep)
-
-        self.database.transact(work, view.id)
-        self.reload()
+        changing.apply(self, change)
 
     def set_through(self, through: float) -> None:
         """Count silence only up to this time, or up to the latest reward if that is later."""
@@ -165,6 +133,8 @@ class Service(Handle):
                 marks = self.summarise()
                 if rows > _SMALL_BATCH:
                     recent_needs(self, marks, rows)
+                if self.metric:  # a breach may show without any new visitor
+                    guarding.watch(self.for_metric(None), marks.decision, rows * (rows > 1))
 
 
 def _no_strata() -> InvalidInput:

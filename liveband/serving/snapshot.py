@@ -36,6 +36,7 @@ class Snapshot:
         self.history.wants_doubt = settings.policy.reads_doubt
         self.evidence = settings.estimator.evidence(self.history)
         self.decisions: Floats = self.history.decisions.sum(axis=1)
+        self.parts: tuple[Snapshot, ...] = ()  # of a ratio: see `ratios`
         self.needs: Needs | None = None  # see `verdict_cache`
         self.state = summary.state.transpose(2, 0, 1) if settings.policy.state_size else None
 

@@ -1,13 +1,19 @@
 """Describe each arm."""
 
+import math
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
+from scipy.special import ndtri
 
 from liveband.config.unregistered import Unregistered
 from liveband.estimators import SampleAverage
 from liveband.evidence.arrays import Floats
+from liveband.inference.sequential import quotients
 from liveband.policies import posterior
 from liveband.results import ArmStats, Stats
-from liveband.serving import detected_changes, verdict_cache
+from liveband.serving import detected_changes, guarding, ratios, verdict_cache
 from liveband.serving.handle import Handle
 from liveband.serving.snapshot import Snapshot
 from liveband.store import catalog, reader
@@ -15,6 +21,8 @@ from liveband.store.database import Marks
 
 
 def stats(handle: Handle) -> Stats:
+    if handle.settings.ratio:
+        return _of_ratio(handle)
     snapshot, view = handle.snapshot(), handle.view
     if view.config is not snapshot.config:  # another thread saw a change meanwhile
         return stats(handle)
@@ -69,6 +77,32 @@ def stats(handle: Handle) -> Stats:
     )
 
 
+def _of_ratio(handle: Handle) -> Stats:
+    """Its interval has the width that the settled decisions give it."""
+    snapshot = ratios.snapshot(handle)
+    settings, case = snapshot.config.settings, verdict_cache.measure(handle, snapshot, 0.05).case
+    of, per = (stats(handle.for_metric(name)) for name in settings.ratio or ())
+    assert case.totals is not None
+    radii = ndtri(0.975) * quotients.errors(case.totals) * case.tracker.bounds.width
+    rows = []
+    for top, bottom, radius in zip(of, per, radii.tolist(), strict=False):
+        ratio = top.mean / bottom.mean if top.mean is not None and bottom.mean else None
+        known = ratio is not None and math.isfinite(radius)
+        rows.append(
+            replace(
+                bottom,
+                total=None,
+                pending=max(top.pending, bottom.pending),
+                mean=ratio,
+                estimate=ratio,
+                interval=(ratio - radius, ratio + radius) if ratio is not None and known else None,
+                chance_of_best=None,
+            )
+        )
+    own: dict[str, Any] = {"reward_kind": "number", "goal": settings.goal, "metric": handle.metric}
+    return replace(of, arms=tuple(rows), memory=None, changed_at=None, **own)
+
+
 def _pending(handle: Handle, snapshot: Snapshot) -> Floats:
     """Only a bucket that the window's edge cuts through needs the ledger."""
     summary, settings = snapshot.summary, snapshot.config.settings
@@ -101,6 +135,6 @@ def _next_chances(handle: Handle, snapshot: Snapshot) -> Floats | None:
     if view.enrols and isinstance(view.config.settings.policy, Unregistered):
         return None
     if view.enrols:
-        snapshot.needs = verdict_cache.exact_needs(handle, snapshot)
+        snapshot.needs = guarding.exact_needs(handle, snapshot)
         return snapshot.allocate(snapshot.situation(view.offered))
     return np.eye(1, len(view.names), view.unlogged).ravel()

@@ -1,5 +1,6 @@
 """Keep the verdict's sums, and what `balanced` reads of them, in the process and the database."""
 
+import copy
 import json
 import math
 from collections import Counter
@@ -8,27 +9,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from liveband.errors import StoreUnavailable
 from liveband.evidence.arrays import Floats
 from liveband.inference.case import LOOK_AGAIN, NEEDS_ALPHA, Case, keeps_needs, new_tracker
+from liveband.inference.sequential import quotients
+from liveband.inference.sequential.blocks import Blocks
 from liveband.inference.sequential.cap import BINARY, FIRST_REWARDS, Bounds, from_first_rewards
 from liveband.inference.sequential.pairs import MOST_ARMS_FOR_ALL_PAIRS, Pairs
 from liveband.policies.base import Needs
 from liveband.policies.posterior import mean_and_error
+from liveband.serving import periodic
 from liveband.serving.handle import Handle, View
+from liveband.serving.periodic import Found, Periodic
+from liveband.serving.ratios import Part, RatioCatchUp
 from liveband.serving.snapshot import Snapshot
-from liveband.serving.verdict_sums import CatchUp, Cut, VerdictSums, pack, unpack
+from liveband.serving.verdict_sums import CatchUp, Cut, VerdictSums
 from liveband.store import catalog, reader, summaries
 from liveband.store.cache import Kind
 from liveband.store.database import Marks
 
-SUMS_RECIPE, _NEEDS_RECIPE = "verdict", "needs"
+SUMS_RECIPE = "verdict"
 # Raise this when the sums' layout or meaning changes: stored ones are then rebuilt.
-_LAYOUT = 1
+_LAYOUT = 2
 # Reading this many rows costs about as much as saving the sums.
 _ROWS_PER_SAVE = 4_000
 # A visitor waits for no more rows than these. The next calls read on.
-_ROWS_PER_CALL = 50_000
+ROWS_PER_CALL = 50_000
 # A decision that is exactly as old as the wait is settled, however the subtraction rounds.
 _ROUNDING = 1e-5
 # Among many arms, so many of the most promising are compared with all the others.
@@ -49,43 +54,24 @@ class _Kept(NamedTuple):
     unsaved: int  # rows read since they were stored
 
 
-class _Seen(NamedTuple):
-    """The needs, and how long they stand."""
-
-    stamp: int
-    marks: Marks
-    rows: float
-    since: float
-    until: float
-    needs: Needs | None
-
-    def stands(self, stamp: int, marks: Marks, now: float) -> bool:
-        fresh = marks.rows_since(self.marks) < self.rows and self.since <= now < self.until
-        return fresh and stamp == self.stamp
-
-
-_SUMS, _NEEDS = Kind[int, _Kept](), Kind[int, _Seen]()
+_SUMS, _NEEDS = Kind[int, _Kept](), Periodic("needs")
 
 
 def measure(handle: Handle, snapshot: Snapshot, alpha: float, budget: float = math.inf) -> Measured:
     """The case as of a snapshot, unless that takes more than `budget` rows of reading."""
     config, delay = snapshot.config, snapshot.delay
-    settings, wait = config.settings, float(delay.wait[0])
-    cuts = frozenset(
-        Cut(-1 if each.arm is None else each.arm, each.start - wait, each.start)
-        for each in config.lineup.withdrawals
-    )
-    settled_to = float(delay.heard_until[0]) - wait + _ROUNDING
-    if not wait and snapshot.rewarded == snapshot.count > 0:
-        # Nothing is awaited, not even from a host whose clock is ahead of ours.
-        settled_to = max(settled_to, float(snapshot.summary.latest.max()))
-    catch_up = CatchUp(handle.database, handle.id, settings, settled_to, cuts, budget)
-    bounds, rewards_to_cap = _bounds(handle, snapshot, settled_to, budget)
-    sums = _caught_up(handle, snapshot, catch_up, bounds)
+    settings = config.settings
+    if settings.ratio:
+        sums, blocks, bounds, rewards_to_cap, catch_up = _of_ratio(handle, snapshot, budget)
+    else:
+        settled_to, cuts = _settled_to(snapshot), _cuts(handle, snapshot)
+        catch_up = CatchUp(handle.database, handle.id, settings, settled_to, cuts, budget)
+        bounds, rewards_to_cap = _bounds(handle, snapshot, settled_to, budget)
+        sums = _caught_up(handle, snapshot, catch_up, bounds)
+        blocks = sums.blocks
 
-    running = np.isin(np.arange(len(settings.arms)), config.active)
-    tracker = new_tracker(1, sums.blocks.pairs, settings, bounds, alpha, running)
-    tracker.add(sums.blocks.sums, sums.blocks.times)
+    tracker = new_tracker(1, blocks.pairs, settings, bounds, alpha, config.running.copy())
+    tracker.add(blocks.sums, blocks.times)
     live = config.lineup.status == "open" and not _from_files(handle, snapshot)
     case = Case(
         tracker,
@@ -93,10 +79,59 @@ def measure(handle: Handle, snapshot: Snapshot, alpha: float, budget: float = ma
         min_duration=settings.min_duration_in_force * live,
         has_cap=not rewards_to_cap,
         more_to_come=live,
-        blocks=sums.blocks,
+        blocks=blocks,
         delay=delay,
     )
     return Measured(case, sums, rewards_to_cap, catch_up.finished)
+
+
+def _settled_to(snapshot: Snapshot) -> float:
+    wait = float(snapshot.delay.wait[0])
+    settled_to = float(snapshot.delay.heard_until[0]) - wait + _ROUNDING
+    if not wait and snapshot.rewarded == snapshot.count > 0:
+        # Nothing is awaited, not even from a host whose clock is ahead of ours.
+        return max(settled_to, float(snapshot.summary.latest.max()))
+    return settled_to
+
+
+def _cuts(handle: Handle, snapshot: Snapshot) -> frozenset[Cut]:
+    lineup, wait = snapshot.config.lineup, float(snapshot.delay.wait[0])
+    cuts = {
+        Cut(-1 if each.arm is None else each.arm, each.start - wait, each.start)
+        for each in lineup.withdrawals
+    }
+    # Whoever resumes an arm after a breach has mended it, so its past must not pause it again.
+    for breach in lineup.breaches:
+        if breach.metric == handle.metric and (resumed := lineup.resumed_after(breach)) is not None:
+            cuts.add(Cut(breach.arm, -math.inf, resumed - _ROUNDING))
+    if handle.metric in lineup.added and not snapshot.config.settings.ratio:
+        # Silence from before a metric was added is no outcome, unless it was loaded for that time.
+        with handle.database.read() as session:
+            loaded = reader.first_rewarded(session, handle.id, snapshot.config.settings.window)
+        cuts.add(Cut(-1, -math.inf, min(lineup.added[handle.metric], loaded) - _ROUNDING))
+    return frozenset(cuts)
+
+
+def _of_ratio(
+    handle: Handle, snapshot: Snapshot, budget: float
+) -> tuple[VerdictSums, Blocks, Bounds, int, CatchUp]:
+    """`snapshot` is from `ratios.snapshot`. Its sums, and what the tracker is to see of them."""
+    cuts, settled_to = _cuts(handle, snapshot), min(map(_settled_to, snapshot.parts))
+    parts, rewards_to_cap = [], 0
+    for name, seen in zip(snapshot.config.settings.ratio or (), snapshot.parts, strict=True):
+        own = handle.for_metric(name)
+        bounds, lacking = _bounds(own, seen, settled_to, budget)
+        size = max(-bounds.low, bounds.high)
+        parts.append(Part(own.id, seen.config.settings, seen.marks.reward, size))
+        cuts |= {cut for cut in _cuts(own, seen) if cut.arm < 0}
+        rewards_to_cap = max(rewards_to_cap, lacking)
+    of, per = parts
+    catch_up = RatioCatchUp(handle.database, of.ledger, of.settings, settled_to, cuts, budget)
+    catch_up.parts = of, per
+    sums = _caught_up(handle, snapshot, catch_up, BINARY)
+    blocks = copy.copy(sums.blocks)
+    blocks.sums, bounds = quotients.linearised(blocks.sums, blocks.pairs, (of.size, per.size))
+    return sums, blocks, bounds, rewards_to_cap, catch_up
 
 
 def exact_needs(handle: Handle, snapshot: Snapshot) -> Needs | None:
@@ -110,66 +145,55 @@ def recent_needs(handle: Handle, marks: Marks, written: int = 0) -> Needs | None
 
     A caller that has just `written` a batch reads that much further, so that no visitor has to.
     """
-    view, now = handle.view, float(handle.clock())
-    if not keeps_needs(view.config.settings) or sum(marks) < LOOK_AGAIN.fewest:
+    if not keeps_needs(handle.settings) or sum(marks) < LOOK_AGAIN.fewest:
         return None
-    cache = handle.database.cache.of(_NEEDS)
-    seen = cache.get(view.id)
-    if seen and seen.stands(view.stamp, marks, now):
-        return seen.needs
-    shared = _load_needs(handle, seen.marks if seen else Marks(0, 0))
-    if shared and shared.stands(view.stamp, marks, now):
-        cache[view.id] = shared
-        return shared.needs
-    if seen and seen.stamp == view.stamp:
-        # Other threads go on with the old ones meanwhile.
-        cache[view.id] = seen._replace(marks=marks, since=now, until=now + 1)
 
-    snapshot = handle.snapshot()
-    if snapshot.config is not view.config:
-        return None
-    measured = measure(handle, snapshot, NEEDS_ALPHA, _ROWS_PER_CALL + 2 * written)
-    rows = float(LOOK_AGAIN.after(snapshot.count + snapshot.rewarded)) * measured.finished
-    until = now + max(LOOK_AGAIN.share * (now - snapshot.first_time), 1.0)
-    needs = needs_of(measured) if measured.finished else None
-    cache[view.id] = seen = _Seen(view.stamp, snapshot.marks, rows, now, until, needs)
-    if needs:
-        state = view.stamp.to_bytes(8) + pack([rows, now, until, *needs])
-        _save(handle, _NEEDS_RECIPE, seen.marks, state)
-    return needs
+    def work() -> Found:
+        now, snapshot = float(handle.clock()), handle.snapshot()
+        measured = measure(handle, snapshot, NEEDS_ALPHA, ROWS_PER_CALL + 2 * written)
+        if not measured.finished:
+            return Found(None, snapshot.marks, 0, now, now)
+        rows = float(LOOK_AGAIN.after(snapshot.count + snapshot.rewarded))
+        until = now + LOOK_AGAIN.seconds_after(now - snapshot.first_time)
+        return Found(np.ravel(needs_of(measured)), snapshot.marks, rows, now, until)
+
+    return _as_needs(_NEEDS.recent(handle, marks, work))
 
 
 def known_needs(handle: Handle, view: View) -> Needs | None:
     """What `recent_needs` last gave. It reads nothing, so it suits a caller that holds a lock."""
-    seen = handle.database.cache.of(_NEEDS).get(view.id)
-    return seen.needs if seen and seen.stamp == view.stamp else None
+    return _as_needs(_NEEDS.known(handle, view))
 
 
 def needs_of(measured: Measured) -> Needs:
     return Needs(measured.case.needs(), measured.sums.unsettled[None])
 
 
-def _load_needs(handle: Handle, beyond: Marks) -> _Seen | None:
-    with handle.database.read() as session:
-        stored = summaries.load(session, handle.id, _NEEDS_RECIPE, beyond)
-    with suppress(ValueError):
-        if stored:
-            marks, state = stored
-            numbers = unpack(state[8:])
-            needs = Needs(*numbers[3:].reshape(2, 1, -1))
-            rows, since, until = numbers[:3].tolist()
-            return _Seen(int.from_bytes(state[:8]), marks, rows, since, until, needs)
-    return None
+def _as_needs(figures: Floats | None) -> Needs | None:
+    return None if figures is None else Needs(*figures.reshape(2, 1, -1))
+
+
+def ratio_recipe(ledger: int) -> str:
+    """A ratio has no rewards of its own, so its sums are stored with those of its first part."""
+    return f"{SUMS_RECIPE}/{ledger}"
 
 
 def _caught_up(
     handle: Handle, snapshot: Snapshot, catch_up: CatchUp, bounds: Bounds
 ) -> VerdictSums:
     settings, pairs, heads = snapshot.config.settings, _pairs(snapshot), snapshot.marks
-    rules = [_LAYOUT, settings.rewards, settings.window, settings.default_reward, bounds]
+    rules = [
+        _LAYOUT,
+        settings.rewards,
+        settings.window,
+        settings.default_reward,
+        bounds,
+        catch_up.rules,
+    ]
     shape = json.dumps([*rules, pairs.arms, pairs.references.tolist()]).encode()
     cache, stamp = handle.database.cache.of(_SUMS), handle.view.stamp
     kept = cache.get(handle.id)
+    recipe = SUMS_RECIPE if catch_up.experiment == handle.id else ratio_recipe(handle.id)
     # Each version starts from the stored sums, which a repair may have dropped.
     if not kept or kept[:2] != (stamp, shape) or heads.or_later(kept.sums.marks) != heads:
         kept = _Kept(stamp, shape, VerdictSums(pairs, bounds), 0)
@@ -178,7 +202,7 @@ def _caught_up(
         final = Marks(*map(min, final, heads))
         stored = None
         if heads.rows_since(kept.sums.marks) > _ROWS_PER_SAVE:
-            stored = summaries.load(session, handle.id, SUMS_RECIPE, kept.sums.marks)
+            stored = summaries.load(session, catch_up.experiment, recipe, kept.sums.marks)
     if stored and stored[1].startswith(shape) and heads.or_later(stored[0]) == heads:
         with suppress(ValueError):  # damaged sums are rebuilt from the ledger
             loaded = VerdictSums(pairs, bounds).load(stored[0], stored[1].removeprefix(shape))
@@ -188,17 +212,11 @@ def _caught_up(
     sums = catch_up.apply(kept.sums, final)
     unsaved = kept.unsaved + catch_up.rows_read
     if unsaved >= _ROWS_PER_SAVE:
-        _save(handle, SUMS_RECIPE, sums.marks, shape + sums.to_bytes())
+        periodic.save(handle, catch_up.experiment, recipe, sums.marks, shape + sums.to_bytes())
         unsaved = 0
     cache[handle.id] = _Kept(stamp, shape, sums, unsaved)
     # Rows may yet commit between the two marks, so those beyond `final` are not kept.
-    return sums if final == heads else catch_up.apply(sums, heads)
-
-
-def _save(handle: Handle, recipe: str, marks: Marks, state: bytes) -> None:
-    """A failure costs only time, so it is not the caller's error."""
-    with suppress(StoreUnavailable), handle.database.write(wait=False) as session:
-        summaries.replace(session, handle.id, recipe, marks, state)
+    return catch_up.draft(sums, heads)
 
 
 def _pairs(snapshot: Snapshot) -> Pairs:

@@ -7,7 +7,7 @@ rewards that are new, the decisions that are new, and those that have settled si
 import copy
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,10 +20,12 @@ from liveband.inference.sequential.blocks import Blocks, block_starts, padded, s
 from liveband.inference.sequential.cap import Bounds
 from liveband.inference.sequential.pairs import Pairs, weigh
 from liveband.store import lookup, reader
-from liveband.store.database import Database, Marks
+from liveband.store.database import Database, Marks, Session
 
 # Allocations times pairs in one step, so that temporary arrays stay small.
 _CELLS = 2**15
+# From the timely and whole scores before and after some rewards, their columns before and after.
+ColumnsOf = Callable[[Session, reader.Changes, Floats], list[Floats]]
 
 
 class Cut(NamedTuple):
@@ -31,6 +33,9 @@ class Cut(NamedTuple):
 
     They went on to see another arm, so they say nothing fair about this one. Nor do the visitors of
     the same time on other arms, when compared with it.
+
+    A cut without a start leaves out every decision up to its end, whoever it was for: those from
+    before a metric was measured, or from before an arm that had breached a guardrail was resumed.
     """
 
     arm: int  # -1 for all, at a rollout
@@ -42,6 +47,7 @@ class VerdictSums:
     def __init__(self, pairs: Pairs, bounds: Bounds) -> None:
         self.bounds, self.blocks = bounds, Blocks(pairs, 1)
         self.marks, self.count = Marks(0, 0), 0
+        self.second_mark = 0  # in a ratio's sums, the last reward of the metric that it is `per`
         self.cuts: frozenset[Cut] = frozenset()
         # For each block, over all of its decisions:
         self.first_ids, self.earliest, self.latest = np.zeros((3, 0))
@@ -69,14 +75,21 @@ class VerdictSums:
 
     def to_bytes(self) -> bytes:
         return pack(
-            [self.count, len(self.blocks), len(self.cuts), *sorted(self.cuts), *self._arrays()]
+            [
+                self.count,
+                self.second_mark,
+                len(self.blocks),
+                len(self.cuts),
+                *sorted(self.cuts),
+                *self._arrays(),
+            ]
         )
 
     def load(self, marks: Marks, stored: bytes) -> "VerdictSums":
         """Fill new sums from `to_bytes`. Raises ValueError if that is damaged."""
         numbers = unpack(stored)
-        self.marks, (self.count, blocks, cuts) = marks, map(int, numbers[:3])
-        listed, rest = np.split(numbers[3:], [3 * cuts])
+        self.marks, (self.count, self.second_mark, blocks, cuts) = marks, map(int, numbers[:4])
+        listed, rest = np.split(numbers[4:], [3 * cuts])
         self.cuts = frozenset(
             Cut(int(arm), *times) for arm, *times in listed.reshape(-1, 3).tolist()
         )
@@ -120,6 +133,15 @@ class CatchUp:
     def finished(self) -> bool:
         return self.rows_read < self.budget
 
+    @property
+    def rules(self) -> list[Any]:
+        """What else shapes the sums, beside the settings and the bounds."""
+        return []
+
+    def draft(self, kept: VerdictSums, heads: Marks) -> VerdictSums:
+        """With the newest rows too, between which others may yet commit."""
+        return kept if kept.marks == heads else self.apply(kept, heads)
+
     def apply(self, old: VerdictSums, upto: Marks) -> VerdictSums:
         self._sums = sums = copy.deepcopy(old, {id(old.blocks.pairs): old.blocks.pairs})
         sums.unsettle(sums.blocks.times[1, :, 0] > self.settled_to)
@@ -135,30 +157,37 @@ class CatchUp:
         """Those of decisions that are in the sums. The others come in with their decisions."""
         sums, after = self._sums, self._sums.marks.reward
         sums.marks = Marks(sums.marks.decision, upto)
+        self._add_changes(self.experiment, self.settings, after, upto, self._of_scores)
+
+    def _add_changes(
+        self, ledger: int, settings: Settings, after: int, upto: int, columns_of: ColumnsOf
+    ) -> None:
+        sums = self._sums
         if upto - after > max(sums.count, self.budget):
             sums.unsettle(np.ones(len(sums.blocks), dtype=bool))  # reading them again is quicker
         if not np.isfinite(sums.blocks.times).any():
             return
+        marks = Marks(sums.marks.decision, upto)
+        of_visitors = np.isfinite([cut.start for cut in sorted(self.cuts)])
         with self.database.read() as session:
-            for new in reader.changes(
-                session, self.experiment, self.settings, sums.marks, after=after
-            ):
+            for new in reader.changes(session, ledger, settings, marks, after=after):
                 self.rows_read += len(new.id)
-                before = np.full((2, len(new.id)), np.nan)
-                before[:, new.revised] = new.before.timely, new.before.whole
-                old = self._columns(*before)
-                gained = self._columns(new.after.timely, new.after.whole) - old
+                scores = np.full((2, 2, len(new.id)), np.nan)
+                scores[0][:, new.revised] = new.before.timely, new.before.whole
+                scores[1] = new.after.timely, new.after.whole
+                old, now = columns_of(session, new, scores)
                 block = sums.first_ids[1:].searchsorted(new.decision, "right")
                 held = (new.time <= sums.settled_to[block]) & (new.allocation > 0)
+                cut = self._in_cuts(new.time)
                 # Taking out a giant typo would leave only rounding error of the rest.
-                again = held & ((old[columns.IS_CAPPED] > 0) | self._in_cuts(new.time).any(axis=1))
+                again = held & ((old[columns.IS_CAPPED] > 0) | cut[:, of_visitors].any(axis=1))
                 sums.unsettle(np.bincount(block[again], minlength=len(sums.blocks)) > 0)
                 held &= new.time <= sums.settled_to[block]
                 ids, row = np.unique(new.allocation[held].astype(np.int64), return_inverse=True)
-                chances = lookup.chances(
-                    session, self.experiment, ids.tolist(), len(self.settings.arms)
-                )
-                arm, block, gained = new.arm[held].astype(np.int64), block[held], gained[:, held]
+                chances = lookup.chances(session, ledger, ids.tolist(), len(settings.arms))
+                chances, row = self._without_cut_arms(chances, row, cut[held])
+                arm, block = new.arm[held].astype(np.int64), block[held]
+                gained = self._if_measured(now - old, new.time)[:, held]
                 for index in np.unique(block).tolist():
                     own = block == index
                     self._weigh(index, chances, row[own], arm[own], gained[:, own])
@@ -218,11 +247,12 @@ class CatchUp:
         settled = page.allocated & ~page.later_than(self.settled_to)
         if not settled.any():
             return
-        whole = np.where(page.reported, page.whole, np.nan)
-        values = self._columns(page.timely[settled], whole[settled])
+        values = self._if_measured(self._of_page(page), page.time)[:, settled]
         chances, row, times = page.chances, page.row[settled], page.time[settled]
         if (cut := self._in_cuts(times)).any():
-            chances, row = self._without_cut_arms(chances, row, cut & page.unpinned[settled, None])
+            of_all = np.isinf([each.start for each in sorted(self.cuts)])
+            cut &= of_all | page.unpinned[settled, None]
+            chances, row = self._without_cut_arms(chances, row, cut)
         arm = page.arm[settled]
         for index, rows in stretches(block[settled]):
             self._weigh(index, chances, row[rows], arm[rows], values[:, rows])
@@ -242,6 +272,19 @@ class CatchUp:
             without[:, slice(None) if arm < 0 else arm] = 0
             row[inside], chances = len(chances) + place, np.vstack([chances, without])
         return chances, row
+
+    def _if_measured(self, values: Floats, times: Floats) -> Floats:
+        """Decisions from before the metric was measured count as decisions, and nothing more."""
+        for arm, start, end in self.cuts:
+            if arm < 0 and start == -math.inf:
+                values = values * ((times > end) | (np.c_[: len(values)] == columns.DECISIONS))
+        return values
+
+    def _of_page(self, page: reader.Page) -> Floats:
+        return self._columns(page.timely, np.where(page.reported, page.whole, np.nan))
+
+    def _of_scores(self, session: Session, new: reader.Changes, scores: Floats) -> list[Floats]:
+        return [self._columns(*own) for own in scores]
 
     def _columns(self, timely: Floats, whole: Floats) -> Floats:
         return columns.columns_of(timely, whole, self.settings.default_reward, self._sums.bounds)

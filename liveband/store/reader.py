@@ -6,7 +6,7 @@ travel as one string a column, and a page fetches each of its other columns only
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -42,6 +42,20 @@ def _scores(entries: Sequence[Sequence[Entry]], times: list[float], settings: Se
     score = scoring.average if settings.averaged else partial(scoring.score, binary=settings.binary)
     scored = [score(own, time + settings.window) for own, time in zip(entries, times, strict=True)]
     return Earned(*np.array(scored, dtype=float).reshape(-1, 3).T)
+
+
+def timely_scores(
+    session: Session, ledger: int, settings: Settings, mark: int, ids: Floats, times: Floats
+) -> Floats:
+    """What decisions of these ids and times earned within their windows, as of `mark`; or NaN."""
+    listed = ids.astype(np.int64).tolist()
+    entries = lookup.entries(session, ledger, listed, mark)
+    rows = [row for row, id in enumerate(listed) if id in entries]
+    timely = np.full(len(ids), np.nan)
+    timely[rows] = _scores(
+        [entries[listed[row]] for row in rows], times[rows].tolist(), settings
+    ).timely
+    return timely
 
 
 def pages(
@@ -87,6 +101,11 @@ class Page:
     row: Ints  # each decision's in `allocations` and `chances`
     earliest: float
     latest: float
+
+    def of_ledger(self, ledger: int, settings: Settings, mark: int) -> "Page":
+        """The same decisions, with another metric's rewards up to the id `mark`."""
+        rows = self._rows | {"experiment": ledger, "mark": mark}
+        return replace(self, _settings=settings, _rows=rows)
 
     def stored(self, *names: str) -> list[list[Any]]:
         """Columns of the table of decisions, as they are."""
@@ -314,6 +333,20 @@ def read_decisions(
     """The ids, arms and times of up to `count` decisions: quicker than a page when they are few."""
     asked = {"experiment": experiment, "after": after, "upto": upto, "count": count}
     return _as_columns(session.rows(_in_order(backwards), **asked), 3)
+
+
+@Statement
+def _first_timely(dialect: Dialect) -> sa.ClauseElement:
+    decided = mine(decisions) & (decisions.c.id == rewards.c.decision)
+    joined, made = dialect.looked_up(rewards, decisions, decided)
+    timely = rewards.c.at <= made.c.time + real("window")
+    rows = sa.select(made.c.time).select_from(joined).where(mine(rewards), timely)
+    return rows.order_by(rewards.c.decision).limit(constant(1)).offset(constant(0))
+
+
+def first_rewarded(session: Session, ledger: int, window: float) -> float:
+    """The time of the first decision that has a reward within its window; infinite if none has."""
+    return float((session.first(_first_timely, experiment=ledger, window=window) or [math.inf])[0])
 
 
 class Changes(NamedTuple):

@@ -177,6 +177,29 @@ class Tracker:
         low, high = np.where(own < 1, np.sort(ends, axis=0), np.nan)
         return np.where(known, lift, np.nan), low, high
 
+    def beyond(self, limit: float, level: float) -> tuple[Contrasts, Floats]:
+        """How much worse each arm is than the control made worse by the share `limit`.
+
+        The sums for that are those of the difference, with the control's steps scaled, so it needs
+        no estimate of a ratio. Each end of an interval is ever wrong with the chance `level`. Also
+        gives the growth of the evidence that would settle each, as `growth_needed` does.
+        """
+        control = np.zeros(len(self.decisions), np.int64)
+        lead, variance, overlap, own_variance, base = self.pairs.of(control, self._sums[:5])
+        base = base + overlap * self.bounds.start / self.bounds.width
+        factor = 1 - self.sign * np.sign(base) * limit
+        longest = np.maximum(abs(factor), 1.0)  # no step may be longer than 1
+        excess = (lead - limit * abs(base)) / longest
+        variance = np.maximum(variance + (factor * factor - 1) * own_variance, 0.0) / longest**2
+        per_decision = self.bounds.width * longest / np.maximum(overlap, 1e-9)
+        found = Contrasts(
+            excess * per_decision,
+            np.where(overlap > 0, boundary(variance, level) * per_decision, np.inf),
+            np.sqrt(variance) * per_decision,
+            overlap * self._reach[:, None],
+        )
+        return found, _growth(abs(excess), variance, level)
+
     def trend(self, arm: Ints) -> Trend:
         """The lead of `arm` at the end of the period, on a line fitted by least squares."""
         sums = self.pairs.of(arm, self._sums)
@@ -230,9 +253,7 @@ class Tracker:
         lead, variance, overlap = self._row(arm, self._sums[:3])
         if margin is not None:
             lead = min(margin / self.bounds.width, 1e6) * overlap - np.abs(lead)
-        factors = np.geomspace(1, 1e6, 145)[:, None, None]
-        enough = factors * lead > boundary(factors * variance, self._level)
-        return np.asarray(np.where(enough, factors, np.inf).min(axis=0))
+        return _growth(lead, variance, self._level)
 
     def _steps(self, sums: PairSums, counted: Floats, times: Floats | None) -> Floats:
         """What each block adds to the running sums, shape (sums, blocks, pairs, runs)."""
@@ -330,6 +351,12 @@ class Tracker:
         self._sums[..., runs] = self._peaks[..., runs] = self.decisions[runs] = 0
         self.period[:, runs] = [[np.inf], [-np.inf]]
         self.deposed[runs] = deposed
+
+
+def _growth(lead: Floats, variance: Floats, level: float) -> Floats:
+    factors = np.geomspace(1, 1e6, 145)[:, None, None]
+    enough = factors * lead > boundary(factors * variance, level)
+    return np.asarray(np.where(enough, factors, np.inf).min(axis=0))
 
 
 def _recent(state: Floats, totals: Floats, counts: Floats) -> Floats:

@@ -80,7 +80,7 @@ class Job:
     @cached_property
     def running(self) -> Bools:
         """Shape (arms,). An arm with a weight of 0 is neither served nor compared."""
-        return np.isin(np.arange(self.world.arms), Config(self.settings).active)
+        return Config(self.settings).running
 
     @property
     def origin(self) -> float:

@@ -1,0 +1,65 @@
+"""Whether each arm stays within a guardrail: at most so much worse than the control.
+
+The rule is that of Schultzberg, Ankargren and Frånberg (2024), "Risk-aware product decisions in
+A/B tests with multiple metrics". To ship, an arm must hold every guardrail, so a bad one gets
+through only if the test of the one that it breaks errs: those tests share no risk. Any one breach
+pauses an arm, so the tests for a breach do.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from liveband.evidence.arrays import Bools, Floats
+from liveband.inference.case import Case, erases
+from liveband.policies.base import Needs
+
+# An arm is paused with nobody there to choose a risk, so it is the usual one.
+PAUSING_ALPHA = 0.05
+
+
+class Standing(NamedTuple):
+    """Shapes are (runs, arms). The control holds every guardrail."""
+
+    held: Bools
+    breached: Bools
+    faulty: Bools  # waiting would not show that it is held
+    lacking: Floats  # about how many more decisions of the arm and the control would settle it
+
+    @property
+    def open(self) -> Bools:
+        return ~(self.held | self.breached)
+
+
+def standing(case: Case, limit: float, alpha: float, guardrails: int) -> Standing:
+    """`case` is of the guarded metric, which is one of so many `guardrails`."""
+    tracker, rivals = case.tracker, max(case.tracker.pairs.arms - 1, 1)
+    control = np.zeros(len(tracker.decisions), np.int64)
+    late, capped = case.late_against(control), case.capped_against(control)
+    is_control = np.arange(tracker.pairs.arms) == 0
+    heard = np.c_[case.has_cap & ~(np.False_ if case.delay is None else case.delay.silent)]
+
+    def proven(side: float, level: float) -> tuple[Bools, Bools, Floats]:
+        """That arms are beyond the limit (1) or within it (-1); and would be but for the cap."""
+        found, growth = tracker.beyond(limit, level)
+        lead = side * found.difference
+        by_lateness, by_cap = (
+            np.False_ if shift is None else erases(lead, found, shift, side * tracker.sign)
+            for shift in (late, capped)
+        )
+        shown = (lead > found.radius) & heard & ~by_lateness & ~is_control
+        return shown & ~by_cap, shown & by_cap, (growth - 1) * np.maximum(found.overlap, 1.0)
+
+    held, hidden, lacking = proven(-1.0, alpha / rivals)
+    breached = proven(1.0, PAUSING_ALPHA / (rivals * guardrails))[0]
+    return Standing(held | is_control, breached, hidden, lacking)
+
+
+def needs(of_reward: Needs, still_open: Bools, running: Bools) -> Needs:
+    """A beaten control keeps its traffic while an arm that may yet win has an open guardrail."""
+    need, uncounted = (part.copy() for part in of_reward)
+    wanted = (still_open & running & (need > 0))[:, 1:].any(axis=1)
+    need[wanted, 0] = np.maximum(need[wanted, 0], 1.0)
+    # However many of its decisions are waiting, they are not known to be enough for that.
+    uncounted[wanted, 0] = 0.0
+    return Needs(need, uncounted)

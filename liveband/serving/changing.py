@@ -1,0 +1,50 @@
+"""Change a stored experiment for every process."""
+
+from liveband.config import changes
+from liveband.config.changes import Change
+from liveband.errors import ConfigConflict
+from liveband.inputs import checks, limits
+from liveband.results import LogEntry
+from liveband.serving.handle import Handle
+from liveband.serving.summary_cache import SummaryCache, recipe_for
+from liveband.serving.verdict_cache import SUMS_RECIPE, ratio_recipe
+from liveband.store import catalog, connect, ledgers, summaries
+from liveband.store.database import Session
+
+
+def apply(handle: Handle, change: Change) -> bool:
+    """Apply and log one of `changes`. One that changes nothing is not logged, and gives False."""
+    action, detail, edit, reason = change
+    if reason is not None:
+        checks.text("reason", reason, limits.REASON_LENGTH)
+    view = handle.reload()
+    planned = edit(view.config).settings
+    if recipe_for(planned) != view.recipe:
+        # Rebuild first, so that no serving process has to, and let other threads go on.
+        cached = SummaryCache(view.id, planned)
+        with connect.private(handle.database) as own, own.unhurried() as session:
+            cached.advance(own, session, planned, handle.heads(session)[1].marks)
+        cached.save(handle.database, wait=True)
+
+    def work(session: Session) -> bool:
+        view, heads = handle.heads(session)
+        now = float(handle.clock())
+        new = changes.dated(view.config, edit(view.config), now)
+        if new.settings.rewards != view.config.settings.rewards and heads.marks.reward:
+            raise ConfigConflict(
+                f"{handle.name!r} already has rewards, so their kind cannot change; "
+                "create another experiment"
+            )
+        if new.to_json() == view.config.to_json():
+            return False
+        catalog.update(session, view.id, new.to_json(), LogEntry(now, action, detail, reason))
+        numbers = ledgers.all_of(view.id, len(new.settings.metrics))
+        sums = [SUMS_RECIPE, *map(ratio_recipe, numbers[1:])]
+        for ledger, metric in zip(numbers, [None, *new.settings.metrics], strict=True):
+            recipe = recipe_for(new.for_metric(metric).settings)
+            summaries.drop(session, ledger, keep=[recipe, *sums])
+        return True
+
+    changed = handle.database.transact(work, view.id)
+    handle.reload()
+    return changed

@@ -1,0 +1,194 @@
+"""Guardrails and ratios through a real experiment, against a known truth."""
+
+import numpy as np
+import pytest
+
+from liveband import Experiment, Metric
+from liveband.experiment import ledger_of
+from liveband.store import summaries
+
+HOUR = 3600.0
+SLOW = {"latency": Metric("mean", goal="min", guardrail=0.05)}
+BASKET = {
+    "revenue": Metric("number"),
+    "orders": Metric("number"),
+    "basket": Metric("ratio", of="revenue", per="orders"),
+}
+
+
+class Shop:
+    def __init__(self, metrics, db=":memory:", arms=("old", "new"), **settings):
+        self.now, self.rng = 1.8e9, np.random.default_rng(1)
+        self.options = {"db": db, "clock": lambda: self.now, "seed": 1}
+        given = {"policy": "fixed", "window": "1h", "min_duration": 0} | settings
+        self.experiment = Experiment("shop", arms, metrics=metrics, **self.options, **given)
+        self.arms = list(arms)
+
+    def visit(self, count, rates=(0.1, 0.2), **metrics):
+        """Each metric is a function from the visitors' arms to their values; NaN is silence."""
+        made = np.array(self.experiment.choose_many(count), dtype=object)
+        arm = np.array([self.arms.index(each.arm) for each in made])
+        bought = self.rng.random(count) < np.take(rates, arm)
+        self.experiment.record_many(bought * 1, decisions=made)
+        values = {name: draw(arm) for name, draw in metrics.items()}
+        for name, own in values.items():
+            known = ~np.isnan(own)
+            self.experiment.record_many(own[known], decisions=made[known], metric=name)
+        self.now += HOUR
+        return made, arm, values
+
+    def latency(self, *factors):
+        return lambda arm: self.rng.lognormal(5, 0.4, len(arm)) * np.take(factors, arm)
+
+    def statuses(self):
+        return {(row.metric, row.arm): row.status for row in self.experiment.verdict().guardrails}
+
+
+def test_a_slow_winner_is_paused_by_the_next_visitor_and_never_ships(db):
+    shop = Shop(SLOW, db)
+    shop.visit(1500, latency=shop.latency(1, 1.3))
+    other = Experiment("shop", **shop.options)
+    assert other.choose().arm == "old"
+    assert shop.experiment.arm_statuses["new"] == "paused"
+    (entry,) = (each for each in other.history() if each.action == "pause_arm")
+    assert entry.detail == {"arm": "new", "guardrail": "latency"}
+    verdict = shop.experiment.verdict()
+    assert (verdict.action, verdict.winner) == ("stop", None)
+    assert "guardrail on 'latency'" in verdict.reason
+    assert shop.statuses() == {("latency", "new"): "breached"}
+    low, high = verdict.guardrails[0].lift_interval
+    assert low < 0.3 < high
+    assert [problem.kind for problem in other.check()] == ["guardrail"]
+    assert other.best() == "old"
+
+
+def test_a_mended_arm_is_judged_afresh_once_resumed():
+    shop = Shop(SLOW)
+    shop.visit(1500, latency=shop.latency(1, 1.5))
+    assert shop.statuses() == {("latency", "new"): "breached"}
+    shop.experiment.resume_arm("new")
+    assert shop.statuses() == {("latency", "new"): "open"}
+    for _ in range(3):
+        shop.visit(4000, latency=shop.latency(1, 1))
+    assert shop.experiment.verdict().action == "ship"
+    for _ in range(3):
+        shop.visit(4000, latency=shop.latency(1, 1.6))
+    assert shop.statuses() == {("latency", "new"): "breached"}
+
+
+def test_a_winner_waits_for_its_guardrail_and_the_control_keeps_traffic_until_then():
+    shop = Shop({"latency": Metric("mean", goal="min", guardrail=0.03)}, policy="balanced")
+    waits = []
+    while (verdict := shop.experiment.verdict()).action != "ship":
+        if verdict.winner == "new":
+            assert verdict.action == "wait" and "guardrail" in verdict.reason
+            waits.append((verdict.more_decisions, shop.experiment.stats()[0].probability))
+        shop.visit(1000, (0.1, 0.3), latency=shop.latency(1, 1))
+    assert shop.statuses() == {("latency", "new"): "held"}
+    assert 3 < len(waits) < 40
+    assert min(share for _, share in waits) > 0.1 > shop.experiment.stats()[0].probability
+
+
+def test_the_next_best_arm_ships_when_the_best_breaches():
+    shop = Shop(SLOW, arms=("old", "slow", "fine"))
+    for _ in range(4):
+        shop.visit(4000, (0.1, 0.3, 0.2), latency=shop.latency(1, 1.3, 1))
+    verdict = shop.experiment.verdict()
+    assert (verdict.action, verdict.winner) == ("ship", "fine")
+    assert any("'slow' is paused" in note for note in verdict.notes)
+
+
+def test_a_guardrail_that_nobody_records_is_a_fault():
+    shop = Shop(SLOW)
+    for _ in range(3):
+        shop.visit(2000)
+    verdict = shop.experiment.verdict()
+    assert (verdict.status, verdict.action) == ("winner", "fix")
+    assert "'latency'" in verdict.reason
+
+
+def test_harm_that_lies_beyond_the_cap_does_not_pass():
+    shop = Shop(SLOW)
+
+    def stalls(arm):
+        stalled = (arm == 1) & (shop.rng.random(len(arm)) < 0.003)
+        return shop.latency(1, 1)(arm) + 20_000 * stalled
+
+    for _ in range(5):
+        shop.visit(4000, latency=stalls)
+    verdict = shop.experiment.verdict()
+    assert verdict.action == "fix"
+    assert "cap on 'latency'" in verdict.reason
+
+
+def test_a_metric_that_is_added_later_ignores_earlier_silence_until_it_is_loaded():
+    shop = Shop({})
+    earlier, arm, _ = shop.visit(6000)
+    shop.experiment.configure(metrics={"spend": Metric("number")})
+    spend = lambda arm: shop.rng.normal(10 + 2 * arm, 1)  # noqa: E731
+    shop.visit(2000, spend=spend)
+    verdict = shop.experiment.verdict(metric="spend")
+    assert verdict.decisions == 2000
+    assert verdict.differences[0].difference == pytest.approx(2, abs=0.3)
+    shop.experiment.record_many(spend(arm), decisions=earlier, metric="spend", at=1.8e9)
+    verdict = shop.experiment.verdict(metric="spend")
+    assert verdict.decisions == 8000
+    assert verdict.differences[0].difference == pytest.approx(2, abs=0.15)
+
+
+def baskets(shop, count, orders, sizes):
+    counts = {}
+
+    def ordered(arm):
+        counts["orders"] = shop.rng.poisson(np.take(orders, arm)).astype(float)
+        return np.where(counts["orders"] > 0, counts["orders"], np.nan)
+
+    def revenue(arm):
+        spent = shop.rng.gamma(4 * counts["orders"], np.take(sizes, arm) / 4)
+        return np.where(spent > 0, spent, np.nan)
+
+    return shop.visit(count, orders=ordered, revenue=revenue)
+
+
+def test_a_ratio_agrees_with_the_delta_method_worked_out_by_hand():
+    shop = Shop(BASKET)
+    _, arm, values = baskets(shop, 8000, orders=(0.2, 0.5), sizes=(50, 40))
+    x, y = (np.nan_to_num(values[name]) for name in ("revenue", "orders"))
+    ratios = [x[arm == a].sum() / y[arm == a].sum() for a in (0, 1)]
+    errors = [
+        np.sqrt(((x - ratios[a] * y)[arm == a] ** 2).sum()) / y[arm == a].sum() for a in (0, 1)
+    ]
+    for row, ratio, error in zip(
+        shop.experiment.stats(metric="basket"), ratios, errors, strict=True
+    ):
+        assert row.interval == pytest.approx((ratio - 1.96 * error, ratio + 1.96 * error), rel=1e-3)
+    verdict = shop.experiment.verdict(metric="basket")
+    (row,) = verdict.differences
+    assert row.difference == pytest.approx(ratios[1] - ratios[0], abs=0.3 * np.hypot(*errors))
+    assert 2.5 < (row.interval[1] - row.difference) / np.hypot(*errors) < 5
+    assert row.lift_interval[0] < -0.2 < row.lift_interval[1]
+    assert (verdict.winner, shop.experiment.verdict(metric="revenue").winner) == ("old", "new")
+    assert shop.experiment.gain(metric="basket").total is None
+
+
+def test_a_ratio_takes_in_later_values_of_either_part_as_a_rebuild_would(db):
+    shop = Shop(BASKET, db)
+    made, *_ = baskets(shop, 5000, orders=(0.3, 0.3), sizes=(50, 50))
+    before = shop.experiment.verdict(metric="basket").differences
+    for name, value, rows in (("revenue", 70, made[:900]), ("orders", 1, made[300:1200])):
+        keys, at = ["second"] * len(rows), 1.8e9 + 60
+        shop.experiment.record_many([value] * 900, decisions=rows, metric=name, keys=keys, at=at)
+    (kept,) = after = shop.experiment.verdict(metric="basket").differences
+    revenue = ledger_of(shop.experiment, "revenue")
+    with revenue.database.write() as session:
+        summaries.drop(session, revenue.id)
+    revenue.database.cache.clear()
+    (rebuilt,) = shop.experiment.verdict(metric="basket").differences
+    assert after != before
+    assert kept.interval == pytest.approx(rebuilt.interval)
+
+
+def test_a_ratio_can_be_a_guardrail():
+    shop = Shop(BASKET | {"basket": Metric("ratio", of="revenue", per="orders", guardrail=0.05)})
+    baskets(shop, 8000, orders=(0.2, 0.5), sizes=(50, 35))
+    assert shop.statuses() == {("basket", "new"): "breached"}
