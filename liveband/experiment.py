@@ -5,7 +5,7 @@ import functools
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType  # `...` is the default where None has a meaning of its own
 from typing import Any, Literal, Self, TypeVar, get_args
 
@@ -97,6 +97,10 @@ class Experiment:
         trial: Trial | None = None,
         floor: float | None = None,
         warmup: int | None = None,
+        exposure: float | None = None,
+        within: Mapping[str, Arm | Sequence[Arm]] | None = None,
+        ends: int | Duration | When | None = None,
+        then: Literal["close", "best", "winner"] | None = None,
         fallback: Arm | None = None,
         clock: Clock = time.time,
         seed: int | None = None,
@@ -246,6 +250,21 @@ class Experiment:
             return [self._fallback() for _ in range(count)]
         return list(map(Decision, *made[:3], [self] * count))
 
+    def assignment(self, unit: Unit) -> Decision | None:
+        """The unit's logged decision, if it has one. It writes nothing."""
+        found = self._open().assignment(values.label("unit", unit))
+        return found and Decision(*found, self)
+
+    def link(self, old: Unit, new: Unit) -> None:
+        """Two ids are one person, as at a login. The earlier decision stands for both.
+
+        It is safe to repeat, and also links them in the experiments that this one is `within`.
+        """
+        ids = [values.label("unit", old), values.label("unit", new)]
+        for place in values.placeholders(ids):
+            raise values.missing_id("unit", ids[place])
+        self._open().link(*ids)
+
     def record(
         self,
         reward: float,
@@ -335,30 +354,30 @@ class Experiment:
 
     def stats(self, *, metric: str | None = None) -> Stats:
         """A row for each arm, exact at the time of the call."""
-        return self._open(metric).stats()
+        return self._current(metric).stats()
 
     def history(self) -> list[LogEntry]:
         """Every change to the experiment, and each change that its estimator saw in the arms."""
-        return self._open().history()
+        return self._current().history()
 
     def verdict(
         self, alpha: float = 0.05, margin: float | None = None, *, metric: str | None = None
     ) -> Verdict:
         """What is proven (`status`), and what to do (`action`). Ask as often as you like."""
-        return self._open(metric).verdict(alpha, margin)
+        return self._current(metric).verdict(alpha, margin)
 
     def best(self) -> Arm:
         """The arm to pick if you must pick now: the winner, or else the likeliest best."""
-        return self._open().best()
+        return self._current().best()
 
     def check(self) -> list[Problem]:
         """Health problems; empty if there are none."""
-        return self._open().check()
+        return self._current().check()
 
     def gain(self, vs: Baseline = "control", *, metric: str | None = None) -> Gain:
         """The reward gained over the control, an equal split, or the best single arm."""
         checks.one_of("vs", vs, get_args(Baseline))
-        return self._open(metric).gain(vs)
+        return self._current(metric).gain(vs)
 
     def add_arm(self, arm: Arm, *, reason: str | None = None) -> None:
         self._change(changes.add_arm, reason, arm=settings.check_arm(arm))
@@ -398,7 +417,7 @@ class Experiment:
     def configure(self, *, reason: str | None = None, **new: Any) -> None:
         """Change stored settings for every process. Estimates are rebuilt from the ledger."""
         given = settings.normalise(new)
-        self._open().change(changes.configuring(given, reason))
+        self._current().change(changes.configuring(given, reason))
         self._learn_arms(given.get("arms", ()))
 
     def unblind(self, reason: str) -> None:
@@ -449,9 +468,14 @@ class Experiment:
             self._service = self._declaration.open(self._database)
         return self._service if metric is None else self._service.for_metric(metric)
 
+    def _current(self, metric: str | None = None) -> Service:
+        """After an end that is due, so that it shows although nobody has called `choose` since."""
+        self._open().current(reading=True)
+        return self._open(metric)
+
     def _change(self, edit: Callable[..., Config], reason: str | None, **detail: Arm) -> None:
         bound = functools.partial(edit, **detail)
-        self._open().change(Change(edit.__name__, detail, bound, reason))
+        self._current().change(Change(edit.__name__, detail, bound, reason))
 
     def _learn_arms(self, arms: Iterable[Arm]) -> None:
         """A process can render the arms that it adds itself."""
@@ -500,7 +524,7 @@ class Experiment:
 
 def ledger_of(experiment: Experiment, metric: str | None = None) -> Ledger:
     """For liveband's own features that work on rows in bulk; it may change in any release."""
-    return experiment._open(metric)
+    return experiment._current(metric)
 
 
 @functools.lru_cache

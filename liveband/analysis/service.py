@@ -1,11 +1,14 @@
 """A live experiment, with the questions that analysis answers."""
 
+from contextlib import nullcontext, suppress
 from typing import Any
 
+from liveband.analysis.ending import Ending
 from liveband.display.text import quoted
-from liveband.errors import InvalidInput
+from liveband.errors import InvalidInput, StoreUnavailable
 from liveband.evidence.arrays import Arm
 from liveband.results import Baseline, ClosedReport, Gain, Problem, Verdict
+from liveband.serving.handle import View
 from liveband.serving.service import Service
 
 
@@ -16,6 +19,16 @@ class AnalysedService(Service):
         from liveband.analysis.verdict import verdict
 
         return verdict(self, alpha, margin)
+
+    def current(self, *, reading: bool = False) -> View:
+        if self.reload().config.settings.ends is not None:
+            # A database that takes no writes can still be read.
+            with suppress(StoreUnavailable) if reading else nullcontext():
+                Ending(self, self._plain_verdict, self.best).advance(exact=reading)
+        return self.view
+
+    def _plain_verdict(self, metric: str | None) -> Verdict:
+        return self.for_metric(metric).verdict(0.05, None)
 
     def best(self) -> Arm:
         from liveband.analysis.verdict import best

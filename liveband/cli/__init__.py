@@ -20,6 +20,8 @@ JOBS = {
         "record": ("serve", "Record a reward"),
         "serve": ("http", "Serve choose, record and results over HTTP"),
         "key": ("http", "Make, list or revoke the keys of the HTTP service"),
+        "assignment": ("serve", "Print a unit's decision, without making one"),
+        "link": ("serve", "Say that two ids are one person"),
     },
     "Inspect": {
         "list": ("inspect", "List the experiments"),

@@ -1,4 +1,4 @@
-"""create, choose and record."""
+"""create, choose, record, assignment and link."""
 
 import logging
 from functools import partial
@@ -62,11 +62,42 @@ def choose(experiment: "liveband.Experiment", **options: Any) -> None:
     \b
     liveband choose checkout --unit ann
     """
-    decision = experiment.choose(**options)
+    _show_decision(experiment.choose(**options))
+
+
+def _show_decision(decision: "liveband.Decision") -> None:
     if wants_json():
         show({"arm": decision.arm, "id": decision.id, "probability": decision.probability})
     else:
         click.echo(f"{printable(decision.arm)}\t{decision.id or 'unlogged'}")
+
+
+@experiment_command()
+@click.argument("unit")
+def assignment(experiment: "liveband.Experiment", unit: str) -> None:
+    """Print a unit's arm and decision, as choose does, if it has one. It writes nothing.
+
+    \b
+    liveband assignment checkout ann
+    """
+    if decision := experiment.assignment(unit):
+        _show_decision(decision)
+    else:
+        nothing = dict.fromkeys(("arm", "id", "probability"))
+        show(nothing, f"{unit} has no decision in {experiment.name}.", err=True)
+
+
+@experiment_command()
+@click.argument("old")
+@click.argument("new")
+def link(experiment: "liveband.Experiment", old: str, new: str) -> None:
+    """Say that two ids are one person, as at a login. The earlier decision stands for both.
+
+    \b
+    liveband link checkout cookie-81f3 ann
+    """
+    experiment.link(old, new)
+    show({"name": experiment.name, "old": old, "new": new}, f"{old} and {new} are one person.")
 
 
 # A negative reward is not an option.

@@ -13,6 +13,17 @@ def _default_reward(text: str) -> float | str:
     return text if text.lower() == "none" else float(text)
 
 
+def _within(context: click.Context, _: click.Parameter, pairs: Sequence[str]) -> object:
+    if not pairs or list(pairs) == ["none"]:
+        return {} if pairs else None
+    within: dict[str, list[str]] = {}
+    for name, equals, arm in (pair.partition("=") for pair in pairs):
+        if not equals:
+            raise click.BadParameter("name the experiment and its arm, as in holdout=live", context)
+        within.setdefault(name, []).append(arm)
+    return within
+
+
 settings_options = option_group(
     click.option("--arm", "arms", multiple=True, help="Repeat for each arm, the control first."),
     click.option("--policy", help="Such as balanced, thompson, fixed or ucb:c=2."),
@@ -35,6 +46,22 @@ settings_options = option_group(
     click.option("--cap", type=float, help="The bound on numeric rewards in a verdict."),
     click.option("--floor", type=float, help="The share of traffic that is split equally."),
     click.option("--warmup", type=int, help="Decisions split equally before the policy starts."),
+    click.option("--exposure", type=float, help="The share of units that take part, such as 0.05."),
+    click.option(
+        "--within",
+        multiple=True,
+        metavar="EXPERIMENT=ARM|none",
+        callback=_within,
+        help="Only units on that arm of that experiment take part. Repeat it for more.",
+    ),
+    click.option(
+        "--ends", metavar="DURATION|TIME|DECISIONS|none", help="When it ends by itself, such as 6h."
+    ),
+    click.option(
+        "--then",
+        type=click.Choice(["close", "best", "winner"]),
+        help="At the end, only close it, or roll out the likeliest best arm or a proven winner.",
+    ),
     click.option("--file", metavar="SPEC.toml", help="Take the settings from a spec."),
 )
 

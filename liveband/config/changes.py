@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from liveband.config import metrics, settings
-from liveband.config.lineup import Breach, Config, Withdrawal
+from liveband.config import audience, metrics, settings
+from liveband.config.lineup import Breach, Config, Lineup, Withdrawal
 from liveband.config.settings import Settings
 from liveband.errors import ConfigConflict, InvalidInput
 from liveband.evidence.arrays import Arm
@@ -35,6 +35,8 @@ def configure(config: Config, changes: Mapping[str, Any]) -> Config:
         given["metrics"] = metrics.amended(config.settings.metrics, metrics.parse(given["metrics"]))
     if given.get("goal") == "min" != stored["goal"] and not stored["trial"]:
         del stored["default_reward"]  # it must be thought over, since silence would now be good
+    if given.get("ends", True) is None:
+        stored.pop("then", None)
     if "trial" in given and bool(given["trial"]) != bool(stored["trial"]):
         raise ConfigConflict(
             "An experiment cannot become a trial, or stop being one; create another"
@@ -97,29 +99,61 @@ def retire_arm(config: Config, arm: Arm) -> Config:
 
 
 def close(config: Config) -> Config:
-    return _with(config, closed=True)
+    return _with(_taken_over(config), closed=True)
 
 
 def rollout(config: Config, arm: Arm) -> Config:
     place = _not_retired(config, arm)
     if place in config.lineup.paused:
         raise ConfigConflict(f"The arm {arm!r} is paused; resume it before rolling it out")
-    return _with(config, rollout=place)
+    return _with(_taken_over(config), rollout=place)
 
 
 def reopen(config: Config) -> Config:
-    return _with(config, closed=False, rollout=None, archived=False)
+    return _with(_taken_over(config), closed=False, rollout=None, archived=False)
 
 
 def archive(config: Config) -> Config:
     """What is hidden must not go on enrolling."""
     if config.settings.trial and not config.lineup.closed:
         raise ConfigConflict("Close a trial's enrolment, with a reason, before you archive it")
-    return _with(config, closed=True, archived=True)
+    return _with(close(config), archived=True)
 
 
 def unarchive(config: Config) -> Config:
     return _with(config, archived=False)
+
+
+def end(config: Config, seen: Config, blind: bool) -> Config:
+    """Unless the end that fell due in `seen` has since been moved, or dealt with."""
+    lineup = config.lineup
+    moved = (config.settings.ends, lineup.ends_at) != (seen.settings.ends, seen.lineup.ends_at)
+    if moved or lineup.ending or lineup.status != "open":
+        return config
+    ending = "over" if config.settings.then == "close" else "waiting"
+    return _with(config, closed=True, ending=ending, ended_blind=blind)
+
+
+def roll_out_at_end(config: Config, arm: Arm) -> Config:
+    wanted = config.lineup.ending == "waiting" and config.place_of(arm) in config.active
+    return rollout(config, arm) if wanted else config
+
+
+def end_without_rollout(config: Config) -> Config:
+    return _taken_over(config)
+
+
+def _taken_over(config: Config) -> Config:
+    """No rollout comes by itself after a person has closed, reopened or rolled out."""
+    return _with(config, ending="over") if config.lineup.ending else config
+
+
+def first_link(config: Config) -> Config:
+    return _with(config, linked=True)
+
+
+def created(declared: Settings, now: float) -> Config:
+    return Config(declared, Lineup(ends_at=audience.deadline(declared.ends, now)))
 
 
 def outcomes_loaded(config: Config, through: float, metric: str | None = None) -> Config:
@@ -132,6 +166,9 @@ def outcomes_loaded(config: Config, through: float, metric: str | None = None) -
 
 def dated(old: Config, new: Config, now: float) -> Config:
     """`new`, with the dates of what it starts and ends. Every change passes through here."""
+    if new.settings.ends != old.settings.ends:
+        ends_at = audience.deadline(new.settings.ends, now)
+        new = _with(new, ends_at=ends_at, ending=None, ended_blind=False)
     overridden: set[int | None] = set() if new.lineup.rollout is None else {None}
     withdrawn = overridden | (set(range(len(new.settings.arms))) - set(new.active))
     known = [

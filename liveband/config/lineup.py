@@ -3,7 +3,7 @@
 import functools
 import json
 from dataclasses import asdict, dataclass, field, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,11 @@ class Lineup:
     through: float | None = None  # the time up to which loaded outcomes are complete
     withdrawals: tuple[Withdrawal, ...] = ()  # oldest first; `changes.dated` keeps them
     archived: bool = False
+    linked: bool = False  # whether any two ids have been linked, so that look-ups must follow links
+    ends_at: float | None = None  # when `Settings.ends` falls due, if it is a duration or a time
+    # Once it has: "waiting" until outcomes allow the rollout that `then` asks for, then "over".
+    ending: Literal["waiting", "over"] | None = None
+    ended_blind: bool = False  # whether no reward had arrived by then
     metrics_through: dict[str, float] = field(default_factory=dict, hash=False)  # as `through`
     added: dict[str, float] = field(default_factory=dict, hash=False)  # when later metrics came
     breaches: tuple[Breach, ...] = ()  # oldest first
@@ -111,6 +116,12 @@ class Config:
         """By name as text, since 10 and "10" are one arm."""
         return {str(arm): place for place, arm in enumerate(self.settings.arms)}
 
+    @property
+    def screens(self) -> bool:
+        """Whether anything but the lineup decides who takes part."""
+        own = self.settings
+        return bool(own.exposure < 1 or own.within or own.ends or self.lineup.linked)
+
     def place_of(self, arm: object) -> int:
         if str(arm) not in self.places:
             raise InvalidInput(
@@ -127,7 +138,8 @@ class Config:
 
     def to_json(self) -> str:
         # A running process of an earlier version stops at a new key, and need not if it is unused.
-        lineup = {k: v for k, v in asdict(self.lineup).items() if v or k in _RELEASED_KEYS}
+        stored = asdict(self.lineup).items()
+        lineup = {k: v for k, v in stored if k in _RELEASED_KEYS or v != getattr(Lineup(), k)}
         return json.dumps({"settings": self.settings.to_dict(), "lineup": lineup}, default=sorted)
 
     @staticmethod
@@ -146,3 +158,11 @@ class Config:
 def is_archived(stored: str) -> bool:
     """From a configuration's JSON. A listing must not fail over a policy that it does not know."""
     return bool(json.loads(stored)["lineup"].get("archived"))
+
+
+def parents_of(stored: str) -> list[str]:
+    """Likewise, the experiments that it is within. Settings that are damaged name none."""
+    try:
+        return list(json.loads(stored)["settings"].get("within", ()))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return []

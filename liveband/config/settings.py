@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from liveband import estimators, policies
-from liveband.config import metrics
+from liveband.config import audience, metrics
 from liveband.config.metrics import Metric
 from liveband.config.protocol import Trial
 from liveband.config.unregistered import Unregistered
@@ -41,6 +41,10 @@ class Settings:
     floor: float | None = None
     warmup: int = 0
     metrics: Mapping[str, Metric] = field(default_factory=dict, hash=False)  # beside the reward
+    exposure: float = 1.0
+    within: audience.Within = field(default_factory=dict, hash=False)
+    ends: int | str | None = None  # a number of decisions, a duration, or a time in ISO form
+    then: str = "close"
     # Only in the settings of a metric: whether it is a mean, its name, and a ratio's two parts.
     averaged: bool = False
     metric: str | None = None
@@ -84,6 +88,7 @@ class Settings:
         values["auto_window"] = values.get("window", "auto") == "auto"
         if values["auto_window"]:
             values["window"] = WEEK
+        audience.check_together(values)
         settings = cls(**values)
         metrics.check_silence(settings.binary, settings.reports, settings.default_reward)
         metrics.check_together(settings.metrics)
@@ -130,6 +135,7 @@ class Settings:
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, which `declare` reads back."""
         values = {key: getattr(self, key) for key in KEYS if key != "metrics" or self.metrics}
+        values = {k: v for k, v in values.items() if v != audience.DEFAULTS.get(k, ...)}
         return plain(values | {"window": "auto" if self.auto_window else self.window})
 
 
@@ -188,6 +194,8 @@ def _normalise(key: str, value: Any) -> Any:
             return checks.one_of(key, value, ("binary", "number"))
         case "goal" | "window" | "reports" | "default_reward" | "cap":
             return metrics.check_measuring(key, value)
+        case "exposure" | "within" | "ends" | "then":
+            return audience.check(key, value)
         case "metrics":
             return metrics.parse(value)
         case "min_duration":

@@ -11,7 +11,7 @@ from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
 from liveband.inputs import checks, limits, values
 from liveband.inputs.values import Unit
 from liveband.results import LogEntry
-from liveband.serving import declaring
+from liveband.serving import declaring, links, nesting
 from liveband.store import catalog, connect, ledgers, lookup, schema, urls
 from liveband.store.database import Database, Session
 from liveband.store.maintenance import erasure, transfer
@@ -43,7 +43,12 @@ def delete(name: str, *, db: urls.Source = None) -> Deleted:
     UnknownExperiment from their next call, or serve their fallback."""
     database = connect.open_database(db)
     stored = _find(database, name)
-    database.transact(lambda session: erasure.unlist(session, stored.id), stored.id)
+
+    def work(session: Session) -> None:
+        nesting.refuse_if_needed(database, name)
+        erasure.unlist(session, stored.id)
+
+    database.transact(work, stored.id)
     try:
         erasure.sweep(database)
     except StoreUnavailable as error:
@@ -64,8 +69,9 @@ def forget(
 ) -> Forgotten:
     """Remove a person's identifier and context for good. Their decisions and rewards still count.
 
-    It also goes from keys and from reasons in the log. A SQLite file is then rewritten, which
-    writers wait for, so forget many `units` in one call. It is safe to repeat.
+    Ids that are linked to it go too, also from keys and from reasons in the log. A SQLite file
+    is then rewritten, which writers wait for, so forget many `units` in one call. It is safe to
+    repeat.
     """
     labels = _labels(unit, units)
     if reason is not None:
@@ -78,6 +84,8 @@ def forget(
             f"{name!r} is a trial, which cannot tell if a forgotten patient is randomised again. "
             "To go ahead, give a reason for the log: reason="
         )
+    with database.read() as session:
+        labels = _with_linked(session, stored.id, labels)
     mention = _pattern(labels)
     of_metrics = ledgers.all_of(stored.id, len(settings.metrics))
     strays = _stray_keys(database, of_metrics, labels)
@@ -93,10 +101,11 @@ def forget(
             if entry.key is not None and owners[decision].casefold() in entry.key.casefold()
         }
         erasure.clear_units(session, stored.id, list(owners))
+        unlinked = erasure.unlink(session, stored.id, labels)
         for ledger, decision, key in keys:
             erasure.rename_key(session, ledger, decision, key, f"gone-{secrets.token_hex(8)}")
         reworded = erasure.reword(session, stored.id, mention, _BLANK)
-        if held or keys or reworded:
+        if held or keys or reworded or unlinked:
             why = reason and mention.sub(_BLANK, reason)
             entry = LogEntry(time.time(), "forget", {"units": len(held)}, why)
             catalog.append_log(session, stored.id, entry)
@@ -131,6 +140,11 @@ def _labels(unit: Unit | None, units: Iterable[Unit] | None) -> list[str]:
     return list(dict.fromkeys(values.labels("unit", given)))
 
 
+def _with_linked(session: Session, experiment: int, labels: list[str]) -> list[str]:
+    ids = links.all_ids(session, experiment, labels)
+    return list(dict.fromkeys(id for own in ids.values() for id in own))
+
+
 def _pattern(labels: Iterable[str]) -> re.Pattern[str]:
     """Any of them as a whole word: joann@x.com is not ann@x.com."""
     spelled = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
@@ -161,5 +175,10 @@ def _others_with(session: Session, name: str, labels: list[str]) -> tuple[str, .
     return tuple(
         other
         for other, stored in others
-        if other != name and stored and lookup.of_units(session, stored.id, labels)
+        if other != name and stored and _knows(session, stored.id, labels)
     )
+
+
+def _knows(session: Session, experiment: int, labels: list[str]) -> bool:
+    linked = any(len(own) > 1 for own in links.all_ids(session, experiment, labels).values())
+    return linked or bool(lookup.of_units(session, experiment, labels))

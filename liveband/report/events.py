@@ -28,6 +28,8 @@ _MARKED = {
 }
 _UNMARKED = {
     "create": "Created",
+    "first_link": "Linked two ids for the first time",
+    "no_rollout": "Ended without a rollout",
     "archive": "Archived",
     "unarchive": "Taken out of the archive",
     "outcomes_loaded": "Loaded outcomes from a file",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from liveband.config.lineup import Lineup
-from liveband.serving import ids, stand_ins
+from liveband.serving import ids, links, stand_ins
 from liveband.store import lookup
 from liveband.store.database import Session
 from liveband.store.statement import Row
@@ -56,6 +56,9 @@ def of_units(
     later decisions are a last resort. If the unit's only decision came after the event, the event
     has none, but `Targets.times` tells when that one was made.
     """
+    if lineup.linked:
+        dated = [first_sent if time is None else time for time in times]
+        units = links.credited(session, experiment, units, dated, keys)
     turns = lookup.turns(session, experiment, units)
     if round is not None:
         turns = [turn for turn in turns if turn[_ROUND] == round]

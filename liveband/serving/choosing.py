@@ -38,6 +38,18 @@ class Request(NamedTuple):
     pinned: bool = False  # they keep an arm that is withdrawn, and are never served unlogged
     contexts: Sequence[str | None] | None = None  # as `inputs.contexts.stored` gives them
 
+    def only(self, rows: Sequence[int]) -> "Request":
+        """These of its items."""
+        fields: list[Any] = [
+            [field[row] for row in rows] if isinstance(field, list | tuple) else field
+            for field in self[1:]
+        ]
+        return Request(len(rows), *fields)
+
+
+class Unscreened(Exception):
+    """The experiment has come to choose who takes part, so the call belongs in `audience`."""
+
 
 class Choices(NamedTuple):
     """Columns, in the order of the request."""
@@ -48,7 +60,9 @@ class Choices(NamedTuple):
     new: int  # how many decisions were logged
 
 
-def choose(handle: Handle, unit: str | None, context: str | None = None) -> Choice:
+def choose(
+    handle: Handle, unit: str | None, context: str | None = None, screened: bool = False
+) -> Choice:
     row: dict[str, Any] = {"unit": unit, "turn": None, "context": context}
     view = handle.view
     while True:
@@ -57,16 +71,20 @@ def choose(handle: Handle, unit: str | None, context: str | None = None) -> Choi
                 held = lookup.of_units(session, view.id, [unit]).get(unit)
                 if held:
                     view = handle.reload()
-                    if kept := _kept(view, held):
-                        return repeat(session, view, [kept])[0]
+                if view.screens and not screened:
+                    raise Unscreened
+                if held and (kept := _kept(view, held)):
+                    return repeat(session, view, [kept])[0]
             row["turn"] = _next_turn(held)
             row["context"] = held[0].context if held else context
+        elif view.screens and not screened:
+            raise Unscreened
         now = handle.clock()
         if lease := allocation_cache.current(handle, view, now):
             row |= lease.guard
         else:
             seen, (view, lease) = view, allocation_cache.renew(handle)
-            if unit is not None and view.stamp != seen.stamp:
+            if view.stamp != seen.stamp:
                 continue
             if lease is None:
                 return _unlogged(view)
@@ -80,12 +98,14 @@ def choose(handle: Handle, unit: str | None, context: str | None = None) -> Choi
         lease.spent = True
 
 
-def choose_many(handle: Handle, request: Request) -> Choices:
+def choose_many(handle: Handle, request: Request, screened: bool = False) -> Choices:
     count, units, _, at, round, pinned, contexts = request
     shared = {"pinned": 1 if pinned else None, "round": round}
 
     def work(session: Session) -> Choices:
         view = handle.reload()
+        if view.screens and not screened:
+            raise Unscreened
         time = {"time": float(handle.clock() if at is None else at)}
         if units is None:
             return _enrol(

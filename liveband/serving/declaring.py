@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from liveband.config import settings
+from liveband.config import audience, changes, settings
 from liveband.config.lineup import Config, is_archived
 from liveband.config.protocol import Trial
 from liveband.config.settings import Settings
@@ -11,6 +11,7 @@ from liveband.config.unregistered import stored_policy
 from liveband.errors import ConfigConflict, UnknownExperiment
 from liveband.inputs import checks
 from liveband.results import LogEntry
+from liveband.serving import nesting
 from liveband.serving.handle import View
 from liveband.store import catalog
 from liveband.store.database import Database
@@ -32,10 +33,14 @@ def create(
 ) -> catalog.Stored:
     """If another process gets there first, its experiment is returned. The log gets `facts`."""
     database.prepare(create=True)
-    config = Config(declared).to_json()
-    entry = LogEntry(float(clock()), "create", {**declared.to_dict(), **(facts or {})})
+    now = float(clock())
+    config = changes.created(declared, now).to_json()
+    entry = LogEntry(now, "create", {**declared.to_dict(), **(facts or {})})
     with database.write(0) as session:
-        return catalog.find(session, name) or catalog.create(session, name, config, entry)
+        if found := catalog.find(session, name):
+            return found
+        nesting.check(database, name, declared.within)
+        return catalog.create(session, name, config, entry)
 
 
 def names(database: Database, *, archived: bool = True) -> list[str]:
@@ -90,6 +95,7 @@ def check(database: Database, name: str, view: View, given: Mapping[str, Any]) -
 
 
 def _differences(wanted: Mapping[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    stored = audience.DEFAULTS | stored
     if stored["floor"] is None and wanted.get("floor") is not None:
         stored = stored | {"floor": stored_policy(stored["policy"]).default_floor}
     if stored["trial"] and wanted.get("trial"):

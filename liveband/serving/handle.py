@@ -44,6 +44,7 @@ class View:
     unlogged: int  # what it serves when it cannot: the rolled-out arm, or the control
     audience: int  # equal in processes that may share an allocation
     recipe: str
+    screens: bool  # whether calls must go through `audience`
 
 
 def view_of(
@@ -77,6 +78,7 @@ def _view(
         unlogged=rollout if rollout is not None and rollout in known else (offered or known)[0],
         audience=hash((stored.stamp, offered)),
         recipe=recipe_for(config.settings),
+        screens=whole.screens,
     )
 
 
@@ -100,6 +102,7 @@ class Handle:
         self.declared = declared  # the arms that this process named, or None for all
         self.view = view_of(stored, declared, metric)
         self._metrics: dict[str, Self] = {}
+        self._others: dict[str, Self] = {}
         self._whole: Self | None = None
         self._stream: tuple[int, np.random.Generator] | None = None
 
@@ -128,6 +131,24 @@ class Handle:
             found = type(self)(self.database, self.name, view.stored, **own, metric=name)
             found._whole, whole._metrics[name] = whole, found
         return found
+
+    def other(self, name: str) -> Self:
+        """An experiment that this one is within."""
+        if name not in self._others:
+            with self.database.read() as session:
+                stored = catalog.find(session, name)
+            if stored is None:
+                raise UnknownExperiment(
+                    f"{self.name!r} is within {name!r}, which is not in {self.database.label}. "
+                    "Create it, or configure another within"
+                )
+            own: dict[str, Any] = {"declared": None, "clock": self.clock, "seed": self.seed}
+            self._others[name] = type(self)(self.database, name, stored, **own)
+        return self._others[name]
+
+    def current(self, *, reading: bool = False) -> View:
+        """`reload`, after the experiment's end if that is due: see `analysis.ending`."""
+        return self.reload()
 
     def reload(self) -> View:
         with self.database.read() as session:

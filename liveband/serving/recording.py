@@ -9,7 +9,7 @@ from liveband.evidence import scoring
 from liveband.evidence.scoring import Entry
 from liveband.inputs import checks, values
 from liveband.results import Status
-from liveband.serving import allocation_cache, attribution, ids, refunds, rollouts
+from liveband.serving import allocation_cache, attribution, audience, ids, refunds, rollouts
 from liveband.serving.attribution import Targets
 from liveband.serving.handle import Handle, View
 from liveband.store import lookup, schema, writer
@@ -60,6 +60,8 @@ def record_first(
     amount = values.reward(value, settings.binary)
     if settings.ratio or (lineup.withdrawals and (amount < 0 or lineup.rolled_out_at(at))):
         return False
+    if lineup.linked and (unit is not None or amount < 0):
+        return False
     row: dict[str, Any] = {
         "experiment": view.id,
         "stamp": view.stamp,
@@ -96,7 +98,7 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
         found = _issued(handle, session, rewards.decisions or ())
     else:
         found = attribution.of_units(session, view.id, lineup, rewards.units, ends, keys, now=now)
-    if lineup.withdrawals:
+    if lineup.withdrawals or lineup.linked:
         found = refunds.to_orders(session, view.id, found, numbers, keys)
     decisions, made, _ = found
     entries = lookup.entries(session, view.id, decisions)
@@ -116,13 +118,15 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
     distinct = set(decisions)
     if not entries and len(distinct) == count and 0 not in distinct and not overridden:
         return RewardBatch(statuses, columns, found)
+    lost = [index for index, decision in enumerate(decisions) if not decision]
+    outside = audience.left_out(handle, session, rewards.units, lost) if rewards.units else set()
     rows: list[Any] = list(zip(*columns, strict=True))
     firsts: dict[int, int] = {}
     # A refund during a rollout needs its order, which may come later in the batch.
     order = sorted(range(count), key=overridden.__contains__) if overridden else range(count)
     for index in order:
         if not (decision := decisions[index]):
-            statuses[index], rows[index] = missing, None
+            statuses[index], rows[index] = "unlogged" if index in outside else missing, None
         elif index not in overridden and decision not in entries and decision not in firsts:
             firsts[decision] = index
         else:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from liveband.evidence import scoring
 from liveband.evidence.scoring import Entry
+from liveband.serving import links
 from liveband.serving.attribution import Targets
 from liveband.store import lookup
 from liveband.store.database import Session
@@ -28,13 +29,14 @@ def to_orders(
 ) -> Targets:
     """Move each refund that its decision cannot cover to the unit's latest one that can.
 
-    Otherwise the arm that stands in during a pause would pay for the paused arm's refunds.
+    Otherwise the arm that stands in during a pause would pay for the paused arm's refunds, and
+    so would the arm that stands after a link.
     """
     refunds = [row for row, amount in enumerate(amounts) if amount < 0 and keys[row] is not None]
     if not refunds:
         return found
     units = lookup.unpinned(session, experiment, [found.decisions[row] for row in refunds])
-    held = lookup.of_units(session, experiment, list(units.values()))
+    held = links.decisions_of(session, experiment, list(units.values()))
     ids = [turn.id for turns in held.values() for turn in turns]
     entries = {id: list[Entry]() for id in ids} | lookup.entries(session, experiment, ids)
 

@@ -9,7 +9,16 @@ from liveband.config import changes
 from liveband.config.changes import Change
 from liveband.errors import InvalidInput, StoreUnavailable
 from liveband.results import LogEntry, Stats, Status
-from liveband.serving import changing, choosing, detected_changes, guarding, recording, stats
+from liveband.serving import (
+    audience,
+    changing,
+    choosing,
+    detected_changes,
+    guarding,
+    links,
+    recording,
+    stats,
+)
 from liveband.serving.choosing import Choice, Choices, Request
 from liveband.serving.handle import Handle
 from liveband.serving.recording import Rewards
@@ -49,14 +58,48 @@ class Service(Handle):
     ) -> Choice:
         if stratum is not None:
             raise _no_strata()
-        return choosing.choose(self, unit, context)
+        try:
+            if not self.view.screens:
+                return choosing.choose(self, unit, context)
+        except choosing.Unscreened:
+            pass
+        return audience.choose(self, unit, context)
 
     def choose_many(self, request: Request) -> Choices:
         if request.strata is not None:
             raise _no_strata()
-        made = choosing.choose_many(self, request)
+        choose = audience.choose_many if self.view.screens else choosing.choose_many
+        try:
+            made = choose(self, request)
+        except choosing.Unscreened:
+            made = audience.choose_many(self, request)
         self._wrote(made.new)
         return made
+
+    def assignment(self, unit: str) -> Choice | None:
+        with self.database.read() as session:
+            (held,) = audience.standing(self, session, [unit])
+            if held is None:
+                return None
+            ((arm, id, chance),) = choosing.repeat(session, self.view, [held], as_logged=True)
+        return arm, id, chance if self.visible(["probability"]) else None
+
+    def link(self, old: str, new: str) -> None:
+        """Here and in every experiment that this one is within, or a login could move a person."""
+        config = self.reload().config
+        if config.settings.trial:
+            raise InvalidInput("A trial's patient has one id, under which they were randomised")
+        for name in config.settings.within:
+            self.other(name).link(old, new)
+        if old == new:
+            return
+        if not config.lineup.linked:
+            self.change(Change("first_link", {}, changes.first_link))
+        with self.database.read() as session:
+            if links.are_joined(session, self.id, old, new):  # as at most logins
+                return
+        now = float(self.clock())
+        self.database.transact(lambda session: links.join(session, self.id, old, new, now), self.id)
 
     def record(
         self,

@@ -136,6 +136,18 @@ keys = sa.Table(
     sa.Column("revoked", sa.Double),
 )
 
+# Ids that are one person.
+links = sa.Table(
+    "liveband_links",
+    metadata,
+    sa.Column("experiment", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("unit", sa.Text, primary_key=True),
+    sa.Column("person", sa.Text, nullable=False),  # the id whose decisions stand for the unit
+    sa.Column("superseded", sa.Double),  # when the unit's own decision gave way, if it had one
+    sqlite_with_rowid=False,
+)
+sa.Index("liveband_links_person", links.c.experiment, links.c.person)
+
 OF_EXPERIMENTS = [table for table in metadata.sorted_tables if "experiment" in table.c]
 # In these, that column holds the number of one metric's ledger: see `ledgers`.
 OF_LEDGERS = (rewards, summaries, imports)

@@ -25,6 +25,7 @@ def upgrade() -> None:
     op.add_column("liveband_rewards", sa.Column("received", sa.Double))
     op.add_column("liveband_decisions", sa.Column("context", sa.Text))
     _add_keys()
+    _add_links()
     for experiment in op.get_bind().scalars(sa.select(_experiments.c.id)).all():
         _add_withdrawals(experiment)
 
@@ -38,6 +39,18 @@ def _add_keys() -> None:
         sa.Column("created", sa.Double, nullable=False),
         sa.Column("revoked", sa.Double),
     )
+
+
+def _add_links() -> None:
+    op.create_table(
+        "liveband_links",
+        sa.Column("experiment", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("unit", sa.Text, primary_key=True),
+        sa.Column("person", sa.Text, nullable=False),
+        sa.Column("superseded", sa.Double),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("liveband_links_person", "liveband_links", ["experiment", "person"])
 
 
 def _rename_config() -> None:

@@ -51,6 +51,8 @@ def fill(db, folder):
     shop.pause_arm(ann.arm, reason="It's broken")
     shop.choose("ann").record(2.5)
     shop.choose("bob").record(1)
+    shop.choose("cookie")
+    shop.link("cookie", "ann")
     operations.forget("shop", "bob", db=db)
     slow = shop.choose()
     now[0] += DAY

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from liveband.store import ledgers, schema
 from liveband.store.database import Database, Session
 from liveband.store.dialect import Dialect
-from liveband.store.schema import allocations, decisions, experiments, log, rewards
+from liveband.store.schema import allocations, decisions, experiments, links, log, rewards
 from liveband.store.statement import Statement, integer, mine, string
 
 _LARGE = (decisions, rewards, allocations)
@@ -66,6 +66,12 @@ def clear_units(session: Session, experiment: int, decision_ids: Sequence[int]) 
     clear = Statement(lambda _: one.values(unit=sa.null(), turn=sa.null(), context=sa.null()))
     for decision in decision_ids:
         session.run(clear, experiment=experiment, decision=decision)
+
+
+def unlink(session: Session, experiment: int, units: Sequence[str]) -> int:
+    """Remove the links of these ids, and return how many there were."""
+    theirs = Statement(lambda _: links.delete().where(mine(links), links.c.unit == string("id")))
+    return sum(session.run(theirs, experiment=experiment, id=unit) for unit in units)
 
 
 @Statement

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from liveband.inputs import limits
 from liveband.store.database import Session
-from liveband.store.schema import allocations, decisions, rewards, summaries
+from liveband.store.schema import allocations, decisions, links, rewards, summaries
 from liveband.store.statement import constant, mine
 
 
@@ -22,6 +22,7 @@ def broken_rows(session: Session, experiment: int, *, arms: int, binary: bool) -
         return int(session.rows(broken, experiment=experiment)[0][0])
 
     made, own, earlier = decisions.c, rewards.c, rewards.alias()
+    onward = links.alias()
     follows = has(
         earlier, earlier.c.decision == own.decision, earlier.c.revision == own.revision - 1
     )
@@ -38,6 +39,9 @@ def broken_rows(session: Session, experiment: int, *, arms: int, binary: bool) -
             decisions, made.arm.between(0, arms - 1)
         ),
         "decisions whose chances are missing": without(decisions, allocated),
+        "links to an id that is linked in its turn": without(
+            links, ~has(onward, onward.c.unit == links.c.person)
+        ),
     }
 
 

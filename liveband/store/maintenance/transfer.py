@@ -18,6 +18,7 @@ class Extent(NamedTuple):
     decisions: int
     rewards: int
     entries: int  # of its log
+    links: int
     highest_id: int
 
 
@@ -25,7 +26,7 @@ def pages(session: Session, table: sa.Table, owner: int, names: list[str]) -> It
     """An experiment's rows in order: the column that tells them apart, then the named ones."""
     key = table.c[1]
     # A row of the other tables can hold a number for each arm, or more.
-    count = 5000 if table in (decisions, rewards) else 200
+    count = 5000 if table in (decisions, rewards, schema.links) else 200
     page = first = sa.select(key, *table.c[*names]).where(mine(table)).order_by(key).limit(count)
     while rows := session.rows(page, experiment=owner):
         yield rows
@@ -33,15 +34,17 @@ def pages(session: Session, table: sa.Table, owner: int, names: list[str]) -> It
 
 
 def extents(session: Session) -> dict[str, Extent]:
-    counted = (decisions, rewards, schema.log)
+    counted = (decisions, rewards, schema.log, schema.links)
     counts = (sa.select(sa.func.count()).where(mine(table)).scalar_subquery() for table in counted)
     extent = sa.select(*counts, *map(head, (decisions, rewards, allocations)))
     listed = sa.select(experiments.c.name, experiments.c.id, experiments.c.config)
     found = {}
     for name, id, config in session.rows(listed.order_by(experiments.c.id)):
         rows = [session.rows(extent, experiment=own)[0] for own in _ledgers(id, config)]
-        highest = max(max(row[3:]) for row in rows)
-        found[name] = Extent(rows[0][0], sum(row[1] for row in rows), rows[0][2], highest)
+        highest = max(max(row[4:]) for row in rows)
+        found[name] = Extent(
+            rows[0][0], sum(row[1] for row in rows), rows[0][2], rows[0][3], highest
+        )
     return found
 
 

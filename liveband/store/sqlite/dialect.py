@@ -37,8 +37,8 @@ class SqliteDialect(Dialect):
             return rows.where(table.c[column].in_(wanted))
         # Without statistics, SQLite would rather scan the experiment than leave an index for a row.
         indexed = table.alias()
-        ids = sa.select(indexed.c.id).where(mine(indexed), indexed.c[column].in_(wanted))
-        return rows.where(table.c.id.in_(ids))
+        ids = sa.select(indexed.c[1]).where(mine(indexed), indexed.c[column].in_(wanted))
+        return rows.where(table.c[1].in_(ids))
 
     def joined(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
         return sa.func.group_concat(column)
