@@ -2,6 +2,7 @@
 
 from liveband.policies.balanced import Balanced
 from liveband.policies.base import Feedback, Policy, Situation, register, registry
+from liveband.policies.contextual import Contextual
 from liveband.policies.epsilon_greedy import EpsilonGreedy
 from liveband.policies.fixed import Fixed
 from liveband.policies.gradient import Gradient
@@ -16,6 +17,7 @@ from liveband.policies.ucb1_tuned import UCB1Tuned
 __all__ = [
     "UCB",
     "Balanced",
+    "Contextual",
     "EpsilonGreedy",
     "Feedback",
     "Fixed",

@@ -65,6 +65,8 @@ class Policy(Named):
     reads_doubt: ClassVar[bool] = False
     # Likewise `Situation.needs`.
     reads_verdict: ClassVar[bool] = False
+    # Whether each visitor gets their own chances: see `policies.contextual`.
+    reads_context: ClassVar[bool] = False
     # Numbers kept for each arm, starting at 0 and updated by `learn`.
     state_size: ClassVar[int] = 0
 

@@ -59,9 +59,13 @@ class DelayedFeed:
         return self._history
 
     def draw(self, chances: Floats, span: Span, step: Ints, size: Ints) -> Drawn:
+        uniforms = self._rng.random((len(size), int(size[0])))
+        return self.serve(chances, span, allocation.draw(chances, uniforms))
+
+    def serve(self, chances: Floats, span: Span, arm: Ints) -> Drawn:
+        """Make up the rewards of the next decisions (runs, size), and when they are reported."""
         job, world, rng = self._job, self._job.world, self._rng
-        first, shape = self.summary.count, (len(size), int(size[0]))
-        arm = allocation.draw(chances, rng.random(shape))
+        first, shape = self.summary.count, arm.shape
         reward = rewards.draw_each(world, rng, arm, self._truth.of_each(span, first, arm))
         reported = reward != 0 if world.reports == "conversions" else np.ones(shape, dtype=bool)
         if world.dropout.any():
@@ -71,7 +75,7 @@ class DelayedFeed:
             medians = world.delay[arm[reported]]
             wait[reported] = medians * rng.lognormal(0, world.delay_spread, len(medians))
         self.take(chances, arm, reward, wait)
-        earned = rewards.add_up(world, len(size), rewards.cells(arm), reward - job.origin)
+        earned = rewards.add_up(world, len(arm), rewards.cells(arm), reward - job.origin)
         return Drawn.of(rewards.as_sums(earned), span)
 
     def take(self, chances: Floats, arm: Ints, reward: Floats, wait: Floats) -> None:
@@ -90,6 +94,9 @@ class DelayedFeed:
         self._post.send(np.vstack([reports, chances[run].T]) if self._sends_chances else reports)
         if self._book:
             self._book.add_decisions(int(steps[0]), chances, arm)
+
+    def reported(self, steps: Floats, rewards: Floats) -> None:
+        """Hear of rewards as they arrive."""
 
     def case(self, step: Ints) -> Case:
         assert self._book
@@ -116,6 +123,7 @@ class DelayedFeed:
         later = self._from_end(reports[_ORDINAL], run, step, arm)
         bucket, at = summary.bucket_of(step), reports[_ARRIVAL] / pace
         summary.add_scores(Scores(bucket, arm, step / pace, later, reports[_REWARD], at, run))
+        self.reported(step, reports[_REWARD])
         if self._book:
             timely = at <= step / pace + job.settings.window
             self._book.add_reports(run, step, arm, reports[_REWARD], timely, reports[_CHANCES:])

@@ -23,6 +23,8 @@ from liveband.sim.world.truth import draw_ends
 
 OPTIONS = ("runs", "seed", "batch", "stop", "alpha", "margin")
 _DEFAULT_RUNS = 1_000
+# The contextual policy takes seconds for each run.
+_DEFAULT_RUNS_WITH_CONTEXTS = 20
 # A chunk is large enough to hide Python's overhead, and small enough for the processor's cache.
 _CHUNK_RUNS, _CHUNK_CELLS, _CHUNK_PENDING = 2_000, 100_000, 1_000_000
 # With delay, each pair of arms has the verdict's sums for every block of the history.
@@ -50,7 +52,8 @@ class Job:
         """`given` holds settings of an experiment, and any of OPTIONS."""
         options = {key: given[key] for key in OPTIONS if given.get(key) is not None}
         settings = _settings(world, {k: v for k, v in given.items() if k not in OPTIONS})
-        runs = options.get("runs", world.runs or _DEFAULT_RUNS)
+        usual = _DEFAULT_RUNS_WITH_CONTEXTS if world.contexts else _DEFAULT_RUNS
+        runs = options.get("runs", world.runs or usual)
         runs = checks.whole("runs", runs, 1, size_limits.RUNS)
         if world.runs not in (None, 1, runs):
             raise InvalidInput(
@@ -61,6 +64,12 @@ class Job:
         stop, margin = options.get("stop"), options.get("margin")
         if stop is None and options.keys() & {"alpha", "margin"}:
             raise InvalidInput('alpha and margin belong to the verdict, so add stop = "verdict"')
+        personalises = settings.policy.reads_context and bool(world.contexts)
+        if stop and personalises:
+            raise InvalidInput(
+                "The simulator has no verdict on personalising, so a contextual run cannot stop at "
+                "one; leave out stop"
+            )
         return cls(
             world,
             settings,
@@ -70,7 +79,7 @@ class Job:
             stop=None if stop is None else checks.one_of("stop", stop, ("verdict",)),
             alpha=checks.number("alpha", options.get("alpha", 0.05), 0, 0.5, above=True),
             margin=margin if margin is None else checks.number("margin", margin, 0, above=True),
-            ends=draw_ends(world),
+            ends=None if personalises else draw_ends(world),
         )
 
     @property
@@ -86,6 +95,11 @@ class Job:
     def origin(self) -> float:
         """What normal rewards are measured from, to keep their squares precise."""
         return 0.0 if self.world.noise is None else float(self.world.means[0, 0, 0])
+
+    @property
+    def personalises(self) -> bool:
+        """Whether each visitor gets their own chances. Each run then has its own model."""
+        return self.settings.policy.reads_context and bool(self.world.contexts)
 
     @property
     def one_by_one(self) -> bool:
@@ -129,6 +143,8 @@ class Job:
             yield Chunk(job, offset[rows], np.random.SeedSequence(self.seed, spawn_key=(index,)))
 
     def _chunk_size(self) -> int:
+        if self.personalises:
+            return 1
         world = self.world
         width = 2 * world.horizon.bit_length() if self.bucketed else 1
         size = min(_CHUNK_RUNS, _CHUNK_CELLS // (world.arms * width))

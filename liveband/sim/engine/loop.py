@@ -17,6 +17,8 @@ from liveband.inference.case import Case
 from liveband.inference.gates import Gate, Ruling
 from liveband.policies import Situation, allocation, posterior
 from liveband.policies.base import Needs
+from liveband.policies.scores import highest
+from liveband.sim.engine.context_feed import ContextFeed
 from liveband.sim.engine.curves import Curves
 from liveband.sim.engine.delayed_feed import DelayedFeed
 from liveband.sim.engine.feed import Feed
@@ -35,9 +37,7 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
     job, settings, world = chunk.job, chunk.job.settings, chunk.job.world
     runs, rng = len(chunk.offset), np.random.default_rng(chunk.seed)
     truth = Truth(world, chunk.offset, job.sign, rng)
-    feed: Feed = (
-        DelayedFeed(job, truth, runs, rng) if job.one_by_one else PromptFeed(job, runs, rng)
-    )
+    feed = _feed(job, truth, runs, rng)
     referee = Referee(job, runs) if job.refereed else None
     curves = Curves(world.horizon, world.arms)
     ends = Ends(
@@ -66,7 +66,10 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
         )
         if not job.running.all():  # the floor and the warm-up reach only the other arms
             chances = chances * job.running / (chances @ job.running)[:, None]
-        size = np.minimum(_standing(job, situation, step), world.horizon - step)
+        size = _standing(job, situation, step)
+        if isinstance(feed, ContextFeed):
+            size = feed.standing(size)
+        size = np.minimum(size, world.horizon - step)
         size = np.minimum(size, min(feed.longest, truth.longest()))
         if referee:
             size = np.minimum(size, referee.longest(step))
@@ -81,9 +84,11 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
 
         situation = _situation(job, feed, step, pulls)
         going = step < world.horizon
+        # A draw's few visitors do not show which single arm is the best.
+        best = highest(-truth.regret_of_arms(step)).astype(float) if world.contexts else span.best
         if referee and (looked := referee.look(feed, step, pulls)):
             going &= looked[1].gate != Gate.PASSED.value
-            _note_verdicts(ends, live, ~going, *looked, span.best)
+            _note_verdicts(ends, live, ~going, *looked, best)
         situation.needs = referee.needs if referee else None
         if not going.all():
             rows = live[~going]
@@ -93,7 +98,7 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
             ends.regret[rows] = np.maximum(regret, 0.0)
             ends.regret_of_arms[rows] = truth.regret_of_arms(step)[~going]
             belief = posterior.chance_of_best(_of_runs(situation, ~going))
-            ends.certainty[rows] = (belief * span.best[~going]).sum(axis=1)
+            ends.certainty[rows] = (belief * best[~going]).sum(axis=1)
             if job.bucketed and not isinstance(settings.estimator, Auto):
                 recent = under_auto(job, feed.history(), np.flatnonzero(~going))[0]
                 belief = posterior.chance_of_best(recent)
@@ -108,6 +113,12 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
         if tell:
             tell(1 - (world.horizon * len(live) - step.sum()) / (world.horizon * runs))
     return ends, curves
+
+
+def _feed(job: Job, truth: Truth, runs: int, rng: np.random.Generator) -> Feed:
+    if job.personalises:
+        return ContextFeed(job, truth, runs, rng)
+    return DelayedFeed(job, truth, runs, rng) if job.one_by_one else PromptFeed(job, runs, rng)
 
 
 def _note_verdicts(

@@ -32,7 +32,7 @@ from liveband.sim.size_limits import check_size
 
 Progress = Callable[[float, float], None]
 # Below this many steps, starting workers costs more than it saves.
-_LARGE = 2_000_000
+_LARGE, _LARGE_WITH_MODELS = 2_000_000, 50_000
 # Finished chunks wait for their turn to be joined, so only so many are handed out at once.
 _STEPS_IN_FLIGHT = 4_000_000
 
@@ -54,7 +54,8 @@ def run_jobs(
             f"executor must be a concurrent.futures.Executor, got {checks.brief(executor)}"
         )
     if workers is None:
-        workers = _cores() if steps >= _LARGE else 1
+        slow = any(job.personalises for job in jobs.values())
+        workers = _cores() if steps >= (_LARGE_WITH_MODELS if slow else _LARGE) else 1
     chunks = [chunk for job in jobs.values() for chunk in job.chunks()]
     workers = min(checks.whole("workers", workers, 1, 1024), len(chunks))
     runs, done = sum(job.runs for job in jobs.values()), 0

@@ -1,7 +1,7 @@
 """The truth that a simulated experiment tries to find."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Floats
+from liveband.evidence.contexts import Columns
 from liveband.inputs import checks, durations, limits
 from liveband.sim import size_limits
 from liveband.sim.size_limits import check_size
-from liveband.sim.world import motion, quantities
+from liveband.sim.world import motion, quantities, visitors
 from liveband.sim.world.motion import Table
 from liveband.sim.world.quantities import PerArm
 
@@ -33,6 +34,8 @@ class World:
     - `spread`: each run adds its own N(0, spread²) to each arm. `walk`: so does each step.
     - `delay`: the median of a log-normal wait for the reward, with the log-scale `delay_spread`.
     - `dropout`: the share never reported. `reports="conversions"`: nor is any reward of 0.
+    - `contexts={key: column}`: each step is a visitor, with these values and that row of means.
+      With `shares`, each row is a kind of visitor, and kinds arrive at random in those proportions.
 
     >>> World([0.25, 0.75], horizon="2d", arrivals="10/h").horizon
     480
@@ -57,6 +60,8 @@ class World:
         delay_spread: float = 1.0,
         dropout: PerArm = 0.0,
         reports: str = "all",
+        contexts: Mapping[str, ArrayLike] | None = None,
+        shares: ArrayLike | None = None,
     ) -> None:
         given = quantities.array("means", means)
         if given.ndim not in (1, 2, 3):
@@ -70,7 +75,12 @@ class World:
         per_second = None if arrivals is None else quantities.rate("arrivals", arrivals)
         self.paced, self.per_second = per_second is not None, per_second or 1.0
         rows = table.shape[1] if given.ndim == 2 or table.shape[1] > 1 else None
-        self.horizon = _horizon(horizon, rows, per_second)
+        self.contexts = {} if contexts is None else visitors.columns(contexts)
+        if self.contexts:
+            rows = _visitors(self.contexts, rows, wanders=bool(spread or walk))
+        self.horizon = _horizon(horizon, rows if shares is None else None, per_second)
+        if shares is not None:
+            table = self._queue(table, shares, rows)
 
         if noise is not None and order is not None:
             raise InvalidInput("Give noise for normal rewards or order for revenue, not both")
@@ -121,6 +131,16 @@ class World:
         kind = "binary" if self.binary else "normal" if self.order is None else "revenue"
         return f"<World: {self.arms} arms, {self.horizon:,} decisions, {kind} rewards>"
 
+    def _queue(self, table: Floats, shares: ArrayLike, kinds: int | None) -> Floats:
+        """Turn a row for each kind of visitor into one for each visitor."""
+        if not self.contexts or kinds is None:
+            raise InvalidInput("shares says how common each row of contexts is; give contexts too")
+        cells = len(table) * self.horizon * max(self.arms, len(self.contexts))
+        check_size("The number of means", cells, size_limits.CELLS, "Shorten the horizon.")
+        queue = visitors.queue(shares, kinds, self.horizon)
+        self.contexts = {key: column[queue] for key, column in self.contexts.items()}
+        return table if table.shape[1] == 1 else table[:, queue]
+
     def _check_range(self) -> None:
         for extremes in (self.means.min(axis=(0, 1)), self.means.max(axis=(0, 1))):
             # A season that just touches 0 may pass it by rounding.
@@ -133,6 +153,17 @@ class World:
         self.means = self.possible(self.means)
 
 
+def _visitors(contexts: Columns, rows: int | None, *, wanders: bool) -> int:
+    count = len(next(iter(contexts.values())))
+    if rows not in (None, count):
+        raise InvalidInput(
+            f"means has {rows:,} rows but contexts has {count:,}; give each visitor one of both"
+        )
+    if wanders:
+        raise InvalidInput("With contexts, leave out spread and walk, and put any drift in means")
+    return count
+
+
 def _horizon(given: object, rows: int | None, per_second: float | None) -> int:
     if given is None and rows is None:
         raise InvalidInput("The world needs a horizon: the number of decisions in each run")
@@ -142,7 +173,7 @@ def _horizon(given: object, rows: int | None, per_second: float | None) -> int:
     horizon = checks.whole("horizon", rows if given is None else given, 1, size_limits.HORIZON)
     if rows not in (None, horizon):
         raise InvalidInput(
-            f"means has {rows:,} rows, one for each step, but the horizon is {horizon:,}; "
+            f"The world has {rows:,} rows, one for each step, but the horizon is {horizon:,}; "
             "leave the horizon out, or make them agree"
         )
     return horizon

@@ -92,6 +92,11 @@ class Truth:
             return self._table[self._rows[:, None], first + np.arange(arm.shape[1]), arm]
         return np.take_along_axis(span.mean, arm, axis=1)
 
+    def of_steps(self, steps: Ints) -> Span:
+        """For a single run whose means do not wander: a row for each of these steps."""
+        table = self._table[self._rows[0]]
+        return self._judge(table[steps % len(table)])
+
     def keep(self, rows: Bools) -> None:
         self._rows, self._behind = self._rows[rows], self._behind[rows]
         self._offset, self._level = self._offset[rows], self._level[rows]

@@ -1,0 +1,106 @@
+"""A fitted model: how far each arm is ahead for any visitor, and how sure that is."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from liveband.estimators.context.regression import Regression
+from liveband.estimators.context.rows import PERIODS
+from liveband.evidence.arrays import Floats, Ints
+from liveband.evidence.features import Layout
+from liveband.evidence.packing import pack, unpack
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Effects are in deviations of a reward, and higher is better."""
+
+    layout: Layout  # the features that it reads
+    factors: Floats  # (levels of all features, columns); a visitor's columns are their product
+    mean: Floats  # these three are as in `Posterior`
+    own: Floats
+    shared: Floats
+    doubt: Floats  # (arms,), the variance of an arm's mean over all visitors
+    remembered: int  # the decisions that it rests on
+
+    @classmethod
+    def of(cls, fit: Regression) -> "Model":
+        keys = sorted({key for term in fit.terms for key in term.keys})
+        features = fit.rows.layout.features
+        mean, own, shared = fit.posterior
+        factors = {key: np.ones((features[key].size, mean.shape[1] - PERIODS)) for key in keys}
+        for term, start in zip(fit.terms, fit.priors.starts[2:] - PERIODS, strict=True):
+            for key, table in zip(term.keys, term.tables, strict=True):
+                factors[key][:, start : start + term.width] = table
+        counts = np.bincount(fit.rows.arm, fit.rows.weight, fit.rows.arms)
+        return cls(
+            Layout(tuple(features[key] for key in keys)),
+            np.vstack([np.ones((1, mean.shape[1] - PERIODS)), *factors.values()]),
+            mean[:, PERIODS:],
+            own[:, PERIODS:, PERIODS:],
+            shared[:, PERIODS:],
+            fit.noise / (counts + 1),
+            len(fit.rows),
+        )
+
+    @property
+    def arms(self) -> int:
+        return len(self.mean)
+
+    @property
+    def tables(self) -> list[Floats]:
+        """Each feature's part of `factors`."""
+        return np.split(self.factors, self._firsts)[1:]
+
+    def of_arms(self, arms: Ints) -> "Model":
+        parts = self.mean[arms], self.own[arms], self.shared[arms], self.doubt[arms]
+        return Model(self.layout, self.factors, *parts, self.remembered)
+
+    def columns(self, levels: Ints) -> Floats:
+        """From levels of shape (visitors, features) to (visitors, columns)."""
+        return np.asarray(self.factors.take(levels + self._firsts, axis=0).prod(axis=1))
+
+    def behind(self, columns: Floats) -> tuple[Ints, Floats, Floats]:
+        """Each visitor's best arm; how far each arm is behind it; and the variance of that."""
+        count, width = columns.shape
+        visitors, products = (
+            np.arange(count),
+            (columns @ self._stacked).reshape(count, self.arms, -1),
+        )
+        mean, own, shared = (
+            products[:, :, 0],
+            products[:, :, 1 : width + 1],
+            products[:, :, width + 1 :],
+        )
+        best = mean.argmax(axis=1)
+        variance = np.vecdot(own, columns[:, None])
+        shared = shared - shared[visitors, best, None]
+        variance += variance[visitors, best, None] + np.vecdot(shared, shared)
+        return best, mean[visitors, best, None] - mean, variance
+
+    def combined(self, weights: Floats) -> tuple[float, float]:
+        """The mean and the variance of a sum of coefficients, with weights (arms, columns)."""
+        shared = np.einsum("ac,acz->z", weights, self.shared)
+        own = np.einsum("ac,acd,ad->", weights, self.own, weights)
+        return float((weights * self.mean).sum()), float(own + shared @ shared)
+
+    def to_bytes(self) -> bytes:
+        arrays = self.factors, self.mean, self.own, self.shared, self.doubt
+        return pack([self.layout.to_json(), self.remembered], *arrays)
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "Model":
+        """Raises ValueError if the bytes are cut short."""
+        (layout, remembered), (factors, mean, own, shared, doubt) = unpack(stored)
+        return cls(Layout.from_json(layout), factors, mean, own, shared, doubt, remembered)
+
+    @cached_property
+    def _firsts(self) -> Ints:
+        return np.cumsum([1, *(feature.size for feature in self.layout.features)])[:-1]
+
+    @cached_property
+    def _stacked(self) -> Floats:
+        """All three parts side by side, so that one product serves a visitor."""
+        parts = np.concatenate([self.mean[:, :, None], self.own, self.shared], axis=2)
+        return np.ascontiguousarray(parts.swapaxes(0, 1)).reshape(self.mean.shape[1], -1)

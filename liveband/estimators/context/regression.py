@@ -1,0 +1,149 @@
+"""Bayesian linear regression in which an arm's coefficients are shared ones plus its own."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from liveband.estimators.context import relevance
+from liveband.estimators.context.relevance import Priors, Relevance, Scores
+from liveband.estimators.context.rows import PERIODS, Rows
+from liveband.estimators.context.terms import Term
+from liveband.evidence.arrays import Floats
+
+# The prior variance of an arm's overall difference from the others. The rewards' variance is 1.
+ARM_VARIANCE = 0.25
+# Without noise the equations would have no stable solution in single precision.
+_LEAST_NOISE = 1e-4
+# An arm's own noise is believed as if so many more of its rewards had the pooled noise.
+_BORROWED = 10.0
+# No visitor's noise is taken to be less than this share of the average.
+_QUIETEST = 0.4
+
+
+class Posterior(NamedTuple):
+    """Arm a's coefficients are mean[a] + N(0, own[a]) + shared[a] @ z, with one standard z."""
+
+    mean: Floats  # (arms, columns)
+    own: Floats  # (arms, columns, columns)
+    shared: Floats  # (arms, columns, columns)
+
+
+def solve(gram: Floats, pull: Floats, own: Floats, shared: Floats) -> Posterior:
+    """From each arm's XᵀX and Xᵀy over the noise, and the prior variances of both parts.
+
+    Given the shared part the arms are independent, so each is solved by itself.
+    """
+    unit, deviation, common = np.eye(len(shared)), np.sqrt(own), np.sqrt(shared)
+    scale = deviation[:, :, None] * deviation[:, None, :]
+    covariance = np.linalg.inv(gram * scale + unit) * scale
+    follows = unit - covariance @ gram  # how an arm's coefficients follow the shared ones
+    precision = (gram @ follows).sum(axis=0) * common * common[:, None] + unit
+    root = common[:, None] * np.linalg.inv(np.linalg.cholesky(precision)).T
+    loading = follows @ root
+    standard = np.einsum("ac,acz->z", pull, loading)
+    return Posterior(
+        (covariance @ pull[:, :, None])[:, :, 0] + loading @ standard, covariance, loading
+    )
+
+
+class Regression:
+    """The terms in use. The columns are the periods, the intercept, and then the terms'."""
+
+    def __init__(self, rows: Rows, sign: float, room: int) -> None:
+        """The rewards must vary. `sign` is −1 if lower is better. Terms may take `room` columns."""
+        reward = rows.reward - np.average(rows.reward, weights=rows.weight)
+        largest = np.abs(reward).max()  # so that the squares neither overflow nor vanish
+        self.unit: float = sign * largest * np.sqrt(np.mean(rows.weight * (reward / largest) ** 2))
+        self.rows, self.reward = rows, reward / self.unit
+        self.divisor = np.ones(len(rows))  # see `even_out`
+        self.changed = False  # whether older rows were set aside
+        self.terms: list[Term] = []
+        self._design = np.empty((PERIODS + 1 + room, len(rows)), np.float32)
+        self._weight = rows.weight.astype(np.float32)
+        self._gram: Floats = np.zeros((rows.arms, 0, 0))
+        self._counts = np.bincount(rows.arm, rows.weight, rows.arms)
+        self.noise = np.ones(rows.arms)
+        self.mean = np.zeros((rows.arms, 0))
+        self._extend(
+            np.vstack([rows.period == np.arange(PERIODS)[:, None], np.ones(len(rows), bool)])
+        )
+        self.mean[:, PERIODS] = self._pull[:, PERIODS] / (self._counts + 1 / ARM_VARIANCE)
+        self.find_residuals()
+
+    @property
+    def design(self) -> Floats:
+        """Shape (columns, rows)."""
+        return self._design[: self.mean.shape[1]]  # type: ignore[return-value]
+
+    @property
+    def room(self) -> int:
+        return len(self._design) - len(self.design)
+
+    @property
+    def log_odds(self) -> Floats:
+        """For each term, that it has effects on single arms."""
+        return self.relevance.log_odds[2:]
+
+    def include(self, terms: list[Term]) -> None:
+        self.terms += terms
+        if terms:
+            self._extend(np.vstack([term.columns(self.rows.levels) for term in terms]))
+
+    def update(self) -> None:
+        """Judge each term by what the others leave, and then solve for all together."""
+        periods = Term((), (), np.full(PERIODS, 1 - 1 / PERIODS), 0.0, 0.2)
+        intercept = Term((), (), np.ones(1), 0.0, 0.0)
+        self.priors = Priors.of([periods, intercept, *self.terms])
+        gram, pull = self._gram / self.noise[:, None, None], self._pull / self.noise[:, None]
+        of_others = self.priors.term != self.priors.term[:, None]
+        left = pull - ((gram * of_others) @ self.mean[:, :, None])[:, :, 0]
+        judged = self.judge(Scores(gram.diagonal(axis1=1, axis2=2), left), self.priors)
+        judged.own[:, :PERIODS], judged.own[:, PERIODS], judged.shared[PERIODS] = 0, ARM_VARIANCE, 1
+        self.relevance, self.posterior = judged, solve(gram, pull, judged.own, judged.shared)
+        self.mean = self.posterior.mean
+
+    def judge(self, scores: Scores, priors: Priors) -> Relevance:
+        return relevance.judge(scores.tempered(self.skew), priors, self.noise.min())
+
+    def find_residuals(self) -> None:
+        rows, mean = self.rows, self.mean.astype(np.float32)
+        fitted = [mean[arm] @ self.design[:, span] for arm, span in enumerate(rows.by_arm)]
+        self.residual = self.reward - np.concatenate(fitted)
+        squares = self._squares(self.residual)
+        # Few rows can be fitted too well, so the rewards' own variance counts as some more.
+        pooled = max((squares.sum() + _BORROWED) / (len(rows) + _BORROWED), _LEAST_NOISE)
+        # An arm may look steady only because its rare large rewards have not come yet.
+        own = np.bincount(rows.arm, squares, rows.arms) + _BORROWED * pooled
+        self.noise = np.maximum(own / (np.bincount(rows.arm, None, rows.arms) + _BORROWED), pooled)
+        self.skew = float(squares @ (self.residual * rows.weight) / (len(rows) * pooled))
+
+    def even_out(self) -> None:
+        """Rescale rewards so that each visitor's noise is alike.
+
+        Keen visitors' rewards vary more, and the arms tend to differ more for them too.
+        """
+        usual = (self._counts @ self.mean / self._counts.sum()).astype(np.float32) @ self.design
+        level, squares = usual - usual.mean(dtype=float), self._squares(self.residual)
+        # A slope that is not clearly there is shrunk to nothing.
+        slope = level @ squares / (level @ level + _BORROWED) / (squares.mean() + _LEAST_NOISE)
+        self.divisor = np.sqrt(np.maximum(1 + slope * level, _QUIETEST))
+        self.reward = usual + (self.reward - usual) / self.divisor
+        self._pull = self._by_arm(self.design, self.reward)
+
+    def _squares(self, residual: Floats) -> Floats:
+        return self.rows.weight * residual * residual
+
+    def _by_arm(self, columns: Floats, values: Floats) -> Floats:
+        weighted = self._weight * values.astype(np.float32)
+        return np.array([columns[:, span] @ weighted[span] for span in self.rows.by_arm], float)
+
+    def _extend(self, columns: Floats) -> None:
+        arms, old = self.mean.shape
+        self.mean = np.hstack([self.mean, np.zeros((arms, len(columns)))])
+        self.design[old:] = columns
+        gram, weighted = np.zeros((arms, *[len(self.design)] * 2)), self.design[old:] * self._weight
+        gram[:, :old, :old] = self._gram
+        for arm, span in enumerate(self.rows.by_arm):
+            gram[arm, old:] = weighted[:, span] @ self.design[:, span].T
+        gram[:, :old, old:] = gram[:, old:, :old].swapaxes(1, 2)
+        self._gram, self._pull = gram, self._by_arm(self.design, self.reward)

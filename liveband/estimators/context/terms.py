@@ -1,0 +1,79 @@
+"""The ways in which a reward may depend on the context, and how likely each is beforehand."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from liveband.evidence.arrays import Floats, Ints
+from liveband.evidence.features import Feature, Layout
+
+# How many terms of each kind are expected to favour some arm, among all that a context allows.
+VALUES, SLOPES, CURVES, STEPS, PAIRS = 0.5, 0.25, 0.15, 0.1, 0.2
+# How many single values, or cells of a pair, are expected to favour one arm strongly.
+NICHES = 0.2
+# The odds that a feature's term moves all arms together.
+SHARED = 0.5
+_WAVES = 6
+
+
+@dataclass(frozen=True)
+class Term:
+    """Columns whose effects are all zero, or all of about one size.
+
+    A row's columns are the product, over `keys`, of the table's row for its level.
+    """
+
+    keys: tuple[int, ...]  # places in the layout
+    tables: tuple[Floats, ...]  # each of shape (levels, columns)
+    free: Floats  # the part of each column that the intercept does not already stand for
+    odds: float  # that the arms' own effects are not zero
+    shared_odds: float
+    niche_odds: float = 0.0  # that one column has a large effect on one arm, for each of both
+
+    @cached_property
+    def width(self) -> int:
+        return len(self.free)
+
+    def same_columns(self, other: "Term") -> bool:
+        return self.keys == other.keys and all(map(np.array_equal, self.tables, other.tables))
+
+    def columns(self, levels: list[Ints]) -> Floats:
+        """Shape (columns, rows)."""
+        first, *others = (
+            table.T.astype(np.float32).take(levels[key], axis=1)
+            for key, table in zip(self.keys, self.tables, strict=True)
+        )
+        return np.asarray(first * others[0] if others else first)
+
+
+def of_one_feature(layout: Layout, arms: int) -> tuple[list[Term], list[Term]]:
+    """The terms to try first, and the thresholds of numbers, which are tried one at a time."""
+    keys, broad, steps = len(layout.features) + 1, [], []
+    values = sum(len(feature.values) + 1 for feature in layout.features)
+    for key, feature in enumerate(layout.features):
+        shares, bands = feature.shares, len(feature.starts)
+        # A few distinct numbers may be codes, such as weekdays, in no meaningful order.
+        first = 0 if feature.exact else bands
+        if len(flags := np.flatnonzero(shares[first:]) + first):
+            table, niche = np.eye(feature.size)[:, flags], NICHES / (values * arms)
+            broad.append(Term((key,), (table,), 1 - shares[flags], VALUES / keys, SHARED, niche))
+        if bands > 2:
+            waves = feature.waves(_WAVES)
+            # Each further bend is expected to be smaller.
+            waves[:, 1:] *= 2 / np.arange(2, waves.shape[1] + 1)
+            for table, expected in ((waves[:, :1], SLOPES), (waves[:, 1:], CURVES)):
+                broad.append(
+                    Term((key,), (table,), np.ones(table.shape[1]), expected / keys, SHARED)
+                )
+        odds = STEPS / (keys * max(bands, 1))
+        steps += [Term((key,), (step,), np.ones(1), odds, odds) for step in _steps(feature)]
+    return broad, steps
+
+
+def _steps(feature: Feature) -> Floats:
+    """Shape (thresholds, levels, 1): whether a number reaches each band, less the average."""
+    levels, bands = np.arange(feature.size), len(feature.starts)
+    above = (levels >= np.arange(1, bands)[:, None]) & (levels < bands)
+    centred: Floats = above - (above @ feature.shares)[:, None]
+    return centred[:, :, None]

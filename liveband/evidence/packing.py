@@ -1,0 +1,27 @@
+"""Arrays and a JSON header as bytes, without pickle."""
+
+import io
+import json
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def pack(header: object, *arrays: NDArray[Any]) -> bytes:
+    out = io.BytesIO()
+    for array in (np.frombuffer(json.dumps(header).encode(), np.uint8), *arrays):
+        np.save(out, array, allow_pickle=False)
+    return out.getvalue()
+
+
+def unpack(stored: bytes) -> tuple[Any, list[NDArray[Any]]]:
+    """Raises ValueError if the bytes are damaged.
+
+    >>> unpack(pack({"arms": 2}, np.arange(3)))
+    ({'arms': 2}, [array([0, 1, 2])])
+    """
+    source, arrays = io.BytesIO(stored), list[NDArray[Any]]()
+    while not arrays or source.tell() < len(stored):
+        arrays.append(np.lib.format.read_array(source))
+    return json.loads(arrays[0].tobytes()), arrays[1:]

@@ -1,0 +1,166 @@
+"""The decisions that the contextual policy learns from, with their contexts and scores.
+
+A short history is kept whole. Of a long one it keeps the newest decisions, and a random draw of the
+others that favours recent ones and arms that were unlikely to be served. Those say most about
+which arm is better. The draw depends on neither the rewards nor how the ledger was read, so it
+biases no estimate, and every process holds the same rows.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liveband.evidence import features
+from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.evidence.features import Column, Columns, Feature
+from liveband.evidence.packing import pack, unpack
+from liveband.inputs import limits
+
+NEWEST, DRAWN = 30_000, 90_000
+# Multiples of this, modulo 1, are spread evenly and follow no rhythm that traffic could have.
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class Sample:
+    """Each array has an item for each decision that is kept, oldest first."""
+
+    def __init__(self) -> None:
+        self.count = 0  # decisions that were added, kept or not
+        self.ids: Ints = np.zeros(0, np.int64)
+        self.arms: Ints = np.zeros(0, np.int64)
+        self.scores: Floats = np.zeros(0)  # NaN until a reward is reported
+        self._claims: Floats = np.zeros(0)  # the highest stay
+        # By key: its numbers, and the places of its other values in a list that starts with None.
+        self._numbers: dict[str, Floats] = {}
+        self._codes: dict[str, NDArray[np.int32]] = {}
+        self._values: dict[str, dict[Any, int]] = {}
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def add(self, ids: Ints, arms: Ints, probabilities: Floats, contexts: Columns) -> None:
+        """The next decisions, by ascending id. A probability is the drawn arm's, or NaN."""
+        places = self.count + np.arange(1, len(ids) + 1)
+        claims = places / (places * _GOLDEN % 1 * np.nan_to_num(probabilities, nan=1.0) + 1e-300)
+        self._add_contexts(contexts, len(ids))
+        self.count += len(ids)
+        self.ids, self.arms = np.append(self.ids, ids), np.append(self.arms, arms)
+        self.scores = np.append(self.scores, np.full(len(ids), np.nan))
+        self._claims = np.append(self._claims, claims)
+        if (surplus := len(self) - NEWEST - DRAWN) > 0:
+            kept = np.ones(len(self), dtype=bool)
+            kept[self._claims[:-NEWEST].argpartition(surplus)[:surplus]] = False
+            self._keep(kept)
+        self._drop_rare_keys()
+
+    def score(self, ids: Ints, scores: Floats) -> None:
+        """What some decisions have earned in all, now. The last of an id's scores stands."""
+        if len(self):
+            rows = self.ids.searchsorted(ids).clip(max=len(self) - 1)
+            kept = self.ids[rows] == ids
+            self.scores[rows[kept]] = scores[kept]
+
+    def features(self, values: int) -> Iterator[tuple[Feature, Ints]]:
+        """Each key that tells rows apart, with at most so many values; and each row's level."""
+        for key in self._keys():
+            numbers = self._numbers.get(key)
+            codes, listed = self._codes.get(key), self._values.get(key, {})
+            counts = [] if codes is None else np.bincount(codes, minlength=len(listed)).tolist()
+            feature = Feature.counted(
+                key,
+                np.full(len(self), np.nan) if numbers is None else numbers,
+                dict(zip(listed, counts, strict=True)),
+                values=values,
+            )
+            if feature.varies:
+                levels = np.array([*map(feature.level, listed)], np.int64)
+                others = feature.size - 1 if codes is None else levels.take(codes)
+                yield (
+                    feature,
+                    np.asarray(others)
+                    if numbers is None
+                    else feature.with_numbers(numbers, others),
+                )
+
+    def contexts(self) -> dict[str, Column]:
+        """The columns of the rows that are kept."""
+        columns: dict[str, Column] = {}
+        for key in self._keys():
+            column = numbers = self._numbers.get(key, np.full(len(self), np.nan))
+            if key in self._codes:
+                others = np.array([*self._values[key]], object)[self._codes[key]]
+                column = np.where(np.isnan(numbers), others, numbers)
+            columns[key] = column
+        return columns
+
+    def copy(self) -> "Sample":
+        twin = Sample()
+        vars(twin).update(vars(self))
+        twin.scores = self.scores.copy()  # the other arrays are replaced, and never changed
+        twin._numbers, twin._codes = dict(self._numbers), dict(self._codes)
+        twin._values = {key: dict(values) for key, values in self._values.items()}
+        return twin
+
+    def to_bytes(self) -> bytes:
+        values = {key: list(self._values[key]) for key in self._codes}
+        return pack(
+            [self.count, list(self._numbers), values],
+            *(self.ids, self.arms.astype(np.int16), self.scores, self._claims),
+            *self._numbers.values(),
+            *self._codes.values(),
+        )
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "Sample":
+        """Raises ValueError if the bytes are cut short."""
+        sample, ((count, numeric, values), arrays) = cls(), unpack(stored)
+        sample.ids, arms, sample.scores, sample._claims, *columns = arrays
+        sample.count, sample.arms = count, arms.astype(np.int64)
+        sample._numbers = dict(zip(numeric, columns[: len(numeric)], strict=True))
+        sample._codes = dict(zip(values, columns[len(numeric) :], strict=True))
+        sample._values = {key: _numbered(listed) for key, listed in values.items()}
+        return sample
+
+    def _keys(self) -> list[str]:
+        return sorted(self._numbers.keys() | self._codes.keys())
+
+    def _add_contexts(self, contexts: Columns, rows: int) -> None:
+        for key in sorted({*self._keys(), *contexts}):
+            numbers, others = features.split(contexts.get(key, np.full(rows, np.nan)))
+            if key in self._numbers or not np.isnan(numbers).all():
+                before = self._numbers[key] if key in self._numbers else np.full(len(self), np.nan)
+                self._numbers[key] = np.append(before, numbers)
+            if key in self._codes or others is not None:
+                places = self._values.setdefault(key, {None: 0})
+                listed = [None] * rows if others is None else others.tolist()
+                codes = np.array([places.setdefault(v, len(places)) for v in listed], np.int32)
+                earlier = self._codes[key] if key in self._codes else np.zeros(len(self), np.int32)
+                self._codes[key] = np.append(earlier, codes)
+
+    def _keep(self, rows: Bools) -> None:
+        self.ids, self.arms = self.ids[rows], self.arms[rows]
+        self.scores, self._claims = self.scores[rows], self._claims[rows]
+        self._numbers = {key: numbers[rows] for key, numbers in self._numbers.items()}
+        for key, codes in self._codes.items():
+            used = np.bincount(codes[rows], minlength=len(self._values[key])) > 0
+            used[0] = True
+            self._codes[key] = (used.cumsum(dtype=np.int32) - 1).take(codes[rows])
+            self._values[key] = _numbered(np.array([*self._values[key]], object)[used].tolist())
+
+    def _drop_rare_keys(self) -> None:
+        """Keys that each visitor makes up must not fill the memory."""
+        if len(keys := self._keys()) > 2 * limits.CONTEXT_KEYS:
+            present = dict.fromkeys(keys, 0)
+            for key, numbers in self._numbers.items():
+                present[key] += int(np.count_nonzero(~np.isnan(numbers)))
+            for key, codes in self._codes.items():
+                present[key] += int(np.count_nonzero(codes))
+            for key in sorted(keys, key=present.__getitem__)[: -limits.CONTEXT_KEYS]:
+                for table in (self._numbers, self._codes, self._values):
+                    table.pop(key, None)
+
+
+def _numbered(values: list[Any]) -> dict[Any, int]:
+    return {value: place for place, value in enumerate(values)}
