@@ -5,6 +5,7 @@ from liveband.config.changes import Change
 from liveband.errors import ConfigConflict
 from liveband.inputs import checks, limits
 from liveband.results import LogEntry
+from liveband.serving import nesting
 from liveband.serving.handle import Handle
 from liveband.serving.summary_cache import SummaryCache, recipe_for
 from liveband.serving.verdict_cache import SUMS_RECIPE, ratio_recipe
@@ -35,6 +36,8 @@ def apply(handle: Handle, change: Change) -> bool:
                 f"{handle.name!r} already has rewards, so their kind cannot change; "
                 "create another experiment"
             )
+        if new.settings.within != view.config.settings.within:
+            nesting.check(handle.database, handle.name, new.settings.within)
         if new.to_json() == view.config.to_json():
             return False
         catalog.update(session, view.id, new.to_json(), LogEntry(now, action, detail, reason))
