@@ -15,7 +15,7 @@ from liveband.cli.common import (
     pairs,
 )
 from liveband.cli.output import file_or_stdout, output_option, progress, show
-from liveband.cli.settings import declared, settings_options
+from liveband.cli.settings import about_metrics, declared, settings_options
 from liveband.display.blocks import Advice
 from liveband.display.text import counted
 from liveband.inputs.durations import iso
@@ -58,6 +58,27 @@ def _reading_options(*columns: str) -> Callable[[Any], Any]:
 
 
 _path_argument = click.argument("path", metavar="FILE", type=click.Path())
+_context_option = click.option(
+    "--context",
+    multiple=True,
+    metavar="HEADER,...",
+    help="The columns to store as features: only what was known beforehand. KEY=HEADER renames "
+    "one, and HEADER:text keeps digits as text.",
+)
+_metric_columns_option = click.option(
+    "--metric-column",
+    "--metric-columns",
+    "metric_columns",
+    multiple=True,
+    metavar="METRIC=HEADER",
+    callback=pairs,
+    help="Where a metric is, if its header is not its name.",
+)
+_repeats_option = click.option(
+    "--repeats",
+    type=click.Choice(["add", "once"]),
+    help="Whether an amount that may be a repeat counts again.",
+)
 _bom_option = click.option("--bom", is_flag=True, help="Mark the CSV as UTF-8, for Excel.")
 
 
@@ -99,11 +120,7 @@ def assign(experiment: "liveband.Experiment", path: str, output: str, **options:
 @click.option("--round", help="The send that these outcomes belong to.")
 @click.option("--reward", type=float, help="The reward of every row. [default: 1 for a bare list]")
 @click.option("--replace", is_flag=True, help="Correct rewards that differ.")
-@click.option(
-    "--repeats",
-    type=click.Choice(["add", "once"]),
-    help="Whether an amount that may be a repeat counts again.",
-)
+@_repeats_option
 @click.option("--dry-run", is_flag=True, help="Report, and record nothing.")
 @click.option("--unknown-output", type=click.Path(), help="Write all unknown rows to this file.")
 @_reading_options("unit", "decision", "reward", "key", "time")
@@ -156,6 +173,9 @@ def _columns_read(columns: dict[str, str]) -> str:
     type=click.Choice(["included", "separate"]),
     help="Whether a file without ids holds the rows of earlier imports again.",
 )
+@_metric_columns_option
+@_context_option
+@_repeats_option
 @_reading_options(
     "arm", "reward", "probability", "time", "unit", "decision", "key", "count", "total"
 )
@@ -164,14 +184,17 @@ def import_history(name: str, path: str, **options: Any) -> None:
     """Start from history: a row for each decision, or each arm's count and total of successes.
 
     It is safe to repeat. A new NAME is created to fit the file, with any settings given here.
+    A --metric without a kind takes that of its column.
 
     \b
     liveband import checkout old-test.csv --split equal
+    liveband import mail log.csv --reward-column visit --metric spend --context age,country
     liveband import headline counts.csv --count-column views --total-column clicks
     """
     from liveband.config.settings import KEYS
 
-    _, given = declared(**{key: options.pop(key) for key in (*KEYS, "file") if key in options})
+    settings = {key: options.pop(key) for key in (*KEYS, "file") if key in options}
+    _, given = declared(**settings, infers_kinds=True)
     with progress("Importing") as update:
         result = liveband.files.import_history(name, path, progress=update, **given, **options)
     created = ""
@@ -179,14 +202,15 @@ def import_history(name: str, path: str, **options: Any) -> None:
         made = open_experiment(name, options["db"]).settings
         created = (
             f"Created {name} with {len(made.arms)} arms, the control {made.arms[0]}, "
-            f"{made.rewards} rewards and the goal {made.goal}."
+            f"{made.rewards} rewards and the goal {made.goal}.{about_metrics(made)}"
         )
     repeats = (
         f"; {counted(result.duplicate, 'row')} had a decision already" if result.duplicate else ""
     )
     added = f"{counted(result.decisions, 'decision')} and {counted(result.rewards, 'reward')}"
+    values = ", ".join(f"{name} {count:,}" for name, count in result.metrics.items())
     notes = _columns_read(result.columns), *map(Advice, result.notes)
-    show(result, created, f"Added {added}{repeats}.", *notes)
+    show(result, created, f"Added {added}{repeats}.", values and f"Values added: {values}.", *notes)
 
 
 @experiment_command()

@@ -6,7 +6,7 @@ from contextlib import suppress
 import click
 
 import liveband
-from liveband.cli.common import command, experiment_command
+from liveband.cli.common import command, experiment_command, metric_option
 from liveband.cli.output import console, drawn, show, wants_json
 from liveband.display.blocks import Advice, Block, Table
 from liveband.display.text import percent
@@ -34,19 +34,20 @@ def list_experiments(db: str | None, archived: bool) -> None:
 
 @experiment_command()
 @click.option("--watch", is_flag=True, help="Redraw every second, until Ctrl-C.")
-def stats(experiment: "liveband.Experiment", watch: bool) -> None:
+@metric_option
+def stats(experiment: "liveband.Experiment", watch: bool, metric: str | None) -> None:
     """Show each arm's counts, estimate, interval, chance of best and share of traffic.
 
     \b
     liveband stats checkout --watch
     """
     if not watch:
-        now = experiment.stats()
+        now = experiment.stats(metric=metric)
         show(now, *_fitted(now))
     elif wants_json():
         raise click.UsageError("--json prints one document, so it cannot be used with --watch.")
     else:
-        _watch(experiment)
+        _watch(experiment, metric)
 
 
 def _fitted(stats: "liveband.Stats") -> list[Block]:
@@ -66,14 +67,14 @@ def _fitted(stats: "liveband.Stats") -> list[Block]:
     return [Table(header, rows, table.title, (0, traffic)), *stats.blocks()[1:]]
 
 
-def _watch(experiment: "liveband.Experiment") -> None:
+def _watch(experiment: "liveband.Experiment", metric: str | None) -> None:
     from rich.console import Group
     from rich.live import Live
 
     with Live(console=console(), auto_refresh=False) as live, suppress(KeyboardInterrupt):
         while True:
             try:
-                frame = Group(*map(drawn, filter(None, _fitted(experiment.stats()))))
+                frame = Group(*map(drawn, filter(None, _fitted(experiment.stats(metric=metric)))))
             except liveband.StoreUnavailable as error:
                 frame = Group(drawn(Advice(error)))
             if live.console.is_terminal:

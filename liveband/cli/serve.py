@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 import liveband
-from liveband.cli.common import command, experiment_command, open_experiment
+from liveband.cli.common import command, experiment_command, metric_option, open_experiment, pairs
 from liveband.cli.output import show, wants_json
-from liveband.cli.settings import declared, like, settings_options
+from liveband.cli.settings import about_metrics, declared, like, settings_options
 from liveband.display.text import printable
 from liveband.inputs import times
 
@@ -22,6 +22,7 @@ def create(name: str | None, db: str | None, **options: Any) -> None:
 
     \b
     liveband create checkout --arm blue --arm green
+    liveband create shop --arm blue --arm green --metric revenue=number:window=14d
     liveband create --file examples/campaign.toml
     """
     spec_name, given = declared(**options)
@@ -47,20 +48,41 @@ def create(name: str | None, db: str | None, **options: Any) -> None:
     arms = ", ".join(map(str, settings.arms))
     show(
         {"name": name, "db": place, "created": not existed, **settings.to_dict(), **facts},
-        f"{'Found' if existed else 'Created'} {name} in {place}, with the arms {arms}.",
+        f"{'Found' if existed else 'Created'} {name} in {place}, with the arms {arms}."
+        + about_metrics(settings),
         rates,
     )
 
 
+def _context(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+    """Values are typed as a file's cells are, so that both give one context."""
+    if not given:
+        return None
+    from liveband.files.tables.feature_text import split_kind, typed_value
+
+    named = ((split_kind(key), text) for key, text in pairs(ctx, option, given).items())
+    try:
+        return {key: typed_value(text, kind) for (key, kind), text in named}
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 @experiment_command()
 @click.option("--unit", help="A user or patient, who keeps their decision.")
+@click.option(
+    "--context",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_context,
+    help="What is known beforehand. Repeat for each key. KEY:text keeps digits as text.",
+)
 @click.option("--stratum", help="In a trial with blocks, the patient's site or group.")
 @click.option("--force", metavar="ARM", help="Serve this arm unlogged, for QA.")
 def choose(experiment: "liveband.Experiment", **options: Any) -> None:
     """Draw an arm and log the decision. It prints the arm, a tab, and the decision's id.
 
     \b
-    liveband choose checkout --unit ann
+    liveband choose checkout --unit ann --context country=DE --context visits=3
     """
     _show_decision(experiment.choose(**options))
 
@@ -109,6 +131,7 @@ def link(experiment: "liveband.Experiment", old: str, new: str) -> None:
 @click.option("--timezone", default="UTC", help="Of a time that names none. [default: UTC]")
 @click.option("--key", help="An order's id: each distinct key adds to the reward once.")
 @click.option("--replace", is_flag=True, help="Correct the recorded reward.")
+@metric_option
 def record(
     experiment: "liveband.Experiment", reward: float, decision: str | None, **options: Any
 ) -> None:
@@ -116,6 +139,7 @@ def record(
 
     \b
     liveband record checkout 1 --unit ann
+    liveband record checkout 79.9 --unit ann --metric revenue --key order-17
     """
     if (decision is None) == (options["unit"] is None):
         raise click.UsageError("Say what earned the reward: give either --decision or --unit.")

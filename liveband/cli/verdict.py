@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import liveband
-from liveband.cli.common import experiment_command, option_group
+from liveband.cli.common import experiment_command, metric_option, option_group
 from liveband.cli.output import show
 from liveband.display.blocks import Advice
 
@@ -22,7 +22,8 @@ verdict_options = option_group(
 
 @experiment_command()
 @verdict_options
-def verdict(experiment: "liveband.Experiment", alpha: float, margin: float | None) -> None:
+@metric_option
+def verdict(experiment: "liveband.Experiment", **options: Any) -> None:
     """Say what is proven, and what to do: ship, wait, fix or stop.
 
     Ask as often as you like: the error rate holds.
@@ -30,7 +31,7 @@ def verdict(experiment: "liveband.Experiment", alpha: float, margin: float | Non
     \b
     liveband verdict checkout --margin 0.005
     """
-    result = experiment.verdict(alpha, margin)
+    result = experiment.verdict(**options)
     show(result, *result.blocks())
 
 
@@ -53,6 +54,7 @@ def best(experiment: "liveband.Experiment") -> None:
     show_default=True,
     help="Always the control, an equal split, or always the best single arm.",
 )
+@metric_option
 def gain(experiment: "liveband.Experiment", **options: Any) -> None:
     """Estimate how much more the experiment earned than a baseline would have.
 

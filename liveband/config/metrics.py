@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from liveband.errors import ConfigConflict, InvalidInput
-from liveband.inputs import checks, durations, limits, values
+from liveband.inputs import checks, durations, limits, textform, values
 from liveband.inputs.durations import Duration
 
 # The name of the first metric, which steers the traffic.
@@ -102,14 +102,21 @@ def check_silence(binary: bool, reports: str, default_reward: float | None) -> N
 
 
 def parse(given: object) -> dict[str, Metric]:
-    """From names and their metrics, each a `Metric`, a table of its fields, or just a kind."""
+    """From names and their metrics, each a `Metric`, a table of its fields, or its text form.
+
+    >>> parse({"latency": "mean:goal=min"})["latency"].to_dict()
+    {'kind': 'mean', 'goal': 'min'}
+    """
     metrics: dict[str, Metric] = {}
     for name, metric in checks.table("metrics", given).items():
         checks.text("A metric's name", name, limits.NAME_LENGTH)
         if not isinstance(metric, Metric):
             keys = [field.name for field in dataclasses.fields(Metric)]
-            table = {"kind": metric} if isinstance(metric, str) else metric
-            fields = checks.table(f"The metric {name!r}", table, keys)
+            if isinstance(metric, str):
+                kind, _, arguments = metric.partition(":")
+                metric = textform.parameters(arguments, keys[1:], f"the metric {name!r}")
+                metric["kind"] = kind.strip()
+            fields = checks.table(f"The metric {name!r}", metric, keys)
             try:
                 metric = Metric(fields.pop("kind", None), **fields)
             except InvalidInput as error:
@@ -135,6 +142,11 @@ def check_together(metrics: Mapping[str, Metric]) -> None:
                     f"The ratio {name!r} needs two binary or number metrics, and {part!r} is not "
                     f"one. {checks.suggest(part, parts)}"
                 )
+
+
+def recorded(metrics: Mapping[str, Metric | None]) -> list[str]:
+    """The names of all but the ratios, which are worked out."""
+    return [name for name, metric in metrics.items() if not metric or metric.kind != "ratio"]
 
 
 def amended(stored: Mapping[str, Metric], given: Mapping[str, Metric]) -> dict[str, Metric]:

@@ -10,25 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from liveband.evidence import undated
 from liveband.experiment import Experiment, ledger_of
 from liveband.files import restoring
+from liveband.files.export_columns import ExportColumns
 from liveband.files.tables.escaping import escape
+from liveband.files.tables.feature_text import write_exactly
 from liveband.files.tables.options import Progress, no_progress
 from liveband.files.tables.output import Target, replacing, spell_numbers, write_columns
 from liveband.inputs import checks, limits
-from liveband.serving import ids
-from liveband.serving.handle import View
-from liveband.serving.ledger import Ledger
-from liveband.store import reader
-from liveband.store.database import Marks
 from liveband.store.reader import with_none
 
-FIELDS = ("decision", "unit", "arm", "probability", "reward", "key", "time", "reward_time")
-MORE_FIELDS = ("round", "stratum", "entries")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-Page = dict[str, Sequence[Any]]
+_FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
 
 
 @dataclass(frozen=True)
@@ -39,13 +32,15 @@ class Exported:
 
 
 def records(experiment: Experiment, *, with_arms: str | None = None) -> Iterator[dict[str, Any]]:
-    """A dict for each decision, streamed, as `pandas.DataFrame(records(experiment))` takes them."""
-    service = ledger_of(experiment)
-    fields = service.visible((*FIELDS, *MORE_FIELDS), _reason(with_arms))
-    for page in _pages(service, no_progress):
-        for name in ("time", "reward_time"):
-            page[name] = [None if t is None else _EPOCH + timedelta(seconds=t) for t in page[name]]
-        yield from _dicts(page, fields)
+    """A dict for each decision, streamed. A reward or metric is None until one is recorded."""
+    columns = ExportColumns(ledger_of(experiment), _reason(with_arms), restores=False)
+    for page in columns.pages(no_progress):
+        listed = list(map(_listed, page))
+        for place, kind in enumerate(columns.kinds):
+            if kind == "time":
+                times = listed[place]
+                listed[place] = [t if t is None else _EPOCH + timedelta(seconds=t) for t in times]
+        yield from _dicts(columns.headers, listed)
 
 
 def export(
@@ -64,49 +59,56 @@ def export(
     """
     if format is None:
         suffix = Path(output).suffix.lower() if isinstance(output, str | os.PathLike) else ""
-        format = "jsonl" if suffix in (".jsonl", ".ndjson", ".json") else "csv"
+        format = _FORMATS.get(suffix, "csv")
     checks.one_of("format", format, ("csv", "jsonl"))
-    service, rows = ledger_of(experiment), 0
-    fields = service.visible((*FIELDS, *MORE_FIELDS, *restoring.FIELDS), _reason(with_arms))
+    columns = ExportColumns(ledger_of(experiment), _reason(with_arms), restores=True)
     with replacing(output, bom=bom and format == "csv") as stream:
         if format == "csv":
-            write_columns(stream, [[name] for name in fields])
-        for page in _pages(service, progress):
-            for name in ("time", "reward_time"):
-                page[name] = _iso(page[name])
+            write_columns(stream, [[header] for header in escape(columns.headers)])
+        for page in columns.pages(progress):
             if format == "csv":
-                write_columns(stream, [_cells(name, page[name]) for name in fields])
+                write_columns(stream, list(map(_cells, columns.kinds, page)))
             else:
-                stream.writelines(json.dumps(record) + "\n" for record in _dicts(page, fields))
-            rows += len(page["decision"])
-    return Exported(rows, format, blinded="reward" not in fields)
+                rows = _dicts(columns.headers, list(map(_json_values, columns.kinds, page)))
+                stream.writelines(json.dumps(row) + "\n" for row in rows)
+    return Exported(columns.written, format, blinded="reward" not in columns.headers)
 
 
 def _reason(given: str | None) -> str | None:
     return None if given is None else checks.text("with_arms", given, limits.REASON_LENGTH)
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"))
+def _listed(column: Any) -> list[Any]:
+    return with_none(column) if isinstance(column, np.ndarray) else column
 
 
-def _dicts(page: Page, fields: Sequence[str]) -> Iterator[dict[str, Any]]:
-    rows = zip(*(page[name] for name in fields), strict=True)
-    return (dict(zip(fields, row, strict=True)) for row in rows)
+def _dicts(headers: Sequence[str], page: list[list[Any]]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(headers, row, strict=True)) for row in zip(*page, strict=True))
 
 
-def _cells(name: str, column: Sequence[Any]) -> Sequence[str]:
+def _json_values(kind: str, column: Any) -> list[Any]:
+    if kind == "mixed":
+        return [write_exactly(value) if type(value) is str else value for value in column]
+    return _iso(_listed(column)) if kind == "time" else _listed(column)
+
+
+def _cells(kind: str, column: Any) -> Sequence[str]:
+    column = _json_values(kind, column)
     if column.count(None) == len(column):
         return [""] * len(column)
-    if name in ("probability", "reward", "pinned", "allocation"):
-        return spell_numbers(column)
-    if name in ("entries", "chances", "experiment"):
-        # Rows that share a value share the object, so each is written out only once.
-        distinct = dict(zip(map(id, column), column, strict=True))
-        spelled = {key: "" if value is None else _json(value) for key, value in distinct.items()}
-        return list(map(spelled.__getitem__, map(id, column)))
-    if name in ("decision", "time"):
-        return column
+    match kind:
+        case "number" | "integer":
+            return spell_numbers(column)
+        case "json":
+            return [cell or "" for cell in restoring.as_json(column)]
+        case "id" | "time":
+            return [cell or "" for cell in column]
+        case "boolean" | "mixed":
+            texts = escape([value if type(value) is str else "" for value in column])
+            return [
+                text or ("" if value is None else write_exactly(value))
+                for text, value in zip(texts, column, strict=True)
+            ]
     return escape(["" if value is None else str(value) for value in column])
 
 
@@ -115,40 +117,3 @@ def _iso(times: Sequence[float | None]) -> list[str | None]:
     moments = (np.array(distinct) * 1e6).round().astype("datetime64[us]")
     texts = np.datetime_as_string(moments, timezone="UTC").tolist()
     return list(map(dict[float | None, str](zip(distinct, texts, strict=True)).get, times))
-
-
-def _pages(service: Ledger, progress: Progress) -> Iterator[Page]:
-    with service.database.read() as session:
-        view, heads = service.heads(session)
-        total, _ = session.counts_since(view.id, Marks(0, 0), heads.marks)
-    done, settings, size = 0, view.config.settings, min(5_000, 500_000 // len(view.names))
-    config = restoring.describe(view.config)
-    repeats = len(view.names) <= restoring.MOST_ARMS
-    for read in reader.pages(service.database, view.id, settings, heads.marks, size=size):
-        page = _page(view, read, repeats=repeats)
-        page["experiment"] = [config] + [config if repeats else None] * (len(read.id) - 1)
-        done += len(read.id)
-        yield page
-        progress(done, total)
-
-
-def _page(view: View, read: reader.Page, *, repeats: bool) -> Page:
-    names = ("token", "time", "unit", "pinned", "round", "stratum")
-    page: Page = dict(zip(names, read.stored(*names), strict=True))
-    rows, at = read.id.tolist(), read.at
-    labels = [label or None for label in read.allocation.tolist()]
-    chances = dict(zip(read.allocations.tolist(), read.chances.tolist(), strict=True))
-    chances_of = chances.get if repeats else chances.pop
-    keys = {row: key for row, key in read.keys().items() if row not in read.revised}
-    entries = {row: [entry._asdict() for entry in own] for row, own in read.revised.items()}
-    return page | {
-        "decision": ids.write_many(rows, page["token"]),
-        "arm": list(map(view.names.__getitem__, read.arm.tolist())),
-        "allocation": labels,
-        "chances": [label and chances_of(label, None) for label in labels],
-        "probability": with_none(read.probability),
-        "reward": with_none(read.reward),
-        "reward_time": with_none(np.where(undated.is_known(at - page["time"]), at, np.nan)),
-        "key": list(map(keys.get, rows)),
-        "entries": list(map(entries.get, rows)),
-    }

@@ -8,6 +8,7 @@ from operator import ne
 
 from liveband.errors import InvalidInput
 from liveband.files.tables.cells import is_missing
+from liveband.files.tables.context_columns import feature_places
 from liveband.files.tables.number_text import CURRENCY
 from liveband.files.tables.table import Batch, Table
 from liveband.files.tables.time_column import holds_times
@@ -30,24 +31,28 @@ class OtherColumns:
 
     def __init__(self, table: Table) -> None:
         self._table, self._rows = table, 0
+        # A feature is known to be no outcome and no time, but may still be a group or a currency.
+        self._watched = watched = table.unused | feature_places(table)
         self._kinds = {header: Counter[str | None]() for header in table.unused}
+        self._samples = {header: list[str]() for header in table.unused}
         # The values of each column that has only a few, as a status or a currency has.
-        self._values = {header: Counter[str]() for header in table.unused}
+        self._values = {header: Counter[str]() for header in watched}
         self._runs = Counter[str]()  # of equal values in those
         self._last: dict[str, str] = {}
-        self._samples = {header: list[str]() for header in table.unused}
 
     def add(self, batch: Batch) -> None:
         self._rows += len(batch)
-        for header, place in self._table.unused.items():
+        for header, place in self._watched.items():
+            if header not in self._kinds and header not in self._values:
+                continue
             column = [row[place].strip() for row in batch.rows]
             cells = Counter(column)
-            sample = self._samples[header]
-            filled = (cell for cell in cells if not is_missing(cell))
-            sample += islice(filled, _FEW_VALUES - len(sample))
-            for cell, count in cells.items():
-                kind = _KINDS.match(cell.lower())
-                self._kinds[header][kind and kind.lastgroup] += count
+            if (sample := self._samples.get(header)) is not None:
+                filled = (cell for cell in cells if not (is_missing(cell) or cell in sample))
+                sample += list(islice(filled, _FEW_VALUES - len(sample)))
+                for cell, count in cells.items():
+                    kind = _KINDS.match(cell.lower())
+                    self._kinds[header][kind and kind.lastgroup] += count
             if header in self._values:
                 self._values[header] += cells
                 self._runs[header] += sum(map(ne, [self._last.get(header), *column], column))
@@ -72,15 +77,17 @@ class OtherColumns:
                     f"Name it with reward_column=, or {otherwise}"
                 )
 
-    def refuse_unnamed_times(self) -> None:
-        """Without its time, a sale from before the campaign would count. No heading is trusted,
-        since the date may as well be that of a delivery or of signing up."""
-        if dated := [
-            header for header, cells in self._samples.items() if holds_times(header, cells)
-        ]:
+    def refuse_unnamed_times(self, event: str, *, even_one: bool = True) -> None:
+        """Without its time, a sale from before the campaign would count, and a log would be taken
+        in the wrong order. No heading is trusted, since the date may as well be that of a delivery
+        or of signing up. Unless `even_one`, a date that all rows share is no matter."""
+        if "time" in self._table or "time" in self._table.reading.columns:
+            return
+        samples = ((h, cells) for h, cells in self._samples.items() if even_one or len(cells) > 1)
+        if dated := [header for header, cells in samples if holds_times(header, cells)]:
             raise InvalidInput(
                 f"{self._table.path} has no column 'time', but there are dates in "
-                f"{' and '.join(map(repr, dated))}. Name the time of the outcome with "
+                f"{' and '.join(map(repr, dated))}. Name the time of the {event} with "
                 'time_column=, or pass time_column="" if the file does not have it'
             )
 

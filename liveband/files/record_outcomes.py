@@ -101,8 +101,7 @@ def outcomes(
             meaning = _as_converters(table, others)
         else:
             meaning = others.undone_notes()
-        if "time" not in table and "time" not in reading.columns:
-            others.refuse_unnamed_times()
+        others.refuse_unnamed_times("outcome")
         if "reward" in table and not settings.binary:
             others.refuse_mixed_currencies()
         if amounts and "key" in table:

@@ -15,8 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from liveband.errors import RewardConflict
+from liveband.evidence.arrays import Ints
 from liveband.evidence.scoring import Entry
+from liveband.files.metric_columns import metric_places
+from liveband.files.tables.context_columns import feature_places
 from liveband.files.tables.spool import Columns, Spool, length, objects, take
+from liveband.files.tables.table import Batch
+from liveband.inputs.fields import field
 from liveband.serving.attribution import CLOCK_SKEW
 
 # An amount that was recorded without a key stays where it is. The order that turns out to be the
@@ -47,6 +52,16 @@ class _Write(NamedTuple):
     key: str | None
     reward: float
     is_row: bool = True  # or else it only keeps the books, and has no status of its own
+
+
+def other_cells(batch: Batch, metric: str | None) -> Ints:
+    """For each row, a hash of the cells that say nothing of this metric's amount."""
+    table = batch.table
+    places = {*table.unused.values(), *feature_places(table).values()}
+    places |= {*metric_places(table).values(), table.places.get("reward", -1)}
+    places -= {table.places.get(field("reward", metric)), -1}
+    cells = ([row[place].strip() for row in batch.rows] for place in places)
+    return np.array(list(map(hash, zip(*cells, strict=True))) or [0] * len(batch))
 
 
 def by_order(rows: Spool) -> Iterator[Columns]:

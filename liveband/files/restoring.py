@@ -1,20 +1,40 @@
 """The cells of an export that let `import` restore its experiment, from any subset of its rows."""
 
 import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from liveband.config.lineup import Config
 from liveband.config.settings import Settings
 from liveband.errors import InvalidInput
+from liveband.inputs import checks
+from liveband.serving.row_layout import KINDS
 
-FIELDS = ("pinned", "allocation", "chances", "experiment")
-# With more arms than this, the last two would dwarf the rest, and are written only once a page.
+# With more arms than this, chances and settings would dwarf the rest, so a page has each once.
 MOST_ARMS = 100
 # The settings that are written even if they are the defaults, which a later release may change.
 _ALWAYS = ("arms", "policy", "window")
 
 
-def describe(config: Config) -> dict[str, Any]:
+def describe(config: Config, features: Mapping[str, str]) -> dict[str, Any]:
+    """`features` has the kind of each key that has a column."""
+    return _briefly(config) | ({"context": features} if features else {})
+
+
+def read(cell: str) -> tuple[Config, dict[str, str]]:
+    described = json.loads(cell)
+    features = described.get("context", {})
+    return _filled(described), {k: checks.one_of(k, kind, KINDS) for k, kind in features.items()}
+
+
+def as_json(column: Sequence[Any]) -> list[str | None]:
+    """Rows that share a value share the object, so each is written out only once."""
+    distinct = dict(zip(map(id, column), column, strict=True))
+    spelled = {key: own and json.dumps(own, separators=(",", ":")) for key, own in distinct.items()}
+    return list(map(spelled.__getitem__, map(id, column)))
+
+
+def _briefly(config: Config) -> dict[str, Any]:
     """Every row repeats this, so it leaves out what goes without saying."""
     whole = json.loads(config.to_json())
     bare = json.loads(Config(Settings.declare({"arms": config.settings.arms})).to_json())
@@ -27,10 +47,6 @@ def describe(config: Config) -> dict[str, Any]:
         return brief if json.loads(_filled(brief).to_json()) == whole else whole
     except InvalidInput:
         return whole  # type: ignore[no-any-return]
-
-
-def read_config(cell: str) -> Config:
-    return _filled(json.loads(cell))
 
 
 def _filled(described: dict[str, Any]) -> Config:

@@ -1,10 +1,10 @@
-"""The text form `name:key=value,key=value` of policies and estimators.
+"""The text form `name:key=value,key=value` of policies, estimators and metrics.
 
 A list is written `1/2/1`, and a mapping `blue:1/green:2` with its keys percent-encoded.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import quote, unquote
 
@@ -62,20 +62,30 @@ class Registry(Generic[T]):
         name, _, arguments = form.partition(":")
         cls = self.classes[checks.one_of(self.kind, _canonical(name), self.classes)]
         fields = {field.name: field for field in dataclasses.fields(cls) if field.init}
-        given: dict[str, Any] = {}
-        for argument in filter(str.strip, arguments.split(",")):
-            key, equals, value = (part.strip() for part in argument.partition("="))
-            if not equals or key in given:
-                raise InvalidInput(
-                    f"Write each parameter of {cls.name} once, as key=value, and a list as 1/2/1; "
-                    f"got {checks.brief(argument)}"
-                )
-            checks.known_keys([key], fields, f"the {self.kind} {cls.name}")
-            given[key] = _read(value)
+        given = parameters(arguments, fields, f"the {self.kind} {cls.name}")
         for key, field in fields.items():
             if key not in given and field.default is field.default_factory is dataclasses.MISSING:
                 raise InvalidInput(f"The {self.kind} needs a value: {cls.name}:{key}=...")
         return cls(**given)
+
+
+def parameters(arguments: str, valid: Collection[str], owner: str) -> dict[str, Any]:
+    """What follows the colon.
+
+    >>> parameters("goal=min, cap=5", ["cap", "goal"], "a metric")
+    {'goal': 'min', 'cap': 5}
+    """
+    given: dict[str, Any] = {}
+    for argument in filter(str.strip, arguments.split(",")):
+        key, equals, value = (part.strip() for part in argument.partition("="))
+        if not equals or key in given:
+            raise InvalidInput(
+                f"Write each parameter of {owner} once, as key=value, and a list as 1/2/1; "
+                f"got {checks.brief(argument)}"
+            )
+        checks.known_keys([key], valid, owner)
+        given[key] = _read(value)
+    return given
 
 
 def _canonical(name: str) -> str:

@@ -117,6 +117,15 @@ class Page:
         by_id = (dict(zip(ids, column, strict=True)) for column in columns)
         return [list(map(column.get, self.id.tolist())) for column in by_id]
 
+    def distinct(self, name: str) -> list[Any]:
+        """The values that a column of the table of decisions has here, without NULL."""
+        return [value for (value,) in self._fetch(_distinct(name))]
+
+    def in_ledger(self, ledger: int, settings: Settings, mark: int) -> "Page":
+        """The same decisions, with one metric's rewards up to the id `mark`."""
+        rows = self._rows | {"experiment": ledger, "mark": mark}
+        return replace(self, _settings=settings, _rows=rows)
+
     @cached_property
     def allocated(self) -> Bools:
         return self.allocation > 0
@@ -273,6 +282,12 @@ def _earned(*columns: Any) -> sa.Select[*Row]:
 @cache
 def _stored(names: tuple[str, ...]) -> Statement:
     return Statement(lambda _: _decided(*decisions.c["id", *names]).order_by(decisions.c.id))
+
+
+@cache
+def _distinct(name: str) -> Statement:
+    column = decisions.c[name]
+    return Statement(lambda _: _decided(column).where(column.is_not(None)).distinct())
 
 
 _reported = Statement(lambda dialect: _earned(dialect.joined(rewards.c.decision)))

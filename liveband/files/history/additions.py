@@ -1,6 +1,5 @@
 """Add imported rows to the ledger, leaving out what it holds already."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import repeat
@@ -8,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from liveband.errors import RewardConflict
-from liveband.evidence import scoring
 from liveband.evidence.arrays import Ints
-from liveband.evidence.scoring import Entry
+from liveband.files.history.earnings import Earnings
 from liveband.files.history.rows import HistoryRows
-from liveband.files.reward_column import placed
 from liveband.files.tables.spool import Columns, Spool, length, objects, take
+from liveband.inputs.fields import field
 from liveband.serving import ids
 from liveband.serving.attribution import Targets
 from liveband.serving.ledger import Ledger
@@ -26,9 +23,12 @@ from liveband.store.database import Session
 class Additions:
     """Two rows are one decision if they share its id, or else its unit, arm and round."""
 
-    def __init__(self, service: Ledger, rows: HistoryRows, spool: Spool, live: int) -> None:
+    def __init__(
+        self, service: Ledger, rows: HistoryRows, spool: Spool, live: int, earnings: list[Earnings]
+    ) -> None:
         """Decisions with ids up to `live` were served before anything was imported."""
         self._service, self._table, self._live = service, rows.table, live
+        self._earnings = earnings
         self._draws_each_time, table = rows.draws_each_time, rows.table
         has_ids = "decision" in table and spool.rows
         self._tokens = np.append(spool.whole("token") if has_ids else 0, 0)
@@ -38,21 +38,26 @@ class Additions:
             self.remember(page.id, np.array(page.stored("token")[0]))
 
     def check(self, chunk: Columns) -> None:
-        """Raises if a reward conflicts with another."""
+        """Give it all rows of some decisions. Raises if a reward conflicts with another."""
         with self._service.database.read() as session:
-            self._rewards(session, self._matched(session, chunk))
+            rows = self._matched(session, chunk)
+            for earnings in self._earnings:
+                if not earnings.settings.binary:
+                    earnings.plan(session, self._service.id, rows)
 
     def write(self, session: Session, chunk: Columns) -> tuple[Ints, Counter[str]]:
         """Each row's decision, to `remember` once it is committed, and how much was added."""
         rows = self._matched(session, chunk)
-        earners, rewards = self._rewards(session, rows)
+        earned = [each.new(session, self._service.id, rows) for each in self._earnings]
         new, decisions = take(rows, rows["new"]), rows["stored"]
         decisions[rows["new"]] = self._write_decisions(session, new)
         decisions = decisions[rows["first"]]
-        found = Targets(*(c[earners].tolist() for c in (decisions, rows["time"], rows["arm"])))
-        batch = RewardBatch([], [found.decisions, *rewards], None if any(rewards[0]) else found)
-        self._service.write_rewards(session, batch)
-        added = Counter(decisions=length(new), rewards=len(earners))
+        added = Counter(decisions=length(new))
+        for each, (earners, *rewards) in zip(self._earnings, earned, strict=True):
+            found = Targets(*(c[earners].tolist() for c in (decisions, rows["time"], rows["arm"])))
+            batch = RewardBatch([], [found.decisions, *rewards], None if any(rewards[0]) else found)
+            self._service.for_metric(each.metric).write_rewards(session, batch)
+            added[field("reward", each.metric)] = len(earners)
         added["again"] = int((new["again"] & chunk["chances"][rows["new"]].astype(bool)).sum())
         return decisions, added
 
@@ -128,54 +133,3 @@ class Additions:
         columns["probability"] = reader.with_none(own)
         experiment = self._service.id
         return writer.add_decisions(session, experiment, list(places), drawn_from, {}, columns)
-
-    def _rewards(self, session: Session, rows: Columns) -> tuple[list[int], list[list[Any]]]:
-        """The row that earns each new reward, and the other columns of a `RewardBatch`."""
-        nothing = np.full(length(rows), None)
-        keys, listed = rows.get("key", nothing), rows.get("entries", nothing)
-        # A new decision's only reward meets no rule.
-        judged = ~rows["new"]
-        judged[rows["first"][judged]] = True
-        judged |= listed.astype(bool)
-        plain = (~judged & ~np.isnan(rows["reward"])).nonzero()[0]
-        given = (column[plain].tolist() for column in (rows["reward"], rows["at"], keys, nothing))
-        columns: list[list[Any]] = [plain.tolist(), [0] * len(plain), *given]
-        settings, stored = self._service.settings, rows["stored"]
-        earlier = lookup.entries(session, self._service.id, stored[stored > 0].tolist())
-        for row in judged.nonzero()[0].tolist():
-            # A decision that is not stored yet stands under its first row, negated.
-            entries = earlier.setdefault(int(stored[row] or -rows["first"][row]), [])
-            value, at = float(rows["reward"][row]), float(rows["at"][row])
-            own = listed[row] or ([] if math.isnan(value) else [Entry(value, at, keys[row])])
-            if own and not (settings.binary or self._table.exact):
-                own = _of_a_visit(entries, own[0])
-            try:
-                added = _unseen(entries, own, rows["time"][row] + settings.window, settings.binary)
-            except RewardConflict as conflict:
-                raise placed(self._table, rows["line"][row], value, conflict) from None
-            for entry in added:
-                cells = row, len(entries), *entry[:3], 1 if entry.corrects else None
-                for column, cell in zip(columns, cells, strict=True):
-                    column.append(cell)
-                entries.append(entry)
-        return columns[0], columns[1:]
-
-
-def _of_a_visit(entries: list[Entry], entry: Entry) -> list[Entry]:
-    """A visit with an amount of 0 bought nothing, and does not contradict one that did."""
-    if not entries or entry.key is not None:
-        return [entry]
-    nothing_yet = not any(earlier.value for earlier in entries)
-    return [entry._replace(corrects=nothing_yet)] if entry.value else []
-
-
-def _unseen(entries: list[Entry], given: list[Entry], deadline: float, binary: bool) -> list[Entry]:
-    """An earlier or later export of one ledger starts with the same entries."""
-    pairs = zip(entries, given, strict=False)
-    if all((old.value, old.key) == (new.value, new.key) for old, new in pairs):
-        return given[len(entries) :]
-    added: list[Entry] = []
-    for entry in given:
-        if admitted := scoring.admit(entries + added, entry, deadline, binary=binary, dated=True):
-            added.append(admitted)
-    return added

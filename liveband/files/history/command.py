@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -16,11 +16,15 @@ from liveband.experiment import Experiment, experiments, ledger_of
 from liveband.files.addresses import Addresses
 from liveband.files.history import fit
 from liveband.files.history.load import Load
+from liveband.files.history.outcome_columns import Wanted, wanted_metrics
 from liveband.files.history.rows import HistoryRows
 from liveband.files.history.splits import Split, is_control
+from liveband.files.latest_contexts import latest_contexts
+from liveband.files.tables.context_columns import Named
 from liveband.files.tables.options import COLUMNS, Progress, Reading, no_progress
 from liveband.files.tables.spool import Spool
 from liveband.inputs import checks
+from liveband.inputs.fields import field
 from liveband.serving.ledger import Ledger
 from liveband.store import urls
 
@@ -32,6 +36,7 @@ class Imported:
     rows: int  # for a file of counts, the decisions that it counts
     decisions: int  # added
     rewards: int  # added
+    metrics: dict[str, int]  # the values added, for each metric that has a column
     duplicate: int  # rows whose decision was there already
     created: bool
     columns: dict[str, str]  # the header under which each column was found
@@ -47,6 +52,10 @@ def import_history(
     add_arms: bool = False,
     control: Arm | None = None,
     earlier: Literal["included", "separate"] | None = None,
+    metrics: Wanted | None = None,
+    metric_columns: Mapping[str, str] | None = None,
+    context: Named | None = None,
+    repeats: Literal["add", "once"] | None = None,
     db: urls.Source = None,
     progress: Progress = no_progress,
     **options: Any,
@@ -57,9 +66,14 @@ def import_history(
     any settings of `Experiment`, besides those of `Reading`. `split` declares the fixed split
     that produced the rows, which lets them inform a verdict. `earlier` says whether a file without
     ids holds the rows of earlier imports again, where that is in doubt.
+
+    `metrics` names the columns of further outcomes, or declares them; `metric_columns` gives
+    their headers, where those differ. `context` names the columns that were known before each
+    decision. No other column is stored. `repeats` is as for `outcomes`.
     """
     given = {key: options.pop(key) for key in settings.KEYS if key in options}
-    rows = HistoryRows(path, Reading.of(options), earlier)
+    rows = HistoryRows(path, Reading.of(options), earlier=earlier, repeats=repeats)
+    wanted, headers = wanted_metrics(metrics), checks.table("metric_columns", metric_columns or {})
     if isinstance(experiment, Experiment) and (given or db is not None):
         raise InvalidInput("Settings and db= go with an experiment's name, not with an Experiment")
     if isinstance(experiment, str) and experiment in experiments(db, archived=True):
@@ -70,14 +84,23 @@ def import_history(
             "A trial takes only the patients that its protocol randomised. Import under another "
             "name, or move a whole trial by copying its database"
         )
+    known = existing.metrics if existing else {}
+    for name, metric in wanted.items():
+        if metric and known.get(name, metric) != metric:
+            raise ConfigConflict(
+                f"The metric {name!r} is stored as {known[name].to_dict()}. Give only its name, or "
+                "change it first with configure(metrics=)"
+            )
     declared = existing.arms if existing else settings.normalise(given).get("arms", ())
     with Spool() as read, Spool() as ready:
         binary = existing.binary if existing else given.get("rewards") == "binary"
-        rows.read(
-            read, lambda done, _: progress(0.3 * done, 1), [*map(str, declared)], binary=binary
-        )
+        rows.choose_columns(known, wanted, headers, context, binary=binary)
+        if isinstance(experiment, Experiment) and rows.context:
+            rows.context.follow(latest_contexts(ledger_of(experiment)))
+        rows.read(read, lambda done, _: progress(0.3 * done, 1), [*map(str, declared)])
         planned = existing or fit.new_settings(rows, given, control)
         planned = fit.with_arms(planned, rows, may_add=checks.flag("add_arms", add_arms))
+        planned = fit.with_metrics(planned, rows)
         if control is not None and str(control) != str(planned.arms[0]):
             raise ConfigConflict(
                 f"The control is {planned.arms[0]!r} already. For another, import under a new name"
@@ -92,6 +115,10 @@ def import_history(
             target = create(db=db)
         elif planned.arms != target.settings.arms:
             target.configure(arms=planned.arms)
+        if new := {
+            name: m for name, m in planned.metrics.items() if existing and name not in known
+        }:
+            target.configure(metrics=new)
         service = ledger_of(target)
         _restore_lineup(service, rows, empty=not service.snapshot().count)
         with service.database.roomy():
@@ -100,12 +127,15 @@ def import_history(
     if not (existing or rows.config or declared or control is not None):
         notes += _control_notes(planned.arms)
     notes += load.notes(added) if added["decisions"] else [_KEPT] * bool(split)
+    if context and added["decisions"] < ready.rows:
+        notes.append("A decision keeps the context of its first row, or the lack of one.")
     if added["decisions"] and rows.config:
         notes += _export_notes(rows.config, service)
     return Imported(
         rows=ready.rows,
         decisions=added["decisions"],
-        rewards=added["rewards"],
+        rewards=added["reward"],
+        metrics={name: added[field("reward", name)] for name in rows.outcomes if name},
         duplicate=ready.rows - added["decisions"],
         created=existing is None,
         columns={name: header for name, header in rows.table.used.items() if name in COLUMNS},
@@ -133,15 +163,19 @@ def _restore_lineup(service: Ledger, rows: HistoryRows, *, empty: bool) -> None:
         lineup = dataclasses.replace(lineup, closed=lineup.closed or exported.trial is not None)
         detail = {"status": lineup.status}
         service.change(Change("import", detail, lambda c: dataclasses.replace(c, lineup=lineup)))
-    elif lineup.through is not None:
-        service.set_through(lineup.through)
+    else:
+        for metric, through in [(None, lineup.through), *lineup.metrics_through.items()]:
+            if through is not None:
+                service.for_metric(metric).set_through(through)
 
 
 def _export_notes(exported: Config, service: Ledger) -> Iterator[str]:
     theirs, ours, lineup = exported.settings.to_dict(), service.settings.to_dict(), service.lineup
     if lineup.status != "open":
         yield f"The experiment is {lineup.status}. To enrol newcomers, reopen it."
-    if other := [key for key in ours if key not in ("arms", "trial") and ours[key] != theirs[key]]:
+    if other := [
+        key for key in ours if key not in ("arms", "trial") and ours[key] != theirs.get(key)
+    ]:
         yield (
             f"This experiment differs from the exported one in {', '.join(other)}, so its stats "
             "can differ too. A new name takes the exported settings by default."

@@ -2,22 +2,26 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from liveband.config.lineup import Config
+from liveband.config.metrics import recorded
 from liveband.errors import InvalidInput, LivebandError
 from liveband.evidence.scoring import Entry
-from liveband.files import restoring
-from liveband.files.tables.cells import convert
+from liveband.files import metric_columns, restoring
+from liveband.files.tables.cells import Numbers, convert, labels_in
+from liveband.files.tables.context_columns import ContextColumns
 from liveband.files.tables.spool import Columns, objects
 from liveband.files.tables.table import Batch, Table
 from liveband.inputs import checks, limits, values
+from liveband.inputs.fields import FEATURE, MORE_CONTEXT, field
+from liveband.serving.row_layout import DETAILS, RESTORING_FIELDS, RowLayout
 
-COLUMNS = ("entries", *restoring.FIELDS)
+COLUMNS = ("entries", *RESTORING_FIELDS)
 _ROUNDING = 1e-6  # of a probability that went through a spreadsheet
 
 
@@ -27,21 +31,66 @@ class ExportedColumns:
         table.places |= {name: table.place_of(name, "an export") for name in COLUMNS}
         table.exact = True
 
-    @cached_property
+    @property
     def config(self) -> Config | None:
         """None if there are no rows."""
+        return self._description and self._description[0]
+
+    def claim_metrics(self) -> None:
+        for metric in self._layout.metrics:
+            header = self._layout.header(field("reward", metric))
+            metric_columns.claim(self._table, metric, self._table.place_of(header, "an export"))
+        self._claim([*self._layout.of_metrics(*DETAILS), *DETAILS, "unit_type", MORE_CONTEXT])
+
+    def claim_features(self, context: ContextColumns) -> None:
+        """Those whose column is still there."""
+        for key, kind in self._layout.features.items():
+            if (place := self._table.find(self._layout.header(FEATURE + key))) is not None:
+                context.restore(key, place, kind)
+
+    def _claim(self, names: list[str]) -> None:
+        places = {
+            n: self._table.find(self._layout.header(n)) for n in names if n not in self._table
+        }
+        self._table.places |= {name: place for name, place in places.items() if place is not None}
+
+    @cached_property
+    def _layout(self) -> RowLayout:
+        if not self._description:
+            return RowLayout([], {})
+        config, features = self._description
+        return RowLayout(recorded(config.settings.metrics), features)
+
+    @cached_property
+    def _description(self) -> tuple[Config, dict[str, str]] | None:
         has_rows = False
         for batch in self._unfiltered.batches():
             has_rows = True
-            if config := next(
-                filter(None, _parsed(batch, "experiment", restoring.read_config)), None
-            ):
-                return config  # type: ignore[no-any-return]
+            if found := next(filter(None, _parsed(batch, "experiment", restoring.read)), None):
+                return found  # type: ignore[no-any-return]
         if has_rows:
             raise self._incomplete("settings")
         return None
 
-    def read(self, batch: Batch, part: Columns, *, binary: bool) -> Columns:
+    def read(self, batch: Batch, part: Columns, binary: Mapping[str | None, bool]) -> Columns:
+        """`binary` says of each metric that is read whether it must be."""
+        more = self._drawn(batch, part)
+        for metric, is_binary in binary.items():
+            value, key, entries, reported = (
+                field(name, metric) for name in ("reward", "key", "entries", "reported")
+            )
+            if entries in self._table:
+                more[entries] = objects(
+                    _parsed(batch, entries, partial(_entries, binary=is_binary))
+                )
+            if metric and key in self._table:
+                more[key] = labels_in(batch, key)
+            if reported in self._table:
+                silent = Numbers(self._table, reported).read(batch) == 0
+                more[value] = np.where(silent, np.nan, part[value])
+        return more
+
+    def _drawn(self, batch: Batch, part: Columns) -> Columns:
         chances = self._chances(batch)
         if "" in batch.column("chances"):
             labelled = zip(batch.column("allocation"), chances, strict=True)
@@ -52,7 +101,6 @@ class ExportedColumns:
         agrees = np.abs(stated - part.get("probability", stated)) < _ROUNDING
         return {
             "pinned": objects(map({"1": 1, "1.0": 1}.get, batch.column("pinned"))),
-            "entries": objects(_parsed(batch, "entries", lambda cell: _entries(cell, binary))),
             "chances": np.where(agrees, objects(chances), None),  # type: ignore[call-overload]
         }
 

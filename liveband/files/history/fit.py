@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from liveband.config import metrics
 from liveband.config.settings import Settings
 from liveband.evidence import undated
 from liveband.files.addresses import Addresses
@@ -15,15 +16,16 @@ from liveband.files.history.rows import HistoryRows
 from liveband.files.history.splits import Split
 from liveband.files.tables.spool import Columns, Spool, length, objects
 from liveband.inputs import checks, values
+from liveband.inputs.fields import field
 
 # What tells one row from another.
-_CONTENT = ("arm", "reward", "token", "unit", "key", "round", "entries")
+_CONTENT = ("arm", "reward", "token", "unit", "key", "round", "entries", "context")
 
 
 def new_settings(rows: HistoryRows, given: Mapping[str, Any], control: object) -> Settings:
     """An export brings its own settings. Those `given` come first."""
     if rows.config:
-        stored = rows.config.settings.to_dict() | {"trial": None}
+        stored: dict[str, Any] = rows.config.settings.to_dict() | {"trial": None, "metrics": {}}
         return Settings.declare(stored | dict(given))
     if not rows.arms and "arms" not in given:
         raise rows.table.no_rows()
@@ -62,6 +64,12 @@ def with_arms(settings: Settings, rows: HistoryRows, *, may_add: bool) -> Settin
     return Settings.declare(settings.to_dict() | {"arms": [*settings.arms, *new]})
 
 
+def with_metrics(settings: Settings, rows: HistoryRows) -> Settings:
+    """Add those that it lacks. Those that it has stay as they are."""
+    kept = metrics.amended(settings.metrics, rows.metrics()) | dict(settings.metrics)
+    return Settings.declare(settings.to_dict() | {"metrics": kept})
+
+
 def prepare(
     rows: HistoryRows,
     spool: Spool,
@@ -89,6 +97,9 @@ def prepare(
     if respelled:
         addresses.expect(spool)
     rows.draws_each_time = fixed is None and {"probability", "time"} <= rows.table.used.keys()
+    measured = sorted(filter(None, rows.outcomes))
+    content = [*_CONTENT, *(field(name, metric) for metric in measured for name in _CONTENT)]
+    window = max([settings.window, *(settings.for_metric(m).window for m in settings.metrics)])
     done = 0
     for chunk in spool:
         blank = np.full(length(chunk), np.nan)
@@ -108,12 +119,12 @@ def prepare(
         chunk["arm"] = places[chunk["arm"]]
         if respelled:
             chunk["unit"] = objects(addresses.respell(chunk["unit"].tolist()))
-        telling = (chunk[name] for name in _CONTENT if name in chunk)
+        telling = (chunk[name] for name in content if name in chunk)
         chunk["content"] = hashed(chunk["time"], *telling)
         chunk["row"] = np.arange(done, done := done + length(chunk))
-        chunk["time"] = np.nan_to_num(
-            chunk["time"], nan=undated.decision_time(now, settings.window)
-        )
-        at = chunk.pop("reward_time", blank)
-        chunk["at"] = np.where(np.isnan(at), chunk["time"] + undated.UNKNOWN_DELAY, at)
+        chunk["time"] = np.nan_to_num(chunk["time"], nan=undated.decision_time(now, window))
+        for metric in rows.outcomes:
+            at = chunk.pop(field("reward_time", metric), blank)
+            unknown = chunk["time"] + undated.UNKNOWN_DELAY
+            chunk[field("at", metric)] = np.where(np.isnan(at), unknown, at)
         yield chunk

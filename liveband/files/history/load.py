@@ -9,6 +9,7 @@ from liveband.config.settings import Settings
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Ints
 from liveband.files.history.additions import Additions
+from liveband.files.history.earnings import Earnings
 from liveband.files.history.order import in_order
 from liveband.files.history.people import People
 from liveband.files.history.repeats import Overlap, hashed
@@ -43,11 +44,15 @@ class Load:
     def check(self, service: Ledger, settings: Settings) -> None:
         """Raise whatever writing would."""
         rows, table = self._rows, self._rows.table
-        amounts = not (settings.binary or "decision" in table or rows.draws_each_time)
-        self._people = People(table, self._spool, amounts=amounts)
+        self._earnings = [Earnings(rows, settings, metric) for metric in rows.outcomes]
+        numeric = [each for each in self._earnings if not each.settings.binary]
+        merged = not ("decision" in table or rows.draws_each_time)
+        summed = [each.metric for each in numeric if merged and not each.settings.averaged]
+        self._people = People(table, self._spool, amounts=summed)
         self._look(service)
-        if not settings.binary and table.used.keys() & {"unit", "decision"} and self._left:
-            additions = Additions(service, rows, self._spool, self._live)
+        self._refuse_new_metrics(service)
+        if numeric and table.used.keys() & {"unit", "decision"} and self._left:
+            additions = Additions(service, rows, self._spool, self._live, self._earnings)
             for chunk in self._spool.sorted_by(_decision_of, _CHECKED_ROWS, by_text=True):
                 additions.check(chunk)
 
@@ -84,6 +89,19 @@ class Load:
         if self._overlap.assumed_separate:
             yield "Rows without ids are taken to be other visitors than those that were there."
 
+    def _refuse_new_metrics(self, service: Ledger) -> None:
+        """The rows that were there would count as silent for a metric that they lack."""
+        for metric in filter(None, self._rows.outcomes if self._overlap.holds_any else ()):
+            if metric in service.settings.metrics:
+                with service.database.read() as session:
+                    if service.for_metric(metric).heads(session)[1].marks.reward:
+                        continue
+            if self._rows.outcomes[metric].blanks < self._spool.rows:
+                raise InvalidInput(
+                    f"Rows of {self._rows.table.path} were imported before, and without ids they "
+                    f"cannot be given the metric {metric!r}. Import the file under a new name"
+                )
+
     def _look(self, service: Ledger) -> bool:
         """Read how far this and other imports have come. False if no rows are left."""
         with service.database.read() as session:
@@ -106,7 +124,7 @@ class Load:
     def _commit_all(self, service: Ledger, added: Counter[str], progress: Progress) -> bool:
         """False if it was overtaken."""
         assert self._loads is not None
-        additions = Additions(service, self._rows, self._spool, self._live)
+        additions = Additions(service, self._rows, self._spool, self._live, self._earnings)
         loads, pace, total = dict(self._loads), Pace(_MOST_ROWS), self._spool.rows
 
         def work(session: Session) -> tuple[Ints, Counter[str]] | None:
@@ -133,7 +151,8 @@ class Load:
             if "token" in new:
                 additions.remember(written[0], new["token"])
             added.update(written[1])
-            service.summarise()
+            for each in self._earnings:
+                service.for_metric(each.metric).summarise()
             progress(done / total, 1)
         return True
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from liveband.files.history.repeats import equals_before, hashed
 from liveband.files.history.rows import HistoryRows
 from liveband.files.tables.spool import Columns, Spool
+from liveband.inputs.fields import field
 
 _CHUNK = 5_000
 # A column counts as sorted if it rises or falls less than a fifth as often as chance would have
@@ -30,7 +31,7 @@ def in_order(rows: HistoryRows, spool: Spool) -> Iterator[Columns]:
     if (
         rows.others.is_grouped()
         or _is_sorted(spool.whole("arm"))
-        or _is_sorted(spool.whole("reward"))
+        or any(_is_sorted(spool.whole(field("reward", metric))) for metric in rows.outcomes)
     ):
         # By content alone, so that the result does not depend on how the file was sorted.
         contents = spool.whole("content")

@@ -68,13 +68,14 @@ class Overlap:
                 self._dated = not (length(stored) and self._has_grown(stored))
             if length(stored := self._tallies(service, spool, mark)):
                 self._compare(stored, earlier)
-        self.assumed_separate = bool(length(self._kinds) and not earlier and not self._held.any())
+        self.holds_any = bool(self._held.any())
+        self.assumed_separate = bool(length(self._kinds) and not earlier and not self.holds_any)
         self._seen = np.zeros_like(self._held)
 
     def holds(self, chunk: Columns) -> Bools:
         """Ask for each chunk in turn. The rows that remain of a kind are spread evenly."""
         found = np.zeros(length(chunk), bool)
-        if self._held.any():
+        if self.holds_any:
             nameless = _nameless(chunk)
             kind = self._kinds["key"].searchsorted(self._keyed(take(chunk, nameless))["key"])
             nth = self._seen[kind] + equals_before(kind)

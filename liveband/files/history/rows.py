@@ -2,17 +2,19 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 
+from liveband.config.metrics import Metric, recorded
 from liveband.errors import InvalidInput, UnknownDecision
 from liveband.evidence.arrays import Ints
 from liveband.files.history import counts, exported
+from liveband.files.history.outcome_columns import OutcomeColumn, of_metrics
 from liveband.files.other_columns import OtherColumns
-from liveband.files.reward_column import read_rewards
 from liveband.files.tables.cells import Numbers, batches_with, is_missing, labels_in, require, texts
+from liveband.files.tables.context_columns import ContextColumns, Named
 from liveband.files.tables.escaping import tidy
 from liveband.files.tables.options import Progress, Reading
 from liveband.files.tables.spool import Columns, Spool, join, length, objects, take
@@ -33,37 +35,89 @@ _MOST_UNDATED = 0.01
 class HistoryRows:
     """Reads a file into columns. An arm is its place in `arms`; NaN and None are blanks."""
 
-    def __init__(self, path: str | os.PathLike[str], reading: Reading, earlier: str | None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        reading: Reading,
+        *,
+        earlier: str | None,
+        repeats: str | None,
+    ) -> None:
         self.earlier = earlier and checks.one_of("earlier", earlier, ("included", "separate"))
+        self.repeats = repeats and checks.one_of("repeats", repeats, ("add", "once"))
         self.table = table = Table(path, reading, ["arm"], _READS)
         is_export = all(table.find(name) is not None for name in exported.COLUMNS)
         self._exported = exported.ExportedColumns(table) if is_export else None
         self.config = self._exported.config if self._exported else None
-        self.counted = counts.holds_counts(table)
-        if not self.counted:
-            self._check_columns()
         # The line on which each first appears.
         self.arms = dict.fromkeys(map(str, self.config.settings.arms if self.config else ()), 1)
-        self.binary = True  # whether every reward is 0 or 1
         # Whether each of a unit's visits drew an arm anew, as their own probabilities suggest.
         self.draws_each_time = False
         self.in_serial_order = True  # whether its decision ids ascend
         self.periods = 0  # of a file of counts
         self.count = 0  # decisions, or rows that may be one
-        self._numbers = {name: Numbers(table, name) for name in ("reward", "probability")}
-        self._times = {name: Times(table, name) for name in ("time", "reward_time")}
-        self.others = OtherColumns(table)
+        self._probabilities, self._times = Numbers(table, "probability"), Times(table)
         self._declared: dict[str, str] = {}
-        self._unnamed = self._unrewarded = self._serial = 0
+        self._unnamed = self._serial = 0
 
-    def read(
-        self, spool: Spool, progress: Progress, declared: Collection[str], *, binary: bool
+    def choose_columns(
+        self,
+        known: Mapping[str, Metric],
+        wanted: Mapping[str, Metric | None],
+        headers: Mapping[str, str],
+        context: Named | None,
+        *,
+        binary: bool,
     ) -> None:
-        """`declared` are names that are sure to be arms. `binary`: other rewards are errors."""
+        """Before `read`. `binary`: other rewards than 0 and 1 are errors."""
+        table = self.table
+        self._known = {**(self.config.settings.metrics if self.config else {}), **known}
+        self._wanted = dict.fromkeys(headers) | dict(wanted)
+        if self._exported:
+            self._exported.claim_metrics()
+        measured = {}
+        # In a file of counts, a column of totals may well be named like a metric.
+        if self._wanted or not counts.holds_counts(table):
+            measured = of_metrics(table, self._known, self._wanted, headers)
+        self.context = ContextColumns(table, context)
+        self.counted = counts.holds_counts(table)
+        if self.counted and (measured or self.context):
+            raise InvalidInput(
+                f"{table.path} counts decisions in {table.used['count']!r}, but metrics and "
+                "context need a row for each decision. Leave them out"
+            )
+        if self._exported:
+            self._exported.claim_features(self.context)
+        if not self.counted:
+            self._check_columns()
+        self.outcomes: dict[str | None, OutcomeColumn] = {
+            None: OutcomeColumn(table, None, binary=binary)
+        }
+        self.outcomes.update(measured.items())
+        self.others = OtherColumns(table)
+
+    @property
+    def binary(self) -> bool:
+        """Whether every reward is 0 or 1."""
+        return self.outcomes[None].all_binary
+
+    def metrics(self) -> dict[str, Metric]:
+        """All that are known or wanted. One without a kind has that of its column."""
+        fitted = {
+            name: Metric("binary" if column.all_binary else "number")
+            for name, column in self.outcomes.items()
+            if name
+        }
+        declared = {name: metric for name, metric in self._wanted.items() if metric}
+        every = fitted | self._known | declared
+        return {name: every[name] for name in (*self._known, *self._wanted)}
+
+    def read(self, spool: Spool, progress: Progress, declared: Collection[str]) -> None:
+        """`declared` are names that are sure to be arms."""
         table = self.table
         self._declared = {tidy(arm): arm for arm in declared} | {arm: arm for arm in declared}
         batches = self._batches(progress)
-        parts = self._counts(batches) if self.counted else self._rows(batches, binary)
+        parts = self._counts(batches) if self.counted else self._rows(batches)
         for part in parts:
             spool.add(part)
         self.count = spool.rows
@@ -71,14 +125,27 @@ class HistoryRows:
             raise table.no_rows()
         if not (self.counted or "reward" in table):
             self.others.refuse_unnamed_rewards("delete that column")
-        if not self.binary:
+        if not self.counted:
+            self.others.refuse_unnamed_times("decision", even_one=False)
+        if not all(column.all_binary for column in self.outcomes.values()):
             self.others.refuse_mixed_currencies()
 
     def notes(self) -> Iterator[str]:
         yield from self.table.notes()
         yield from self.others.undone_notes()
-        if self._unrewarded and not self._exported:
-            yield f"Rows without a reward ({self._unrewarded:,}) count as silent."
+        yield from self.context.notes()
+        for metric, column in () if self._exported else self.outcomes.items():
+            if column.blanks:
+                what = f"a value of {metric!r}" if metric else "a reward"
+                yield f"Rows without {what} ({column.blanks:,}) count as silent."
+        for metric in recorded(self.metrics()):
+            if metric not in self.outcomes:
+                yield f"There is no column for the metric {metric!r}, so its rows count as silent."
+        if (unread := list(filter(None, self.table.unused))) and not self.counted:
+            yield (
+                f"Not stored: {', '.join(map(checks.brief, unread[:20]))}. Name further outcomes "
+                "with metrics=, and what was known before each decision with context=."
+            )
         if self._unnamed:
             yield f"Rows without a unit ({self._unnamed:,}) count as one visitor each."
 
@@ -112,7 +179,7 @@ class HistoryRows:
     def _counts(self, batches: Iterator[Batch]) -> Iterator[Columns]:
         parts = [
             counts.read_counts(self.table, batch)
-            | {"name": objects(self._names(batch)), "time": self._times["time"].read(batch)[0]}
+            | {"name": objects(self._names(batch)), "time": self._times.read(batch)[0]}
             for batch in batches
         ]
         if parts:
@@ -123,10 +190,10 @@ class HistoryRows:
                 self.table, counts.for_each_period(self.table, rows, self.earlier)
             )
 
-    def _rows(self, batches: Iterator[Batch], binary: bool) -> Iterator[Columns]:
+    def _rows(self, batches: Iterator[Batch]) -> Iterator[Columns]:
         table, undated, count = self.table, list[int](), 0
         for batch in batches:
-            part = self._batch(batch, binary)
+            part = self._batch(batch)
             lacking = np.isnan(part["time"]) & ("time" in table)
             undated += part["line"][lacking].tolist()
             count += len(batch)
@@ -136,17 +203,16 @@ class HistoryRows:
             raise table.fault(undated[0], "time", "", problem)
         table.skip(undated, "without a time")
 
-    def _batch(self, batch: Batch, binary: bool) -> Columns:
+    def _batch(self, batch: Batch) -> Columns:
         table, arms = self.table, self._places(self._names(batch), batch.lines)
         part: Columns = {"line": np.array(batch.lines), "arm": arms}
-        part |= {name: column.read(batch)[0] for name, column in self._times.items()}
-        part["reward"] = np.full(len(batch), np.nan)
-        if "reward" in table:
-            part["reward"] = rewards = read_rewards(self._numbers["reward"], batch, binary=binary)
-            self._unrewarded += int(np.isnan(rewards).sum())
-            self.binary &= bool(((rewards == 0) | (rewards == 1) | np.isnan(rewards)).all())
+        part["time"] = self._times.read(batch)[0]
+        for column in self.outcomes.values():
+            part |= column.read(batch)
+        if self.context:
+            part["context"] = self.context.read(batch)
         if "probability" in table:
-            part["probability"] = chances = self._numbers["probability"].read(batch)
+            part["probability"] = chances = self._probabilities.read(batch)
             valid = ~((chances <= 0) | (chances > 1))
             require(batch, "probability", valid, "a probability must be above 0 and at most 1")
         part |= {name: labels_in(batch, name) for name in _LABELS if name in table}
@@ -157,7 +223,10 @@ class HistoryRows:
             self._serial = serials[-1]
         elif "unit" in table:
             self._unnamed += length(part) - int(np.count_nonzero(part["unit"]))
-        return part | (self._exported.read(batch, part, binary=binary) if self._exported else {})
+        if self._exported:
+            binary = {metric: column.binary for metric, column in self.outcomes.items()}
+            part |= self._exported.read(batch, part, binary)
+        return part
 
     def _names(self, batch: Batch) -> list[str]:
         names = texts(batch, "arm", required=True)

@@ -15,7 +15,7 @@ from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Bools, Floats
 from liveband.files.tables import number_text
 from liveband.files.tables.escaping import DAMAGED_ID, ERROR_CELL, unescape
-from liveband.files.tables.formats import Delimited, Json
+from liveband.files.tables.formats import Delimited
 from liveband.files.tables.spool import objects
 from liveband.files.tables.table import Batch, Table
 from liveband.inputs import checks, limits, values
@@ -52,9 +52,9 @@ def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
     cells = batch.column(name)
     if not required and not any(cells):
         return cells
-    is_json = isinstance(batch.table.source, Json)
-    if not (is_json and batch.table.exact):
-        cells = unescape(cells, apostrophes=not is_json)
+    is_kept = batch.table.source.keeps_text
+    if not (is_kept and batch.table.exact):
+        cells = unescape(cells, apostrophes=not is_kept)
     if required and "" in cells:
         raise batch.fault(name, cells.index(""), BLANK)
     joined = "".join(cells)
@@ -64,7 +64,7 @@ def texts(batch: Batch, name: str, *, required: bool = False) -> list[str]:
                 checks.text("the text", cell or "blank", limits.UNIT_LENGTH)
             except InvalidInput as error:
                 raise batch.fault(name, row, error) from None
-    if not (batch.table.reading.ids_as_written or is_json):
+    if not (batch.table.reading.ids_as_written or is_kept):
         _refuse_damaged(batch, name, "\n".join(["", *cells]))
     return cells
 
@@ -123,21 +123,21 @@ class Numbers:
 
     def __init__(self, table: Table, name: str, *, whole: bool = False) -> None:
         """In a column of `whole` numbers, 1,234 and 1.234 both hold a thousand."""
-        self._table, self._name = table, name
+        self._table, self.name = table, name
         # Cells of a workbook and of JSON arrive with a point, whatever the user sees.
         self._typed = not isinstance(table.source, Delimited)
         self._whole = whole and not self._typed
         self._currency = ""
 
     def read(self, batch: Batch) -> Floats:
-        cells = batch.column(self._name)
+        cells = batch.column(self.name)
         joined = "".join(cells)
         if "_" not in joined and ("." not in joined or (self._has_point and not self._whole)):
             with suppress(ValueError):
                 numbers = np.fromiter(map(float, cells), float, len(cells))
                 if np.isfinite(numbers).all():
                     return numbers
-        return np.fromiter(convert(batch, self._name, self._number, math.nan), float)
+        return np.fromiter(convert(batch, self.name, self._number, math.nan), float)
 
     def _number(self, cell: str) -> float:
         readings = number_text.readings(cell)
@@ -174,7 +174,7 @@ class Numbers:
     @cached_property
     def _decimal(self) -> str | None:
         """The mark that the user gave, or else that of the first number which only one fits."""
-        cells = (cell for cell in self._table.cells(self._name) if "," in cell or not self._typed)
+        cells = (cell for cell in self._table.cells(self.name) if "," in cell or not self._typed)
         clues = (each for each in map(number_text.readings, cells) if len(each) == 1)
         return self._table.reading.decimal or next(iter(next(clues, {})), None)
 

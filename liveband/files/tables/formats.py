@@ -44,6 +44,7 @@ class Delimited:
     path: Path
     encoding: str
     delimiter: str
+    keeps_text = False  # whether a cell comes back as it was written, with no spreadsheet between
 
     def read(self, size: int, after: int = 0) -> Iterator[Rows]:
         with self.path.open(encoding=self.encoding, newline="") as text:
@@ -96,6 +97,7 @@ class Delimited:
 class Sheet:
     name: str
     sheet: Any
+    keeps_text = False
 
     def read(self, size: int, after: int = 0) -> Iterator[Rows]:
         if not self.sheet.height:
@@ -114,6 +116,7 @@ class Json:
     path: Path
     encoding: str
     is_array: bool
+    keeps_text = True
 
     def read(self, size: int, after: int = -1) -> Iterator[Rows]:
         if after < 0:

@@ -2,8 +2,7 @@
 
 import os
 import re
-import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress, islice
@@ -17,6 +16,7 @@ from liveband.files.tables import margins
 from liveband.files.tables.formats import Delimited, Sheet, Source, open_sources
 from liveband.files.tables.options import COLUMNS, Reading
 from liveband.inputs import checks
+from liveband.inputs.fields import plain_header
 
 HEADER_WITHIN = 50
 _BATCH_ROWS, _BATCH_CELLS = 5_000, 200_000
@@ -48,6 +48,10 @@ class Batch:
     def only(self, kept: Sequence[bool]) -> "Batch":
         lines, rows = (list(compress(part, kept)) for part in (self.lines, self.rows))
         return Batch(self.table, lines, rows, self.done)  # type: ignore[arg-type]
+
+    def at(self, places: Sequence[int]) -> "Batch":
+        lines, rows = [self.lines[p] for p in places], [self.rows[p] for p in places]
+        return Batch(self.table, lines, rows, self.done)
 
     def fault(self, name: str, row: int, problem: object) -> InvalidInput:
         cell = self.rows[row][self.table.places[name]]
@@ -119,6 +123,26 @@ class Table:
     def skipped(self) -> int:
         return sum(sum(runs.values()) for runs in self._skipped.values())
 
+    def readers_of(self, place: int) -> list[str]:
+        """Those of our columns that are sure to be here: named so by the user or by the header."""
+        header = plain_header(self.header[place])
+        here = (name for name, own in self.places.items() if own == place)
+        guessed = {name for name, other in COLUMNS.items() if header in map(plain_header, other)}
+        return [name for name in here if name in self.reading.columns or name not in guessed]
+
+    def claim(self, name: str, place: int, shares_with: Callable[[str], bool]) -> None:
+        """Read a further column. One of ours that was only guessed to be there gives way."""
+        readers = self.readers_of(place)
+        if rival := next((other for other in readers if not shares_with(other)), None):
+            raise InvalidInput(
+                f"The column {self.header[place]!r} of {self.path} is read as the {rival}, so it "
+                f"cannot also be the {name}. Leave it out of one"
+            )
+        kept = {
+            other: own for other, own in self.places.items() if own != place or other in readers
+        }
+        self.places = kept | {name: place}
+
     def skip(self, lines: Sequence[int], reason: str) -> None:
         """`reason` continues "Skipped 3 rows"."""
         if lines:
@@ -145,7 +169,9 @@ class Table:
             yield from map(str.strip, dict.fromkeys(batch.column(name)))
 
     def find(self, header: str) -> int | None:
-        places = [i for i, cell in enumerate(self.header) if _plain(cell) == _plain(header)]
+        places = [
+            i for i, cell in enumerate(self.header) if plain_header(cell) == plain_header(header)
+        ]
         if len(places) > 1:
             raise InvalidInput(f"{self.path} has two columns named {header!r}; rename one")
         return places[0] if places else None
@@ -182,14 +208,15 @@ class Table:
     def _filled(self) -> Iterator[Batch]:
         """All rows that have something to say, at least as wide as the header."""
         width, header = len(self.header), [cell.lower() for cell in self.header]
-        plain = list(map(_plain, header))
+        plain = list(map(plain_header, header))
         size = max(min(_BATCH_ROWS, _BATCH_CELLS // width), 1)
         last_line = self._found.line + "".join(self._found.cells).count("\n")
 
         def has_data(row: list[str]) -> bool:
             # Files that were joined end to end repeat their header.
             repeats = (
-                header[-1] in row[width - 1].lower() and list(map(_plain, row[:width])) == plain
+                header[-1] in row[width - 1].lower()
+                and list(map(plain_header, row[:width])) == plain
             )
             return not (repeats or _DECORATION.fullmatch("".join(row)))
 
@@ -250,9 +277,13 @@ class Table:
 
     def _find_header(self, needs: Sequence[str]) -> _Header:
         mapped = [self.reading.columns[name] for name in needs if name in self.reading.columns]
-        wanted = {_plain(h) for h in mapped or [h for n in needs for h in (n, *COLUMNS.get(n, ()))]}
+        wanted = {
+            plain_header(h) for h in mapped or [h for n in needs for h in (n, *COLUMNS.get(n, ()))]
+        }
         tops = [_top_rows(source) for source in open_sources(self.path, self.reading)]
-        matches = [[row for row in top if wanted & set(map(_plain, row.cells))] for top in tops]
+        matches = [
+            [row for row in top if wanted & set(map(plain_header, row.cells))] for top in tops
+        ]
         # A title can be the very word that we look for, but it is narrower than the header.
         found = [max(rows, key=_width) for rows in matches if rows]
         sheets = [row.source.name for row in found if isinstance(row.source, Sheet)]
@@ -290,11 +321,3 @@ def _top_rows(source: Source) -> list[_Header]:
 
 def _width(row: _Header) -> int:
     return sum(bool(cell.strip()) for cell in row.cells)
-
-
-def _plain(header: str) -> str:
-    """
-    >>> _plain(" Order_ID ") == _plain("order id")
-    True
-    """
-    return re.sub(r"[\s_'\ufeff-]", "", unicodedata.normalize("NFKC", header)).casefold()

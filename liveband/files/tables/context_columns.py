@@ -1,0 +1,197 @@
+"""Read the columns that say what was known about each unit beforehand.
+
+No column is a feature unless the user names it. A file cannot tell an outcome from a feature, and
+an outcome among them would bias every verdict; nor can it tell which columns are personal.
+"""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liveband.errors import InvalidInput
+from liveband.files.tables import feature_text
+from liveband.files.tables.cells import Numbers, require
+from liveband.files.tables.escaping import unescape
+from liveband.files.tables.spool import objects
+from liveband.files.tables.table import Batch, Table
+from liveband.inputs import checks, contexts, limits
+from liveband.inputs.contexts import Value
+from liveband.inputs.fields import FEATURE, MORE_CONTEXT
+
+# Headers, or a mapping from each feature's key to its header. A header may end in ":text".
+Named = str | Iterable[str] | Mapping[str, str]
+# What a unit is known by, and its group, are known beforehand. Any other column is not.
+_KNOWN_BEFOREHAND = ("unit", "round", "stratum")
+_WORDS = {"text": "text", "boolean": "yes or no", "number": "numbers"}
+
+
+def feature_places(table: Table) -> dict[str, int]:
+    """The place of each column that is read as a feature, by its header."""
+    places = (place for name, place in table.places.items() if name.startswith(FEATURE))
+    return {table.header[place]: place for place in places}
+
+
+class ContextColumns:
+    """All cells of a column decide its kind together, so 10115 beside 01067 stays text."""
+
+    def __init__(self, table: Table, named: Named | None) -> None:
+        self._table = table
+        self._declared: dict[str, str | None] = {}  # each key's kind, if the user gave one
+        self._exported: set[str] = set()
+        self._words: dict[str, str] = {}  # for a column of numbers, its first other cell
+        self._usual: Mapping[str, str] = {}
+        self._numbers: dict[str, Numbers] = {}
+        for key, header in _pairs(table, named):
+            header, kind = feature_text.split_kind(header)
+            self._add(key or header, table.place_of(header, "context="), kind)
+
+    def __bool__(self) -> bool:
+        return bool(self._declared)
+
+    def restore(self, key: str, place: int, kind: str) -> None:
+        """Add a column of an export, which is read back just as it was stored."""
+        self._add(key, place, kind)
+        self._exported.add(key)
+
+    def follow(self, stored: Sequence[Mapping[str, Value]]) -> None:
+        """A key that holds only text so far stays text, though this file has only digits or NO."""
+        kinds = {key: {type(each[key]) for each in stored if key in each} for key in self._declared}
+        self._usual = {key: "text" for key, seen in kinds.items() if seen == {str}}
+
+    def read(self, batch: Batch) -> NDArray[np.object_]:
+        """Each row's context as it is stored: JSON, or None."""
+        members = [self._members(batch, key, kind) for key, kind in self._kinds.items()]
+        joined = map("".join, zip(*members, strict=True))
+        texts = [f"{{{text[:-1]}}}" if text else None for text in joined]
+        more = batch.column(MORE_CONTEXT) if MORE_CONTEXT in self._table else [""] * len(batch)
+        if any(more) or max(map(len, filter(None, texts)), default=0) > limits.CONTEXT_BYTES:
+            for row, (text, rest) in enumerate(zip(texts, more, strict=True)):
+                try:
+                    texts[row] = contexts.stored(
+                        json.loads(text or "{}") | json.loads(rest or "{}")
+                    )
+                except (ValueError, TypeError, RecursionError) as error:
+                    place = f"{self._table.path}, line {batch.lines[row]}"
+                    raise InvalidInput(f"{place}: {error}") from None
+        return objects(texts)
+
+    def notes(self) -> Iterator[str]:
+        keys = {kind: list[str]() for kind in _WORDS}
+        for key, kind in self._kinds.items():
+            if key not in self._exported:
+                words = f" (but {self._words[key]!r} is text)" if key in self._words else ""
+                keys[kind].append(f"{key!r}{words}")
+        if read := [f"{', '.join(own)} as {_WORDS[kind]}" for kind, own in keys.items() if own]:
+            yield f"The context holds {'; '.join(read)}."
+
+    def _add(self, key: str, place: int, kind: str | None) -> None:
+        key = checks.text("A context's key", key, limits.CONTEXT_KEY_LENGTH)
+        if key not in self._declared and len(self._declared) == limits.CONTEXT_KEYS:
+            raise InvalidInput(f"A context can have at most {limits.CONTEXT_KEYS} keys; name fewer")
+        self._table.claim(
+            FEATURE + key, place, lambda name: name.startswith((*_KNOWN_BEFOREHAND, FEATURE))
+        )
+        self._declared[key], self._numbers[key] = kind, Numbers(self._table, FEATURE + key)
+
+    @cached_property
+    def _kinds(self) -> dict[str, str]:
+        known = {key: kind or self._usual.get(key) for key, kind in self._declared.items()}
+        forms = {key: Counter[str]() for key, kind in known.items() if not kind}
+        words: dict[str, str] = {}
+        for batch in self._table.batches() if forms else ():
+            for key, seen in forms.items():
+                if seen["code"]:
+                    continue
+                for cell, count in Counter(batch.column(FEATURE + key)).items():
+                    seen[form := feature_text.form_of(cell.strip())] += count
+                    if form in ("text", "boolean"):
+                        words.setdefault(key, cell.strip())
+        kinds = {key: kind or _kind_of(forms[key]) for key, kind in known.items()}
+        self._words = {key: cell for key, cell in words.items() if kinds[key] == "number"}
+        return kinds
+
+    def _members(self, batch: Batch, key: str, kind: str) -> Iterator[str]:
+        """Each cell as a member of a JSON object, with its comma. Equal cells are read once."""
+        name, label = FEATURE + key, json.dumps(key)
+        cells = batch.column(name)
+        firsts = dict(zip(reversed(cells), reversed(range(len(cells))), strict=True))
+        distinct = batch.at(sorted(firsts.values()))
+        spelled = map(_json, self._values(distinct, key, kind))
+        members = [f"{label}:{value}," if value else "" for value in spelled]
+        return map(dict(zip(distinct.column(name), members, strict=True)).__getitem__, cells)
+
+    def _values(self, batch: Batch, key: str, kind: str) -> list[Any]:
+        name = FEATURE + key
+        if kind == "boolean":
+            return self._each(batch, key, feature_text.as_boolean)
+        if kind in ("text", "mixed"):
+            exact = feature_text.read_exactly if kind == "mixed" else lambda cell: cell or None
+            return self._each(batch, key, exact if key in self._exported else feature_text.as_text)
+        cells = list(map(str.strip, batch.column(name)))
+        if kind == "integer" and all(cell.removeprefix("-").isdecimal() for cell in cells if cell):
+            return self._each(batch, key, lambda cell: int(cell) if cell else None)
+        if self._declared[key]:
+            return self._as_numbers(batch, key, kind)
+        # Among numbers, a word such as "unknown" or "5+" is a value of its own.
+        forms = list(map(feature_text.form_of, cells))
+        counts = [form in ("bit", "number") for form in forms]
+        numbers = iter(self._as_numbers(batch.only(counts), key, kind))
+        words = iter(self._each(batch.only([f in ("text", "boolean") for f in forms]), key, str))
+        return [
+            next(numbers) if is_number else None if form == "blank" else next(words)
+            for form, is_number in zip(forms, counts, strict=True)
+        ]
+
+    def _as_numbers(self, batch: Batch, key: str, kind: str) -> list[Any]:
+        numbers = self._numbers[key].read(batch)
+        in_range = ~(np.abs(numbers) > limits.REWARD)
+        require(batch, FEATURE + key, in_range, f"the limit is ±{limits.REWARD:g}")
+        plain = float if key in self._exported and kind == "number" else feature_text.plain_number
+        return [None if math.isnan(number) else plain(number) for number in numbers.tolist()]
+
+    def _each(self, batch: Batch, key: str, read: Callable[[str], Value | None]) -> list[Any]:
+        cells = batch.column(FEATURE + key)
+        if not (key in self._exported and self._table.source.keeps_text):
+            cells = unescape(cells, apostrophes=not self._table.source.keeps_text)
+        found: list[Any] = []
+        try:
+            found.extend(contexts.clean({key: read(cell)}).get(key) for cell in cells)
+        except ValueError as error:
+            raise batch.fault(FEATURE + key, len(found), error) from None
+        return found
+
+
+def _pairs(table: Table, named: Named | None) -> Iterable[tuple[str | None, str]]:
+    """Each key, if it is not the header itself, and its header."""
+    if isinstance(named, Mapping):
+        return [(key, checks.text("context", h, limits.NAME_LENGTH)) for key, h in named.items()]
+    pairs: list[tuple[str | None, str]] = []
+    for text in named if isinstance(named, Iterable) and not isinstance(named, str) else [named]:
+        if text is None:
+            continue
+        whole = feature_text.split_kind(checks.text("context", text, limits.SPEC_BYTES))[0]
+        if table.find(whole) is not None:
+            pairs.append((None, text))
+        else:
+            parts = (part.rpartition("=") for part in text.split(",") if part.strip())
+            pairs += [(key.strip() or None, header.strip()) for key, _, header in parts]
+    return pairs
+
+
+def _kind_of(forms: Counter[str]) -> str:
+    words = forms["text"] + forms["boolean"]
+    if forms["boolean"] and not (forms["text"] or forms["number"] or forms["code"]):
+        return "boolean"
+    return "number" if forms["bit"] + forms["number"] > words and not forms["code"] else "text"
+
+
+def _json(value: Value | None) -> str:
+    return (
+        "" if value is None else repr(value) if type(value) in (int, float) else json.dumps(value)
+    )
