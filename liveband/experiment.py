@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType  # `...` is the default where None has a meaning of its own
 from typing import Any, Literal, Self, TypeVar, get_args
 
+from liveband import shared_calls
 from liveband.analysis.service import AnalysedService as Service
 from liveband.config import changes, settings
 from liveband.config.changes import Change
@@ -43,6 +44,7 @@ from liveband.serving.choosing import Request
 from liveband.serving.handle import Clock
 from liveband.serving.ledger import Ledger
 from liveband.serving.recording import Rewards
+from liveband.serving.sharing import Queue
 from liveband.store import connect, urls
 
 T = TypeVar("T")
@@ -77,6 +79,7 @@ class Experiment:
     """
 
     _service: Service | None  # None until the database has been reached
+    _queues: dict[str, Queue]
 
     def __init__(
         self,
@@ -185,6 +188,7 @@ class Experiment:
         view = self._open().reload()
         return tuple(view.names[place] for place in view.offered)
 
+    @shared_calls.CHOOSE
     def choose(
         self,
         unit: Unit | None = None,
@@ -265,6 +269,7 @@ class Experiment:
             raise values.missing_id("unit", ids[place])
         self._open().link(*ids)
 
+    @shared_calls.RECORD
     def record(
         self,
         reward: float,
@@ -341,16 +346,16 @@ class Experiment:
         return list(map(_RECEIPTS.__getitem__, statuses))
 
     async def achoose(self, unit: Unit | None = None, **options: Any) -> Decision:
-        """`choose` in a thread, so that the event loop never waits for the database."""
-        import asyncio
-
-        return await asyncio.to_thread(self.choose, unit, **options)
+        """`choose`, while the event loop goes on. Tasks that wait together share one commit."""
+        decision: Decision = await shared_calls.CHOOSE.submit(self, {"unit": unit, **options})
+        return decision
 
     async def arecord(self, reward: float, **options: Any) -> Receipt:
-        """`record` in a thread."""
-        import asyncio
-
-        return await asyncio.to_thread(self.record, reward, **options)
+        """`record`, in the manner of `achoose`."""
+        if shared_calls.RECORD.is_instant(self, options):
+            return self.record(reward, **options)
+        receipt: Receipt = await shared_calls.RECORD.submit(self, {"reward": reward, **options})
+        return receipt
 
     def stats(self, *, metric: str | None = None) -> Stats:
         """A row for each arm, exact at the time of the call."""
@@ -460,7 +465,7 @@ class Experiment:
     def __setstate__(self, state: tuple[Declaration, urls.Source, dict[str, Any]]) -> None:
         self._declaration, source, self._options = state
         self._database = connect.open_database(source, **self._options)
-        self._service = None
+        self._service, self._queues = None, {}
         self._outage = outage.Outage(self._database.label, self.name)
 
     def _open(self, metric: str | None = None) -> Service:

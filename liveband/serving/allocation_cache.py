@@ -8,7 +8,7 @@ import struct
 import time
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -118,7 +118,7 @@ def _issue(handle: Handle, view: View, snapshot: Snapshot, own: Lease | None) ->
     else:
         shared = _PACKED.pack(*terms) if max(budget) > 1 else None
         values = {"experiment": view.id, "chances": stored, "lease": shared}
-        allocation = handle.database.commit(writer.allocation, values)[0][0]
+        allocation = cast(int, handle.database.commit(writer.allocation, values))  # never refused
     # Whoever issued a lease may renew it early, so that other workers only have to adopt that.
     early = handle.database.pacing.early_renewal
     left = budget[0] - int(budget[0] * early), budget[1] - int(budget[1] * early)

@@ -2,6 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +22,7 @@ from liveband.serving import (
 )
 from liveband.serving.handle import Handle, View
 from liveband.store import catalog, lookup, writer
-from liveband.store.database import Session
+from liveband.store.database import SMALL_BATCH, Raced, Session
 from liveband.store.lookup import Logged
 
 # The arm, the id (None if unlogged) and the probability (None if imported without one).
@@ -37,6 +39,10 @@ class Request(NamedTuple):
     round: str | None = None  # units draw afresh in a new one
     pinned: bool = False  # they keep an arm that is withdrawn, and are never served unlogged
     contexts: Sequence[str | None] | None = None  # as `inputs.contexts.stored` gives them
+
+    @property
+    def is_from_list(self) -> bool:
+        return self.pinned or self.at is not None or self.round is not None
 
     def only(self, rows: Sequence[int]) -> "Request":
         """These of its items."""
@@ -58,6 +64,14 @@ class Choices(NamedTuple):
     ids: list[str | None]
     probabilities: list[float | None]
     new: int  # how many decisions were logged
+
+
+class _SortedOut(NamedTuple):
+    """Who in a batch needs a new decision, and who has one."""
+
+    new: int
+    columns: dict[str, Sequence[Any]]  # of the new ones
+    repeated: dict[str, Choice]  # by unit
 
 
 def choose(
@@ -93,60 +107,119 @@ def choose(
         arm = bisect_right(lease.cumulative, handle.uniform() * lease.cumulative[-1])
         row["arm"], row["time"], row["token"] = arm, float(now), ids.new_token()
         if logged := handle.database.commit(writer.decision, row):
-            allocation_cache.note_row(handle, view, "decision_limit", logged[0][0])
-            return view.names[arm], ids.write(logged[0][0], row["token"]), lease.chances[arm]
+            allocation_cache.note_row(handle, view, "decision_limit", logged)
+            return view.names[arm], ids.write(logged, row["token"]), lease.chances[arm]
         lease.spent = True
 
 
 def choose_many(handle: Handle, request: Request, screened: bool = False) -> Choices:
-    count, units, _, at, round, pinned, contexts = request
-    shared = {"pinned": 1 if pinned else None, "round": round}
+    # A lease that was issued inside a transaction would reach other threads before its commit.
+    if request.size <= SMALL_BATCH and not (request.is_from_list or handle.database.is_held_here()):
+        with suppress(Raced):
+            if made := _on_lease(handle, request, screened):
+                return made
 
     def work(session: Session) -> Choices:
         view = handle.reload()
         if view.screens and not screened:
             raise Unscreened
-        time = {"time": float(handle.clock() if at is None else at)}
-        if units is None:
-            return _enrol(
-                handle,
-                session,
-                view,
-                count,
-                shared | time,
-                {"context": contexts} if contexts else {},
-            )
-        distinct = list(dict.fromkeys(units))
-        held = lookup.of_units(session, view.id, distinct)
-        kept = {}
-        for unit, rows in held.items():
-            if pinned:
-                # A list that is assigned again gets its own earlier rows, whatever came since.
-                same = [row for row in rows if row.round == round]
-                if same and (own := [row for row in same if row.pinned]):
-                    kept[unit] = own[0]
-                elif same and (standing := _kept(view, same)):
-                    kept[unit] = standing
-            elif round in (None, rows[-1].round) and (standing := _kept(view, rows)):
-                kept[unit] = standing
-        fresh = [unit for unit in distinct if unit not in kept] if kept else distinct
-        turns = [_next_turn(held.get(unit)) for unit in fresh] if held else [0] * len(fresh)
-        columns: dict[str, Sequence[Any]] = {"unit": fresh, "turn": turns}
-        if contexts or held:
-            columns["context"] = _first_contexts(request, fresh, held)
-        made = _enrol(handle, session, view, len(fresh), shared | time, columns)
-        if len(fresh) == len(units):
-            return made
-        repeated = repeat(session, view, list(kept.values()), as_logged=pinned)
-        by_unit = dict(zip([*fresh, *kept], [*zip(*made[:3], strict=True), *repeated], strict=True))
-        arms, public, chances = map(list, zip(*map(by_unit.__getitem__, units), strict=True))
-        return Choices(arms, public, chances, made.new)
+        sorted_out = _sort_out(session, view, request, _held(session, view, request))
+        return _in_order(request, sorted_out, _enrol(handle, session, view, request, sorted_out))
 
     # All before the lock, which others wait for.
     marks = handle.summarise()
     guarding.watch(handle, marks.decision)
     verdict_cache.recent_needs(handle, marks)
     return handle.database.transact(work, handle.id)
+
+
+def _on_lease(handle: Handle, request: Request, screened: bool) -> Choices | None:
+    """Draw a small batch as `choose` draws one. None if it needs allocations of its own."""
+    view = handle.view
+    while True:
+        sorted_out = _SortedOut(request.size, _anonymous(request), {})
+        if request.units is not None:
+            with handle.database.read() as session:
+                if held := _held(session, view, request):
+                    view = handle.reload()
+                sorted_out = _sort_out(session, view, request, held)
+        if view.screens and not screened:
+            raise Unscreened
+        if not (count := sorted_out.new):
+            return _in_order(request, sorted_out, _all_unlogged(view, 0))
+        now = handle.clock()
+        if lease := allocation_cache.current(handle, view, now):
+            guard = lease.guard
+        else:
+            seen, (view, lease) = view, allocation_cache.renew(handle)
+            if view.stamp != seen.stamp:
+                continue
+            if lease is None:
+                return _in_order(request, sorted_out, _all_unlogged(view, count))
+            guard = lease.guard | allocation_cache.UNLIMITED
+        # No reward arrives within a batch, so it is enough that the lease stands as it begins.
+        # But where decisions themselves move the chances, the lease must have room for all.
+        settings = view.config.settings
+        if strict := settings.policy.counts_decisions or settings.warmup > 0:
+            guard = lease.guard | {"decision_limit": lease.guard["decision_limit"] - count + 1}
+            if guard["decision_limit"] < guard["decision_mark"]:
+                return None
+        edges, tokens = lease.cumulative, ids.new_tokens(count)
+        arms = [bisect_right(edges, each * edges[-1]) for each in handle.uniforms(count).tolist()]
+        columns = {"token": tokens, "arm": arms, **sorted_out.columns}
+        log = partial(writer.add_decisions_if, guard=guard, time=float(now), columns=columns)
+        if rows := handle.database.attempt(log):
+            allocation_cache.note_row(handle, view, "decision_limit", rows[-1])
+            names, chances = [view.names[arm] for arm in arms], [lease.chances[a] for a in arms]
+            made = Choices(names, list(map(ids.write, rows, tokens)), list(chances), count)
+            return _in_order(request, sorted_out, made)
+        lease.spent = True
+        if strict:
+            return None
+
+
+def _held(session: Session, view: View, request: Request) -> dict[str, list[Logged]]:
+    return lookup.of_units(session, view.id, request.units) if request.units else {}
+
+
+def _anonymous(request: Request) -> dict[str, Sequence[Any]]:
+    return {"context": request.contexts} if request.contexts else {}
+
+
+def _sort_out(
+    session: Session, view: View, request: Request, held: dict[str, list[Logged]]
+) -> _SortedOut:
+    if request.units is None:
+        return _SortedOut(request.size, _anonymous(request), {})
+    round, kept = request.round, {}
+    for unit, rows in held.items():
+        if request.pinned:
+            # A list that is assigned again gets its own earlier rows, whatever came since.
+            same = [row for row in rows if row.round == round]
+            if same and (own := [row for row in same if row.pinned]):
+                kept[unit] = own[0]
+            elif same and (standing := _kept(view, same)):
+                kept[unit] = standing
+        elif round in (None, rows[-1].round) and (standing := _kept(view, rows)):
+            kept[unit] = standing
+    distinct = list(dict.fromkeys(request.units))
+    fresh = [unit for unit in distinct if unit not in kept] if kept else distinct
+    turns = [_next_turn(held.get(unit)) for unit in fresh] if held else [0] * len(fresh)
+    columns: dict[str, Sequence[Any]] = {"unit": fresh, "turn": turns}
+    if request.contexts or held:
+        columns["context"] = _first_contexts(request, fresh, held)
+    repeated = repeat(session, view, list(kept.values()), as_logged=request.pinned) if kept else []
+    return _SortedOut(len(fresh), columns, dict(zip(kept, repeated, strict=True)))
+
+
+def _in_order(request: Request, sorted_out: _SortedOut, made: Choices) -> Choices:
+    """The new decisions and the repeated ones, as they were asked for."""
+    if request.units is None or sorted_out.new == request.size:
+        return made
+    new = zip(sorted_out.columns["unit"], zip(*made[:3], strict=True), strict=True)
+    by_unit = dict(new) | sorted_out.repeated
+    arms, public, chances = map(list, zip(*map(by_unit.__getitem__, request.units), strict=True))
+    return Choices(arms, public, chances, made.new)
 
 
 def _first_contexts(
@@ -193,22 +266,24 @@ def repeat(
     ]
 
 
+def _all_unlogged(view: View, count: int) -> Choices:
+    arm, _, chance = _unlogged(view)
+    return Choices([arm] * count, [None] * count, [chance] * count, 0)
+
+
 def _enrol(
-    handle: Handle,
-    session: Session,
-    view: View,
-    count: int,
-    shared: dict[str, Any],
-    columns: dict[str, Sequence[Any]],
+    handle: Handle, session: Session, view: View, request: Request, sorted_out: _SortedOut
 ) -> Choices:
+    count, columns, _ = sorted_out
     if not count or not view.enrols:
-        if count and shared["pinned"]:
+        if count and request.pinned:
             raise ExperimentClosed(
                 f"The experiment {handle.name!r} is {view.config.lineup.status}, and cannot assign "
                 f"new units, such as {columns['unit'][0]!r}. Reopen it, or leave them out"
             )
-        arm, _, chance = _unlogged(view)
-        return Choices([arm] * count, [None] * count, [chance] * count, 0)
+        return _all_unlogged(view, count)
+    time = float(handle.clock() if request.at is None else request.at)
+    shared = {"time": time, "pinned": 1 if request.pinned else None, "round": request.round}
     draws = list(_draws(handle, session, view, handle.uniforms(count)))
     return log_draws(handle, session, view, draws, shared, columns)
 

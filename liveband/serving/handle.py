@@ -230,8 +230,9 @@ class Handle:
         return (int.from_bytes(os.urandom(7)) >> 3) / 2**53
 
     def uniforms(self, count: int) -> Floats:
-        generator = np.random.default_rng() if self.seed is None else self._generator()
-        return generator.random(count)
+        if self.seed is not None:
+            return self._generator().random(count)
+        return np.asarray((np.frombuffer(os.urandom(8 * count), np.uint64) >> 11) / 2**53)
 
     def _generator(self) -> np.random.Generator:
         """Each process, and each handle, draws its own stream from the seed."""

@@ -77,7 +77,7 @@ def record_first(
     else:
         statement, row["unit"] = writer.first_reward_for_unit, unit
     if logged := handle.database.commit(statement, row):
-        allocation_cache.note_row(handle, view, "reward_limit", logged[0][0])
+        allocation_cache.note_row(handle, view, "reward_limit", logged)
     return bool(logged)
 
 

@@ -7,7 +7,13 @@ from typing import Any
 
 from liveband.config import changes
 from liveband.config.changes import Change
-from liveband.errors import InvalidInput, StoreUnavailable
+from liveband.errors import (
+    InvalidInput,
+    LivebandError,
+    RewardConflict,
+    StoreUnavailable,
+    UnknownDecision,
+)
 from liveband.results import LogEntry, Stats, Status
 from liveband.serving import (
     audience,
@@ -24,11 +30,12 @@ from liveband.serving.handle import Handle
 from liveband.serving.recording import Rewards
 from liveband.serving.verdict_cache import recent_needs
 from liveband.store import catalog, reader
-from liveband.store.database import Session
+from liveband.store.database import SMALL_BATCH, Raced, Session
 
 _REWARDS_PER_SUMMARY = 2000
 # The next choose can add so many rows to the verdict's sums itself, and then reads each only once.
-_SMALL_BATCH = 10_000
+_QUICK_TO_READ = 10_000
+_BAD_REWARDS = (InvalidInput, RewardConflict, UnknownDecision)
 
 
 class Service(Handle):
@@ -124,14 +131,23 @@ class Service(Handle):
             with self.database.read() as session:
                 return self.plan(session, rewards).statuses
 
-        def work(session: Session) -> recording.RewardBatch:
-            planned = self.plan(session, rewards)
+        def work(session: Session) -> recording.RewardBatch | LivebandError:
+            try:
+                planned = self.plan(session, rewards)
+            except _BAD_REWARDS as error:
+                return error  # a rollback would make the process forget its summaries
             self.write_rewards(session, planned)
             return planned
 
+        planned, count = None, len(rewards.values)
+        if self.has_shortcut and 1 < count <= SMALL_BATCH:
+            with suppress(Raced):
+                planned = self.database.attempt(work)
         # Two batches could deadlock on each other's rows; a single reward cannot.
-        unlocked = self.has_shortcut and len(rewards.values) <= 1
-        planned = self.database.transact(work, None if unlocked else self.id)
+        unlocked = self.has_shortcut and count <= 1
+        planned = planned or self.database.transact(work, None if unlocked else self.id)
+        if isinstance(planned, LivebandError):
+            raise planned
         self._wrote(len(planned.columns[0]))
         return planned.statuses
 
@@ -174,7 +190,7 @@ class Service(Handle):
             self._unsummarised = 0
             with suppress(StoreUnavailable):  # the rows are committed, and the caller must hear so
                 marks = self.summarise()
-                if rows > _SMALL_BATCH:
+                if rows > _QUICK_TO_READ:
                     recent_needs(self, marks, rows)
                 if self.metric:  # a breach may show without any new visitor
                     guarding.watch(self.for_metric(None), marks.decision, rows * (rows > 1))

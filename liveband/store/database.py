@@ -20,6 +20,8 @@ from liveband.store.statement import Row, Statement
 
 T = TypeVar("T")
 Query = Statement | sa.ClauseElement
+# So many rows are written in milliseconds, and may go without their experiment's lock.
+SMALL_BATCH = 500
 
 
 class Raced(Exception):
@@ -78,6 +80,10 @@ class Session(ABC):
     def first(self, statement: Query, **values: Any) -> Row | None:
         found = self.rows(statement, **values)
         return found[0] if found else None
+
+    @abstractmethod
+    def append(self, statement: Statement, values: dict[str, Any]) -> int | None:
+        """Inside a write: run a `Dialect.append_if`. The new row's id, or None if it is refused."""
 
     @abstractmethod
     def listed(self, values: Sequence[int] | Sequence[str]) -> object:
@@ -157,9 +163,21 @@ class Database(ABC):
         Writes without `lock` may still go on, so unique keys can raise `Raced`.
         """
 
+    def attempt(self, work: Callable[[Session], T]) -> T:
+        """Write a small batch without any `lock`, so that it waits for no long job.
+
+        Two such writes could deadlock on each other's rows, so it raises `Raced` rather than wait.
+        """
+        with self.write() as session:
+            return work(session)
+
     @abstractmethod
-    def commit(self, statement: Statement, values: dict[str, Any]) -> list[Row]:
-        """Run one statement that returns rows, as a transaction of its own."""
+    def is_held_here(self) -> bool:
+        """Whether this thread is inside a read or a write."""
+
+    @abstractmethod
+    def commit(self, statement: Statement, values: dict[str, Any]) -> int | None:
+        """`Session.append`, as a transaction of its own."""
 
     @abstractmethod
     def dispose(self) -> None:

@@ -79,6 +79,19 @@ def allocation(dialect: Dialect) -> sa.ClauseElement:
     return dialect.append_if(allocations, blobs)
 
 
+def add_decisions_if(
+    session: Session, guard: Mapping[str, int], time: float, columns: Mapping[str, Sequence[Any]]
+) -> list[int]:
+    """Append decisions inside a write if `decision` takes the first, and return their ids."""
+    first = {name: column[0] for name, column in columns.items()}
+    row = {"unit": None, "turn": None, "context": None, "time": time, **guard, **first}
+    if not (logged := session.append(decision, row)):
+        return []
+    shared = {"time": time, "allocation": guard["allocation"]}
+    rest = {name: column[1:] for name, column in columns.items()}
+    return [logged, *many(session, decisions, guard["experiment"], shared, rest)]
+
+
 def add_decisions(
     session: Session,
     experiment: int,

@@ -1,26 +1,27 @@
 """PostgreSQL: transactions that rely on no session state, so that poolers work."""
 
-import math
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import sqlalchemy as sa
 
 from liveband.errors import IncompatibleDatabase, InvalidInput, StoreUnavailable
 from liveband.store import schema, urls
-from liveband.store.database import Database, Pacing, Raced, Session
+from liveband.store.database import Database, Pacing, Raced, Session, T
 from liveband.store.postgres import connections, failures, locks, server, timeouts
 from liveband.store.postgres.dialect import EXPIRED, PostgresSession
 from liveband.store.postgres.failures import ERRORS
 from liveband.store.postgres.pool import Pool, Turn
 from liveband.store.scope import scope
-from liveband.store.statement import Row, Statement
+from liveband.store.statement import Statement
 
 # Seconds for a statement that reads or rewrites a whole table.
 _LONG = 3600.0
+# Seconds: longer than a small write takes, and far short of the server's look for deadlocks.
+_BRIEF = 0.05
 # The second stores whatever bytes it is given.
 _ENCODINGS_FOR_ALL_TEXT = ("UTF8", "SQL_ASCII")
 _TO_UTF8 = "Make a database with ENCODING 'UTF8'; liveband db copy moves experiments to it"
@@ -41,21 +42,20 @@ class Postgres(Database):
         self._current = threading.local()
         weakref.finalize(self, self._pool.source.close_idle)
 
-    def commit(self, statement: Statement, values: dict[str, Any]) -> list[Row]:
+    def commit(self, statement: Statement, values: dict[str, Any]) -> int | None:
         with self.read() as session:
             if session.writing:
-                return session.rows(statement, **values, expires=math.inf)
+                return session.append(statement, values)
             if not self.sync:
                 try:
-                    expires = session.server.time_in(self.timeout)
-                    return session.rows(statement, **values, expires=expires)
+                    return session.append(statement, values, session.server.time_in(self.timeout))
                 except ERRORS as error:
                     if EXPIRED in str(error):
                         self.cache.clear()  # we were still waiting, so one of the clocks jumped
                     # The server's default may be a stricter isolation than our transactions'.
                     elif failures.code_of(error) not in failures.RACES:
                         raise
-        return self.transact(lambda session: session.rows(statement, **values, expires=math.inf))
+        return self.transact(lambda session: session.append(statement, values))
 
     @scope
     def read(self) -> Iterator[PostgresSession]:
@@ -99,7 +99,7 @@ class Postgres(Database):
     def frozen(self) -> Iterator[Session]:
         with self.unhurried() as session:
             session.command(
-                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", self._lock_timeout(wait=True)
+                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", _lock_timeout(self.timeout)
             )
             try:
                 yield session
@@ -107,8 +107,18 @@ class Postgres(Database):
                 with suppress(*ERRORS):
                     session.command("ROLLBACK")
 
+    def write(
+        self, lock: int | None = None, *, wait: bool = True
+    ) -> AbstractContextManager[Session]:
+        return self._write(lock, self.timeout * wait, failures.RACES)
+
+    def attempt(self, work: Callable[[Session], T]) -> T:
+        with self._write(None, _BRIEF, (*failures.RACES, failures.LOCKED)) as session:
+            return work(session)
+
     @scope
-    def write(self, lock: int | None = None, *, wait: bool = True) -> Iterator[Session]:
+    def _write(self, lock: int | None, wait: float, races: tuple[str, ...]) -> Iterator[Session]:
+        """`wait` is the seconds for each lock. Errors with the codes `races` become `Raced`."""
         with self.read() as session:
             outermost, session.writing = not session.writing, True
             try:
@@ -126,12 +136,15 @@ class Postgres(Database):
                         session.command("ROLLBACK")
                     # An enclosing `read` would be too late for a caller that retries or goes on.
                     if isinstance(error, ERRORS):
-                        raced = failures.code_of(error) in failures.RACES
+                        raced = failures.code_of(error) in races
                         failure = Raced() if raced else self._failure(error, session)
                         raise failure from self._cause(error)
                 raise
             finally:
                 session.writing = not outermost
+
+    def is_held_here(self) -> bool:
+        return getattr(self._current, "session", None) is not None
 
     def occupies_pooler(self) -> bool:
         session: PostgresSession | None = getattr(self._current, "session", None)
@@ -200,13 +213,10 @@ class Postgres(Database):
                 timeouts.bound(session.cursor.connection, _LONG)
                 upgrade(connection)
 
-    def _lock_timeout(self, wait: bool) -> str:
-        return f"SET LOCAL lock_timeout = {max(int(self.timeout * 1000) * wait, 1)}"
-
-    def _begin(self, wait: bool) -> list[str]:
+    def _begin(self, wait: float) -> list[str]:
         commands = [
             "BEGIN ISOLATION LEVEL READ COMMITTED",
-            self._lock_timeout(wait),
+            _lock_timeout(wait),
             # This frees the locks of a client that has frozen.
             "SET LOCAL idle_in_transaction_session_timeout = 60000",
         ]
@@ -236,6 +246,10 @@ class Postgres(Database):
         if remedy := failures.remedy_for(error):
             return StoreUnavailable(f"Cannot use {self.label}: {cause}. {remedy}")
         return self.unavailable(cause)
+
+
+def _lock_timeout(seconds: float) -> str:
+    return f"SET LOCAL lock_timeout = {max(int(seconds * 1000), 1)}"  # 0 would mean none
 
 
 def _cannot_store(session: Session, setting: str) -> InvalidInput:

@@ -1,5 +1,6 @@
 """PostgreSQL's SQL, and its ids: they come from one sequence, and commit in any order."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -134,6 +135,12 @@ class PostgresSession(Session):
     def is_reusable(self) -> bool:
         status = self.cursor.connection.pgconn.transaction_status
         return not self.spoiled and status == psycopg.pq.TransactionStatus.IDLE
+
+    def append(
+        self, statement: Statement, values: dict[str, Any], expires: float = math.inf
+    ) -> int | None:
+        row = self.first(statement, **values, expires=expires)
+        return row[0] if row else None
 
     def listed(self, values: Sequence[int] | Sequence[str]) -> object:
         return list(values)

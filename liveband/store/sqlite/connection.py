@@ -9,7 +9,7 @@ from pathlib import Path
 from liveband.errors import IncompatibleDatabase
 from liveband.store import migrate, schema
 from liveband.store.sqlite.descriptors import inode_of
-from liveband.store.sqlite.dialect import DIALECT, SqliteSession
+from liveband.store.sqlite.dialect import SqliteSession
 from liveband.store.sqlite.filelock import FileLock
 from liveband.store.sqlite.sidecars import Sidecars, Unusable
 
@@ -37,7 +37,7 @@ class Connection:
                 f"{sqlite3.sqlite_version}. Use a newer Python build, or PostgreSQL"
             )
         self.raw = raw
-        self.session = SqliteSession(raw.cursor(), DIALECT)
+        self.session = SqliteSession(raw)
 
     def revision(self) -> str | None:
         listed = "SELECT 1 FROM sqlite_master WHERE name = ?"

@@ -28,7 +28,6 @@ from liveband.store.sqlite.connection import (
     not_a_database,
 )
 from liveband.store.sqlite.descriptors import inode_of
-from liveband.store.sqlite.dialect import DIALECT
 from liveband.store.sqlite.sidecars import Unusable
 from liveband.store.statement import Row, Statement
 
@@ -62,9 +61,7 @@ class Sqlite(Database):
         if self._connection:
             self._close()
 
-    def commit(self, statement: Statement, values: dict[str, Any]) -> list[Row]:
-        # No variable holds a cursor here, so an exception ends its statement at once.
-        bound = statement.bind(DIALECT, values)
+    def commit(self, statement: Statement, values: dict[str, Any]) -> int | None:
         acquired: list[bool] = []
         try:
             # The usual case of `_turn`, which would add a tenth to the cost of a call.
@@ -73,7 +70,7 @@ class Sqlite(Database):
             if acquired[0] and own and (lock := own.lock) and not (self._in_turn or self._unfit):
                 try:
                     self._lock(own, self.timeout)
-                    return own.raw.execute(*bound).fetchall()
+                    return own.session.append(statement, values)
                 finally:
                     lock.release()
                     lock.released()
@@ -87,7 +84,10 @@ class Sqlite(Database):
                 if True in acquired:
                     self._threads.release()
         with self._turn(lock_file=self.timeout) as connection:
-            return connection.raw.execute(*bound).fetchall()
+            return connection.session.append(statement, values)
+
+    def is_held_here(self) -> bool:
+        return self._threads._is_owned()  # type: ignore[attr-defined,no-any-return]
 
     @scope
     def read(self) -> Iterator[Session]:

@@ -1,7 +1,9 @@
 """SQLite's SQL, and how lists and batches of rows are passed to it."""
 
 import functools
+import itertools
 import json
+import sqlite3
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +16,7 @@ from liveband.store.sqlite import wiping
 from liveband.store.statement import Statement, constant, head, integer, mine, string
 
 _ROWS_PER_INSERT = 100
+_NOTE_ID = "liveband_note_id"
 
 
 class SqliteDialect(Dialect):
@@ -27,8 +30,9 @@ class SqliteDialect(Dialect):
     ) -> sa.ClauseElement:
         # Faster than INSERT ... SELECT, which SQLite stages in a table. A NULL id is ignored.
         id = sa.select(head(table) + constant(1)).where(*conditions).scalar_subquery()
-        row = table.insert().values(experiment=integer("experiment"), id=id, **values)
-        return row.prefix_with("OR IGNORE").returning(table.c.id)
+        noted = sa.Function[int](_NOTE_ID, integer("call"), id)
+        row = table.insert().values(experiment=integer("experiment"), id=noted, **values)
+        return row.inline().prefix_with("OR IGNORE")
 
     def rows_with(self, table: sa.Table, column: str, names: Sequence[str]) -> sa.ClauseElement:
         wanted = sa.select(sa.func.json_each(string("wanted")).table_valued("value").c.value)
@@ -53,6 +57,20 @@ def _head(table: sa.Table) -> Statement:
 
 
 class SqliteSession(Session):
+    def __init__(self, raw: sqlite3.Connection) -> None:
+        super().__init__(raw.cursor(), DIALECT)
+        # RETURNING would stage the id in a table, which costs a fifth of a commit. This function
+        # keeps it and passes it on. It is one in C, since SQLite would swallow a signal's error.
+        self._noted: dict[int, int] = {}
+        raw.create_function(_NOTE_ID, 2, self._noted.setdefault)
+        self._raw, self._calls = raw, itertools.count()
+
+    def append(self, statement: Statement, values: dict[str, Any]) -> int | None:
+        call = next(self._calls)  # a signal's handler may append a row of its own meanwhile
+        inserted = self._raw.execute(*statement.bind(DIALECT, {**values, "call": call})).rowcount
+        id = self._noted.pop(call, None)
+        return id if inserted else None
+
     def new_ids(self, table: sa.Table, experiment: int, count: int) -> Sequence[int]:
         ((last,),) = self.rows(_head(table), experiment=experiment)
         return range(last + 1, last + 1 + count)
