@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from shop import SHOPS, Trade, random_shop
+from shop import SHOPS, Shop, Trade, random_shop
 
 MIXTURES = "random mixtures"
 
@@ -24,7 +24,16 @@ def run(name, seed, days, policy):
         trade.experiment.configure(policy=policy)
     day, verdict = trade.until_shipped(days)
     ending = verdict.action if day is None else "right" if shop.is_best(verdict.winner) else "wrong"
-    return ending, day
+    return ending, day, covers(shop, verdict)
+
+
+def covers(shop, verdict):
+    """Whether the last intervals hold the true differences, where those stay the same."""
+    if shop.common is not Shop.common or shop.extra is not Shop.extra:
+        return None
+    truth = (shop.worth[1:] - shop.worth[0]) * (shop.order or 1)
+    intervals = [row.interval or (-np.inf, np.inf) for row in verdict.differences]
+    return all(low <= true <= high for true, (low, high) in zip(truth, intervals, strict=True))
 
 
 def main():
@@ -35,7 +44,7 @@ def main():
     parser.add_argument("--policy", help="instead of the default")
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
-    print("| shop | wrong arm ships | best ships | by day 14 | first, median day | else |")
+    print("| shop | wrong arm ships | best ships | by day 14 | first, median day | covers | else |")
     with ProcessPoolExecutor(options.workers) as pool:
         for name in [*SHOPS, MIXTURES]:
             if options.only and not any(word in name for word in options.only):
@@ -43,16 +52,16 @@ def main():
             runs = options.runs * (4 if name == MIXTURES else 1)
             jobs = [pool.submit(run, name, s, options.days, options.policy) for s in range(runs)]
             ends = [job.result() for job in jobs]
-            counts = Counter(ending for ending, _ in ends)
-            days = [day for ending, day in ends if ending == "right"]
+            counts = Counter(ending for ending, _, _ in ends)
+            days = [day for ending, day, _ in ends if ending == "right"]
             wrong, right = (counts.pop(ending, 0) / runs for ending in ("wrong", "right"))
             timing = f"{min(days)}, {np.median(days):g}" if days else ""
             others = ", ".join(f"{action} {count / runs:.0%}" for action, count in counts.items())
             soon = sum(day <= 14 for day in days) / runs
-            print(
-                f"| {name} | {wrong:.1%} | {right:.0%} | {soon:.0%} | {timing} | {others} |",
-                flush=True,
-            )
+            known = [covered for _, _, covered in ends if covered is not None]
+            covered = f"{np.mean(known):.0%}" if known else ""
+            cells = [name, f"{wrong:.1%}", f"{right:.0%}", f"{soon:.0%}", timing, covered, others]
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

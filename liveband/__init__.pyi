@@ -4,6 +4,7 @@ from . import operations as operations
 from . import policies as policies
 from . import report as report
 from . import sim as sim
+from . import testing as testing
 from . import web as web
 from .config.metrics import Metric as Metric
 from .config.protocol import Trial as Trial

@@ -1,9 +1,10 @@
 """A web shop with a known truth, served through a real Experiment on an injected clock."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from sqlalchemy import create_engine
 from support import Clock
 
 from liveband import Experiment
@@ -11,6 +12,7 @@ from liveband import Experiment
 HOUR, DAY = 3_600, 86_400
 STEPS_A_DAY = 4
 RETURNING = 0.3  # the share of visitors who come back, where buying takes a second visit
+ACCOUNT = 10**9  # added to a visitor's id, it gives their account's
 SALE = np.dtype([("at", "f8"), ("unit", "i8"), ("amount", "f8"), ("part", "i8")])
 VISIT = np.dtype([("at", "f8"), ("unit", "i8")])
 
@@ -31,6 +33,11 @@ class Shop:
     nightly: bool = False  # rewards are loaded once a day, with their times
     changes: dict[float, Callable[[Experiment], None]] = field(default_factory=dict)  # by day
     settings: dict[str, object] = field(default_factory=dict)
+    # If not None, the shop is within the arm "button" of a bandit, which has these changes.
+    layer: dict[float, Callable[[Experiment], None]] | None = None
+    logins: object = 0.0  # the share of visitors who log in, and go by their account's id from then
+    known: float = 0.0  # the share of visitors whose account has been here before, under its own id
+    other_device: bool = False  # a second visit is under the account's id, linked or not
 
     @property
     def worth(self):
@@ -48,15 +55,20 @@ class Trade:
         self.shop, self.clock, self.rng = shop, Clock(), np.random.default_rng(seed)
         self.start, self.arms, self.enrolled = self.clock.now, len(shop.rates), 0
         kind = {"rewards": "number"} if shop.order else {}
-        self.experiment = Experiment(
-            "shop", range(self.arms), db=db, clock=self.clock, seed=seed, **kind | shop.settings
-        )
+        options = {"db": db, "clock": self.clock, "seed": seed}
+        if shop.layer is not None:
+            options["db"] = self.engine = create_engine("sqlite://") if db == ":memory:" else db
+            self.layer = Experiment("page", ["button", "banner"], **options)
+            kind["within"] = {"page": "button"}
+        self.experiment = Experiment("shop", range(self.arms), **options, **kind | shop.settings)
         self.sales, self.visits = np.zeros(0, SALE), np.zeros(0, VISIT)
 
     def days(self, count):
         for step in range(count * STEPS_A_DAY):
             day = step / STEPS_A_DAY
             self.shop.changes.get(day, lambda _: None)(self.experiment)
+            if day in (self.shop.layer or ()):
+                self.shop.layer[day](self.layer)
             self._serve(day)
             self.clock.advance(DAY / STEPS_A_DAY)
             midnight = (step + 1) % STEPS_A_DAY == 0
@@ -66,8 +78,10 @@ class Trade:
                 yield self.experiment.verdict()
 
     def until_shipped(self, days):
-        """The day and the verdict that first says to ship, or else None and the last verdict."""
+        """The day and the verdict that first ships an arm, or else None and the last verdict."""
         for day, verdict in enumerate(self.days(days), 1):
+            if "ends" in self.shop.settings and self.experiment.stats().status == "rolled out":
+                return day, replace(verdict, winner=self.experiment.choose().arm)
             if verdict.action == "ship":
                 return day, verdict
         return None, verdict
@@ -79,6 +93,9 @@ class Trade:
         arms = self._show(units)
         waits = self._of(shop.delay, arms) * self.rng.lognormal(size=len(units))
         rates = (np.array(shop.rates) + shop.extra(day)) * shop.common(day)
+        if np.any(shop.logins):
+            accounts, logged_in = self._log_in(units, arms)
+            units = np.where(logged_in | shop.other_device, accounts, units)
         if shop.returning:
             back = self.rng.random(len(units)) < RETURNING
             planned = np.array([*zip(now + waits[back], units[back], strict=True)], VISIT)
@@ -87,6 +104,15 @@ class Trade:
             waits, rates = np.full(len(units), 60.0), rates / RETURNING
         buys = self.rng.random(len(units)) < rates[arms]
         self._sell(units[buys], arms[buys], now + waits[buys])
+
+    def _log_in(self, units, arms):
+        rng, earlier = self.rng, self.enrolled - len(units)
+        known = rng.random(len(units)) < self.shop.known * bool(earlier)
+        accounts = np.where(known, rng.integers(max(earlier, 1), size=len(units)), units + ACCOUNT)
+        logged_in = rng.random(len(units)) < self._of(self.shop.logins, arms)
+        for ids in zip(units[logged_in].tolist(), accounts[logged_in].tolist(), strict=True):
+            self.experiment.link(*ids)
+        return accounts, logged_in
 
     def _show(self, units):
         made = self.experiment.choose_many(units=units.tolist())
@@ -112,6 +138,8 @@ class Trade:
         self.experiment.record_many(
             due["amount"], units=due["unit"], at=due["at"], keys=keys if self.shop.order else None
         )
+        if self.shop.layer is not None:
+            self.layer.record_many([1] * len(due), units=due["unit"], at=due["at"])
 
     def _of(self, values, arms):
         return np.broadcast_to(values, self.arms)[arms]
@@ -133,6 +161,23 @@ def ramp(day):
         "settings": {"policy": "fixed:weights=95/5"},
         "changes": {day: lambda e: e.configure(policy="balanced")},
     }
+
+
+def exposed(**shares):
+    """The settings and changes for exposures such as day0=0.05, day5=1."""
+    by_day = {int(day.removeprefix("day")): share for day, share in shares.items()}
+    return {
+        "settings": {"exposure": by_day.pop(0)},
+        "changes": {d: lambda e, s=share: e.configure(exposure=s) for d, share in by_day.items()},
+    }
+
+
+def ending(then):
+    return {"settings": {"ends": "4d", "then": then}}
+
+
+def sale(day):
+    return 1 + (day >= 5)
 
 
 def weekends(day):
@@ -165,9 +210,38 @@ SHOPS = {
     "a novelty that settles lower": Shop(
         (0.05, 0.045), extra=lambda day: (0, 0.035 * 0.5 ** (day / 3))
     ),
-    "a ramp, then a sale": Shop((0.05, 0.0425), common=lambda day: 1 + (day >= 5), **ramp(5)),
+    "a ramp, then a sale": Shop((0.05, 0.0425), common=sale, **ramp(5)),
     "equal, with nightly loads": Shop((0.05, 0.05), delay=(HOUR, 12 * HOUR), nightly=True),
 }
+UP_AND_DOWN = exposed(day0=0.05, day5=0.8, day10=0.3)
+TWO_VISITS = {"delay": 6 * HOUR, "returning": True}
+UPSETS = pause("button", 3, 24) | pause("banner", 7, 24) | {16: lambda e: e.rollout("banner")}
+# Each login is a call of its own, so these have fewer visitors, who buy more often.
+LOGINS = {"visitors": 1_000, "logins": (0.1, 0.8)}
+TAKING_PART = {
+    "exposure up and down in a sale: equal": Shop(
+        (0.1, 0.1), common=sale, **TWO_VISITS, **UP_AND_DOWN
+    ),
+    "exposure up and down: a lift": Shop((0.1, 0.12), **TWO_VISITS, **UP_AND_DOWN),
+    "within a bandit that is paused: equal": Shop((0.1, 0.1), layer=UPSETS, **TWO_VISITS),
+    "within a bandit that is paused: a lift": Shop((0.1, 0.13), layer=UPSETS, **TWO_VISITS),
+    "one arm causes logins: equal": Shop((0.2, 0.2), **LOGINS),
+    "logins join two decisions: equal": Shop((0.2, 0.2), known=0.4, **LOGINS),
+    "logins join two decisions: a lift": Shop((0.2, 0.28), known=0.4, **LOGINS),
+    "logins bring in another device: equal": Shop(
+        (0.2, 0.2), other_device=True, **TWO_VISITS, **LOGINS
+    ),
+    "ends with a winner: equal, but one is slower": Shop(
+        (0.05, 0.05), delay=(HOUR, DAY), **ending("winner")
+    ),
+    "ends with a winner: the better is slower": Shop(
+        (0.05, 0.07), delay=(HOUR, DAY), **ending("winner")
+    ),
+    "ends with the best: the better is slower": Shop(
+        (0.05, 0.07), delay=(HOUR, DAY), **ending("best")
+    ),
+}
+SHOPS |= TAKING_PART
 
 
 def random_shop(seed):

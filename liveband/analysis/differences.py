@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from liveband.evidence.arrays import Arm
+from liveband.analysis.logins import Moved
+from liveband.evidence.arrays import Arm, Floats
 from liveband.inference.sequential.cap import FIRST_REWARDS
 from liveband.results import Difference
 from liveband.serving.snapshot import Snapshot
@@ -12,12 +13,14 @@ from liveband.serving.verdict_cache import Measured
 
 
 def differences(
-    measured: Measured, snapshot: Snapshot, names: tuple[Arm, ...]
+    measured: Measured, snapshot: Snapshot, names: tuple[Arm, ...], moved: Moved | None = None
 ) -> tuple[Difference, ...]:
     tracker = measured.case.tracker
     found, width = tracker.against(np.zeros(1, np.int64)), tracker.bounds.width
     ends = (found.difference + np.array([-found.radius, found.radius])).clip(-width, width)
     table = np.array([found.difference, *ends, *tracker.lifts()])[:, 0].T + 0.0
+    if moved is not None:
+        _stretch(table, moved.amounts - moved.amounts[0])
     # Until a numeric reward shows how large they are, an interval would mean nothing.
     known = (found.overlap[0] > 0) & (measured.rewards_to_cap < FIRST_REWARDS)
     table[~known] = np.nan
@@ -33,3 +36,12 @@ def differences(
         for arm, (middle, low, high, lift, least, most) in enumerate(table.tolist())
         if arm
     )
+
+
+def _stretch(table: Floats, shift: Floats) -> None:
+    """Make each interval cover both ways of crediting the rewards that links moved."""
+    middle, lift = table[:, 0], table[:, 3]
+    relative = shift * np.divide(lift, middle, out=np.zeros_like(lift), where=middle != 0)
+    for low, amount in ((1, shift), (4, relative)):
+        table[:, low] += np.minimum(amount, 0)
+        table[:, low + 1] += np.maximum(amount, 0)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from liveband.analysis import health, outlook, recent, wording
+from liveband.analysis import health, logins, outlook, recent, wording
 from liveband.analysis.differences import differences
 from liveband.analysis.guardrails import Guardrails
 from liveband.analysis.outlook import Advice
@@ -29,6 +29,7 @@ class _Hearing(NamedTuple):
     faults: dict[str, str]
     ruling: Ruling
     overtaker: int | None  # the arm that seems ahead of the leader since a change
+    moved: logins.Moved | None
 
     @property
     def winner(self) -> int | None:
@@ -47,7 +48,11 @@ def verdict(handle: Handle, alpha: float = 0.05, margin: float | None = None) ->
     case, tracker, proven = measured.case, measured.case.tracker, heard.ruling.proven[0]
 
     advice = _advise(heard, margin)
-    remarks = [*heard.faults.values(), *heard.guardrails.notes()]
+    remarks = [
+        *heard.faults.values(),
+        *heard.guardrails.notes(),
+        *logins.notes(handle, measured, heard.moved),
+    ]
     notes = [*advice.notes, *(text for text in dict.fromkeys(remarks) if text not in advice.reason)]
     if proven:
         notes.append(f"The risk of error is at most {alpha * 100:.3g}%, however often you looked.")
@@ -66,7 +71,7 @@ def verdict(handle: Handle, alpha: float = 0.05, margin: float | None = None) ->
         reason=advice.reason,
         notes=[*notes, *wording.what_was_measured(measured, snapshot)],
         control=names[0],
-        differences=differences(measured, snapshot, names),
+        differences=differences(measured, snapshot, names, heard.moved),
         guardrails=heard.guardrails.rows(names),
         alpha=alpha,
         margin=margin,
@@ -114,7 +119,9 @@ def _hear(handle: Handle, alpha: float, margin: float | None) -> _Hearing:
     if keeps_needs(steering.config.settings):
         own = measured if whole is handle else verdict_cache.measure(whole, steering, alpha)
         steering.needs = guarding.needs_given(judged, verdict_cache.needs_of(own), steering)
+    moved = logins.moved(handle, measured)
     state = gates.Health(
+        moved=moved and moved.against(case.leader),
         wrong_counts=ratio_test(measured.sums.observed, measured.sums.expected).failed,
         suspect_counts="ratio" in faults,
         rewards_stopped="rewards_stopped" in faults,
@@ -135,6 +142,7 @@ def _hear(handle: Handle, alpha: float, margin: float | None) -> _Hearing:
         faults,
         gates.rule(case, margin, state, lambda _: gaps, guardrails.standings),
         overtaker,
+        moved,
     )
 
 
@@ -148,6 +156,7 @@ def _advise(heard: _Hearing, margin: float | None) -> Advice:
         faults,
         (gate, won, equivalent),
         overtaker,
+        _,
     ) = heard
     case, lineup = measured.case, snapshot.config.lineup
     arms, name = case.settings.arms, quoted(case.settings.arms[case.leader[0]])
@@ -193,6 +202,9 @@ def _advise(heard: _Hearing, margin: float | None) -> Advice:
         case Gate.CAPPED_REWARDS:
             cut = f"The cap of {case.tracker.bounds.high:.6g} hides rewards that could matter."
             return Advice("fix", f"{cut} {wording.raise_cap(case)}.")
+        case Gate.MOVED_REWARDS:
+            doubt = "rewards that logins moved from one arm to another could explain that"
+            return _wait(heard, f"{claim} as measured, but {doubt}.")
         case Gate.LOST_REPORTS:
             return _wait(heard, f"{claim} as measured, but lost reports could explain that.")
         case Gate.OUTDATED if not won[0]:

@@ -31,18 +31,19 @@ class Gate(IntEnum):
     LATE_REWARDS = 4  # they could undo the result, or hide one
     CAPPED_REWARDS = 5  # likewise
     NOT_PROVEN = 6
-    LOST_REPORTS = 7  # they are not proven to be uneven, but could explain the result
-    OUTDATED = 8  # the rewards since a change contradict the result
+    MOVED_REWARDS = 7  # those that links took from one decision to another could explain it
+    LOST_REPORTS = 8  # they are not proven to be uneven, but could explain the result
+    OUTDATED = 9  # the rewards since a change contradict the result
     # From here on the result is proven, and only acting on a winner must wait.
-    REWARDS_STOPPED = 9
-    SUSPECT_COUNTS = 10
-    UNEVEN_SILENCE = 11  # it may be a true outcome, or lost reports
-    GUARDRAIL_FAULT = 12  # the winner has breached one, or one cannot be checked
-    TOO_BRIEF = 13
-    FADING = 14
-    PATCHY = 15  # the lead may hold only at some times
-    GUARDRAIL_OPEN = 16
-    PASSED = 17
+    REWARDS_STOPPED = 10
+    SUSPECT_COUNTS = 11
+    UNEVEN_SILENCE = 12  # it may be a true outcome, or lost reports
+    GUARDRAIL_FAULT = 13  # the winner has breached one, or one cannot be checked
+    TOO_BRIEF = 14
+    FADING = 15
+    PATCHY = 16  # the lead may hold only at some times
+    GUARDRAIL_OPEN = 17
+    PASSED = 18
 
 
 # Waiting does not open these.
@@ -82,6 +83,7 @@ class Health(NamedTuple):
     rewards_stopped: bool = False
     missing_outcomes: bool = False  # these two of a ratio's parts; a case knows its own
     short_window: bool = False
+    moved: Shift | None = None  # by links
 
 
 def rule(
@@ -124,6 +126,7 @@ def rule(
         Gate.LATE_REWARDS: undone_by(case.late) | gaining | health.short_window,
         Gate.CAPPED_REWARDS: undone_by(case.capped) & case.has_cap,
         Gate.NOT_PROVEN: ~claimed,
+        Gate.MOVED_REWARDS: health.moved is not None and undone_by(health.moved),
         Gate.LOST_REPORTS: losses == Grade.UNPROVEN.value,
         Gate.OUTDATED: outdated,
         Gate.REWARDS_STOPPED: health.rewards_stopped,

@@ -17,7 +17,7 @@ from liveband.inference.sequential.cap import BINARY, FIRST_REWARDS, Bounds, fro
 from liveband.inference.sequential.pairs import MOST_ARMS_FOR_ALL_PAIRS, Pairs
 from liveband.policies.base import Needs
 from liveband.policies.posterior import mean_and_error
-from liveband.serving import periodic
+from liveband.serving import nesting, periodic
 from liveband.serving.handle import Handle, View
 from liveband.serving.periodic import Found, Periodic
 from liveband.serving.ratios import Part, RatioCatchUp
@@ -100,6 +100,10 @@ def _cuts(handle: Handle, snapshot: Snapshot) -> frozenset[Cut]:
         Cut(-1 if each.arm is None else each.arm, each.start - wait, each.start)
         for each in lineup.withdrawals
     }
+    if handle.for_metric(None).settings.within:
+        with handle.database.read() as session:
+            times = set(nesting.evictions(session, handle.name))
+        cuts |= {Cut(-1, time - wait, time - _ROUNDING) for time in times if wait}
     # Whoever resumes an arm after a breach has mended it, so its past must not pause it again.
     for breach in lineup.breaches:
         if breach.metric == handle.metric and (resumed := lineup.resumed_after(breach)) is not None:

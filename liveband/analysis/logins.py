@@ -1,0 +1,123 @@
+"""What links may have done to a comparison of the arms.
+
+An arm can make people log in. When a login joins two decisions, the later one's rewards go to the
+earlier from then on, so that arm would hand its buyers to the others. Nobody can tell which of a
+person's rewards each device would have had. A result must therefore also hold if the later device
+had kept them all.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from liveband.config.settings import Settings
+from liveband.display.text import percent, quoted
+from liveband.evidence import scoring
+from liveband.evidence.arrays import Floats, Ints
+from liveband.evidence.scoring import Entry
+from liveband.inference.sequential.omitted import Shift
+from liveband.serving.handle import Handle
+from liveband.serving.verdict_cache import Measured
+from liveband.store import links, lookup
+from liveband.store.database import Session
+from liveband.store.lookup import Logged
+
+# A verdict is asked for again and again, so chance alone must hardly ever bring up a note.
+_UNEVEN, _EVIDENT = 1e-4, 5.0  # a p-value, and a number of standard errors
+_STRETCHED = (
+    "Logins have moved rewards from one arm to another, and the intervals are wider to allow for "
+    "it. To avoid that, record each reward by the decision that its device got before the login."
+)
+
+
+class Moved(NamedTuple):
+    """How each arm's mean would change if superseded decisions had kept their rewards."""
+
+    amounts: Floats
+    errors: Floats
+
+    def against(self, arm: Ints) -> Shift:
+        none = np.zeros((1, len(self.amounts)))
+        return Shift(none, none).plus(self.amounts[None], self.errors[None], arm)
+
+
+def moved(handle: Handle, measured: Measured) -> Moved | None:
+    """Where silence is left out, a superseded decision is a missing outcome, and counts as one."""
+    settings, tracker = measured.case.settings, measured.case.tracker
+    if not handle.lineup.linked or settings.default_reward is None or settings.ratio:
+        return None
+    with handle.database.read() as session:
+        returned = list(_returned(session, handle.id, binary=settings.binary))
+    if not returned:
+        return None
+    sums = np.zeros((2, len(settings.arms)))
+    for decision, now, unlinked in returned:
+        if decision.time <= tracker.period[1, 0]:
+            worth = [_timely(own, decision, settings) for own in (now, unlinked)]
+            change = np.diff(np.clip(worth, tracker.bounds.low, tracker.bounds.high))[0]
+            sums[:, decision.arm] += change, change**2
+    settled = np.maximum(measured.sums.observed.sum(axis=0) - measured.sums.unsettled, 1)
+    return Moved(sums[0] / settled, np.sqrt(sums[1]) / settled)
+
+
+def _returned(
+    session: Session, ledger: int, *, binary: bool
+) -> Iterator[tuple[Logged, list[Entry], list[Entry]]]:
+    """Each decision that would change, with its rewards as they are and as they would be."""
+    joined = links.superseding(session, ledger)
+    held = lookup.of_units(session, ledger, [id for link in joined for id in link[:2]])
+    decisions = {turn.id: turn for own in held.values() for turn in own}
+    now = lookup.entries(session, ledger, list(decisions))
+    unlinked = {id: list(own) for id, own in now.items()}
+    # A reward goes to the device that logged in last before it.
+    for unit, person, time in reversed(joined):
+        if unit not in held or time is None:
+            continue
+        returned = unlinked.setdefault(held[unit][-1].id, [])
+        for turn in held.get(person, ()):
+            own = unlinked.get(turn.id, [])
+            returned += [entry for entry in own if entry.at >= time]
+            unlinked[turn.id] = [entry for entry in own if entry.at < time]
+            # A second conversion is a duplicate and leaves no row, so allow that there was one.
+            if binary and any(entry.value for entry in unlinked[turn.id]):
+                returned.append(Entry(1.0, time))
+    for id, own in unlinked.items():
+        if own != now.get(id, []):
+            yield decisions[id], now.get(id, []), own
+
+
+def _timely(entries: list[Entry], decision: Logged, settings: Settings) -> float:
+    deadline = decision.time + settings.window
+    value = scoring.score(entries, deadline, binary=settings.binary).timely if entries else None
+    return (settings.default_reward or 0.0) if value is None else value
+
+
+def notes(handle: Handle, measured: Measured, found: Moved | None) -> list[str]:
+    if not handle.lineup.linked:
+        return []
+    evident = found is not None and np.ptp(found.amounts) > _EVIDENT * found.errors.max()
+    return [_STRETCHED] * bool(evident) + _uneven(handle, measured)
+
+
+def _uneven(handle: Handle, measured: Measured) -> list[str]:
+    """A login also brings in a person's other devices, which no ledger can allow for."""
+    with handle.database.read() as session:
+        counted = links.people_by_arm(session, handle.id)
+    served = measured.sums.observed.sum(axis=0)
+    arms = np.flatnonzero(served)
+    linked = np.array([counted.get(arm, 0) for arm in arms.tolist()])
+    shares, overall = linked / served[arms], linked.sum() / max(served.sum(), 1)
+    if len(arms) < 2 or not 0 < overall < 1:
+        return []
+    spread = served[arms] @ (shares - overall) ** 2 / (overall * (1 - overall))
+    if chdtrc(len(arms) - 1, spread) > _UNEVEN:
+        return []
+    names = measured.case.settings.arms
+    most, least = (quoted(names[arms[place]]) for place in (shares.argmax(), shares.argmin()))
+    return [
+        f"Ids were linked for {percent(shares.max(), 0)} of {most} but {percent(shares.min(), 0)} "
+        f"of {least}. If a link lets you see rewards that you would else miss, as on another "
+        f"device, that flatters {most}."
+    ]

@@ -1,0 +1,56 @@
+"""Shops with a known truth, in which a careless feature would mislead the verdict."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from shop import DAY, SHOPS, Trade
+
+from liveband import Experiment
+
+
+def test_an_arm_that_causes_logins_neither_wins_nor_loses_by_them():
+    shop = dataclasses.replace(SHOPS["one arm causes logins: equal"], settings={"policy": "fixed"})
+    *_, verdict = Trade(shop, seed=0).days(3)
+    low, high = verdict.differences[0].interval
+    assert low < 0 < high and verdict.decisions > 2000
+    assert any(note.startswith("Ids were linked for") for note in verdict.notes)
+
+
+def test_rewards_that_links_move_between_arms_make_no_winner():
+    settings = {"policy": "fixed", "window": "1d", "min_duration": 0}
+    joined = SHOPS["logins join two decisions: equal"]
+    shop = dataclasses.replace(joined, rates=(0.5, 0.5), known=0.6, settings=settings)
+    *_, verdict = Trade(shop, seed=0).days(5)
+    (row,) = verdict.differences
+    assert row.difference < -0.1 and "logins moved" in verdict.reason
+    assert verdict.status == "continue"
+    assert row.interval[0] < 0 < row.interval[1] and row.lift_interval[1] > 0
+
+
+UPSETS = {
+    "a pause": lambda page, shop: page.pause_arm("button"),
+    "a rollout": lambda page, shop: page.rollout("banner"),
+    "a change further out": lambda page, shop: page.configure(within={"holdout": "held"}),
+    "another within": lambda page, shop: shop.configure(within={"page": "banner"}),
+}
+
+
+@pytest.mark.parametrize("upset", UPSETS)
+def test_visitors_who_lose_their_place_do_not_water_the_difference_down(sqlite_db, clock, upset):
+    options = {"db": sqlite_db, "clock": clock, "seed": 1, "window": "2d"}
+    Experiment("holdout", ["held", "live"], policy="fixed:weights=0/1", **options)
+    page = Experiment("page", ["button", "banner"], policy="fixed:weights=9/1", **options)
+    shop = Experiment("shop", ["a", "b"], policy="fixed", within={"page": "button"}, **options)
+    rng = np.random.default_rng(0)
+    for group in range(2):
+        units = [f"{group}-{number}" for number in range(1500)]
+        shop.choose_many(units=units)
+        clock.advance(DAY)
+        if group:
+            UPSETS[upset](page, shop)
+        # They buy on their second visit, by what they see then.
+        seen = shop.choose_many(units=units)
+        shop.record_many([rng.random() < (0.2, 0.6)[d.arm == "b"] for d in seen], units=units)
+        clock.advance(2 * DAY)
+    assert shop.verdict().differences[0].difference == pytest.approx(0.4, abs=0.07)
