@@ -141,7 +141,7 @@ class Application:
             caller = await self._callers.admit(request.headers, _address(scope.get("client")) or "")
             request.trusted, request.count_batch = caller.trusted, caller.count_batch
             if route.key == "server" and not caller.trusted:
-                raise needs_server_key("read results")
+                raise needs_server_key("use this path")
         if route.body:
             if request.query:
                 raise InvalidInput("This path takes no query. Put every field in the JSON body")

@@ -58,12 +58,35 @@ class RecordMany(_Strict):
     replace: bool = False
 
 
+class Assignment(_Strict):
+    unit: Unit
+
+
+class Link(_Strict):
+    """Two ids are one person, as at a login. The earlier decision stands for both."""
+
+    old: Unit
+    new: Unit
+
+
 class Decision(Struct):
     """`id` is null if the arm was served without being logged, as after a rollout."""
 
     arm: str | int
     id: str | None
     probability: float | None
+
+
+class Assigned(Struct):
+    """All are null if the unit has no decision."""
+
+    arm: str | int | None = None
+    id: str | None = None
+    probability: float | None = None
+
+
+class Done(Struct):
+    status: str
 
 
 class Decisions(Struct):

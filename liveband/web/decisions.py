@@ -1,4 +1,4 @@
-"""choose and record, one at a time or in batches.
+"""choose and record, one at a time or in batches; assignment and link.
 
 An Idempotency-Key needs no table of its own. It is turned into what the ledger already counts
 once: a unit for a decision, and a key for a reading. So it is committed with them, and holds
@@ -12,6 +12,7 @@ from datetime import datetime
 from msgspec import UNSET
 
 from liveband import results
+from liveband.config.settings import Settings
 from liveband.errors import InvalidInput
 from liveband.inputs import checks, limits
 from liveband.inputs.values import is_placeholder, missing_id
@@ -23,9 +24,9 @@ from liveband.web.served import Catalog
 
 async def choose(catalog: Catalog, request: Request) -> Response:
     body: bodies.Choose = request.body
-    experiment = (await catalog.get(request.name)).experiment
+    experiment, settings = await catalog.get(request.name)
     unit = body.unit
-    if unit is None and (ids := _repeatable_ids(request, 1)):
+    if unit is None and (ids := _stand_in_units(settings, request, 1)):
         unit = ids[0]
     return as_json(_decision(await experiment.achoose(unit, context=body.context)))
 
@@ -35,8 +36,8 @@ async def choose_many(catalog: Catalog, request: Request) -> Response:
     n, units, contexts = body.n, body.units, body.contexts
     size = max(n or 0, len(units or ()), len(contexts or ()))
     request.count_batch(size)
-    experiment = (await catalog.get(request.name)).experiment
-    if units is None and (ids := _repeatable_ids(request, size if n is None else n)):
+    experiment, settings = await catalog.get(request.name)
+    if units is None and (ids := _stand_in_units(settings, request, size if n is None else n)):
         n, units = None, [*ids]
     made = await asyncio.to_thread(experiment.choose_many, n, units=units, contexts=contexts)
     return as_json(bodies.Decisions(list(map(_decision, made))))
@@ -83,6 +84,18 @@ async def record_many(catalog: Catalog, request: Request) -> Response:
     return as_json(bodies.Receipts([receipt.status for receipt in receipts]))
 
 
+async def assignment(catalog: Catalog, request: Request) -> Response:
+    experiment = (await catalog.get(request.name)).experiment
+    found = await asyncio.to_thread(experiment.assignment, request.body.unit)
+    return as_json(_decision(found) if found else bodies.Assigned())
+
+
+async def link(catalog: Catalog, request: Request) -> Response:
+    experiment = (await catalog.get(request.name)).experiment
+    await asyncio.to_thread(experiment.link, request.body.old, request.body.new)
+    return as_json(bodies.Done("linked"))
+
+
 def _decision(made: results.Decision) -> bodies.Decision:
     return bodies.Decision(made.arm, made.id, made.probability)
 
@@ -102,6 +115,12 @@ def _repeatable_ids(request: Request, count: int) -> list[str] | None:
         raise missing_id("Idempotency-Key", text)
     digest = hashlib.sha256(text.encode()).hexdigest()[:32]
     return [f"request-{digest}-{place}" for place in range(count)]
+
+
+def _stand_in_units(settings: Settings, request: Request, count: int) -> list[str] | None:
+    """None for an experiment `within` another: there a made-up unit could show an arm to someone
+    who is held out, so the library must go on refusing a call that names nobody."""
+    return None if settings.within else _repeatable_ids(request, count)
 
 
 async def _reading_keys(catalog: Catalog, request: Request, count: int) -> list[str] | None:

@@ -3,11 +3,12 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import parse_qsl
 
 from liveband.errors import InvalidInput
 from liveband.inputs import checks
+from liveband.operations.access_keys import Kind
 from liveband.web import bodies, decisions, ofrep, readings
 from liveband.web.access import Callers
 from liveband.web.messages import Request, Response, as_json
@@ -25,7 +26,7 @@ class Route:
     path: str  # a part in braces is an experiment's name
     summary: str
     handle: Callable[[Request], Awaitable[Response]]
-    key: Literal["client", "server"] | None  # the least that it needs
+    key: Kind | None  # the least that it needs
     body: type | None = None  # with one it is a POST, and otherwise a GET
     answer: type = dict
     query: Mapping[str, type] = field(default_factory=dict)
@@ -38,7 +39,7 @@ class Route:
 def routes(catalog: Catalog, reader: Reader, callers: Callers, explainer: Explainer) -> list[Route]:
     async def health(_: Request) -> Response:
         await callers.keys.get()  # fails if the database does
-        return as_json({"status": "ok"})
+        return as_json(bodies.Done("ok"))
 
     def reading(
         read: Callable[..., Response], path: str, summary: str, answer: type = dict, **query: type
@@ -49,10 +50,12 @@ def routes(catalog: Catalog, reader: Reader, callers: Callers, explainer: Explai
 
         return Route(read.__name__, path, summary, handle, "server", None, answer, query)
 
-    def call(handle: Callable[..., Any], summary: str, body: type, answer: type) -> Route:
+    def call(
+        handle: Callable[..., Any], summary: str, body: type, answer: type, key: Kind = "client"
+    ) -> Route:
         path = f"/v1/experiments/{{name}}/{handle.__name__}"
         bound = partial(handle, catalog)
-        return Route(handle.__name__, path, summary, bound, "client", body, answer)
+        return Route(handle.__name__, path, summary, bound, key, body, answer)
 
     return [
         call(decisions.choose, "Draw an arm", bodies.Choose, bodies.Decision),
@@ -77,6 +80,8 @@ def routes(catalog: Catalog, reader: Reader, callers: Callers, explainer: Explai
         ),
         call(decisions.choose_many, "Draw a batch", bodies.ChooseMany, bodies.Decisions),
         call(decisions.record_many, "Record a batch", bodies.RecordMany, bodies.Receipts),
+        call(decisions.assignment, "Look a unit up", bodies.Assignment, bodies.Assigned, "server"),
+        call(decisions.link, "Say that two ids are one person", bodies.Link, bodies.Done, "server"),
         reading(
             readings.listing, "/v1/experiments", "The experiments, as `liveband list` has them"
         ),
@@ -93,7 +98,9 @@ def routes(catalog: Catalog, reader: Reader, callers: Callers, explainer: Explai
             **_VERDICT_QUERY,
         ),
         reading(readings.metrics, "/metrics", "Metrics for Prometheus", str),
-        Route("health", "/healthz", "Whether the database answers", health, None),
+        Route(
+            "health", "/healthz", "Whether the database answers", health, None, answer=bodies.Done
+        ),
     ]
 
 

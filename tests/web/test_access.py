@@ -52,6 +52,8 @@ def test_what_each_key_may_do_until_it_is_revoked(db):
             client.call("record_many", rewards=[1], units=["ann"], keys=["a"]),
             *map(client.get, ["/v1/experiments", "/metrics", "/v1/experiments/shop/stats"]),
             client.get("/v1/experiments/shop/verdict"),
+            client.call("assignment", unit="ann"),
+            client.call("link", old="ann", new="bob"),
         ):
             assert refused.error == (403, "forbidden")
         assert client.call("choose_many", n=101).error == (413, "too_large")

@@ -108,6 +108,18 @@ def test_an_idempotency_key_counts_a_call_once_across_servers(db):
         assert one.call("choose", once="undefined").error == (400, "invalid_input")
 
 
+def test_a_login_and_a_holdout(sqlite_db):
+    holdout = Experiment("holdout", ["held", "live"], db=sqlite_db, policy="fixed:weights=0/1")
+    Experiment("shop", ARMS, db=sqlite_db, within={"holdout": "live"})
+    with serving(sqlite_db) as http:
+        first = http.call("choose", unit="cookie").body
+        assert http.call("assignment", unit="ann").body == dict.fromkeys(first)
+        assert http.call("link", old="cookie", new="ann").body == {"status": "linked"}
+        assert http.call("assignment", unit="ann").body == first
+        assert http.call("choose", once="k1").error == (400, "invalid_input")
+    assert totals(holdout)[0] == 1
+
+
 def test_times_are_iso_text_or_seconds(sqlite_db):
     shop = Experiment("shop", ARMS, db=sqlite_db, clock=lambda: 1_700_000_000)
     forms = [1_700_000_100, "2023-11-14T22:15:00Z", "2023-11-14T23:15+01:00", "2023-11-14T22:15"]
