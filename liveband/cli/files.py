@@ -105,6 +105,8 @@ def assign(experiment: "liveband.Experiment", path: str, output: str, **options:
     show(
         result,
         f"{wrote}: {shares}." if shares else f"{wrote}.",
+        f"{result.outside:,} of the rows take no part, and have no decision."
+        * bool(result.outside),
         *map(Advice, result.notes),
         err=output == "-",
     )

@@ -41,10 +41,11 @@ _TIME_KEPT = (
 @dataclass(frozen=True)
 class Assigned:
     rows: int
-    new: int  # the other rows have a unit that was assigned before, or higher up in the file
+    new: int  # the other rows are outside, or have a unit that was assigned before or higher up
     arms: dict[Arm, int]  # rows for each arm; empty while a trial is blinded
     notes: tuple[str, ...]
     skipped: int  # rows that name nobody, totals and footers; they are not written
+    outside: int = 0  # rows without a decision, because of `exposure`, `within` or `ends`
 
 
 def assign(
@@ -69,24 +70,27 @@ def assign(
     kept = _kept_columns(table)
     added = service.visible(_ADDED, arms_because="A list was assigned")
     addresses, now, is_trial = Addresses(service, table), service.clock(), service.settings.trial
-    counts, new, moved = Counter[Arm](), 0, False
+    counts, new, outside, moved = Counter[Arm](), 0, 0, False
     pace = Pace(_MIXED_ROWS)
 
     def draw(chunk: Columns) -> Columns:
-        nonlocal new, moved
+        nonlocal new, outside, moved
         listed = {name: column.tolist() for name, column in chunk.items()}
         units, strata = addresses.respell(listed["unit"]), listed.get("stratum")
         with pace.commit(len(units)):
             made = service.choose_many(Request(len(units), units, strata, at, label, pinned=True))
         counts.update(made.arms)
         new += made.new
-        if made.new < len(units) and not moved:
+        logged = list(filter(None, made.ids))
+        outside += len(units) - len(logged)
+        if made.new < len(logged) and not moved:
             with service.database.read() as session:
-                times = attribution.of_ids(session, service.id, made.ids).times
+                times = attribution.of_ids(session, service.id, logged).times
             again = label is None and not is_trial and min(times) < now - _SAME_SEND
             moved = again if at is None else set(times) != {at}
         names = dict(zip(counts, escape(list(map(str, counts))), strict=True))
-        cells = map(names.get, made.arms), made.ids, spell_numbers(made.probabilities)
+        ids = [id or "" for id in made.ids]
+        cells = map(names.get, made.arms), ids, spell_numbers(made.probabilities)
         return {"row": chunk["row"]} | dict(zip(added, map(objects, cells), strict=False))
 
     with Spool() as units, Spool() as copies, Spool() as drawn, service.database.roomy():
@@ -113,7 +117,7 @@ def assign(
                 write_columns(stream, [column.tolist() for column in row])
     notes = (*table.notes(), *addresses.notes(), *[_TIME_KEPT] * moved)
     shares = {arm: counts[arm] for arm in experiment.arms} if service.visible(["arm"]) else {}
-    return Assigned(units.rows, new, shares, notes, table.skipped)
+    return Assigned(units.rows, new, shares, notes, table.skipped, outside)
 
 
 def _units(batch: Batch, first_row: int) -> Columns:

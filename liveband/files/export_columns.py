@@ -17,7 +17,7 @@ _KINDS = {
     **dict.fromkeys(("pinned", "allocation"), "integer"),
     **dict.fromkeys(("reported", "settled"), "boolean"),
     **dict.fromkeys(("time", "reward_time"), "time"),
-    **dict.fromkeys(("entries", "chances", "experiment", MORE_CONTEXT), "json"),
+    **dict.fromkeys(("entries", "chances", "experiment", "linked", MORE_CONTEXT), "json"),
 }
 
 
@@ -36,6 +36,7 @@ class ExportColumns:
         fields = [*FIELDS, *MORE_FIELDS, *silence, *layout.of_metrics("reward")]
         fields += layout.context_fields
         fields += layout.of_metrics(*silence, "reward_time", "key", "entries")
+        fields += ["linked"] * (restores and rows.view.config.lineup.linked)
         self._fields = rows.visible([*fields, *RESTORING_FIELDS * restores], with_arms)
         self.headers = list(map(layout.header, self._fields))
         self.kinds = list(map(self._kind, self._fields))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liveband.errors import InvalidInput, UnknownDecision
-from liveband.evidence.arrays import Floats
+from liveband.evidence.arrays import Bools, Floats
 from liveband.files.addresses import Addresses
 from liveband.files.reward_column import read_rewards
 from liveband.files.tables.cells import (
@@ -46,7 +46,7 @@ class OutcomeRows:
         self._latest = -math.inf
         # In a trial a second amount is a second measurement, which must not be added.
         self.adds_up = not (service.settings.binary or service.settings.trial)
-        self._undated = self._overdue = self.blank = 0
+        self._undated = self._overdue = self.blank = self.outside = 0
         self._addresses = Addresses(service, table)
         # The decision column wins over the unit, unless the user named only the unit's.
         only_unit = table.reading.columns.keys() & {"unit", "decision"} == {"unit"}
@@ -98,7 +98,10 @@ class OutcomeRows:
             rows["end"] = end if self._first_time is None else np.full(len(end), self._first_time)
         early = end < rows["time"] - CLOCK_SKEW
         known = (rows["id"] > 0) & ~early
-        lost = take({"line": rows["line"], "id": rows["name"], "early": early}, given & ~known)
+        outside = self._outside(rows["name"], given & np.isnan(rows["time"]))
+        self.outside += int(outside.sum())
+        unmatched = given & ~known & ~outside
+        lost = take({"line": rows["line"], "id": rows["name"], "early": early}, unmatched)
         if self.adds_up:
             rows |= {"until": until} | self._identities(batch, rows)
         if not settings.trial:
@@ -110,6 +113,14 @@ class OutcomeRows:
             )
         matched.add(take(rows, given & known))
         unknown.add(lost)
+
+    def _outside(self, names: NDArray[Any], undecided: Bools) -> Bools:
+        """The rows of units that `exposure` or `within` keeps out, which are no mistake."""
+        rows = [
+            row for row in undecided.nonzero()[0].tolist() if not ids.FORM.fullmatch(names[row])
+        ]
+        found = self._service.left_out(names.tolist(), rows) if rows else ()
+        return np.isin(np.arange(len(names)), list(found))
 
     def covered(self, unlogged: int) -> float | None:
         """Up to when silence now counts. In a trial it never does."""

@@ -43,7 +43,7 @@ class Loaded:
     duplicate: int
     unknown: int
     late: int
-    unlogged: int  # events of visitors during a rollout
+    unlogged: int  # events of visitors during a rollout, or of units that do not take part
     blank: int
     skipped: int  # rows that name nobody, totals and footers
     unknown_rows: tuple[UnknownRow, ...]  # the first 1,000, near matches first
@@ -94,7 +94,7 @@ def outcomes(
             reader.read(batch, matched, unknown)
             others.add(batch)
             progress(0.4 * batch.done, 1)
-        if table.skipped and not (matched.rows or unknown.rows or reader.blank):
+        if table.skipped and not (matched.rows or unknown.rows or reader.blank or reader.outside):
             raise table.no_rows()  # or else all would count as silent
         if reward is None and "reward" not in table:
             _refuse_the_send_itself(service, table, matched.rows)
@@ -122,12 +122,12 @@ def outcomes(
     if covered is not None and not dry_run:
         service.set_through(covered)
     return Loaded(
-        rows=matched.rows + unknown.rows + reader.blank + table.skipped,
+        rows=matched.rows + unknown.rows + reader.blank + reader.outside + table.skipped,
         recorded=counts["recorded"],
         duplicate=counts["duplicate"],
         unknown=unknown.rows,
         late=counts["late"],
-        unlogged=counts["unlogged"],
+        unlogged=counts["unlogged"] + reader.outside,
         blank=reader.blank,
         skipped=table.skipped,
         unknown_rows=listed,

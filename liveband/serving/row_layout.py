@@ -16,7 +16,16 @@ RESTORING_FIELDS = ("pinned", "allocation", "chances", "experiment")
 # Beside its value, each metric has these columns of the reward's, under headers with these endings.
 DETAILS = {name: name for name in ("key", "entries", "reported", "settled")}
 DETAILS["reward_time"] = "time"
-_TAKEN = (*FIELDS, *MORE_FIELDS, *RESTORING_FIELDS, *DETAILS, MORE_CONTEXT, "unit_type", "")
+_TAKEN = (
+    *FIELDS,
+    *MORE_FIELDS,
+    *RESTORING_FIELDS,
+    *DETAILS,
+    MORE_CONTEXT,
+    "unit_type",
+    "linked",
+    "",
+)
 _KINDS = {
     frozenset({str}): "text",
     frozenset({bool}): "boolean",

@@ -17,7 +17,7 @@ from liveband.inputs.fields import FEATURE, MORE_CONTEXT, field
 from liveband.serving import ids
 from liveband.serving.ledger import Ledger
 from liveband.serving.row_layout import DETAILS, RowLayout
-from liveband.store import reader
+from liveband.store import links, reader
 from liveband.store.database import Marks
 
 _STORED = ("token", "time", "unit", "pinned", "round", "stratum")
@@ -61,6 +61,12 @@ class Rows:
             closed = snapshot.known_through - snapshot.config.settings.window
             self._settled_to[metric] = max(counted, closed) + _ROUNDING
         return self._settled_to[metric]
+
+    def links_to(self, units: Sequence[str | None]) -> list[list[dict[str, Any]] | None]:
+        """For each unit, the links of the other ids that its decisions stand for."""
+        with self._service.database.read() as session:
+            found = links.to_people(session, self.view.id, list(filter(None, units)))
+        return [[one._asdict() for one in found.get(unit or "", ())] or None for unit in units]
 
     def __iter__(self) -> Iterator["Page"]:
         for page in self._pages(min(_PAGE, _CHANCES_IN_A_PAGE // len(self.view.names))):
@@ -106,6 +112,8 @@ class Page:
                 return self._time
             case "probability":
                 return self._read.probability
+            case "linked":
+                return self._rows.links_to(self._stored["unit"])
             case "allocation":
                 return [label or None for label in self._read.allocation.tolist()]
         if name == MORE_CONTEXT:

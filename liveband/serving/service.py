@@ -91,6 +91,10 @@ class Service(Handle):
             ((arm, id, chance),) = choosing.repeat(session, self.view, [held], as_logged=True)
         return arm, id, chance if self.visible(["probability"]) else None
 
+    def left_out(self, units: Sequence[str], rows: Sequence[int]) -> set[int]:
+        with self.database.read() as session:
+            return audience.left_out(self, session, units, rows)
+
     def link(self, old: str, new: str) -> None:
         """Here and in every experiment that this one is within, or a login could move a person."""
         config = self.reload().config

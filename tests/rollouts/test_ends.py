@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from liveband import Experiment
+from liveband import Experiment, Metric
 from liveband.operations.overview import overview
 
 HOUR = 3600
@@ -113,6 +113,28 @@ def test_a_winner_is_awaited_until_the_outcomes_are_in(db, clock, rates, last):
     clock.advance(18 * HOUR)
     assert shop.choose().arm == ("b" if last == "rollout" else "a")
     assert actions(shop) == ["close", last]
+
+
+@pytest.mark.parametrize("then", ["best", "winner"])
+@pytest.mark.parametrize(("slower", "served"), [(0, "b"), (10, "a")])
+def test_no_arm_is_rolled_out_until_it_holds_every_guardrail(
+    sqlite_db, clock, then, slower, served
+):
+    latency = Metric("mean", goal="min", guardrail=0.1, window="2d")
+    shop = shop_on(
+        sqlite_db, clock, ends="6h", then=then, window="1h", metrics={"latency": latency}
+    )
+    made = shop.choose_many(3000)
+    convert(shop, made, (0.1, 0.3))
+    clock.advance(7 * HOUR)
+    assert shop.choose().arm == "a" and actions(shop) == ["close"]
+    # Just at the limit, it can be proven neither to hold nor to breach it.
+    noise = np.random.default_rng(1).normal(100, 10, len(made))
+    readings = noise + [slower * (each.arm == "b") for each in made]
+    shop.record_many(readings, decisions=made, metric="latency")
+    clock.advance(48 * HOUR)
+    assert shop.choose().arm == served
+    assert actions(shop) == ["close", "rollout" if served == "b" else "no_rollout"]
 
 
 @pytest.mark.parametrize("hour", [1, 7])

@@ -32,7 +32,7 @@ UPSETS = {
     "a pause": lambda page, shop: page.pause_arm("button"),
     "a rollout": lambda page, shop: page.rollout("banner"),
     "a change further out": lambda page, shop: page.configure(within={"holdout": "held"}),
-    "another within": lambda page, shop: shop.configure(within={"page": "banner"}),
+    "another within": lambda page, shop: shop.configure(within={"holdout": "held"}),
 }
 
 

@@ -14,7 +14,7 @@ from liveband.errors import ConfigConflict, InvalidInput
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment, experiments, ledger_of
 from liveband.files.addresses import Addresses
-from liveband.files.history import fit
+from liveband.files.history import fit, linked
 from liveband.files.history.load import Load
 from liveband.files.history.outcome_columns import Wanted, wanted_metrics
 from liveband.files.history.rows import HistoryRows
@@ -99,6 +99,10 @@ def import_history(
             rows.context.follow(latest_contexts(ledger_of(experiment)))
         rows.read(read, lambda done, _: progress(0.3 * done, 1), [*map(str, declared)])
         planned = existing or fit.new_settings(rows, given, control)
+        # An export may be imported far from the experiments that it was within.
+        inherited = {} if existing or "within" in given else planned.within
+        if inherited and inherited.keys() - set(experiments(db, archived=True)):
+            planned = dataclasses.replace(planned, within={})
         planned = fit.with_arms(planned, rows, may_add=checks.flag("add_arms", add_arms))
         planned = fit.with_metrics(planned, rows)
         if control is not None and str(control) != str(planned.arms[0]):
@@ -107,10 +111,12 @@ def import_history(
             )
         # Nothing is created until the file has passed every check, on an empty stand-in.
         create = partial(Experiment, str(experiment), **planned.to_dict())
-        target = experiment if isinstance(experiment, Experiment) else create(db=":memory:")
+        stand_in = partial(create, db=":memory:", within=None)
+        target = experiment if isinstance(experiment, Experiment) else stand_in()
         addresses, now = Addresses(ledger_of(target), rows.table), ledger_of(target).clock()
         load = Load(rows, ready, fit.prepare(rows, read, planned, split, now, addresses))
         load.check(ledger_of(target), planned)
+        joined = linked.read(rows.table) if rows.config else []
         if isinstance(experiment, str):
             target = create(db=db)
         elif planned.arms != target.settings.arms:
@@ -123,6 +129,7 @@ def import_history(
         _restore_lineup(service, rows, empty=not service.snapshot().count)
         with service.database.roomy():
             added = load.write(service, lambda done, _: progress(0.3 + 0.7 * done, 1))
+        linked.restore(service, joined)
     notes = [*rows.notes(), *addresses.notes()]
     if not (existing or rows.config or declared or control is not None):
         notes += _control_notes(planned.arms)
@@ -158,9 +165,11 @@ def _restore_lineup(service: Ledger, rows: HistoryRows, *, empty: bool) -> None:
         return
     lineup, exported = rows.config.lineup, rows.config.settings
     same_arms = list(map(str, exported.arms)) == list(map(str, service.settings.arms))
-    if empty and same_arms and service.lineup == Lineup():
+    if empty and same_arms and service.lineup == Lineup(ends_at=service.lineup.ends_at):
         # Without its protocol, the copy of a trial must enrol nobody.
         lineup = dataclasses.replace(lineup, closed=lineup.closed or exported.trial is not None)
+        if exported.ends != service.settings.ends:
+            lineup = dataclasses.replace(lineup, ends_at=service.lineup.ends_at, ending=None)
         detail = {"status": lineup.status}
         service.change(Change("import", detail, lambda c: dataclasses.replace(c, lineup=lineup)))
     else:
@@ -173,9 +182,8 @@ def _export_notes(exported: Config, service: Ledger) -> Iterator[str]:
     theirs, ours, lineup = exported.settings.to_dict(), service.settings.to_dict(), service.lineup
     if lineup.status != "open":
         yield f"The experiment is {lineup.status}. To enrol newcomers, reopen it."
-    if other := [
-        key for key in ours if key not in ("arms", "trial") and ours[key] != theirs.get(key)
-    ]:
+    keys = (key for key in ours | theirs if key not in ("arms", "trial"))
+    if other := [key for key in keys if ours.get(key) != theirs.get(key)]:
         yield (
             f"This experiment differs from the exported one in {', '.join(other)}, so its stats "
             "can differ too. A new name takes the exported settings by default."
