@@ -107,6 +107,11 @@ class _Audit:
             for rows in transfer.pages(session, schema.allocations, id, ["chances"])
             for _, stored in rows
         )
+        counts["decisions whose chances do not sum to 1"] = sum(
+            not _are_chances(bytes(stored), arms)
+            for rows in integrity.own_chances(session, id)
+            for _, stored in rows
+        )
         yield from (f"The ledger has {kind}: {count:,}" for kind, count in counts.items() if count)
         if [text for _, text in catalog.versions(session, id)[-1:]] != [self.stored.config]:
             yield "Its settings are not the last ones in its log"

@@ -10,7 +10,10 @@ from liveband.evidence.arrays import Floats
 from liveband.evidence.scoring import Entry
 from liveband.store.database import Session
 from liveband.store.schema import allocations, decisions, rewards
-from liveband.store.statement import Row, Statement, mine
+from liveband.store.statement import Row, Statement, constant, mine
+
+# A decision with chances of its own is read as an allocation, whose id is this plus its own.
+OWN = 2**46
 
 
 class Logged(NamedTuple):
@@ -27,6 +30,7 @@ class Logged(NamedTuple):
     pinned: int | None
     round: str | None
     context: str | None
+    chances: bytes | None
 
 
 _TURN = ("id", "time", "arm", "round", "unit")
@@ -35,8 +39,15 @@ _of_units = Statement(lambda sql: sql.rows_with(decisions, "unit", Logged._field
 _issued = Statement(lambda sql: sql.rows_with(decisions, "id", ("id", "token", "time", "arm")))
 _entries = Statement(lambda sql: sql.rows_with(rewards, "decision", _ENTRY))
 _chances = Statement(lambda sql: sql.rows_with(allocations, "id", ("id", "chances")))
+_own_chances = Statement(lambda sql: sql.rows_with(decisions, "id", ("id", "chances")))
 _kinds = Statement(lambda sql: sql.rows_with(decisions, "id", ("id", "unit", "pinned")))
 _turns = Statement(lambda sql: sql.rows_with(decisions, "unit", _TURN))
+
+
+def allocation_of(decided: sa.FromClause) -> sa.ColumnElement[int]:
+    """The id under which `chances` finds each of these decisions' chances; 0 if it has none."""
+    own = sa.case((decided.c.chances.is_not(None), decided.c.id + constant(OWN)))
+    return sa.func.coalesce(decided.c.allocation, own, constant(0))
 
 
 def of_units(session: Session, experiment: int, units: Sequence[str]) -> dict[str, list[Logged]]:
@@ -91,11 +102,20 @@ def entries(
 
 def chances(session: Session, experiment: int, ids: Sequence[int], arms: int) -> Floats:
     """Shape (len(ids), arms). Arms added later, and ids that do not exist, have the chance 0."""
-    stored: dict[int, bytes] = dict(
-        session.rows(_chances, experiment=experiment, wanted=session.listed(ids))
-    )
-    padded = b"".join(bytes(stored.get(id, b"")).ljust(8 * arms, b"\0")[: 8 * arms] for id in ids)
-    return np.frombuffer(padded, "<f8").reshape(len(ids), arms)
+    stored: dict[int, bytes] = {}
+    if shared := [id for id in ids if id < OWN]:
+        stored.update(session.rows(_chances, experiment=experiment, wanted=session.listed(shared)))
+    if own := [id - OWN for id in ids if id >= OWN]:
+        rows = session.rows(_own_chances, experiment=experiment, wanted=session.listed(own))
+        stored.update((id + OWN, chances) for id, chances in rows)
+    return unpacked(list(map(stored.get, ids)), arms)
+
+
+def unpacked(stored: Sequence[bytes | None], arms: int) -> Floats:
+    """Stored chances as a table, shape (len(stored), arms)."""
+    size = 8 * arms
+    padded = b"".join([bytes(each or b"").ljust(size, b"\0")[:size] for each in stored])
+    return np.frombuffer(padded, "<f8").reshape(len(stored), arms)
 
 
 def probabilities(
@@ -105,4 +125,10 @@ def probabilities(
     ids = list({row.allocation for row in logged if row.allocation is not None})
     arms = max((row.arm for row in logged), default=0) + 1
     table = dict(zip(ids, chances(session, experiment, ids, arms).tolist(), strict=True))
-    return [r.probability if r.allocation is None else table[r.allocation][r.arm] for r in logged]
+
+    def of(row: Logged) -> float | None:
+        if row.chances is not None:
+            return float(np.frombuffer(row.chances, "<f8")[row.arm])
+        return row.probability if row.allocation is None else table[row.allocation][row.arm]
+
+    return list(map(of, logged))

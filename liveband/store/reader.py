@@ -96,7 +96,7 @@ class Page:
     _rows: dict[str, Any]  # the parameters that select them
     id: Ints
     arm: Ints
-    allocation: Ints  # 0 for imported decisions that have none
+    allocation: Ints  # see `lookup.allocation_of`; 0 for imported decisions that have none
     allocations: Ints  # the distinct ones, ascending
     row: Ints  # each decision's in `allocations` and `chances`
     earliest: float
@@ -157,6 +157,8 @@ class Page:
     def chances(self) -> Floats:
         """Shape (allocations, arms). All 0 where there is none."""
         ids, arms = self.allocations.tolist(), len(self._settings.arms)
+        if ids[0] >= lookup.OWN:  # every decision has its own, and a scan beats looking each up
+            return lookup.unpacked(self.stored("chances")[0], arms)
         with self._database.read() as session:
             return lookup.chances(session, self._rows["experiment"], ids, arms)
 
@@ -308,7 +310,7 @@ def _unpinned(dialect: Dialect) -> sa.ClauseElement:
 @cache
 def _page(timed: bool) -> Statement:
     own = decisions.c
-    code = sa.func.coalesce(own.allocation, constant(0)) * constant(limits.ARMS) + own.arm
+    code = lookup.allocation_of(decisions) * constant(limits.ARMS) + own.arm
     rows = _decided(own.id, code.label("code"), own.time, timed=timed).order_by(own.id)
     id, code, time = rows.limit(integer("count")).subquery().c
     period = sa.func.min(time), sa.func.max(time)
@@ -383,7 +385,7 @@ class Changes(NamedTuple):
 def _changes(dialect: Dialect) -> sa.ClauseElement:
     decided = mine(decisions) & (decisions.c.id == rewards.c.decision)
     joined, made = dialect.looked_up(rewards, decisions, decided)
-    allocation = sa.func.coalesce(made.c.allocation, constant(0))
+    allocation = lookup.allocation_of(made)
     columns = *rewards.c["id", "revision", "value", "at"], *made.c["id", "arm", "time"], allocation
     received = sa.func.coalesce(rewards.c.received, constant(0))
     rows = (

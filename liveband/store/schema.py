@@ -59,7 +59,7 @@ decisions = _keyed(
     sa.Column("token", sa.BigInteger, nullable=False),  # the random part of the public id
     sa.Column("time", sa.Double, nullable=False),
     sa.Column("arm", sa.Integer, nullable=False),
-    sa.Column("allocation", sa.BigInteger),  # NULL for imported rows that have none
+    sa.Column("allocation", sa.BigInteger),  # NULL with `chances`, or if imported without any
     sa.Column("probability", sa.Double),  # only for imported rows without an allocation
     sa.Column("unit", sa.Text),
     sa.Column("turn", sa.Integer),  # 0 for a unit's first decision, 1 for its second, ...
@@ -67,6 +67,8 @@ decisions = _keyed(
     sa.Column("round", sa.Text),
     sa.Column("stratum", sa.Text),
     sa.Column("context", sa.Text),  # JSON
+    # As in `allocations`, where they depend on the visitor. They outlast an erased context.
+    sa.Column("chances", sa.LargeBinary),
 )
 sa.Index(
     "liveband_decisions_unit",

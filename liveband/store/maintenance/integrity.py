@@ -1,11 +1,14 @@
 """Count the ledger's rows that break its rules."""
 
+from collections.abc import Iterator
+
 import sqlalchemy as sa
 
 from liveband.inputs import limits
 from liveband.store.database import Session
+from liveband.store.maintenance import transfer
 from liveband.store.schema import allocations, decisions, links, rewards, summaries
-from liveband.store.statement import constant, mine
+from liveband.store.statement import Row, constant, mine
 
 
 def has(table: sa.FromClause, *conditions: sa.ColumnElement[bool]) -> sa.Exists:
@@ -43,6 +46,12 @@ def broken_rows(session: Session, experiment: int, *, arms: int, binary: bool) -
             links, ~has(onward, onward.c.unit == links.c.person)
         ),
     }
+
+
+def own_chances(session: Session, experiment: int) -> Iterator[list[Row]]:
+    """The id and the chances of each decision that has its own."""
+    has_own = decisions.c.chances.is_not(None)
+    return transfer.pages(session, decisions, experiment, ["chances"], has_own)
 
 
 def stored_summary(session: Session, experiment: int, recipe: str) -> tuple[int, int, bytes] | None:

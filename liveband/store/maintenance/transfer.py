@@ -22,12 +22,15 @@ class Extent(NamedTuple):
     highest_id: int
 
 
-def pages(session: Session, table: sa.Table, owner: int, names: list[str]) -> Iterator[list[Row]]:
+def pages(
+    session: Session, table: sa.Table, owner: int, names: list[str], *only: sa.ColumnElement[bool]
+) -> Iterator[list[Row]]:
     """An experiment's rows in order: the column that tells them apart, then the named ones."""
     key = table.c[1]
     # A row of the other tables can hold a number for each arm, or more.
     count = 5000 if table in (decisions, rewards, schema.links) else 200
-    page = first = sa.select(key, *table.c[*names]).where(mine(table)).order_by(key).limit(count)
+    wanted = sa.select(key, *table.c[*names]).where(mine(table), *only)
+    page = first = wanted.order_by(key).limit(count)
     while rows := session.rows(page, experiment=owner):
         yield rows
         page = first.where(key > rows[-1][0])
