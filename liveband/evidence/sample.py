@@ -62,6 +62,16 @@ class Sample:
             kept = self.ids[rows] == ids
             self.scores[rows[kept]] = scores[kept]
 
+    def forget(self, ids: Ints) -> None:
+        """Erase these decisions' contexts, and any key or value that no other decision has."""
+        gone = np.isin(self.ids, ids)
+        numbers = {key: np.where(gone, np.nan, own) for key, own in self._numbers.items()}
+        self._numbers = {key: own for key, own in numbers.items() if not np.isnan(own).all()}
+        codes = {key: own * ~gone for key, own in self._codes.items()}
+        self._codes = {key: own for key, own in codes.items() if own.any()}
+        self._values = {key: self._values[key] for key in self._codes}
+        self._keep(np.ones(len(self), dtype=bool))
+
     def features(self, values: int) -> Iterator[tuple[Feature, Ints]]:
         """Each key that tells rows apart, with at most so many values; and each row's level."""
         for key in self._keys():

@@ -11,7 +11,7 @@ from liveband.errors import ConfigConflict, InvalidInput, StoreUnavailable
 from liveband.inputs import checks, limits, values
 from liveband.inputs.values import Unit
 from liveband.results import LogEntry
-from liveband.serving import declaring, links, nesting
+from liveband.serving import context_model, declaring, links, nesting
 from liveband.store import catalog, connect, ledgers, lookup, schema, urls
 from liveband.store.database import Database, Session
 from liveband.store.maintenance import erasure, transfer
@@ -108,7 +108,14 @@ def forget(
         if held or keys or reworded or unlinked:
             why = reason and mention.sub(_BLANK, reason)
             entry = LogEntry(time.time(), "forget", {"units": len(held)}, why)
-            catalog.append_log(session, stored.id, entry)
+            if any(row.context for rows in held.values() for row in rows):
+                for ledger in of_metrics:
+                    context_model.erase(session, ledger, list(owners))
+                # The new stamp makes running services let go of their own copies.
+                config = (catalog.find(session, name) or stored).config
+                catalog.update(session, stored.id, config, entry)
+            else:
+                catalog.append_log(session, stored.id, entry)
         others = _others_with(session, name, labels)
         return Forgotten(name, len(held), len(owners), len(keys), reworded, others)
 

@@ -52,6 +52,7 @@ class Chooser:
         """`offered` holds ascending places among the model's arms."""
         self._arms, self._offered, self._floor = model.arms, np.array(offered), floor
         self._model = model.of_arms(self._offered)
+        self.keys = [feature.key for feature in model.layout.features]  # those that it reads
         doubt = self._model.doubt
         self._unseen = doubt * (UNSEEN + EARLY / (1 + 1 / (doubt * EARLY_ROWS)))
 

@@ -8,12 +8,13 @@ import struct
 import time
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from liveband.policies.base import Situation
-from liveband.serving import detected_changes, guarding, verdict_cache
+from liveband.policies.contextual import Chooser
+from liveband.serving import context_model, detected_changes, guarding, verdict_cache
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
 from liveband.store import catalog, writer
@@ -42,9 +43,10 @@ class Lease:
     stored: bytes
     chances: list[float]
     cumulative: list[float]
-    guard: dict[str, int]  # parameters of `writer.decision`
+    guard: dict[str, Any]  # parameters of `writer.decision`
     spent: bool = False
     leads: bool = False  # whether this process is to issue the next one
+    chooser: Chooser | None = None  # if so, each visitor has chances of their own
 
 
 _LEASES = Kind[int, Lease]()  # by audience
@@ -70,7 +72,9 @@ def note_row(handle: Handle, view: View, limit: str, row: int) -> None:
 
 def renew(handle: Handle) -> tuple[View, Lease | None]:
     """A lease that stands now, or None if the process cannot enrol anyone."""
-    database = handle.database
+    database, personal = handle.database, handle.settings.policy.reads_context
+    if personal and (found := _on_model(handle)):
+        return found
     with database.read() as session:
         view, heads = handle.heads(session)
         if not view.enrols:
@@ -82,7 +86,12 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
             leases[view.audience] = lease
             return view, lease
         snapshot = handle.snapshot_at(session, view, heads.marks)
-    if snapshot.config is not view.config or guarding.watch(handle, snapshot.marks.decision):
+    switched = view.config.settings.policy.reads_context and not personal
+    if (
+        snapshot.config is not view.config
+        or switched
+        or guarding.watch(handle, snapshot.marks.decision)
+    ):
         return renew(handle)
     needs = verdict_cache.recent_needs(handle, snapshot.marks)
     snapshot.needs = guarding.steered(handle, view, needs)
@@ -90,6 +99,21 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
     leases[view.audience] = lease
     detected_changes.keep(handle, snapshot)
     handle.summary_cache(view).save(database)
+    return view, lease
+
+
+def _on_model(handle: Handle) -> tuple[View, Lease] | None:
+    """A lease without an allocation, if a model of the contexts gives the chances."""
+    with handle.database.read() as session:
+        view, heads = handle.heads(session)
+    if guarding.watch(handle, heads.marks.decision):
+        return _on_model(handle)
+    if (model := context_model.standing(handle, view, heads.marks)) is None:
+        return None
+    left = min(model.decisions, _MOST_ROWS), min(model.rewards, _MOST_ROWS)
+    terms = Terms(view.audience, *heads.marks, *left, handle.clock(), 1.0)
+    lease = _lease(view, None, b"", terms, heads.marks, left)
+    lease.chooser, handle.database.cache.of(_LEASES)[view.audience] = model.chooser, lease
     return view, lease
 
 
@@ -150,7 +174,7 @@ def _seconds(handle: Handle, snapshot: Snapshot) -> float:
 
 def _lease(
     view: View,
-    allocation: int,
+    allocation: int | None,
     stored: bytes,
     terms: Terms,
     heads: Marks,

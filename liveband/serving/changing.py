@@ -5,7 +5,8 @@ from liveband.config.changes import Change
 from liveband.errors import ConfigConflict
 from liveband.inputs import checks, limits
 from liveband.results import LogEntry
-from liveband.serving import nesting
+from liveband.serving import context_model, nesting
+from liveband.serving.context_sample import SAMPLE_RECIPE
 from liveband.serving.handle import Handle
 from liveband.serving.summary_cache import SummaryCache, recipe_for
 from liveband.serving.verdict_cache import SUMS_RECIPE, ratio_recipe
@@ -43,11 +44,15 @@ def apply(handle: Handle, change: Change) -> bool:
         catalog.update(session, view.id, new.to_json(), LogEntry(now, action, detail, reason))
         numbers = ledgers.all_of(view.id, len(new.settings.metrics))
         sums = [SUMS_RECIPE, *map(ratio_recipe, numbers[1:])]
+        if new.settings.policy.reads_context:
+            sums += [SAMPLE_RECIPE, context_model.MODEL_RECIPE]
         for ledger, metric in zip(numbers, [None, *new.settings.metrics], strict=True):
             recipe = recipe_for(new.for_metric(metric).settings)
             summaries.drop(session, ledger, keep=[recipe, *sums])
         return True
 
     changed = handle.database.transact(work, view.id)
-    handle.reload()
+    policy = handle.reload().config.settings.policy
+    if policy.reads_context and not view.config.settings.policy.reads_context:
+        context_model.prepare(handle)
     return changed

@@ -1,7 +1,7 @@
 """Draw arms and log the decisions."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,14 +14,16 @@ from liveband.policies.allocation import draw
 from liveband.results import Unserved
 from liveband.serving import (
     allocation_cache,
+    context_model,
     detected_changes,
     guarding,
     ids,
+    own_chances,
     stand_ins,
     verdict_cache,
 )
 from liveband.serving.handle import Handle, View
-from liveband.store import catalog, lookup, writer
+from liveband.store import catalog, lookup, schema, writer
 from liveband.store.database import SMALL_BATCH, Raced, Session
 from liveband.store.lookup import Logged
 
@@ -104,11 +106,16 @@ def choose(
                 return _unlogged(view)
             # It was fresh during this call. Checking again could starve us under load.
             row |= lease.guard | allocation_cache.UNLIMITED
-        arm = bisect_right(lease.cumulative, handle.uniform() * lease.cumulative[-1])
+        if lease.chooser:
+            drawn = own_chances.draw(lease.chooser, row["context"], handle.uniform())
+            arm, chance, row["chances"] = drawn
+        else:
+            arm = bisect_right(lease.cumulative, handle.uniform() * lease.cumulative[-1])
+            chance, row["chances"] = lease.chances[arm], None
         row["arm"], row["time"], row["token"] = arm, float(now), ids.new_token()
         if logged := handle.database.commit(writer.decision, row):
             allocation_cache.note_row(handle, view, "decision_limit", logged)
-            return view.names[arm], ids.write(logged, row["token"]), lease.chances[arm]
+            return view.names[arm], ids.write(logged, row["token"]), chance
         lease.spent = True
 
 
@@ -130,6 +137,7 @@ def choose_many(handle: Handle, request: Request, screened: bool = False) -> Cho
     marks = handle.summarise()
     guarding.watch(handle, marks.decision)
     verdict_cache.recent_needs(handle, marks)
+    context_model.standing(handle, handle.view, marks)
     return handle.database.transact(work, handle.id)
 
 
@@ -164,18 +172,30 @@ def _on_lease(handle: Handle, request: Request, screened: bool) -> Choices | Non
             guard = lease.guard | {"decision_limit": lease.guard["decision_limit"] - count + 1}
             if guard["decision_limit"] < guard["decision_mark"]:
                 return None
-        edges, tokens = lease.cumulative, ids.new_tokens(count)
-        arms = [bisect_right(edges, each * edges[-1]) for each in handle.uniforms(count).tolist()]
-        columns = {"token": tokens, "arm": arms, **sorted_out.columns}
+        columns, chances = _drawn(lease, sorted_out.columns, handle.uniforms(count))
         log = partial(writer.add_decisions_if, guard=guard, time=float(now), columns=columns)
         if rows := handle.database.attempt(log):
             allocation_cache.note_row(handle, view, "decision_limit", rows[-1])
-            names, chances = [view.names[arm] for arm in arms], [lease.chances[a] for a in arms]
-            made = Choices(names, list(map(ids.write, rows, tokens)), list(chances), count)
+            names = [view.names[arm] for arm in columns["arm"]]
+            made = Choices(
+                names, list(map(ids.write, rows, columns["token"])), list(chances), count
+            )
             return _in_order(request, sorted_out, made)
         lease.spent = True
         if strict:
             return None
+
+
+def _drawn(
+    lease: allocation_cache.Lease, columns: dict[str, Sequence[Any]], uniforms: Floats
+) -> tuple[dict[str, Sequence[Any]], list[float]]:
+    """The columns with the draws added, and the chance of each arm that was drawn."""
+    if lease.chooser:
+        return own_chances.draw_many(lease.chooser, columns, uniforms)
+    edges = lease.cumulative
+    arms = [bisect_right(edges, each * edges[-1]) for each in uniforms.tolist()]
+    drawn = columns | {"token": ids.new_tokens(len(arms)), "arm": arms}
+    return drawn, [lease.chances[arm] for arm in arms]
 
 
 def _held(session: Session, view: View, request: Request) -> dict[str, list[Logged]]:
@@ -284,6 +304,10 @@ def _enrol(
         return _all_unlogged(view, count)
     time = float(handle.clock() if request.at is None else request.at)
     shared = {"time": time, "pinned": 1 if request.pinned else None, "round": request.round}
+    if chooser := context_model.known_chooser(handle, view):
+        own, chances = own_chances.draw_many(chooser, columns, handle.uniforms(count))
+        rows = writer.many(session, schema.decisions, view.id, shared, own)
+        return _logged(handle, view, rows, own, time, chances)
     draws = list(_draws(handle, session, view, handle.uniforms(count)))
     return log_draws(handle, session, view, draws, shared, columns)
 
@@ -304,10 +328,21 @@ def log_draws(
     own = {"token": tokens, "arm": arms.tolist(), **columns}
     stored = [table.tobytes() for table in tables]
     rows = writer.add_decisions(session, view.id, stored, drawn_from, shared, own, heads)
-    handle.summary_cache(view).offer("decisions", rows, arms, shared["time"])
-    public: list[Any] = ids.write_many(rows, tokens)
-    names = list(map(view.names.__getitem__, own["arm"]))
-    return Choices(names, public, tables[drawn_from, arms].tolist(), len(rows))
+    return _logged(handle, view, rows, own, shared["time"], tables[drawn_from, arms].tolist())
+
+
+def _logged(
+    handle: Handle,
+    view: View,
+    rows: Sequence[int],
+    columns: Mapping[str, Any],
+    time: float,
+    probabilities: list[Any],
+) -> Choices:
+    handle.summary_cache(view).offer("decisions", rows, columns["arm"], time)
+    public: list[Any] = ids.write_many(rows, columns["token"])
+    names = list(map(view.names.__getitem__, columns["arm"]))
+    return Choices(names, public, probabilities, len(rows))
 
 
 def _draws(

@@ -54,6 +54,11 @@ def replace(session: Session, experiment: int, recipe: str, marks: Marks, state:
     session.run(_replace, experiment=experiment, recipe=recipe, state=state, **covered)
 
 
+def remove(session: Session, experiment: int, recipe: str) -> None:
+    this = summaries.delete().where(mine(summaries), summaries.c.recipe == recipe)
+    session.run(this, experiment=experiment)
+
+
 def drop(session: Session, experiment: int, *, keep: Sequence[str] = ()) -> None:
     """All but those with the recipes `keep`."""
     others = (summaries.c.recipe != recipe for recipe in keep)

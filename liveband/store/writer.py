@@ -32,11 +32,12 @@ def _unchanged() -> sa.ColumnElement[bool]:
 def decision(dialect: Dialect) -> sa.ClauseElement:
     """Only while the configuration is the same, and the allocation has missed few enough rows."""
     values = {name: integer(name) for name in ("token", "arm", "allocation", "turn")}
+    own = {"context": string("context"), "chances": sa.bindparam("chances", type_=sa.LargeBinary)}
     decided = integer("decision_mark"), integer("decision_limit")
     earned = integer("reward_mark"), integer("reward_limit")
     return dialect.append_if(
         decisions,
-        {**values, "time": real("time"), "unit": string("unit"), "context": string("context")},
+        {**values, "time": real("time"), "unit": string("unit"), **own},
         _unchanged(),
         dialect.within_limit(decisions, *decided, head(decisions).between(*decided)),
         dialect.within_limit(rewards, *earned, head(rewards) <= earned[1]),
@@ -84,7 +85,7 @@ def add_decisions_if(
 ) -> list[int]:
     """Append decisions inside a write if `decision` takes the first, and return their ids."""
     first = {name: column[0] for name, column in columns.items()}
-    row = {"unit": None, "turn": None, "context": None, "time": time, **guard, **first}
+    row = dict.fromkeys(("unit", "turn", "context", "chances")) | {"time": time, **guard, **first}
     if not (logged := session.append(decision, row)):
         return []
     shared = {"time": time, "allocation": guard["allocation"]}

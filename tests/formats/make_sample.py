@@ -63,6 +63,11 @@ def fill(db, folder):
     ledger_of(shop).summarise()
     shop.retire_arm(ann.arm)
 
+    page = Experiment("page", ["a", "b"], policy="contextual", **options)
+    for _ in range(2):
+        made = page.choose_many(contexts=[{"phone": True}, {"phone": False}] * 12)
+        page.record_many([0, 1, 1] * 8, decisions=made)
+
     mail = Experiment("mail", ["short", "long"], policy="fixed", **options)
     (folder / "list.csv").write_text("unit\n007\nann\ncy\n")
     (folder / "opens.csv").write_text("unit\n007\n")

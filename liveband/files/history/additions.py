@@ -125,11 +125,15 @@ class Additions:
     def _write_decisions(self, session: Session, new: Columns) -> Sequence[int]:
         new["token"] = np.where(new["token"], new["token"], ids.new_tokens(length(new)))
         # Only a decision with an allocation informs a verdict.
-        chances = np.where(new["again"], None, new["chances"]).tolist()  # type: ignore[call-overload]
+        nothing = np.full(length(new), None)
+        given = np.where(new["again"], nothing, new["chances"])
+        personal = new.get("personal", False) & given.astype(bool)
+        chances = np.where(personal, nothing, given).tolist()
         places = {each: place for place, each in enumerate(filter(None, dict.fromkeys(chances)))}
         drawn_from = np.fromiter(map(places.get, chances, repeat(-1)), np.int64)
         columns = {name: new[name].tolist() for name in new if name in schema.decisions.c}
-        own = np.where(drawn_from < 0, new["probability"], np.nan)
+        own = np.where((drawn_from < 0) & ~personal, new["probability"], np.nan)
+        columns["chances"] = np.where(personal, given, nothing).tolist()
         columns["probability"] = reader.with_none(own)
         experiment = self._service.id
         return writer.add_decisions(session, experiment, list(places), drawn_from, {}, columns)

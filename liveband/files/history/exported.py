@@ -20,6 +20,7 @@ from liveband.files.tables.table import Batch, Table
 from liveband.inputs import checks, limits, values
 from liveband.inputs.fields import FEATURE, MORE_CONTEXT, field
 from liveband.serving.row_layout import DETAILS, RESTORING_FIELDS, RowLayout
+from liveband.store import lookup
 
 COLUMNS = ("entries", *RESTORING_FIELDS)
 _ROUNDING = 1e-6  # of a probability that went through a spreadsheet
@@ -100,6 +101,7 @@ class ExportedColumns:
         stated = np.array([own[arm] if own and arm < len(own) else np.nan for own, arm in arms])
         agrees = np.abs(stated - part.get("probability", stated)) < _ROUNDING
         return {
+            "personal": np.array(_parsed(batch, "allocation", _is_own), dtype=bool),
             "pinned": objects(map({"1": 1, "1.0": 1}.get, batch.column("pinned"))),
             "chances": np.where(agrees, objects(chances), None),  # type: ignore[call-overload]
         }
@@ -143,6 +145,11 @@ def _parsed(batch: Batch, name: str, parse: Callable[[str], Any]) -> list[Any]:
             raise ValueError(f"this is not what export wrote ({e}). Export again") from None
 
     return list(convert(batch, name, read, None))
+
+
+def _is_own(label: str) -> bool:
+    """Whether the chances were the visitor's own. A spreadsheet may have rounded the label."""
+    return float(label) > lookup.OWN / 2
 
 
 def _entries(cell: str, binary: bool) -> list[Entry]:
