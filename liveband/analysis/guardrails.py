@@ -9,6 +9,7 @@ from liveband.analysis.differences import differences
 from liveband.analysis.outlook import Advice
 from liveband.display.text import quoted
 from liveband.evidence.arrays import Arm, Floats
+from liveband.inference import guardrails
 from liveband.inference.guardrails import Standing
 from liveband.results import Guardrail
 from liveband.serving.guarding import Guarded
@@ -16,8 +17,8 @@ from liveband.serving.handle import Handle
 
 
 class Guardrails:
-    def __init__(self, handle: Handle, judged: Sequence[Guarded]) -> None:
-        self.judged = judged
+    def __init__(self, handle: Handle, judged: Sequence[Guarded], alpha: float) -> None:
+        self.judged, self._alpha = judged, alpha
         self._faults = {each.metric: _fault(handle, each) for each in judged}
 
     @property
@@ -79,7 +80,10 @@ class Guardrails:
     def pending(self, winner: int, chances: Floats) -> Advice:
         """For the guardrail that will take longest, if the metrics stay as they look now."""
         waiting = [each for each in self.judged if not each.standing.held[0, winner]]
-        each = max(waiting, key=lambda each: each.standing.lacking[0, winner])
+        lacking = [
+            guardrails.lacking(x.measured.case, x.limit, self._alpha)[0, winner] for x in waiting
+        ]
+        each = waiting[int(np.argmax(lacking))]
         case, snapshot = each.measured.case, each.snapshot
         reason = f"{_name(each, winner)} is better, but not yet proven to hold {_named(each)}."
         unsettled = each.measured.sums.unsettled.any()
@@ -92,7 +96,7 @@ class Guardrails:
         shared = chances[[0, winner]].min() if case.more_to_come else overlap / so_far
         if not shared:
             return Advice("fix", f"{reason} That needs traffic on the control: resume it.")
-        needed = each.standing.lacking[0, winner] / shared
+        needed = max(lacking) / shared
         return outlook.after_more(each.measured, snapshot, reason, needed, "It is on the limit")
 
 

@@ -111,7 +111,7 @@ def _hear(handle: Handle, alpha: float, margin: float | None) -> _Hearing:
         return _hear(handle, alpha, margin)
     measured = verdict_cache.measure(handle, snapshot, alpha)
     case, active = measured.case, snapshot.config.active
-    guardrails = Guardrails(handle, judged)
+    guardrails = Guardrails(handle, judged, alpha)
     if handle.metric:
         faults = health.of_decisions(measured) | health.of_metric(handle, snapshot, measured)
     else:

@@ -72,7 +72,10 @@ class Ruling(NamedTuple):
             | (self.gate == Gate.LATE_REWARDS.value) & case.window_too_short
         )
         passed = self.gate == Gate.PASSED.value
-        return np.select([fault, passed & self.won, passed], ["fix", "ship", "stop"], "wait")
+        # Guardrails have paused every rival.
+        alone = (self.gate == Gate.ONE_ARM.value) & case.tracker.paused.any(axis=0)
+        actions = ["stop", "fix", "ship", "stop"]
+        return np.select([alone, fault, passed & self.won, passed], actions, "wait")
 
 
 class Health(NamedTuple):
@@ -119,7 +122,7 @@ def rule(
         return bool(flags) and won & np.any(flags, axis=0)[np.arange(len(won)), case.leader]
 
     closed = {
-        Gate.ONE_ARM: case.tracker.running.sum() < 2,
+        Gate.ONE_ARM: ~case.rivals.any(axis=1),
         Gate.WRONG_COUNTS: health.wrong_counts,
         Gate.MISSING_OUTCOMES: (losses == Grade.CERTAIN.value) | health.missing_outcomes,
         Gate.NO_REWARDS: case.delay is not None and case.delay.silent,

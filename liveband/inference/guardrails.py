@@ -16,6 +16,8 @@ from liveband.policies.base import Needs
 
 # An arm is paused with nobody there to choose a risk, so it is the usual one.
 PAUSING_ALPHA = 0.05
+# However long the history, harm goes unseen for no more decisions or seconds than these.
+MOST_DECISIONS, MOST_SECONDS = 2_000, 60.0
 
 
 class Standing(NamedTuple):
@@ -24,7 +26,6 @@ class Standing(NamedTuple):
     held: Bools
     breached: Bools
     faulty: Bools  # waiting would not show that it is held
-    lacking: Floats  # about how many more decisions of the arm and the control would settle it
 
     @property
     def open(self) -> Bools:
@@ -39,20 +40,27 @@ def standing(case: Case, limit: float, alpha: float, guardrails: int) -> Standin
     is_control = np.arange(tracker.pairs.arms) == 0
     heard = np.c_[case.has_cap & ~(np.False_ if case.delay is None else case.delay.silent)]
 
-    def proven(side: float, level: float) -> tuple[Bools, Bools, Floats]:
+    def proven(side: float, level: float) -> tuple[Bools, Bools]:
         """That arms are beyond the limit (1) or within it (-1); and would be but for the cap."""
-        found, growth = tracker.beyond(limit, level)
+        found = tracker.beyond(limit, level)
         lead = side * found.difference
         by_lateness, by_cap = (
             np.False_ if shift is None else erases(lead, found, shift, side * tracker.sign)
             for shift in (late, capped)
         )
         shown = (lead > found.radius) & heard & ~by_lateness & ~is_control
-        return shown & ~by_cap, shown & by_cap, (growth - 1) * np.maximum(found.overlap, 1.0)
+        return shown & ~by_cap, shown & by_cap
 
-    held, hidden, lacking = proven(-1.0, alpha / rivals)
+    held, hidden = proven(-1.0, alpha / rivals)
     breached = proven(1.0, PAUSING_ALPHA / (rivals * guardrails))[0]
-    return Standing(held | is_control, breached, hidden, lacking)
+    return Standing(held | is_control, breached, hidden)
+
+
+def lacking(case: Case, limit: float, alpha: float) -> Floats:
+    """About how many more decisions of each arm and of the control would settle its guardrail."""
+    tracker, level = case.tracker, alpha / max(case.tracker.pairs.arms - 1, 1)
+    overlap = np.maximum(tracker.beyond(limit, level).overlap, 1.0)
+    return (tracker.growth_to_settle(limit, level) - 1) * overlap
 
 
 def needs(of_reward: Needs, still_open: Bools, running: Bools) -> Needs:

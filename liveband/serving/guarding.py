@@ -15,7 +15,7 @@ from liveband.display.text import quoted
 from liveband.errors import ConfigConflict, StoreUnavailable
 from liveband.inference import guardrails
 from liveband.inference.case import LOOK_AGAIN
-from liveband.inference.guardrails import PAUSING_ALPHA, Standing
+from liveband.inference.guardrails import MOST_DECISIONS, MOST_SECONDS, PAUSING_ALPHA, Standing
 from liveband.policies.base import Needs
 from liveband.serving import changing, ratios, verdict_cache
 from liveband.serving.handle import Handle, View
@@ -24,8 +24,6 @@ from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_cache import ROWS_PER_CALL, Measured
 from liveband.store.database import Marks
 
-# However long the history, harm goes unseen for no more decisions or seconds than these.
-_MOST_DECISIONS, _MOST_SECONDS = 2_000, 60.0
 _OPEN = Periodic("guardrails")  # for each arm, whether any of its guardrails is open
 
 
@@ -90,8 +88,8 @@ def watch(handle: Handle, decision_mark: int, written: int = 0) -> bool:
         if len({each.standing.held.shape for each in judged}) != 1:  # the settings changed
             return Found(None, marks, 0, now, now)
         seen = judged[0].snapshot
-        rows = min(float(LOOK_AGAIN.after(seen.count)), _MOST_DECISIONS)
-        seconds = min(LOOK_AGAIN.seconds_after(now - seen.first_time), _MOST_SECONDS)
+        rows = min(float(LOOK_AGAIN.after(seen.count)), MOST_DECISIONS)
+        seconds = min(LOOK_AGAIN.seconds_after(now - seen.first_time), MOST_SECONDS)
         still_open = np.any([each.standing.open[0] for each in judged], axis=0)
         return Found(still_open.astype(float), marks, rows, now, now + seconds)
 

@@ -154,13 +154,22 @@ def _world_from(table: dict[str, Any], shared: Mapping[str, Any]) -> World:
     checks.known_keys(table, _WORLD_KEYS, "[world]")
     if "means" not in table:
         raise InvalidInput("[world] needs means: the true mean reward of each arm")
-    if isinstance(means := table["means"], Mapping):
-        arms = [str(arm) for arm in shared.get("arms", ())]
-        checks.known_keys(means, arms, "[world.means]")
-        if missing := [arm for arm in arms if arm not in means]:
-            raise InvalidInput(f"[world.means] needs a mean for the arm {missing[0]!r}")
-        table = table | {"means": [means[arm] for arm in arms]}
-    return World(**table)
+    arms = [str(arm) for arm in shared.get("arms", ())]
+    metrics = {
+        name: _in_order(checks.table(f"[world.metrics.{name}]", own), arms, f"world.metrics.{name}")
+        for name, own in checks.table("[world.metrics]", table.get("metrics", {})).items()
+    }
+    return World(**_in_order(table | {"metrics": metrics}, arms, "world"))
+
+
+def _in_order(table: dict[str, Any], arms: list[str], place: str) -> dict[str, Any]:
+    """Means may be given by arm."""
+    if not isinstance(means := table.get("means"), Mapping):
+        return table
+    checks.known_keys(means, arms, f"[{place}.means]")
+    if missing := [arm for arm in arms if arm not in means]:
+        raise InvalidInput(f"[{place}.means] needs a mean for the arm {missing[0]!r}")
+    return table | {"means": [means[arm] for arm in arms]}
 
 
 def _plain(value: object) -> object:

@@ -27,6 +27,12 @@ _TABLES = {
         "right_winner": "Right winner %",
         "wrong_winner": "Wrong winner %",
     },
+    "Guardrails": {
+        "harmful_decisions": "Decisions on harmful arms",
+        "harmful_paused": "Harmful paused %",
+        "harmless_paused": "Harmless paused %",
+        "harmful_winner": "Harmful winner %",
+    },
 }
 
 
@@ -108,6 +114,12 @@ class Comparison(Described):
         if len(arms) <= _WIDEST_TRAFFIC_TABLE:
             rows = [[r.name, *(share.text(100) for share in r.traffic())] for r in self]
             tables.append(Table(["Design", *map(str, arms)], rows, "Share of decisions, %"))
+            for metric in self.results[0].metrics:
+                rows = [
+                    [r.name, *(x.text(100) if x else "-" for x in r.lifts(metric)[1:])]
+                    for r in self
+                ]
+                tables.append(Table(["Design", *map(str, arms[1:])], rows, f"Lift in {metric}, %"))
         return tables
 
     def to_dict(self) -> dict[str, Any]:

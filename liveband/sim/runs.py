@@ -56,11 +56,14 @@ class Ends:
     certainty: Floats  # the final posterior chance that the truly best arm is best
     decided: Bools  # whether a verdict said to ship or stop, which takes stop="verdict"
     winner: Ints  # an arm's index, or -1
-    right: Bools  # whether the winner was the one best arm at that time
+    right: Bools  # whether the winner was the one best arm at that time, of the harmless
     action: NDArray[np.str_]  # that of its last verdict; "wait" without stop="verdict"
     lift: Floats  # (runs, arms), over the control in that verdict; NaN without one
     best: Ints  # the arm that `Experiment.best` would pick at the end
     stopped_at: Ints  # its number of decisions
+    paused: Bools  # (runs, arms), by a guardrail
+    harmful: Bools  # (runs, arms), whether an arm was truly beyond a guardrail at the end
+    metric_lift: Floats  # (runs, metrics, arms), as measured at the end, for `Runs.metrics`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +75,7 @@ class Runs(Ends):
     seed: int
     batch: int
     stop: str | None
+    metrics: tuple[str, ...]  # those that the world describes
     # For each step, over the runs still under way (NaN once none is):
     mean_reward: Floats
     optimal_share: Floats
@@ -112,7 +116,7 @@ class Runs(Ends):
         )
 
     def summary(self) -> dict[str, Figure]:
-        by_run: dict[str, NDArray[Any]] = {
+        by_run: dict[str, Any] = {
             "regret": self.regret,
             "mean_reward": self.reward / self.stopped_at,
             "optimal_share": self.optimal,
@@ -124,7 +128,22 @@ class Runs(Ends):
             by_run["wrong_winner"] = (self.winner >= 0) & ~self.right
         else:
             by_run["certainty"] = self.certainty
+        if self.settings.guardrails:
+            by_run["harmful_decisions"] = (self.pulls * self.harmful).sum(axis=1)
+            by_run["harmful_paused"] = (self.paused >= self.harmful).all(axis=1) & self.harmful.any(
+                axis=1
+            )
+            by_run["harmless_paused"] = (self.paused & ~self.harmful).any(axis=1)
+            if self.stop:
+                shipped = self.winner[:, None] == np.arange(self.pulls.shape[1])
+                by_run["harmful_winner"] = (shipped & self.harmful).any(axis=1)
         return {key: Figure.of(values) for key, values in by_run.items()}
+
+    def lifts(self, metric: str) -> list[Figure | None]:
+        """Each arm's measured lift in a metric, over the runs that could measure it."""
+        own = self.metric_lift[:, self.metrics.index(checks.one_of("metric", metric, self.metrics))]
+        known = (lifts[~np.isnan(lifts)] for lifts in own.T)
+        return [Figure.of(lifts) if len(lifts) else None for lifts in known]
 
     def traffic(self) -> list[Figure]:
         """Each arm's share of a run's decisions."""
@@ -146,6 +165,10 @@ class Runs(Ends):
             **{key: getattr(self, key) for key in ("runs", "horizon", "seed", "batch", "stop")},
             **{key: figure.to_dict() for key, figure in self.summary().items()},
             "traffic": [figure.to_dict() for figure in self.traffic()],
+            "lifts": {
+                name: [each and each.to_dict() for each in self.lifts(name)]
+                for name in self.metrics
+            },
             "curves": {"step": (steps[going] + 1).tolist()}
             | {key: values[going].tolist() for key, values in curves.items()},
         }

@@ -89,6 +89,7 @@ class Tracker:
         self.sign = -1.0 if minimise else 1.0
         self._leaves_out = leaves_out
         # Everything below has the runs as its last axis.
+        self.paused = np.zeros((arms, runs), dtype=bool)  # in single runs, by a guardrail
         self._recent_rewards = np.zeros((2, runs))  # their total and their number
         self._recent_reports = np.ones((2, arms, runs))  # counted decisions, and all
         self._reach = np.full(runs, _TINY)
@@ -135,12 +136,12 @@ class Tracker:
 
     def leader(self) -> Ints:
         """The running arm that fares best against its toughest rival, shape (runs,)."""
-        return self._leader(*self._sums[:3])
+        return self._leader(self._sums[:3], self.paused)
 
     def rivals_of(self, arm: Ints) -> Bools:
         """The other running arms, shape (runs, arms)."""
         rivals: Bools = self.running & (np.arange(self.pairs.arms) != arm[:, None])
-        return rivals
+        return rivals & ~self.paused.T
 
     def against(self, arm: Ints) -> Contrasts:
         """Each arm's mean reward minus that of each run's `arm`."""
@@ -177,28 +178,35 @@ class Tracker:
         low, high = np.where(own < 1, np.sort(ends, axis=0), np.nan)
         return np.where(known, lift, np.nan), low, high
 
-    def beyond(self, limit: float, level: float) -> tuple[Contrasts, Floats]:
+    def beyond(self, limit: float, level: float) -> Contrasts:
         """How much worse each arm is than the control made worse by the share `limit`.
 
         The sums for that are those of the difference, with the control's steps scaled, so it needs
-        no estimate of a ratio. Each end of an interval is ever wrong with the chance `level`. Also
-        gives the growth of the evidence that would settle each, as `growth_needed` does.
+        no estimate of a ratio. Each end of an interval is ever wrong with the chance `level`.
         """
-        control = np.zeros(len(self.decisions), np.int64)
-        lead, variance, overlap, own_variance, base = self.pairs.of(control, self._sums[:5])
-        base = base + overlap * self.bounds.start / self.bounds.width
-        factor = 1 - self.sign * np.sign(base) * limit
-        longest = np.maximum(abs(factor), 1.0)  # no step may be longer than 1
-        excess = (lead - limit * abs(base)) / longest
-        variance = np.maximum(variance + (factor * factor - 1) * own_variance, 0.0) / longest**2
+        excess, variance, overlap, longest = self._excess(limit)
         per_decision = self.bounds.width * longest / np.maximum(overlap, 1e-9)
-        found = Contrasts(
+        return Contrasts(
             excess * per_decision,
             np.where(overlap > 0, boundary(variance, level) * per_decision, np.inf),
             np.sqrt(variance) * per_decision,
             overlap * self._reach[:, None],
         )
-        return found, _growth(abs(excess), variance, level)
+
+    def growth_to_settle(self, limit: float, level: float) -> Floats:
+        """As `growth_needed`, for the intervals of `beyond` to leave out 0."""
+        excess, variance, *_ = self._excess(limit)
+        return _growth(abs(excess), variance, level)
+
+    def _excess(self, limit: float) -> tuple[Floats, Floats, Floats, Floats]:
+        """Its sum, its variance and the overlap; and the unit of the first two."""
+        control = np.zeros(len(self.decisions), np.int64)
+        lead, variance, overlap, own_variance, base = self.pairs.of(control, self._sums[:5])
+        base = base + overlap * self.bounds.start / self.bounds.width
+        factor = 1 - self.sign * np.sign(base) * limit
+        longest = np.maximum(abs(factor), 1.0)  # no step may be longer than 1
+        variance = np.maximum(variance + (factor * factor - 1) * own_variance, 0.0)
+        return (lead - limit * abs(base)) / longest, variance / longest**2, overlap, longest
 
     def trend(self, arm: Ints) -> Trend:
         """The lead of `arm` at the end of the period, on a line fitted by least squares."""
@@ -306,14 +314,18 @@ class Tracker:
         row[1:] *= np.abs(signs)
         return row
 
-    def _leader(self, lead: Floats, variance: Floats, overlap: Floats) -> Ints:
-        pairs = self.pairs
-        met = (overlap > 0)[pairs.places] & (self.running & (pairs.signs != 0))[:, :, None]
+    def _leader(self, sums: Floats, paused: Bools) -> Ints:
+        pairs, (lead, variance, overlap), running = (
+            self.pairs,
+            sums,
+            self.running[:, None] & ~paused,
+        )
+        met = (overlap > 0)[pairs.places] & running & (pairs.signs != 0)[:, :, None]
         score = (lead / np.sqrt(variance + 1))[pairs.places] * pairs.signs[:, :, None]
         worst = score.min(axis=1, where=met, initial=np.inf)
         # An arm that has met no rival leads only if no other has.
         worst[np.isinf(worst)] = -np.finfo(float).max
-        worst[~self.running[pairs.references]] = -np.inf
+        worst[~running[pairs.references]] = -np.inf
         leader: Ints = pairs.references[worst.argmax(axis=0)]
         return leader
 
@@ -330,11 +342,12 @@ class Tracker:
         cells = side, block, pair, run = np.nonzero(fall * fall > 2 * least * since)
         surprise = np.log((variance[block, pair, run] + 1) / (since[cells] + 1)) + least
         fallen = fall[cells] > np.sqrt(2 * since[cells] * surprise) + surprise / 3
-        fallen &= self.running[self.pairs.sides[1 - side, pair]]
+        rival = self.pairs.sides[1 - side, pair]
+        fallen &= self.running[rival] & ~self.paused[rival, run]
         if fallen.any():
             fallen &= peak[cells] > boundary(at_peak[cells], self._level)
             side, block, pair, run = (index[fallen] for index in cells)
-            leader = self._leader(*running[:, block, :, run].transpose(1, 2, 0))
+            leader = self._leader(running[:, block, :, run].transpose(1, 2, 0), self.paused[:, run])
             led = np.flatnonzero(leader == self.pairs.sides[side, pair])
             if len(led):
                 led = led[block[led].argsort(kind="stable")]

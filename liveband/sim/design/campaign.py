@@ -63,8 +63,10 @@ def design_campaign(plan: Plan, table: Mapping[str, Any], progress: Progress) ->
         for design, result in zip(_DESIGNS, results, strict=True):
             ended[scenario, design] = result
             differ = scenario in brief.alternatives
-            endings = [result.winner >= 0, result.decided], [Status.WINNER, Status.EQUIVALENT]
-            status = np.select(*endings, Status.INCONCLUSIVE)
+            no_rival = result.decided & result.paused[:, 1:].all(axis=1)
+            endings = [Status.WINNER, Status.FUTILE, Status.EQUIVALENT]
+            conditions = [result.winner >= 0, no_rival, result.decided]
+            status = np.select(conditions, endings, Status.INCONCLUSIVE)
             row = Performance.of(
                 *(means, status, result.winner, result.stopped_at),
                 design=design,
@@ -121,6 +123,11 @@ def _sentences(
         f"With equal arms, {planned[NULL].winner:.1%} of {brief.runs:,} runs name a false winner "
         f"within {length(world.horizon)}, and {planned[TREND].winner:.1%} with a time trend."
     ]
+    if guarded := ended[NULL, PLANNED].settings.guardrails:
+        findings.append(
+            f"A winner counts once it is also proven to hold the guardrails on "
+            f"{', '.join(map(quoted, guarded))}, so these figures include the traffic for that."
+        )
     wanted = brief.power or 0.8
     for row in rows:
         if row.power is None:
@@ -128,7 +135,9 @@ def _sentences(
         result = ended[row.scenario, row.design]
         times = np.sort(result.stopped_at[result.right])
         enough = math.ceil(wanted * brief.runs - 1e-9)
-        if len(times) >= enough:
+        if result.harmful[:, 1:].all():
+            reach = f"{result.decided.mean():.1%} of runs end with every harmful rival paused"
+        elif len(times) >= enough:
             reach = f"{wanted:.0%} of runs have the right winner within {length(times[enough - 1])}"
         else:
             reach = f"only {row.power:.1%} of runs have the right winner by the horizon"

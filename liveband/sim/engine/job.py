@@ -92,6 +92,11 @@ class Job:
         return Config(self.settings).running
 
     @property
+    def metrics(self) -> list[str]:
+        """Those that the world describes, in the experiment's order."""
+        return [name for name in self.settings.metrics if name in self.world.metrics]
+
+    @property
     def origin(self) -> float:
         """What normal rewards are measured from, to keep their squares precise."""
         return 0.0 if self.world.noise is None else float(self.world.means[0, 0, 0])
@@ -184,4 +189,27 @@ def _settings(world: World, given: dict[str, Any]) -> Settings:
         )
     if settings.binary and not world.binary:
         raise InvalidInput('The world has numeric rewards, so set rewards = "number"')
+    _check_metrics(world, settings)
     return settings
+
+
+def _check_metrics(world: World, settings: Settings) -> None:
+    checks.known_keys(world.metrics, settings.metrics, "the world's metrics")
+    for name, metric in settings.metrics.items():
+        if (own := world.metrics.get(name)) is None:
+            if metric.guardrail is not None:
+                raise InvalidInput(
+                    f"The guardrail on {name!r} costs traffic, so the world must describe it. Add "
+                    f"[world.metrics.{name}], such as means = [200, 200] and noise = 80"
+                )
+        elif own.binary != (metric.kind == "binary"):
+            spread = "neither noise nor order" if metric.kind == "binary" else "noise or order"
+            raise InvalidInput(f"The world's {name!r} is a {metric.kind}, so give it {spread}")
+        elif (
+            own.dropout.any()
+            and metric.kind != "ratio"
+            and settings.for_metric(name).default_reward is not None
+        ):
+            raise InvalidInput(
+                f"Silence counts in {name!r}, so leave out its dropout, and allow for it in means"
+            )

@@ -22,6 +22,7 @@ from liveband.sim.engine.context_feed import ContextFeed
 from liveband.sim.engine.curves import Curves
 from liveband.sim.engine.delayed_feed import DelayedFeed
 from liveband.sim.engine.feed import Feed
+from liveband.sim.engine.guards import Guards
 from liveband.sim.engine.job import Chunk, Job
 from liveband.sim.engine.prompt_feed import PromptFeed
 from liveband.sim.engine.referee import Referee, under_auto
@@ -38,7 +39,8 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
     runs, rng = len(chunk.offset), np.random.default_rng(chunk.seed)
     truth = Truth(world, chunk.offset, job.sign, rng)
     feed = _feed(job, truth, runs, rng)
-    referee = Referee(job, runs) if job.refereed else None
+    guards = Guards(job, runs, rng) if job.metrics else None
+    referee = Referee(job, runs, guards) if job.refereed else None
     curves = Curves(world.horizon, world.arms)
     ends = Ends(
         regret=np.zeros(runs),
@@ -54,6 +56,9 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
         best=np.zeros(runs, dtype=np.int64),
         lift=np.full((runs, world.arms), np.nan),
         stopped_at=np.full(runs, world.horizon),
+        paused=np.zeros((runs, world.arms), dtype=bool),
+        harmful=np.zeros((runs, world.arms), dtype=bool),
+        metric_lift=np.zeros((runs, len(job.metrics), world.arms)),
     )
     # These cover the runs under way.
     live, step = np.arange(runs), np.zeros(runs, dtype=np.int64)
@@ -66,6 +71,9 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
         )
         if not job.running.all():  # the floor and the warm-up reach only the other arms
             chances = chances * job.running / (chances @ job.running)[:, None]
+        if guards and guards.paused.any():
+            chances = (chances + 1e-300) * (job.running & ~guards.paused)
+            chances /= chances.sum(axis=1, keepdims=True)
         size = _standing(job, situation, step)
         if isinstance(feed, ContextFeed):
             size = feed.standing(size)
@@ -73,21 +81,31 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
         size = np.minimum(size, min(feed.longest, truth.longest()))
         if referee:
             size = np.minimum(size, referee.longest(step))
+        if guards:
+            size = np.minimum(size, guards.longest(step))
         size = _aligned(job, step, size, lockstep=feed.lockstep)
 
         span = truth.advance(step, size)
         count, gained = feed.draw(chances, span, step, size)
         curves.add(step, size, gained, count)
+        if guards:
+            guards.add(chances, count, step, size)
+            guards.look(step + size)
         step = step + size
         sums += gained
         pulls += count.T
 
         situation = _situation(job, feed, step, pulls)
+        if guards:
+            situation = guards.without_paused(situation)
         going = step < world.horizon
         # A draw's few visitors do not show which single arm is the best.
         best = highest(-truth.regret_of_arms(step)).astype(float) if world.contexts else span.best
         if referee and (looked := referee.look(feed, step, pulls)):
             going &= looked[1].gate != Gate.PASSED.value
+            if guards:
+                going &= looked[1].actions(looked[0]) != "stop"
+                best = highest(np.where(guards.harmful, -np.inf, job.sign * span.mean)) * 1.0
             _note_verdicts(ends, live, ~going, *looked, best)
         situation.needs = referee.needs if referee else None
         if not going.all():
@@ -105,9 +123,15 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
             ends.best[rows] = np.where(
                 ends.winner[rows] < 0, belief.argmax(axis=1), ends.winner[rows]
             )
+            if guards:
+                ends.paused[rows], ends.harmful[rows] = (
+                    guards.paused[~going],
+                    guards.harmful[~going],
+                )
+                ends.metric_lift[rows] = guards.lifts(step)[~going]
             live, step, situation = live[going], step[going], _of_runs(situation, going)
             sums, pulls = sums.compress(going, axis=1), pulls.compress(going, axis=1)
-            for part in (truth, feed, referee):
+            for part in (truth, feed, referee, guards):
                 if part:
                     part.keep(going)
         if tell:
@@ -128,10 +152,11 @@ def _note_verdicts(
         return
     rows, passed = live[ending], ruling.gate == Gate.PASSED.value
     winner = np.where(passed & ruling.won, case.leader, -1)
-    ends.decided[rows], ends.winner[rows] = passed[ending], winner[ending]
+    actions = ruling.actions(case)[ending]
+    ends.decided[rows], ends.winner[rows] = np.isin(actions, ("ship", "stop")), winner[ending]
     ends.right[rows] = ((winner >= 0) & _alone_best(truly_best, winner))[ending]
     ends.action[rows], ends.lift[rows] = (
-        ruling.actions(case)[ending],
+        actions,
         case.tracker.lifts()[0][ending],
     )
 

@@ -6,19 +6,20 @@ import numpy as np
 
 from liveband.estimators import Auto
 from liveband.evidence.arrays import Bools, Floats, History, Ints, Sums
-from liveband.inference import gates
+from liveband.inference import gates, guardrails
 from liveband.inference.case import LOOK_AGAIN, Case, keeps_needs
 from liveband.policies import Situation, allocation
 from liveband.policies.base import Needs
 from liveband.sim.engine.feed import Feed
+from liveband.sim.engine.guards import Guards
 from liveband.sim.engine.job import Job
 
 _FEWEST_BETWEEN_LOOKS = 8
 
 
 class Referee:
-    def __init__(self, job: Job, runs: int) -> None:
-        self._job = job
+    def __init__(self, job: Job, runs: int, guards: Guards | None) -> None:
+        self._job, self._guards = job, guards
         self.needs: Needs | None = None
         # Serving counts rows, and a decision that is reported makes two.
         self._rows_a_step = 1 + (job.world.reports == "all")
@@ -43,16 +44,25 @@ class Referee:
         stops = bool(job.stop) and (ended or not job.one_by_one or step[0] >= self._next_stop)
         if not (steers or stops):
             return None
-        case = feed.case(step)
+        case, guards = feed.case(step), self._guards
+        if guards:
+            case.tracker.paused = guards.paused.T
         if steers:
             counted = pulls.T if case.totals is None else case.settled_decisions
             self.needs = Needs(case.needs(), pulls.T - counted)
+            if guards:
+                self.needs.need[guards.paused] = 0.0
+                self.needs = guardrails.needs(self.needs, guards.still_open, job.running)
             self._due = rows + LOOK_AGAIN.after(rows)
         if not stops:
             return None
         self._next_stop = int(np.min(step + self.longest(step)))
         return case, gates.rule(
-            case, job.margin, gates.Health(), lambda runs: self._gaps(feed, runs)
+            case,
+            job.margin,
+            gates.Health(),
+            lambda runs: self._gaps(feed, runs),
+            guards.standings if guards else (),
         )
 
     def keep(self, rows: Bools) -> None:
@@ -63,7 +73,9 @@ class Referee:
         recent, restarted = under_auto(self._job, feed.history(), runs)
         if restarted is None:
             return None
-        return np.where(restarted[:, None, None], gates.clear_gaps(recent), -np.inf)
+        if self._guards:  # a paused arm overtakes nobody
+            restarted = restarted[:, None] & ~self._guards.paused[runs]
+        return np.where(restarted.reshape(len(runs), -1, 1), gates.clear_gaps(recent), -np.inf)
 
 
 def under_auto(job: Job, history: History, runs: Ints) -> tuple[Situation, Bools | None]:

@@ -21,7 +21,13 @@ def draw_sums(
     if size.max() <= _FEW * world.arms:
         cell, reward = draw_few(world, rng, chances, mean, size)
         return add_up(world, len(size), cell, reward - origin)
-    drawn = rng.multinomial(size, chances)
+    return draw_totals(world, rng, rng.multinomial(size, chances), mean, origin)
+
+
+def draw_totals(
+    world: World, rng: np.random.Generator, drawn: Ints, mean: Floats, origin: float
+) -> Floats:
+    """The table of so many decisions (runs, arms)."""
     if world.noise is not None:
         lift = world.noise * rng.standard_normal(drawn.shape) / np.sqrt(np.maximum(drawn, 1))
         scatter = 2 * world.noise**2 * rng.standard_gamma(np.maximum(drawn - 1, 0) / 2)
@@ -31,7 +37,7 @@ def draw_sums(
         return np.array([drawn.T, rng.binomial(drawn, mean).T], dtype=np.float64)
     orders = rng.binomial(drawn, mean / world.order).T.ravel()
     cell = np.repeat(np.arange(orders.size), orders)
-    table = add_up(world, len(size), cell, _orders(world, rng, world.order[cell // len(size)]))
+    table = add_up(world, len(drawn), cell, _orders(world, rng, world.order[cell // len(drawn)]))
     table[0] = drawn.T
     return table
 

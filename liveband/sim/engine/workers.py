@@ -146,6 +146,7 @@ def _join(name: str, job: Job, parts: list[Ends], curves: Curves) -> Simulation:
         settings=job.settings,
         seed=job.seed,
         batch=job.batch,
+        metrics=tuple(job.metrics),
         stop=job.stop,
         **ends,
         mean_reward=mean_reward,

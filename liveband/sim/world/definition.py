@@ -17,6 +17,9 @@ from liveband.sim.world import motion, quantities, visitors
 from liveband.sim.world.motion import Table
 from liveband.sim.world.quantities import PerArm
 
+_SHAPES = ("switch", "season", "fade", "trend")
+_OF_METRICS = ("means", "noise", "order", "tail", *_SHAPES, "delay", "delay_spread", "dropout")
+
 
 class World:
     """Each arm's true mean, the spread of its rewards, and when they are reported.
@@ -34,6 +37,7 @@ class World:
     - `spread`: each run adds its own N(0, spread²) to each arm. `walk`: so does each step.
     - `delay`: the median of a log-normal wait for the reward, with the log-scale `delay_spread`.
     - `dropout`: the share never reported. `reports="conversions"`: nor is any reward of 0.
+    - `metrics={name: {"means", "noise", ...}}`: the truth of other metrics, in the same terms.
     - `contexts={key: column}`: each step is a visitor, with these values and that row of means.
       With `shares`, each row is a kind of visitor, and kinds arrive at random in those proportions.
 
@@ -60,6 +64,7 @@ class World:
         delay_spread: float = 1.0,
         dropout: PerArm = 0.0,
         reports: str = "all",
+        metrics: Mapping[str, Mapping[str, Any]] | None = None,
         contexts: Mapping[str, ArrayLike] | None = None,
         shares: ArrayLike | None = None,
     ) -> None:
@@ -104,6 +109,8 @@ class World:
         if self.noise is None:
             self._check_range()
         self.means.flags.writeable = False
+        described = checks.table("metrics", {} if metrics is None else metrics)
+        self.metrics = {name: self._metric(name, own, arrivals) for name, own in described.items()}
 
     @property
     def binary(self) -> bool:
@@ -140,6 +147,18 @@ class World:
         queue = visitors.queue(shares, kinds, self.horizon)
         self.contexts = {key: column[queue] for key, column in self.contexts.items()}
         return table if table.shape[1] == 1 else table[:, queue]
+
+    def _metric(self, name: str, table: object, arrivals: str | None) -> "World":
+        given = checks.table(f"The world's metric {name!r}", table, _OF_METRICS)
+        try:
+            if "means" not in given:
+                raise InvalidInput("give means: its true mean in each arm")
+            own = World(horizon=self.horizon, arrivals=arrivals, **given)
+            if own.arms != self.arms or own.runs:
+                raise InvalidInput(f"give one mean for each of the {self.arms} arms")
+        except InvalidInput as error:
+            raise InvalidInput(f"In the world's metric {name!r}: {error}") from error
+        return own
 
     def _check_range(self) -> None:
         for extremes in (self.means.min(axis=(0, 1)), self.means.max(axis=(0, 1))):
