@@ -95,8 +95,13 @@ def rule(
     health: Health,
     recent_gaps: Callable[[Ints], Floats | None],
     guardrails: Sequence[Standing] = (),
+    *,
+    only_to_pass: bool = False,
 ) -> Ruling:
-    """`recent_gaps` gives the `clear_gaps` of some runs. It is slow, so few runs are asked."""
+    """`recent_gaps` gives the `clear_gaps` of some runs. It is slow, so few runs are asked.
+
+    With `only_to_pass`, a run that must wait anyway is not, and may name a later gate.
+    """
     won = case.won
     equivalent = ~won & (margin is not None and case.equivalent(margin))
     claimed = won | equivalent
@@ -113,10 +118,6 @@ def rule(
 
     # Nothing bounds what is still to come for a rival that keeps gaining after the window.
     gaining = case.window_too_short & case.narrowed_by(case.late).any(axis=1)
-    outdated = np.zeros_like(won)
-    if claimed.any() and (gaps := recent_gaps(np.flatnonzero(claimed))) is not None:
-        winner = np.where(won, case.tracker.running.cumsum()[case.leader] - 1, -1)
-        outdated[claimed] = _contradicted(gaps, winner[claimed], margin)
 
     def of_winner(flags: list[Bools]) -> Bools | bool:
         return bool(flags) and won & np.any(flags, axis=0)[np.arange(len(won)), case.leader]
@@ -131,7 +132,6 @@ def rule(
         Gate.NOT_PROVEN: ~claimed,
         Gate.MOVED_REWARDS: health.moved is not None and undone_by(health.moved),
         Gate.LOST_REPORTS: losses == Grade.UNPROVEN.value,
-        Gate.OUTDATED: outdated,
         Gate.REWARDS_STOPPED: health.rewards_stopped,
         Gate.SUSPECT_COUNTS: health.suspect_counts,
         Gate.UNEVEN_SILENCE: losses == Grade.AMBIGUOUS.value,
@@ -144,6 +144,14 @@ def rule(
     gate = np.full(len(won), Gate.PASSED.value)
     for kind in sorted(closed, reverse=True):
         gate[np.broadcast_to(closed[kind], gate.shape)] = kind.value
+    asked = gate > Gate.OUTDATED.value
+    if only_to_pass:
+        asked &= np.isin(gate, [kind.value for kind in (*_FAULTS, Gate.PASSED)])
+    if asked.any() and (gaps := recent_gaps(np.flatnonzero(asked))) is not None:
+        winner = np.where(won, case.tracker.running.cumsum()[case.leader] - 1, -1)
+        gate[np.flatnonzero(asked)[_contradicted(gaps, winner[asked], margin)]] = (
+            Gate.OUTDATED.value
+        )
     return Ruling(gate, won, equivalent)
 
 

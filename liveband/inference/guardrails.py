@@ -65,9 +65,6 @@ def lacking(case: Case, limit: float, alpha: float) -> Floats:
 
 def needs(of_reward: Needs, still_open: Bools, running: Bools) -> Needs:
     """A beaten control keeps its traffic while an arm that may yet win has an open guardrail."""
-    need, uncounted = (part.copy() for part in of_reward)
-    wanted = (still_open & running & (need > 0))[:, 1:].any(axis=1)
-    need[wanted, 0] = np.maximum(need[wanted, 0], 1.0)
-    # However many of its decisions are waiting, they are not known to be enough for that.
-    uncounted[wanted, 0] = 0.0
-    return Needs(need, uncounted)
+    guarding = np.zeros_like(of_reward.need)
+    guarding[:, 0] = (still_open & running & (of_reward.need > 0)).any(axis=1)
+    return of_reward._replace(guarding=guarding)

@@ -20,6 +20,8 @@ _SURELY_ENOUGH = 6.0
 _WIDE_GAP = 0.05
 # An estimator that remembers less than this share of the history has seen such a change.
 _REMEMBERED = 0.9
+# An open guardrail may hide harm, so the control gets this many times a close rival's traffic.
+_GUARDING = 2.0
 
 
 @register
@@ -59,7 +61,11 @@ class Balanced(Thompson):
 
 def _urgency(situation: Situation, favourite: Ints) -> Floats:
     """For each arm: 1 or so for the closest rival, and 0 once it is beaten."""
-    need, uncounted = situation.needs or (np.ones_like(situation.mean), situation.decisions)
+    need, uncounted, guarding = situation.needs or (
+        np.ones_like(situation.mean),
+        situation.decisions,
+        0.0,
+    )
     mean, error = mean_and_error(situation)
     top = np.arange(len(mean))[:, None], favourite[:, None]
     gap = np.maximum(mean[top] - mean, 0.0)
@@ -83,5 +89,5 @@ def _urgency(situation: Situation, favourite: Ints) -> Floats:
     thrifty[steady] = 1.0
     pace = np.minimum(hurried, np.maximum(thrifty, lacking(situation.decisions)))
     # A wide gap is proven on few rewards, and the verdict's bound asks more of those.
-    urgency: Floats = need * pace * (1 + np.minimum(gap / np.sqrt(spread), 1.0))
-    return urgency
+    urgency = need * pace * (1 + np.minimum(gap / np.sqrt(spread), 1.0))
+    return np.asarray(np.maximum(urgency, _GUARDING * guarding))

@@ -13,6 +13,7 @@ class Needs(NamedTuple):
 
     need: Floats  # 1 or more until the arm is beaten, and then down to 0
     uncounted: Floats  # its decisions that the verdict has yet to count
+    guarding: Floats  # 1 for the control while a guardrail needs its traffic, and otherwise 0
 
 
 @dataclass(slots=True)

@@ -95,7 +95,7 @@ class RatioCatchUp(CatchUp):
 
     def _of_page(self, page: reader.Page) -> Floats:
         per = self.parts[1]
-        second = page.of_ledger(per.ledger, per.settings, self._sums.second_mark)
+        second = page.in_ledger(per.ledger, per.settings, self._sums.second_mark)
         return self._of_parts(page.timely, second.timely)
 
     def _of_parts(self, *scores: Floats) -> Floats:

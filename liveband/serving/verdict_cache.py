@@ -170,11 +170,12 @@ def known_needs(handle: Handle, view: View) -> Needs | None:
 
 
 def needs_of(measured: Measured) -> Needs:
-    return Needs(measured.case.needs(), measured.sums.unsettled[None])
+    need = measured.case.needs()
+    return Needs(need, measured.sums.unsettled[None], np.zeros_like(need))
 
 
 def _as_needs(figures: Floats | None) -> Needs | None:
-    return None if figures is None else Needs(*figures.reshape(2, 1, -1))
+    return None if figures is None else Needs(*figures.reshape(len(Needs._fields), 1, -1))
 
 
 def ratio_recipe(ledger: int) -> str:

@@ -102,11 +102,6 @@ class Page:
     earliest: float
     latest: float
 
-    def of_ledger(self, ledger: int, settings: Settings, mark: int) -> "Page":
-        """The same decisions, with another metric's rewards up to the id `mark`."""
-        rows = self._rows | {"experiment": ledger, "mark": mark}
-        return replace(self, _settings=settings, _rows=rows)
-
     def stored(self, *names: str) -> list[list[Any]]:
         """Columns of the table of decisions, as they are."""
         with self._database.read() as session:

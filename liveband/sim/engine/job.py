@@ -65,6 +65,10 @@ class Job:
         if stop is None and options.keys() & {"alpha", "margin"}:
             raise InvalidInput('alpha and margin belong to the verdict, so add stop = "verdict"')
         personalises = settings.policy.reads_context and bool(world.contexts)
+        if personalises and world.metrics:
+            raise InvalidInput(
+                "The contextual policy is simulated on its reward alone; leave out metrics"
+            )
         if stop and personalises:
             raise InvalidInput(
                 "The simulator has no verdict on personalising, so a contextual run cannot stop at "

@@ -49,7 +49,7 @@ class Referee:
             case.tracker.paused = guards.paused.T
         if steers:
             counted = pulls.T if case.totals is None else case.settled_decisions
-            self.needs = Needs(case.needs(), pulls.T - counted)
+            self.needs = Needs(case.needs(), pulls.T - counted, np.zeros_like(counted))
             if guards:
                 self.needs.need[guards.paused] = 0.0
                 self.needs = guardrails.needs(self.needs, guards.still_open, job.running)
@@ -63,6 +63,7 @@ class Referee:
             gates.Health(),
             lambda runs: self._gaps(feed, runs),
             guards.standings if guards else (),
+            only_to_pass=True,
         )
 
     def keep(self, rows: Bools) -> None:
