@@ -248,6 +248,8 @@ def _with_ends(
         return ["-", "-"]
     middle, low, high = (scale * each for each in (value, *(ends or (0, value))))
     write = signed(abs(high - low) / (1 if unit else 10), abs(middle))
+    # A trace below 0 would read as "-0". An interval's end keeps that sign, which matters there.
+    middle = abs(middle) if write(abs(middle)) == write(0) else middle
     return [write(middle) + unit, f"{write(low)}{unit} to {write(high)}{unit}" if ends else "-"]
 
 

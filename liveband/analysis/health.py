@@ -21,7 +21,7 @@ from liveband.serving.verdict_cache import Measured
 from liveband.store import catalog
 
 # The first rewards may come from a nightly job, so their absence is a fault only after this long.
-_FIRST_NIGHT = 1.25 * DAY
+FIRST_NIGHT = 1.25 * DAY
 # So many decisions must have waited that long; fewer where every one should have a report.
 _BARREN, _BARREN_IF_ALL_REPORT = 200, 20
 _NEWS = 30 * DAY
@@ -103,7 +103,7 @@ def _never_started(snapshot: Snapshot) -> str | None:
     settings = snapshot.config.settings
     if snapshot.rewarded:
         return None
-    patience = _FIRST_NIGHT if settings.auto_window else settings.window
+    patience = FIRST_NIGHT if settings.auto_window else settings.window
     old = snapshot.summary.latest <= snapshot.known_through - patience
     old &= snapshot.summary.earliest >= snapshot.config.lineup.added.get(
         settings.metric or "", -np.inf

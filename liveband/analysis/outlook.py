@@ -7,6 +7,7 @@ import numpy as np
 from liveband import policies
 from liveband.analysis import recent, wording
 from liveband.config.settings import DAY
+from liveband.config.unregistered import Unregistered
 from liveband.display.text import moment, quoted
 from liveband.evidence.arrays import Bools, Floats
 from liveband.results import Action
@@ -39,6 +40,9 @@ def by_then(time: float | None, snapshot: Snapshot) -> str:
 
 
 def chances_now(steering: Snapshot) -> Floats:
+    if isinstance(steering.config.settings.policy, Unregistered):  # go by what it has done so far
+        served: Floats = (steering.decisions[0] + 1) * steering.config.running
+        return served / float(served.sum())
     return steering.allocate(steering.situation(steering.config.active))
 
 

@@ -8,6 +8,7 @@ from liveband.display.text import quoted
 from liveband.errors import InvalidInput, StoreUnavailable
 from liveband.evidence.arrays import Arm
 from liveband.results import Baseline, ClosedReport, Gain, Problem, Verdict
+from liveband.serving.course import Course, course
 from liveband.serving.handle import View
 from liveband.serving.service import Service
 
@@ -50,6 +51,15 @@ class AnalysedService(Service):
             unknown: dict[str, Any] = dict.fromkeys(("total", "per_decision", "interval"))
             return Gain(name=self.name, vs=vs, decisions=0, reason=why, **unknown)
         return gain(self, vs, self.check())
+
+    def course(self, alpha: float, points: int) -> Course | None:
+        """A trial has none: its planned looks are the only ones."""
+        return None if self.settings.trial else course(self, alpha, points)
+
+    def stands_until(self) -> float:
+        from liveband.analysis.expiry import stands_until
+
+        return stands_until(self.snapshot())
 
     def hold_look(self, reason: str) -> None:
         raise InvalidInput(f"{self.name!r} is not a trial, so it has no looks")

@@ -7,7 +7,7 @@ import click
 
 import liveband
 from liveband.cli.common import command, experiment_command, metric_option
-from liveband.cli.output import console, drawn, show, wants_json
+from liveband.cli.output import console, drawn, progress, say, show, show_long, wants_json
 from liveband.display.blocks import Advice, Block, Table
 from liveband.display.text import percent
 from liveband.inputs.durations import iso
@@ -17,19 +17,26 @@ _BAR = 10
 
 @command("list")
 @click.option("--archived", is_flag=True, help="Include the archived ones.")
-def list_experiments(db: str | None, archived: bool) -> None:
-    """List the experiments.
+@click.option("--wait", is_flag=True, help="Check every row, even among over 1,000 experiments.")
+def list_experiments(db: str | None, archived: bool, wait: bool) -> None:
+    """List the experiments and what to do about each, the urgent first.
 
     \b
     liveband list
     """
     from liveband.operations.overview import listing_table, overview
 
-    found = overview(db, archived=archived)
+    with progress("Checking experiments") as advance:
+        found = overview(db, archived=archived, wait=wait, progress=advance)
     hint = "No experiments here. Start one with: liveband create NAME --arm A --arm B"
     if not found and liveband.experiments(db, archived=True):
         hint = "Every experiment here is archived. To see them, run: liveband list --archived"
-    show({"experiments": found}, listing_table(found) if found else hint, err=not found)
+    if wants_json() or not found:
+        show({"experiments": found}, hint, err=True)
+    else:
+        show_long(listing_table(found, time.time()))
+    if behind := sum(row.item.due for row in found):
+        say(f"{behind:,} rows are not up to date. To check them all, add --wait.", err=True)
 
 
 @experiment_command()

@@ -47,6 +47,27 @@ def show(document: object, *blocks: Block, err: bool = False) -> None:
             say(block, err=err)
 
 
+def show_long(table: Table) -> None:
+    """For thousands of rows, over which rich would take seconds.
+
+    Where a terminal is too narrow, each row's last cell goes on a line of its own.
+    """
+    from rich.cells import cell_len
+
+    by_column = zip(table.header, *table.rows, strict=True)
+    *columns, last = (list(map(printable, cells)) for cells in by_column)
+    for place, cells in enumerate(columns):
+        sizes = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
+        widest = max(sizes)
+        pad = str.ljust if place in table.left else str.rjust
+        cells[:] = (pad(c, widest + len(c) - n) for c, n in zip(cells, sizes, strict=True))
+    starts = ["  ".join(cells) for cells in zip(*columns, strict=True)]
+    gap = "  "
+    if sys.stdout.isatty() and len(starts[0]) + 2 + max(map(cell_len, last)) > console().width:
+        gap, last[0] = "\n  ", ""
+    click.echo("\n".join((a + gap + b).rstrip() for a, b in zip(starts, last, strict=True)))
+
+
 def say(text: str, *, err: bool = False) -> None:
     """One line, which may hold users' text."""
     click.echo(printable(text), err=err)

@@ -13,13 +13,14 @@ from liveband.cli.verdict import verdict_options
 @experiment_command()
 @output_option
 @verdict_options
+@click.option("--full", is_flag=True, help="Every chart, even above 100,000 decisions. Slower.")
 @click.option(
     "--closed", metavar="REASON", help="A blinded trial's results, for its committee. It is logged."
 )
 def report(
     experiment: "liveband.Experiment", output: str, closed: str | None, **options: Any
 ) -> None:
-    """Write one page to send on: the verdict, the arms, their history, and health.
+    """Write one page to send on: what to do, the lift, the metrics, and their history.
 
     It needs no network, and names no unit.
 

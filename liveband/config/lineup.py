@@ -166,3 +166,8 @@ def parents_of(stored: str) -> list[str]:
         return list(json.loads(stored)["settings"].get("within", ()))
     except (ValueError, LookupError, TypeError, AttributeError):
         return []
+
+
+def is_trial(stored: str) -> bool:
+    """As `is_archived`."""
+    return bool(json.loads(stored)["settings"]["trial"])

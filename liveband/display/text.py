@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from os.path import commonprefix
 
 from liveband.inputs import durations
 
@@ -37,6 +39,27 @@ def quoted(name: object) -> str:
 def short(text: object, longest: int = 70) -> str:
     shown = printable(text)
     return shown if len(shown) <= longest else shown[: longest - 1] + "…"
+
+
+def distinct(names: Sequence[str], longest: int) -> list[str]:
+    """Shortens names. Those that would look the same keep the part in which they differ.
+
+    >>> distinct(["checkout button, blue", "checkout button, green", "no button at all"], 12)
+    ['chec…blue', 'chec…green', 'no button a…']
+    """
+    plain = [short(name, longest) for name in names]
+    labels = []
+    for name, label in zip(names, plain, strict=True):
+        twins = [other for other, its in zip(names, plain, strict=True) if its == label]
+        if len(twins) > 1:
+            start, kept = len(commonprefix(twins)), longest // 3  # noqa: RUF071
+            # From the start of the word that differs, unless that is too far back.
+            start = max(name.rfind(" ", 0, start) + 1, start - kept)
+            label = f"{printable(name[:kept])}…{short(name[start:], longest - kept - 1)}"
+        labels.append(label)
+    if len(set(labels)) < len(labels):
+        return [f"{number}. {label}" for number, label in enumerate(labels, 1)]
+    return labels
 
 
 def counted(count: int, noun: str) -> str:
@@ -82,6 +105,27 @@ def settings_line(settings: Mapping[str, object]) -> str:
         return f"{value:.6g}" if isinstance(value, float) else str(value)
 
     return " ".join(f"{key}={write(key, value)}" for key, value in settings.items())
+
+
+def day(time: float) -> str:
+    """In UTC.
+
+    >>> day(86_400)
+    '2 Jan 1970'
+    """
+    date = datetime.fromisoformat(durations.iso(time))
+    return f"{date.day} {date:%b %Y}"
+
+
+def elapsed(seconds: float) -> str:
+    """In whole units.
+
+    >>> elapsed(20.7 * 86_400), elapsed(5_400), elapsed(3)
+    ('20 days', '1 hour', '3 seconds')
+    """
+    units = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
+    unit = next((name for name, size in units.items() if seconds >= size), "second")
+    return counted(max(int(seconds // units[unit]), 0), unit)
 
 
 def moment(time: float) -> str:

@@ -4,12 +4,15 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
 
 import liveband
 from liveband.errors import InvalidInput, LivebandError, MissingExtra, StoreUnavailable
 from liveband.experiment import Experiment
+from liveband.operations.shelf import Shelf
 from liveband.operations.upgrading import existing
-from liveband.results import Stats
+from liveband.results import ArmStats
 from liveband.store import urls
 
 try:
@@ -22,6 +25,8 @@ _logger = logging.getLogger("liveband")
 # Seconds without an answer, after which a scrape reports an outage. Prometheus waits for 10 by
 # default, and many set it to 5. The timeout of the experiments that we open comes first.
 _SILENCE, _TIMEOUT = 4.0, 2.0
+# Raise this when `_Figures` change: stored ones are then made again.
+_RECIPE = "gauges/1"
 # The field of ArmStats -> its metric.
 _BY_ARM: dict[str, tuple[type[CounterMetricFamily | GaugeMetricFamily], str, str]] = {
     "decisions": (CounterMetricFamily, "decisions", "Decisions logged by all processes."),
@@ -34,30 +39,41 @@ _BY_ARM: dict[str, tuple[type[CounterMetricFamily | GaugeMetricFamily], str, str
 }
 
 
+@dataclass(slots=True)
+class _Figures:
+    """What a scrape shows of one experiment."""
+
+    name: str
+    arms: tuple[ArmStats, ...]
+
+
+def _figures(experiment: Experiment) -> _Figures:
+    return _Figures(experiment.name, experiment.stats().arms)
+
+
+# An experiment's name, and its figures or what went wrong; None if there is nothing to show.
+_Outcome = tuple[str, _Figures | LivebandError | None]
+
+
 class _Reading(threading.Thread):
     """Reads apart from the scrape, which cannot shorten the timeouts of a user's experiments."""
 
-    def __init__(
-        self, names: Callable[[], Iterable[str]], open: Callable[[str], Experiment]
-    ) -> None:
+    def __init__(self, read: Callable[[], Iterable[_Outcome]]) -> None:
         super().__init__(name="liveband", daemon=True)
-        self._names, self._open = names, open
-        self.found: list[Stats] = []
+        self._read = read
+        self.found: list[_Figures] = []
         self.complete = False
         self._progressed = time.monotonic()
 
     def run(self) -> None:
         complete = True
         try:
-            for name in self._names():
-                try:
-                    if not (experiment := self._open(name)).archived:
-                        self.found.append(experiment.stats())
-                except StoreUnavailable:
-                    raise  # the others would each wait as long
-                except LivebandError as error:
+            for name, outcome in self._read():
+                if isinstance(outcome, LivebandError):
                     complete = False
-                    _logger.warning("No metrics for %r. %s", name, error)
+                    _logger.warning("No metrics for %r. %s", name, outcome)
+                elif outcome:
+                    self.found.append(outcome)
                 self._progressed = time.monotonic()
             self.complete = complete
         except LivebandError as error:
@@ -76,6 +92,8 @@ class _Reading(threading.Thread):
 class LivebandCollector(Collector):
     """Reports `experiments`, or else every experiment in `db`. Registering it reads nothing."""
 
+    shows_trials = True
+
     def __init__(self, *experiments: Experiment, db: urls.Source = None) -> None:
         given = all(isinstance(experiment, Experiment) for experiment in experiments)
         if not given or (experiments and db is not None):
@@ -92,18 +110,30 @@ class LivebandCollector(Collector):
     def collect(self) -> Iterable[Metric]:
         # In an outage, scrapes share one thread that waits, and do not each add their own.
         if not (reading := self._reading) or not reading.is_alive():
-            reading = _Reading(self._names, self._open)
+            reading = _Reading(self._of_given if self._experiments else self._of_database)
             reading.start()
             self._reading = reading
         if not (finished := reading.finishes()):
             _logger.warning("No metrics from the database. It gave no answer in %g s", _SILENCE)
         return _families(list(reading.found), self._fallbacks(), up=finished and reading.complete)
 
-    def _names(self) -> Iterable[str]:
-        if self._experiments:
-            return self._experiments
+    def _of_given(self) -> Iterator[_Outcome]:
+        for name, experiment in self._experiments.items():
+            try:
+                yield name, None if experiment.archived else _figures(experiment)
+            except StoreUnavailable:
+                raise  # the others would each wait as long
+            except LivebandError as error:
+                yield name, error
+
+    def _of_database(self) -> Iterator[_Outcome]:
+        """Only experiments whose stored figures no longer stand are opened."""
         existing(self._db, _TIMEOUT)
-        return liveband.experiments(self._db, timeout=_TIMEOUT)
+        shelf = Shelf(self._db, _RECIPE, _Figures, _figures, timeout=_TIMEOUT)
+        items = shelf.items(trials=self.shows_trials)
+        due = [item for item in items if item.due]
+        for item in chain([item for item in items if not item.due], shelf.renew(due)):
+            yield item.name, item.error or item.value
 
     def _fallbacks(self) -> dict[str, int]:
         if self._experiments:
@@ -113,17 +143,13 @@ class LivebandCollector(Collector):
         except LivebandError:  # `collect` has logged it
             return {}
 
-    def _open(self, name: str) -> Experiment:
-        given = self._experiments.get(name)
-        return given or Experiment(name, db=self._db, create=False, timeout=_TIMEOUT)
 
-
-def _families(found: list[Stats], fell_back: dict[str, int], *, up: bool) -> Iterator[Metric]:
+def _families(found: list[_Figures], fell_back: dict[str, int], *, up: bool) -> Iterator[Metric]:
     yield GaugeMetricFamily("liveband_up", "Whether every experiment could be read.", float(up))
     for field, (kind, name, text) in _BY_ARM.items():
         family = kind(f"liveband_{name}", text, labels=["experiment", "arm"])
         for stats in found:
-            for row in stats:
+            for row in stats.arms:
                 if (value := getattr(row, field)) is not None:
                     family.add_metric([stats.name, str(row.arm)], value)
         yield family

@@ -1,23 +1,48 @@
 """Short listings: a database's experiments, and an experiment's latest decisions."""
 
+import math
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from liveband.display.blocks import Table
+from liveband.display.text import elapsed
 from liveband.evidence.arrays import Arm
-from liveband.experiment import Experiment, experiments, ledger_of
+from liveband.experiment import Experiment, ledger_of
+from liveband.operations.headlines import Headline, Urgency, headline, health
+from liveband.operations.listing import Listing, current_listing
+from liveband.operations.shelf import Item, Shelf
 from liveband.serving import ids
+from liveband.serving.handle import Clock
 from liveband.store import lookup, reader, urls
 
+# Raise this when a `Listing` or a verdict changes its meaning: stored ones are then made again.
+_RECIPE = "listing/1"
+# A verdict takes about 20 ms, so more experiments than these could keep a reader waiting for
+# minutes. They get so many seconds.
+_ALWAYS_CURRENT, _PATIENCE = 1_000, 0.5
 
-@dataclass(frozen=True, slots=True)
-class Listing:
+
+class Row(NamedTuple):
+    """A line of the list. It has no `listing` if the experiment could not be read."""
+
     name: str
-    status: str
-    arms: tuple[Arm, ...]
-    decisions: int
-    rewards: int
-    policy: str
-    estimator: str
+    headline: Headline
+    listing: Listing | None
+    item: Item[Listing]
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = self.listing.to_dict() if self.listing else {}
+        checked: dict[str, Any] = {"current": not self.item.due}
+        if self.item.due:
+            checked["checked_at"] = self.item.made or None
+        return {"name": self.name, "headline": self.headline.text, **checked, **figures}
+
+    def staleness(self, now: float) -> str:
+        """Empty unless the figures may be out of date."""
+        stale = self.item.due and self.listing
+        return f"As of {elapsed(now - self.item.made)} ago." if stale else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,25 +55,65 @@ class PastDecision:
     reward: float | None
 
 
-def overview(db: urls.Source = None, *, archived: bool = False) -> list[Listing]:
-    rows = []
-    for name in experiments(db, archived=archived):
-        experiment = Experiment(name, db=db, create=False)
-        stats = experiment.stats()
-        counts = sum(row.decisions for row in stats), sum(row.rewards for row in stats)
-        rules = stats.policy, stats.estimator
-        status = "archived" if experiment.archived else stats.status
-        rows.append(Listing(name, status, experiment.arms, *counts, *rules))
-    return rows
+def listings(db: urls.Source = None, clock: Clock = time.time) -> Shelf[Listing]:
+    return Shelf(db, _RECIPE, Listing, current_listing, clock=clock)
 
 
-def listing_table(found: list[Listing]) -> Table:
-    header = ["experiment", "status", "arms", "decisions", "rewards", "policy", "estimator"]
+def overview(
+    db: urls.Source = None,
+    *,
+    archived: bool = False,
+    trials: bool = True,
+    wait: bool = True,
+    clock: Clock = time.time,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Row]:
+    """Every experiment as it stands now, the urgent first.
+
+    Without `wait`, a very long list may have rows that are still `item.due`.
+    """
+    shelf = listings(db, clock)
+    items = shelf.items(archived=archived, trials=trials)
+    due = sum(item.due for item in items)
+    seconds = math.inf if wait or len(items) <= _ALWAYS_CURRENT else _PATIENCE
+    for done, _ in enumerate(shelf.renew_for(items, seconds), 1):
+        progress(done, due)
+    return ranked(items, clock())
+
+
+def ranked(items: Iterable[Item[Listing]], now: float) -> list[Row]:
+    """Of those that are equally urgent, the one with the latest activity comes first."""
     rows = []
-    for row in found:
-        counts = (f"{count:,}" for count in (len(row.arms), row.decisions, row.rewards))
-        rows.append([row.name, row.status, *counts, row.policy, row.estimator])
-    return Table(header, rows, left=(0, 1, 5, 6))
+    for item in items:
+        if item.value:
+            rows.append(Row(item.name, headline(item.value, now), item.value, item))
+        elif item.error:
+            rows.append(Row(item.name, Headline(Urgency.FIX, str(item.error)), None, item))
+        elif item.due:
+            rows.append(Row(item.name, Headline(Urgency.WAIT, "Not checked yet."), None, item))
+
+    def order(row: Row) -> tuple[int, float]:
+        return row.headline.urgency, -((row.listing and row.listing.last_activity) or 0.0)
+
+    return sorted(rows, key=order)
+
+
+def last_active(row: Listing, now: float) -> str:
+    return "-" if row.last_activity is None else f"{elapsed(now - row.last_activity)} ago"
+
+
+def listing_table(found: Iterable[Row], now: float) -> Table:
+    header = ["experiment", "action", "winner", "lift", "health", "decisions", "last active"]
+    rows = []
+    for line in found:
+        cells = ["?"] * (len(header) - 1)
+        if row := line.listing:
+            winner = "-" if row.winner is None else str(row.winner)
+            cells = [row.action + " (archived)" * (row.status == "archived"), winner]
+            cells += [row.lift_cells()[0]]
+            cells += [health(row, now).lower() or "ok", f"{row.decisions:,}", last_active(row, now)]
+        rows.append([line.name, *cells, f"{line.staleness(now)} {line.headline.text}".lstrip()])
+    return Table([*header, "what to do"], rows, left=(0, 1, 2, 4, 7))
 
 
 def latest_decisions(experiment: Experiment, count: int) -> list[PastDecision]:

@@ -15,14 +15,21 @@ if TYPE_CHECKING:
 __all__ = ["page_for", "report"]
 
 
-def report(experiment: Experiment, *, alpha: float = 0.05, margin: float | None = None) -> str:
-    """A live experiment's page. `alpha` and `margin` are those of `Experiment.verdict`."""
+def report(
+    experiment: Experiment, *, alpha: float = 0.05, margin: float | None = None, full: bool = False
+) -> str:
+    """A live experiment's page. `alpha` and `margin` are those of `Experiment.verdict`.
+
+    `full` includes the two charts that read every decision, however many there are.
+    """
     if not isinstance(experiment, Experiment):
         raise InvalidInput(
             f"report takes an Experiment, got {checks.brief(experiment)}. "
             "For a simulation or a design, call page_for"
         )
-    return experiment_page.page(experiment, alpha=alpha, margin=margin)
+    return experiment_page.page(
+        experiment, full=checks.flag("full", full), alpha=alpha, margin=margin
+    )
 
 
 def page_for(result: "Simulation | Comparison | Design | ClosedReport") -> str:

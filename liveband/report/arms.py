@@ -45,7 +45,9 @@ def arms_section(stats: Stats) -> h.Node:
         return [name, plot, estimate, *shares, *counts]
 
     header = ["Arm", "", "Estimate", "Chance of best", "Traffic now", "Decisions", "Pending"]
-    note = "Intervals are 95% credible. They describe the arms; only the verdict tests them."
+    note = (
+        "How each arm does now, with a 95% range. These figures steer traffic, and prove nothing."
+    )
     if stats.goal == "min":
         note = f"Lower is better. {note}"
     rows = [row(place, stats[place]) for place in places]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import htpy as h
 import numpy as np
 
-from liveband.display.text import counted, short
+from liveband.display.text import counted, distinct
 from liveband.evidence.arrays import Floats
 from liveband.report import axes
 from liveband.report.axes import Axis
@@ -55,7 +55,7 @@ def lines(
 def stack(title: str, series: Sequence[Series], x: Axis, marks: Iterable[Mark] = ()) -> h.Node:
     """Shares that sum to 1, from the top down. Each is named where it is thickest."""
     areas, names, top = [], [], np.ones(len(series[0].x))
-    for one in series:
+    for one, label in zip(series, distinct([one.label for one in series], 14), strict=True):
         across, bottom = x.place(one.x), np.maximum(top - one.y, 0)
         hint = h.title[one.label]
         areas.append(h.path(f".area.{one.style}", d=_outline(across, bottom, top))[hint])
@@ -68,7 +68,7 @@ def stack(title: str, series: Sequence[Series], x: Axis, marks: Iterable[Mark] =
         roomiest = np.flatnonzero(room >= room.max() - 0.03)
         if room[best := roomiest[len(roomiest) // 2]] > 0.09:
             at = {"x": _percent(centres[best]), "y": _percent(1 - (floor + ceiling)[best] / 2)}
-            names.append(h.text(".inside", dy=4, text_anchor="middle", **at)[short(one.label, 16)])
+            names.append(h.text(".inside", dy=4, text_anchor="middle", **at)[label])
         top = bottom
     y = Axis(0, 1, [(share, f"{share:.0%}") for share in (0, 0.25, 0.5, 0.75, 1)])
     return [_legend(series), _figure(title, x, y, areas, names, marks)]
@@ -86,15 +86,35 @@ def shares(
 
 
 def interval(
-    axis: Axis, value: float, ends: tuple[float, float], style: str, *, zero: bool = False
+    axis: Axis,
+    value: float,
+    ends: tuple[float, float],
+    style: str,
+    *,
+    zero: bool = False,
+    limit: float | None = None,
 ) -> h.Node:
     """One row of a forest plot."""
-    low, high, centre, origin = map(_percent, axis.place([*ends, value, 0]))
+    low, high, centre, origin, edge = map(_percent, axis.place([*ends, value, 0, limit or 0]))
     return h.svg(f".range.{style}", height=16, aria_hidden="true")[
         h.line(".grid", x1=0, x2="100%", y1=8, y2=8),
-        h.line(".zero", x1=origin, x2=origin, y1=-3, y2=19) if zero else None,
+        h.line(".zero", x1=origin, x2=origin, y1=-6, y2=22) if zero else None,
+        None if limit is None else h.line(".limit", x1=edge, x2=edge, y1=-6, y2=22),
         h.line(".span", x1=low, x2=high, y1=8, y2=8),
         h.circle(".dot", cx=centre, cy=8, r="4.5"),
+    ]
+
+
+def spark(values: Sequence[float], tone: str) -> h.Node:
+    """A small line, beside a level one at 0."""
+    low, high = min(*values, 0), max(*values, 0)
+
+    def up(value: float) -> str:
+        return f"{26 - 24 * (value - low) / ((high - low) or 1):.1f}"
+
+    points = " ".join(f"{80 * i / (len(values) - 1):.0f},{up(v)}" for i, v in enumerate(values))
+    return h.svg(f".spark.{tone}", viewBox="0 0 80 28", role="img", aria_label="Lift over time")[
+        h.path(".zero", d=f"M0 {up(0)}H80"), h.polyline(points=points)
     ]
 
 
@@ -114,7 +134,8 @@ def _key(style: str, *, line: bool = False) -> h.Node:
 
 
 def _legend(series: Sequence[Series], *, line: bool = False) -> h.Node:
-    items = (h.li[_key(one.style, line=line), h.bdi[short(one.label, 80)]] for one in series)
+    labels = zip(series, distinct([one.label for one in series], 60), strict=True)
+    items = (h.li[_key(one.style, line=line), h.bdi[label]] for one, label in labels)
     return h.ul(".legend")[items]
 
 
@@ -131,7 +152,7 @@ def _figure(
         minor = index % 2 == 1 and len(x.ticks) > 4
         across = _percent(x.place(value))
         grid.append(
-            h.text(class_={"minor": minor}, x=across, y="100%", dy=18, text_anchor="middle")[label]
+            h.text(class_={"minor": minor}, x=across, y="100%", dy=22, text_anchor="middle")[label]
         )
     plot = h.svg(viewBox="0 0 1000 1000", preserveAspectRatio="none")[shapes]
     flags = (_flag(mark, _percent(x.place(mark.x))) for mark in marks)

@@ -1,92 +1,108 @@
-"""The verdict, the differences behind it, and health."""
+"""The top of a page: what to do, the lift, the risk and the date. And health."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import htpy as h
 
-from liveband.display.text import counted
-from liveband.report import arms, axes, charts, layout
-from liveband.results import Problem, Stats, Verdict
+from liveband.display.text import counted, day, moment, short
+from liveband.evidence.arrays import Arm
+from liveband.operations.headlines import Urgency, headline, named, silence
+from liveband.operations.listing import Listing, compared, faults, gains
+from liveband.report import layout
+from liveband.results import Problem, Verdict
 from liveband.trials.results import TrialVerdict
 
-_MOST = 0.6  # of the traffic
-_HEADLINES = {
-    "continue": "There is no verdict yet.",
-    "winner": "One arm has won.",  # in a blinded trial
-    "equivalent": "The arms are equivalent.",
-    "futile": "No arm is likely to beat the control by enough.",
-    "ended": "The trial has ended.",
-    "inconclusive": "The trial ended without a winner.",
+TONES = {
+    Urgency.FIX: "bad",
+    Urgency.SHIP: "good",
+    Urgency.WINNER_WAITING: "plain",
+    Urgency.WARNING: "warn",
+    Urgency.WAIT: "quiet",
+    Urgency.OVER: "quiet",
 }
-# The tone of the banner, and what its headline starts with.
-_ACTIONS = {
-    "ship": ("good", "Ship it."),
-    "wait": ("plain", "Wait."),
-    "fix": ("warn", "Something needs fixing."),
-    "stop": ("plain", "Stop."),
-}
+# A label, a figure, and a line that explains it.
+_Tile = tuple[h.Node, str, str]
 
 
-def banner(verdict: Verdict, stats: Stats, problems: Sequence[Problem]) -> h.Node:
-    (tone, order), winner = _ACTIONS[verdict.action], verdict.winner
-    proven: h.Node = _HEADLINES[verdict.status]
-    if winner is not None:
-        so_far = " so far" * (verdict.action in ("wait", "fix"))
-        proven = [f"The winner{so_far} is “", h.bdi[winner], "”."]
-        if isinstance(verdict, TrialVerdict) and verdict.non_inferior:
-            proven = ["“", h.bdi[winner], "” was found non-inferior."]
-    served, busiest = None, max(stats, key=lambda arm: arm.probability or 0)
-    if len(stats) > 1 and (busiest.probability or 0) > _MOST and busiest.arm != winner:
-        how = {"open": "most", "closed": "to all newcomers"}.get(stats.status, "to everyone")
-        served = [" “", h.bdi[busiest.arm], f"” is now served {how}."]
-        if winner is not None and stats.status == "rolled out":
-            tone = "warn"
-    alert = None
-    if count := len(_faults(problems)):
-        alert = h.a(href="#health")[f"See {counted(count, 'health problem')}."]
-    headline, label = [order, " ", proven, served], f"Verdict: {verdict.action}"
-    return layout.banner(tone, label, headline, verdict.reason, verdict.about_winner(), alert)
+def top(row: Listing, verdict: Verdict, now: float) -> h.Node:
+    urgency, sentence = headline(row, now)
+    tiles = [*_lift(verdict), *_risk(row, verdict), *_dates(row), _size(row)]
+    return h.section(f".banner.top.{TONES[urgency]}")[
+        layout.pill(TONES[urgency], verdict.action),
+        h.p(".headline")[sentence],
+        h.p(".reason")[verdict.reason] if verdict.reason != sentence else None,
+        h.dl(".tiles")[
+            (h.div[h.dt[label], h.dd[h.b[value], " ", h.small[why]]] for label, value, why in tiles)
+        ],
+    ]
+
+
+def _lift(verdict: Verdict) -> Iterator[_Tile]:
+    if (row := compared(verdict)) is None:
+        for own in verdict.differences if isinstance(verdict, TrialVerdict) else ():
+            if own.arm == verdict.winner or len(verdict.differences) == 1:
+                _, ratio, ends = own.cells(1)
+                if ratio != "-":
+                    yield ["Hazard ratio of ", _name(own.arm)], ratio, f"Likely range {ends}"
+        return
+    name, (value, ends) = _name(row.arm), row.lift_cells()
+    label: h.Node = ["Lift of ", name]
+    if row.lift_interval is None:
+        binary = verdict.reward_kind == "binary"
+        _, value, ends = row.cells(100 if binary else 1)
+        label = [name, " minus the control", ", in points" * binary]
+    yield label, value, f"Likely range {ends}" + ". Lower is better" * (verdict.goal == "min")
+
+
+def _name(arm: Arm) -> h.Node:
+    return h.bdi[named(short(arm, 28))]
+
+
+def _risk(row: Listing, verdict: Verdict) -> Iterator[_Tile]:
+    """A trial's protocol states its own."""
+    shown = compared(verdict)
+    if verdict.alpha is None or shown is None:
+        return
+    if verdict.action == "fix":
+        yield "Risk", "Unknown", "Until this is fixed, the lift may be wrong"
+    elif verdict.winner is not None:
+        yield "Risk", f"At most {100 * verdict.alpha:g}%", "Of having named a wrong winner"
+    elif row.rolled_out is None and shown.lift_interval and gains(shown, verdict.goal)[0] < 0:
+        worst = shown.lift_cells()[1].split(" to ")[verdict.goal == "min"]
+        yield "Risk", f"Up to {worst[1:]} worse", "Than the control, if you shipped it now"
+
+
+def _dates(row: Listing) -> Iterator[_Tile]:
+    if row.since is not None:
+        yield "Proven on", day(row.since), moment(row.since)
+    elif row.ready_at is not None:
+        yield "Look again on", day(row.ready_at), "A rough forecast"
+    elif row.last_decision is not None:
+        yield "Last decision", day(row.last_decision), moment(row.last_decision)
+
+
+def _size(row: Listing) -> _Tile:
+    label, noun = ("Patients", "outcome") if row.trial else ("Decisions", "reward")
+    return label, f"{row.decisions:,}", f"{counted(row.rewards, noun)} reported"
+
+
+def warnings(problems: Sequence[Problem], idle: str = "") -> h.Node:
+    messages = [problem.message for problem in problems] + [idle] * bool(idle)
+    if not messages:
+        return None
+    tone = "bad" if any(p.kind != "guardrail" for p in faults(problems)) else "warn"
+    return h.section(f".banner.{tone}", id="health")[
+        h.h2["Health"], h.ul[(h.li[message] for message in messages)]
+    ]
+
+
+def unsaid(row: Listing, verdict: Verdict, problems: Sequence[Problem], now: float) -> h.Node:
+    """The warnings that the top of the page does not already give."""
+    idle = silence(row, now)
+    others = [problem for problem in problems if problem.message not in verdict.reason]
+    return warnings(others, idle * (idle != headline(row, now).text))
 
 
 def notes(verdict: Verdict) -> h.Node:
     listing = h.ul[(h.li[note] for note in verdict.notes)]
     return layout.section("Notes on the verdict", "", listing) if verdict.notes else None
-
-
-def against_control(verdict: Verdict, stats: Stats) -> h.Node:
-    if not any(row.interval for row in verdict.differences):
-        return None
-    header, cells, *_ = verdict.table()
-    found = {
-        str(row.arm): (text, row) for text, row in zip(cells, verdict.differences, strict=True)
-    }
-    places = [place for place in arms.order(stats) if str(stats[place].arm) in found]
-    axis = axes.numbers([0, *(end for row in verdict.differences for end in row.interval or ())])
-    styles, rows = arms.styles(stats), []
-    for place in places:
-        (name, *figures), row = found[str(stats[place].arm)]
-        style, plot = styles.get(place, charts.REST), None
-        if row.difference is not None and row.interval:
-            plot = charts.interval(axis, row.difference, row.interval, style, zero=True)
-        rows.append([charts.named(name, style), plot, *figures])
-    note = [
-        "Each arm minus the control, ",
-        h.bdi[verdict.control],
-        ", in percentage points" * (verdict.reward_kind == "binary"),
-        ", over the period that the verdict measured. The upright line is no difference.",
-    ]
-    listing = layout.cards(
-        ["Arm", "", "Difference", *map(str.capitalize, header[2:])], rows, left=(0, 1)
-    )
-    return layout.section("Against the control", note, listing)
-
-
-def health(problems: Sequence[Problem]) -> h.Node:
-    note = "" if _faults(problems) else "No faults found in the data."
-    messages = h.ul[(h.li[problem.message] for problem in problems)] if problems else None
-    return h.div(id="health")[layout.section("Health", note, messages)]
-
-
-def _faults(problems: Sequence[Problem]) -> list[Problem]:
-    """A change in the arms is news, not a fault in the data."""
-    return [problem for problem in problems if problem.kind != "change"]

@@ -1,18 +1,19 @@
 """Live, read-only pages for every experiment in a database."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
-from urllib.parse import urlencode
-
-import htpy as h
+from functools import partial
 
 from liveband.errors import InvalidInput, LivebandError, MissingExtra, UnknownExperiment
 from liveband.experiment import Experiment, ledger_of
+from liveband.inputs import checks, limits
 from liveband.inputs.hosts import AllowedHosts, listen
-from liveband.operations.overview import listing_table, overview
-from liveband.report import layout
+from liveband.report import layout, list_page
 from liveband.report.experiment_page import page
+from liveband.report.list_page import Query
+from liveband.report.live_list import LiveList
 from liveband.store import urls
 
 try:
@@ -21,6 +22,7 @@ try:
 except ImportError as error:
     raise MissingExtra.naming("dashboard", "The dashboard") from error
 
+_logger = logging.getLogger("liveband")
 REFRESH = 15
 # A page that took over a second of work is reused, so that watching it takes a tenth of a core.
 _COSTLY, _REUSE = 1.0, 10
@@ -32,7 +34,8 @@ def create_app(
     """A WSGI application with no login. It answers to loopback names and `allowed_hosts`."""
     app = flask.Flask(__name__, static_folder=None)
     locks: dict[str, threading.Lock] = {}
-    costly: dict[tuple[str, int], tuple[float, str]] = {}
+    costly: dict[tuple[str, bool], tuple[int, float, str]] = {}
+    experiments = LiveList(db)
     allowed = AllowedHosts(allowed_hosts)
 
     @app.before_request
@@ -47,7 +50,7 @@ def create_app(
     def protect(response: flask.Response) -> flask.Response:
         response.headers.update(
             {
-                "Content-Security-Policy": f"{layout.CONTENT_POLICY}; frame-ancestors 'none'",
+                "Content-Security-Policy": f"{layout.live_policy()}; frame-ancestors 'none'",
                 "X-Content-Type-Options": "nosniff",
                 "Referrer-Policy": "no-referrer",
                 "Cache-Control": "no-store",
@@ -57,26 +60,39 @@ def create_app(
 
     @app.errorhandler(LivebandError)
     def explain(error: LivebandError) -> tuple[str, int]:
-        missing = isinstance(error, UnknownExperiment | InvalidInput)
-        banner = layout.banner("warn", "Not found" if missing else "Unavailable", str(error))
+        # An error's own words name the database, which a reader need not know.
+        if missing := isinstance(error, UnknownExperiment):
+            banner = layout.banner("warn", "Not found", "There is no experiment of that name.")
+        else:
+            _logger.warning("No page for %s. %s", flask.request.full_path, error)
+            hint = "The dashboard's own log says why."
+            banner = layout.banner("bad", "Unavailable", "Cannot use the database.", hint)
         body = layout.document("liveband", "", banner, home=True, refresh=refresh)
         return body, 404 if missing else 503
 
     @app.get("/")
     def listing() -> str:
-        return layout.document("Experiments", "Live and read-only", _listing(db), refresh=refresh)
+        asked = flask.request.args
+        query = Query(asked.get("q", ""), asked.get("show", ""), asked.get("page", 1, int))
+        draw = partial(list_page.page, query=query, refresh=refresh)
+        return experiments.shown(draw, archived=query.show == list_page.ARCHIVED)
 
     @app.get("/experiment")
     def experiment() -> str:
-        shown = Experiment(flask.request.args.get("name", ""), db=db, create=False)
-        key = (shown.name, ledger_of(shown).id)  # a deleted experiment's name can be used again
-        with locks.setdefault(shown.name, threading.Lock()):
-            until, made = costly.get(key, (0.0, ""))
-            if time.monotonic() >= until:
+        name, full = flask.request.args.get("name", ""), "full" in flask.request.args
+        try:
+            checks.text("name", name, limits.NAME_LENGTH)
+        except InvalidInput as error:
+            raise UnknownExperiment(str(error)) from error
+        shown = Experiment(name, db=db, create=False)
+        stamp = ledger_of(shown).view.stamp  # new with each change, and each reuse of the name
+        with locks.setdefault(name, threading.Lock()):
+            version, until, made = costly.get((name, full), (None, 0.0, ""))
+            if version != stamp or time.monotonic() >= until:
                 started = time.thread_time()
-                made = page(shown, refresh)
+                made = page(shown, refresh, full=full)
                 if (cost := time.thread_time() - started) > _COSTLY:
-                    costly[key] = (time.monotonic() + _REUSE * cost, made)
+                    costly[name, full] = (stamp, time.monotonic() + _REUSE * cost, made)
             return made
 
     return app
@@ -89,16 +105,3 @@ def serve(app: flask.Flask, host: str, port: int, ready: Callable[[str], None]) 
         server = create_server(app, sockets=[listener], ident="liveband")
         ready(url)
         server.run()
-
-
-def _listing(db: urls.Source) -> h.Node:
-    header, cells, _, left = listing_table(overview(db))
-    if not cells:
-        hint = "Start one with: liveband create"
-        return layout.banner("plain", "Empty", "There are no experiments here yet.", hint)
-    # A name goes in the query, since a browser would resolve one such as ".." in a path.
-    rows: list[list[h.Node]] = [
-        [h.a(href="experiment?" + urlencode({"name": name}))[h.bdi[name]], *rest]
-        for name, *rest in cells
-    ]
-    return h.section[layout.cards(list(map(str.title, header)), rows, left=left, shown=len(rows))]

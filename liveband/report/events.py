@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import htpy as h
-import numpy as np
 
 from liveband.display.text import moment, short
-from liveband.report import axes, charts, layout
-from liveband.report.charts import Mark
-from liveband.report.timeline import Timeline
+from liveband.report import layout
 from liveband.results import LogEntry
 
 # Only what is named here is shown of an entry, since another's detail may identify a person.
@@ -37,8 +34,6 @@ _UNMARKED = {
     "show_arms": "Showed patients' arms",
 }
 _MOST = 99
-# The width of a mark on a phone, as a share of the chart's.
-_CROWDED = 0.05
 
 
 @dataclass(frozen=True)
@@ -48,36 +43,6 @@ class Event:
     text: str
     reason: str | None
     after: int | None  # for a detected change, how many decisions came before it
-
-
-class Track:
-    """The horizontal axis that the charts share: time, or decisions if they came in bursts."""
-
-    def __init__(self, line: Timeline, events: Sequence[Event]) -> None:
-        times, counts = np.append(line.start, line.times), np.append(0, line.counts)
-        gaps, span = np.diff(times), times[-1] - times[0]
-        spread = (gaps > span / 50 / len(gaps)).sum() >= min(len(gaps) / 2, 20)
-        if span >= 10 and spread and gaps.max() < span / 3:
-            self.edges, self.axis = times, axes.times(times[0], times[-1])
-        else:
-            self.edges, self.axis = counts, charts.counts(counts, "decisions")
-        self.x = self.edges[1:]
-        self.marks: list[Mark] = []
-        for event in events:
-            if event.number:
-                moment, scale = (
-                    (event.time, times) if event.after is None else (event.after, counts)
-                )
-                self._mark(event, float(np.interp(moment, scale, self.edges)))
-
-    def _mark(self, event: Event, x: float) -> None:
-        detected, text = event.after is not None, f"{event.number}. {event.text}"
-        if self.marks and abs(x - self.marks[-1].x) < _CROWDED * (self.edges[-1] - self.edges[0]):
-            last = self.marks.pop()
-            label, both = last.label.rstrip("+") + "+", short(f"{last.text}; {text}", 300)
-            self.marks.append(Mark(last.x, label, both, last.detected or detected))
-        else:
-            self.marks.append(Mark(x, str(event.number), text, detected))
 
 
 def events(log: Sequence[LogEntry]) -> list[Event]:

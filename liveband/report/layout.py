@@ -1,8 +1,11 @@
 """The frame and the parts that every page shares."""
 
+import base64
 import functools
+import hashlib
 from collections.abc import Collection, Sequence
 from importlib import resources
+from urllib.parse import urlencode
 
 import htpy as h
 from markupsafe import Markup
@@ -14,28 +17,74 @@ from liveband.display.markup import table, written
 CONTENT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'"
 
 
-def document(title: str, facts: str, *body: h.Node, home: bool = False, refresh: int = 0) -> str:
-    """`home` adds a link to the dashboard's list. The page reloads every `refresh` seconds."""
+def document(
+    title: str,
+    facts: h.Node,
+    *body: h.Node,
+    home: bool = False,
+    refresh: int = 0,
+    controls: h.Node = None,
+) -> str:
+    """`home` adds a link to the dashboard's list.
+
+    Only a page with `refresh` has a script. Every so many seconds it renews all but `controls`.
+    """
     head = h.head[
         h.meta(charset="utf-8"),
-        h.meta(http_equiv="Content-Security-Policy", content=CONTENT_POLICY),
+        h.meta(
+            http_equiv="Content-Security-Policy",
+            content=live_policy() if refresh else CONTENT_POLICY,
+        ),
         h.meta(name="viewport", content="width=device-width, initial-scale=1"),
-        h.meta(http_equiv="refresh", content=refresh) if refresh else None,
+        h.noscript[h.meta(http_equiv="refresh", content=refresh)] if refresh else None,
         h.link(rel="icon", href="data:,"),
         h.title[f"{title} · liveband"],
-        h.style[_style()],
+        h.style[_asset("style.css")],
     ]
-    header = h.header[
-        h.a(href="./")["← All experiments"] if home else None,
+    header = h.header(id="heading")[
+        h.a(".back", href="./")["← All experiments"] if home else None,
         h.h1[h.bdi[title]],
         h.p(".note")[facts],
     ]
+    offline = script = None
+    if refresh:
+        offline = h.p(id="offline", role="alert", hidden=True)[
+            "The dashboard gives no new figures. These are the last that it gave."
+        ]
+        script = h.script[_asset("refresh.js")]
     footer = h.footer(".note")[f"Made by liveband {__version__}"]
-    return written(h.html(lang="en")[head, h.body[h.main[header, body, footer]]])
+    content = h.div(id="content", data_refresh=refresh or None)[body]
+    main = h.main[offline, header, controls, content, footer]
+    return written(h.html(lang="en")[head, h.body[main, script]])
+
+
+@functools.cache
+def live_policy() -> str:
+    """It allows our one script, which may ask for nothing but the dashboard's own pages."""
+    digest = base64.b64encode(hashlib.sha256(_asset("refresh.js").encode()).digest()).decode()
+    return f"{CONTENT_POLICY}; script-src 'sha256-{digest}'; connect-src 'self'; form-action 'self'"
+
+
+def link_to(name: str, **query: int) -> str:
+    """A name goes in the query, since a browser would resolve one such as ".." in a path."""
+    return "experiment?" + urlencode({"name": name, **query})
+
+
+def pill(tone: str, text: str) -> h.Node:
+    return h.span(f".pill.{tone}")[text]
+
+
+def folded(title: str, *body: h.Node) -> h.Node:
+    return h.details(".fold")[h.summary[title], h.div(".inner")[body]]
+
+
+def with_range(value: str, ends: str) -> h.Node:
+    """A figure, and its interval below it."""
+    return [h.b[value], " ", h.small[ends] if ends != "-" else None]
 
 
 def banner(tone: str, label: str, headline: h.Node, *details: h.Node) -> h.Node:
-    """The page's conclusion. `tone` is "good", "plain" or "warn"; `label` says it in words."""
+    """The page's conclusion. `tone` is a colour of the style sheet; `label` says it in words."""
     notes = (h.p(".note")[detail] for detail in details if detail)
     return h.section(f".banner.{tone}")[h.p(".label")[label], h.p(".headline")[headline], notes]
 
@@ -65,5 +114,5 @@ def cards(
 
 
 @functools.cache
-def _style() -> h.Node:
-    return Markup(resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8"))
+def _asset(name: str) -> Markup:
+    return Markup(resources.files(__package__).joinpath(name).read_text(encoding="utf-8"))

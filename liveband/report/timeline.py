@@ -8,6 +8,7 @@ from liveband.analysis.gain import GainTally
 from liveband.analysis.stretches import pieces
 from liveband.evidence.arrays import Floats
 from liveband.inference.offpolicy.gain import EQUAL
+from liveband.serving.course import Stretches
 from liveband.serving.ledger import Ledger
 from liveband.serving.snapshot import Snapshot
 
@@ -15,12 +16,9 @@ from liveband.serving.snapshot import Snapshot
 class Timeline(NamedTuple):
     """Each point ends a stretch of decisions. Arrays are (points,) or (points, arms)."""
 
-    start: float  # the time of the first decision
     tally: GainTally
-    times: Floats
-    counts: Floats  # decisions so far
+    stretches: Stretches
     estimates: Floats  # NaN until an arm has an outcome
-    traffic: Floats  # mean chances over the stretch
     gains: Floats  # (points, 3): so far over an equal split, and the ends of its interval
 
 
@@ -33,7 +31,9 @@ def timeline(ledger: Ledger, snapshot: Snapshot) -> Timeline:
     summary.origin, summary.last_event = whole.origin, whole.last_event.copy()
     summary.raised, summary.loads = whole.raised, whole.loads
     tally, traffic, points = GainTally(ledger, snapshot), np.zeros(summary.arms), []
+    first, last = np.inf, -np.inf
     for piece in pieces(ledger, snapshot):
+        first, last = min(first, piece.time.min()), max(last, piece.time.max())
         summary.add_outcomes(piece.id, piece.arm, piece.time, piece.reward, piece.at)
         tally.add(piece)
         traffic += np.bincount(piece.row) @ piece.chances
@@ -46,5 +46,7 @@ def timeline(ledger: Ledger, snapshot: Snapshot) -> Timeline:
             estimates = np.where(seen, then.evidence.mean[0], np.nan)
             shares, traffic = traffic / traffic.sum(), np.zeros(summary.arms)
             gained = tally.sums.over(EQUAL)
-            points.append((summary.latest.max(), float(then.count), estimates, shares, gained))
-    return Timeline(snapshot.first_time, tally, *map(np.array, zip(*points, strict=True)))
+            points.append((first, last, float(then.count), shares, estimates, gained))
+            first, last = np.inf, -np.inf
+    *stretches, estimates, gains = map(np.array, zip(*points, strict=True))
+    return Timeline(tally, Stretches(*stretches), estimates, gains)

@@ -3,12 +3,12 @@
 import htpy as h
 import numpy as np
 
-from liveband.display.text import percent, signed
+from liveband.display.text import percent
 from liveband.inputs import durations
 from liveband.report import arms, axes, charts, layout
 from liveband.report.charts import Series
-from liveband.report.events import Track
 from liveband.report.timeline import Timeline
+from liveband.report.track import Track
 from liveband.results import Gain, Stats
 from liveband.serving.snapshot import Snapshot
 
@@ -19,22 +19,22 @@ def estimates(stats: Stats, line: Timeline, track: Track) -> h.Node:
     if np.isnan(shown).all():
         return layout.section(title, "No outcomes yet.")
     # An arm's first few rewards swing widely, and would flatten everything that follows.
-    played = (line.traffic * np.diff(line.counts, prepend=0)[:, None]).cumsum(axis=0)[
-        :, list(drawn)
-    ]
+    sizes = np.diff(line.stretches.counts, prepend=0)
+    played = (line.stretches.traffic[:, list(drawn)] * sizes[:, None]).cumsum(axis=0)
     steady = played >= played[-1] / 10
     # So would a false alarm that lasts for one point. It is drawn at the edge.
     padded = np.pad(np.where(steady, shown, np.nan), ((1, 1), (0, 0)), mode="edge")
     smooth = np.median([padded[:-2], padded[1:-1], padded[2:]], axis=0)
     y = axes.numbers(np.vstack([smooth, shown[-1]]), percent=stats.reward_kind == "binary")
     visible = np.where(steady | ((y.low <= shown) & (shown <= y.high)), shown, np.nan)
+    x, kept = track.points(line.stretches.last, line.stretches.counts)
     series = [
-        Series(str(stats[place].arm), style, track.x, column)
+        Series(str(stats[place].arm), style, x, column[kept])
         for (place, style), column in zip(drawn.items(), visible.T, strict=True)
     ]
     note = (
-        f"What the estimator ({stats.estimator}) makes of the decisions up to each point, "
-        "with every reward that they have earned since."
+        "How well each arm seemed to do at each point, "
+        "counting every reward that has come in since."
     )
     if track.marks:
         note += " Numbers refer to the history; dark ones are detected changes."
@@ -43,32 +43,30 @@ def estimates(stats: Stats, line: Timeline, track: Track) -> h.Node:
     return layout.section(title, note, charts.lines(title, series, track.axis, y, track.marks))
 
 
-def traffic(stats: Stats, line: Timeline, track: Track) -> h.Node:
+def traffic(stats: Stats, track: Track) -> h.Node:
     title, drawn = "Traffic over time", arms.styles(stats)
     # Each stretch is drawn level, from its start to its end.
-    x, shares = track.edges.repeat(2)[1:-1], line.traffic.repeat(2, axis=0)
+    x, shares = track.edges.repeat(2)[1:-1], track.traffic.repeat(2, axis=0)
     series = charts.shares([row.arm for row in stats], drawn, x, shares)
-    note = "The chance with which each arm was served, stacked from the top in this order."
+    note = "Each arm's share of the decisions, stacked from the top in this order."
     return layout.section(title, note, charts.stack(title, series, track.axis, track.marks))
 
 
-def gain(found: Gain, line: Timeline, track: Track) -> tuple[h.Node, h.Node]:
-    """A figure for the top of the page, and the section."""
+def gain(found: Gain, line: Timeline, track: Track) -> h.Node:
     title = "Gain over an equal split"
     if found.total is None or found.interval is None:
-        return "-", layout.section(title, str(found))
-    if not (radius := found.interval[1] - found.total):
+        return layout.section(title, str(found))
+    if found.interval[1] == found.total:
         alone = "With one arm there is nothing to split."
         even = "None: traffic has been split equally so far."
-        return "0", layout.section(title, alone if line.traffic.shape[1] == 1 else even)
-    write = signed(radius, abs(found.total))
-    gains, low, high = np.vstack([np.zeros(3), line.gains]).T
-    series = [Series("", "s0", track.edges, gains, (low, high))]
+        return layout.section(title, alone if line.estimates.shape[1] == 1 else even)
+    x, kept = track.points(line.stretches.last, line.stretches.counts)
+    gains, low, high = np.vstack([np.zeros(3), line.gains[kept]]).T
+    series = [Series("", "s0", np.append(track.edges[0], x), gains, (low, high))]
     chart = charts.lines(title, series, track.axis, axes.numbers([low, high]))
     finding = h.p(".finding")[f"{found} {found.about_decisions()}"]
-    note = "Estimated from the logged chances, allowing for rewards that are still on their way."
-    section = layout.section(title, note, finding, chart)
-    return [write(found.total), " ", h.small[f"± {write(radius)[1:]}"]], section
+    note = "What steering the traffic earned during the experiment. It is not the winner's lift."
+    return layout.section(title, note, finding, chart)
 
 
 def delay(snapshot: Snapshot) -> h.Node:

@@ -4,7 +4,7 @@ import htpy as h
 import numpy as np
 
 from liveband.display.text import moment
-from liveband.report import arms, axes, charts, conclusion, events, layout
+from liveband.report import arms, axes, charts, comparison, conclusion, events, layout
 from liveband.results import ClosedReport, Stats, Verdict
 from liveband.trials.results import TrialVerdict
 
@@ -22,12 +22,14 @@ def closed(report: ClosedReport) -> str:
         stats.name,
         f"Closed report · {stats.status} · as of {moment(stats.time)}",
         layout.banner("warn", "Closed report", warning, ["Logged as: ", h.bdi[report.reason]]),
-        conclusion.banner(verdict, stats, report.problems),
+        layout.banner(
+            "plain", f"Verdict: {verdict.action}", verdict.reason, verdict.about_winner()
+        ),
         arms.arms_section(stats),
-        conclusion.against_control(verdict, stats),
+        comparison.against_control(verdict, stats),
         trial_sections(verdict, stats),
         conclusion.notes(verdict),
-        conclusion.health(report.problems),
+        conclusion.warnings(report.problems) or layout.section("Health", "No faults found."),
         events.history(events.events(report.history), len(report.history)),
     )
 

@@ -1,5 +1,6 @@
 """What a process has derived from a database, and shares between its threads and handles."""
 
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 K = TypeVar("K")
@@ -20,3 +21,9 @@ class Cache:
     def of(self, kind: Kind[K, V]) -> dict[K, V]:
         entries: dict[K, V] = self._kinds.setdefault(kind, {})
         return entries
+
+    def drop(self, keys: Sequence[object]) -> None:
+        """Whatever is cached under these keys, of any kind."""
+        for entries in list(self._kinds.values()):
+            for key in keys:
+                entries.pop(key, None)

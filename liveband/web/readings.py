@@ -1,12 +1,10 @@
 """What the service reports: the list, stats, verdicts and metrics. Each may take long."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from liveband.display.documents import jsonable
-from liveband.experiment import Experiment
 from liveband.integrations.prometheus import LivebandCollector
 from liveband.operations.overview import overview
 from liveband.store import urls
@@ -15,7 +13,7 @@ from liveband.web.served import checked, opened
 
 
 def listing(db: urls.Source) -> Response:
-    shown = [row for row in overview(db) if not _is_trial(db, row.name)]
+    shown = overview(db, trials=False, wait=False)
     return as_json(jsonable({"experiments": shown}))
 
 
@@ -34,9 +32,4 @@ def metrics(db: urls.Source) -> Response:
 
 
 class _WithoutTrials(LivebandCollector):
-    def _names(self) -> Iterator[str]:
-        return (name for name in super()._names() if not _is_trial(self._db, name))
-
-
-def _is_trial(db: urls.Source, name: str) -> bool:
-    return Experiment(name, db=db, create=False).settings.trial is not None
+    shows_trials = False

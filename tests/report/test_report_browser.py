@@ -1,16 +1,20 @@
 import http.client
 import json
+import re
 import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
 from support import ROOT, free_port, liveband
 
-from liveband import Experiment
+from liveband import Experiment, Metric
+from liveband.display.text import moment
 from liveband.report import page_for, report
 from liveband.report.dashboard import create_app
 from liveband.sim import World, compare
@@ -25,7 +29,7 @@ HOSTILE = [
 NAMES = [*HOSTILE[:2], "..", "a/b?c=d#e", "100% +&", " süß 试验 "]
 # Text that leaves the screen, or a chart's label that runs into its neighbour.
 MISPLACED = """() => {
-  const boxes = [...document.querySelectorAll('figure > svg > text:not(.inside)')]
+  const boxes = [...document.querySelectorAll('figure > svg > text')]
     .map(text => [text.textContent, text.getBoundingClientRect()]).filter(([_, box]) => box.width);
   const meet = (a, b) =>
     a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
@@ -40,28 +44,36 @@ def coin(generator, place, hour):
 
 @contextmanager
 def tab(browser, width=1100):
-    """Fails if the page runs a script, logs an error, or fetches anything."""
+    """Fails if the page opens a dialog, logs an error, or fetches anything but itself."""
     with closing(browser.new_page(viewport={"width": width, "height": 800})) as page:
         surprises = []
         page.on("console", lambda message: surprises.append(message.text))
         page.on("dialog", lambda dialog: (surprises.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda r: r.is_navigation_request() or surprises.append(r.url))
+        page.on(
+            "request",
+            lambda r: r.is_navigation_request() or r.url == page.url or surprises.append(r.url),
+        )
         yield page
         assert not surprises
 
 
 def read(browser, folder, markup):
-    """The page's text, after checking it at a phone's width and a desktop's."""
+    """The page's text, after checking it at the widths of a phone, a tablet and a desktop."""
     path = folder / "page.html"
     path.write_text(markup, encoding="utf-8")
     with tab(browser) as page:
         page.goto(path.as_uri())
         assert page.locator("script, img").count() == 0
-        for width in (360, 1100):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert page.evaluate(MISPLACED) == []
-        return page.inner_text("body")
+        return fitted(page)
+
+
+def fitted(page):
+    page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
+    for width in (360, 800, 1100):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate(MISPLACED) == []
+    return page.inner_text("body")
 
 
 @pytest.mark.parametrize(
@@ -76,6 +88,46 @@ def read(browser, folder, markup):
 def test_a_report_fits_the_screen(browser, run, tmp_path, arms, hours, words):
     shop = run([f"arm {number}" for number in range(arms)], coin, hours)
     assert words in read(browser, tmp_path, report(shop))
+
+
+def test_twelve_long_names_and_five_metrics_fit_the_screen(browser, sqlite_db, clock, tmp_path):
+    arms = [f"Summer sale headline with a very long name, variant {n}" for n in range(9)]
+    arms += ["夏のセール：今だけ全品半額", "تخفيضات الصيف الكبرى", "W" * 60]
+    metrics = {name: Metric("binary") for name in ("basket", "返品", HOSTILE[0], "x" * 80)}
+    metrics["latency"] = Metric("mean", goal="min", cap=9)
+    settings = {"policy": "fixed:weights=4/4/4/1/1/1/1/1/1/1/1/1", "window": "1h"}
+    shop = Experiment(
+        "首页 " * 30, arms, db=sqlite_db, clock=clock, seed=1, metrics=metrics, **settings
+    )
+    generator = np.random.default_rng(1)
+    for _ in range(4):
+        made = shop.choose_many(600)
+        for metric in (None, *metrics):
+            shop.record_many(generator.random(600) < 0.4, decisions=made, metric=metric)
+        clock.advance(86_400)
+    markup = report(shop)
+    shown = " ".join(read(browser, tmp_path, markup).split())
+    for metric in (None, *metrics):
+        for row in shop.verdict(metric=metric).differences:
+            scale = 1 if metric == "latency" else 100
+            cells = [row.arm, *row.lift_cells(), *row.cells(scale)[1:]]
+            assert " ".join(cells).replace(" - ", " ") in shown
+    labels = re.findall(r'class="inside"[^>]*>([^<]*)', markup)
+    assert len(set(labels)) == len(labels) >= 3
+
+
+def test_the_top_of_a_winners_page_needs_no_scrolling(browser, run, tmp_path):
+    shop = run(["a", "b"], coin, 12, 300, policy="fixed", window="1h")
+    verdict = shop.verdict()
+    with tab(browser) as page:
+        page.set_content(report(shop))
+        for width in (360, 1100):
+            page.set_viewport_size({"width": width, "height": 640})
+            box = page.locator(".top").bounding_box()
+            assert box["y"] + box["height"] < 640
+        top = page.inner_text(".top")
+    wanted = ["Ship “b”", *verdict.differences[0].lift_cells(), "At most 5%", moment(verdict.since)]
+    assert all(part in top for part in wanted)
 
 
 def test_names_stay_text(browser, run, tmp_path):
@@ -123,9 +175,41 @@ def test_the_dashboard_is_live_and_opens_any_name(browser, sqlite_db):
             page.get_by_text("All experiments").click()
         for count in ("0", "1,234"):
             page.get_by_role("link", name="..", exact=True).click()
-            assert page.locator("dd").first.inner_text() == count
+            assert page.locator("dd b").last.inner_text() == count
             shops[NAMES.index("..")].choose_many(1_234)
             page.get_by_text("All experiments").click()
+
+
+def test_the_refresh_keeps_the_readers_place(browser, run, db, clock):
+    clock.now = time.time() - 86_400
+    shop = run(["a", "b"], coin, 12, 300, db=db, policy="fixed", window="1h")
+    Experiment("other", ["a", "b"], db=db).archive()
+    with dashboard("--db", db, "--refresh", "1") as url, tab(browser) as page:
+        page.goto(url)
+        assert "Ship “b”" in fitted(page) and "other" not in fitted(page)
+        page.get_by_role("searchbox").fill("half typ")
+        shop.choose_many(5)
+        page.get_by_text("3,605 decisions").wait_for()
+        assert page.evaluate("document.activeElement.value") == "half typ"
+
+        page.set_viewport_size({"width": 360, "height": 640})
+        page.get_by_role("link", name="shop", exact=True).click()
+        page.get_by_text("Method and fine print").click()
+        page.get_by_text("Notes on the verdict").scroll_into_view_if_needed()
+        place = page.evaluate("scrollY")
+        shop.choose_many(5)
+        page.locator("dd b", has_text="3,610").wait_for()
+        assert page.get_by_text("Notes on the verdict").is_visible()
+        assert page.evaluate("scrollY") == place > 500
+
+
+def test_a_page_says_when_the_dashboard_has_gone(browser, sqlite_db):
+    with closing(browser.new_page()) as page:
+        with dashboard("--db", sqlite_db, "--refresh", "1") as url:
+            page.goto(url)
+            assert not page.get_by_role("alert").is_visible()
+        page.get_by_role("alert").wait_for()
+        assert "no experiments here yet" in page.inner_text("body")
 
 
 def test_the_dashboard_is_local_and_creates_nothing(tmp_path):
@@ -150,7 +234,8 @@ def test_viewing_leaves_the_ledger_as_it_was(run, sqlite_db):
     before, client = ledger(), create_app(sqlite_db).test_client()
     assert client.get("/experiment?name=shop").status_code == 200
     for query in ("", "?name=other", "?name=%00", "?name=" + "x" * 999):
-        assert client.get(f"/experiment{query}").status_code == 404
+        missing = client.get(f"/experiment{query}")
+        assert missing.status_code == 404 and "test.db" not in missing.text
     assert ledger() == before
 
 
@@ -158,4 +243,4 @@ def test_a_database_that_is_down_gives_a_page_without_its_password():
     url = f"postgresql://shop:hunter2@127.0.0.1:{free_port()}/shop"
     response = create_app(url).test_client().get("/")
     assert response.status_code == 503
-    assert "Cannot use" in response.text and "hunter2" not in response.text
+    assert "Cannot use" in response.text and not re.search("hunter2|127.0", response.text)

@@ -16,6 +16,7 @@ from liveband.cli import main
 from liveband.experiment import ledger_of
 from liveband.report import axes, events, page_for, report
 from liveband.report.timeline import timeline
+from liveband.report.track import Track
 from liveband.sim import World, compare, simulate
 
 
@@ -57,7 +58,7 @@ def test_the_replay_spans_pages_and_corrections_on_both_databases(run, db):
     order.record(5e9)
     order.record(1e9, replace=True)
     line = replayed(shop)
-    assert line.counts[-1] == 21_004
+    assert line.stretches.counts[-1] == 21_004
     assert line.estimates[-1] == pytest.approx([arm.estimate for arm in shop.stats()], abs=1e-5)
 
 
@@ -67,8 +68,8 @@ def test_the_charts_follow_a_swap_and_mark_it(run, clock):
     line = replayed(shop)
     assert line.estimates[55] == pytest.approx([0.2, 0.6], abs=0.1)
     assert line.estimates[-1] == pytest.approx([0.6, 0.2], abs=0.12)
-    assert line.traffic[[55, -1], 1] == pytest.approx([0.9, 0.1], abs=0.03)
-    marks = events.Track(line, events.events(shop.history())).marks
+    assert line.stretches.traffic[[55, -1], 1] == pytest.approx([0.9, 0.1], abs=0.03)
+    marks = Track(line.stretches, events.events(shop.history()), clock()).marks
     assert any(m.detected and abs(m.x - start - 15 * 3_600) <= 4 * 3_600 for m in marks)
 
 
@@ -76,10 +77,10 @@ def test_the_page_opens_with_the_verdict_and_has_every_part(run):
     shop = run(["blue", "green"], coin, policy="top-two")
     shop.rollout("green", reason="It won")
     page = report(shop)
-    assert page.count("<title>1. Rolled out green</title>") == 2
-    parts = ["The winner is “green”.", shop.verdict().reason, "Arms", "Estimates over time"]
-    parts += ["Traffic over time", "Against the control", "Gain over an equal split"]
-    parts += ["How long rewards take", "nine in ten within 10", "Health", "It won"]
+    assert page.count("<title>1. Rolled out green</title>") == 3
+    parts = ["“green” was rolled out", shop.verdict().reason, "Against the control"]
+    parts += ["Lift over time", "Arms", "Traffic over time", "Estimates over time", "It won"]
+    parts += ["Method and fine print", "Gain over an equal split", "nine in ten within 10"]
     places = [text(page).index(part) for part in parts]
     assert places == sorted(places)
 

@@ -24,6 +24,7 @@ def test_a_process_without_the_policy_can_do_all_but_choose():
     liveband("arm", "add", "x", "c")
     row = json.loads(liveband("stats", "x", "--json").stdout)["arms"][1]
     assert (row["total"], row["probability"]) == (1, None)
-    assert "favourite:place=1" in liveband("list").stdout
+    (row,) = json.loads(liveband("list", "--json").stdout)["experiments"]
+    assert (row["policy"], row["action"]) == ("favourite:place=1", "wait")
     assert "not registered" in liveband("choose", "x", check=False).stderr
     assert Experiment("x").choose().arm == "b"

@@ -83,7 +83,7 @@ def everything_shown():
     registry, client = CollectorRegistry(), create_app("t.db").test_client()
     registry.register(LivebandCollector(trial))
     index = client.get("/").text
-    (link,) = set(re.findall(r'<a href="([^"]+)"', index))
+    (link,) = set(re.findall(r'<a href="(experiment[^"]+)"', index))
     shown |= {"index": index, "page": client.get(f"/{link}").text, "report()": report(trial)}
     assert "Patients" in shown["page"]
     shown |= {

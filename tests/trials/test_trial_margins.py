@@ -80,4 +80,4 @@ def test_a_non_inferior_arm_is_not_said_to_lead():
     assert "was found non-inferior" in page and "within the margin of 5 points" in page
     assert "Its lead" not in page and "The winner" not in page
     page = report(ended(84, (0, 0), **NO_WORSE))
-    assert "within the margin of 5 points" in page and "Stop. The trial ended without a" in page
+    assert "within the margin of 5 points" in page and "The trial ended without a" in page

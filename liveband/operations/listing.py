@@ -1,0 +1,174 @@
+"""Where one experiment stands: a row of the list, and the top of its page."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from liveband.config.settings import DAY
+from liveband.display.text import quoted
+from liveband.evidence.arrays import Arm
+from liveband.experiment import Experiment, ledger_of
+from liveband.results import Action, Difference, Problem, Stats, Verdict
+from liveband.serving.course import Course
+from liveband.serving.snapshot import Snapshot
+from liveband.trials.results import TrialVerdict
+
+TREND_POINTS = 10
+# Traffic has stopped after a long weekend without any, or else once a usual gap is well exceeded.
+_LONG_WEEKEND, _OVERDUE = 3 * DAY, 1.5
+# Decisions within so many seconds of each other may belong to one batch.
+_ONE_BATCH = 3_600
+
+
+@dataclass(slots=True)
+class Listing:
+    """The figures are those of `stats`, `verdict` and `check`. Times are Unix seconds."""
+
+    name: str
+    status: str  # "open", "closed", "rolled out" or "archived"
+    arms: tuple[Arm, ...]
+    decisions: int
+    rewards: int
+    policy: str
+    estimator: str
+    action: Action
+    verdict: str  # its status
+    winner: Arm | None
+    reason: str | None  # left out while waiting, since its forecast moves with the clock
+    since: float | None
+    ready_at: float | None  # only if it lies ahead
+    # Against the control: the winner, or else the arm that is most surely good.
+    compared: Arm | None
+    lift: float | None
+    lift_interval: tuple[float, float] | None
+    trend: tuple[float, ...]  # that lift as the decisions came in
+    goal: str
+    problems: tuple[str, ...]  # their kinds, or "metric" for any in another metric's data
+    cause: str | None  # the kind of fault that most needs attention
+    last_decision: float | None
+    last_reward: float | None
+    idle_after: float | None  # from then on, its traffic counts as stopped
+    rolled_out: Arm | None
+    rolled_out_at: float | None
+    rolled_out_worse: bool  # whether that arm is proven worse than another
+    trial: bool
+    non_inferior: bool  # whether the winner is only proven to be nearly as good as the control
+
+    @property
+    def last_activity(self) -> float | None:
+        times = (self.last_decision, self.last_reward)
+        return max((time for time in times if time is not None), default=None)
+
+    def is_idle(self, now: float) -> bool:
+        return self.idle_after is not None and now >= self.idle_after
+
+    def lift_cells(self) -> list[str]:
+        """The lift and its interval, as `liveband verdict` writes them."""
+        return Difference("", None, None, "", self.lift, self.lift_interval).lift_cells()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _FIELDS}
+
+
+_FIELDS = [field.name for field in fields(Listing)]
+
+
+def current_listing(experiment: Experiment) -> Listing:
+    verdict = experiment.verdict()
+    course = ledger_of(experiment).course(0.05, TREND_POINTS)
+    return listing(experiment, verdict, experiment.stats(), experiment.check(), course)
+
+
+def listing(
+    experiment: Experiment,
+    verdict: Verdict,
+    stats: Stats,
+    problems: Sequence[Problem],
+    course: Course | None,
+) -> Listing:
+    ledger = ledger_of(experiment)
+    snapshot, names = ledger.snapshot(), ledger.view.names
+    lineup, summary = snapshot.config.lineup, snapshot.summary
+    shown, trend = compared(verdict), np.empty(0)
+    if course and shown and shown.lift is not None:
+        trend = course.lifts[:, 0, names.index(shown.arm)]
+    rolled_out = None if lineup.rollout is None else names[lineup.rollout]
+    lasting = [each.start for each in lineup.rollouts if each.end is None]
+    expects_traffic = course is not None and course.live
+    of_metrics = tuple(f"{quoted(name)}: " for name in snapshot.config.settings.metrics)
+    kinds = {p: "metric" if p.message.startswith(of_metrics) else p.kind for p in faults(problems)}
+    causes = [kind for kind in kinds.values() if kind not in ("guardrail", "metric")]
+    if verdict.action == "fix":
+        causes = [kind for problem, kind in kinds.items() if problem.message in verdict.reason]
+    return Listing(
+        name=stats.name,
+        status="archived" if lineup.archived else stats.status,
+        arms=names,
+        decisions=sum(arm.decisions for arm in stats),
+        rewards=sum(arm.rewards for arm in stats),
+        policy=stats.policy,
+        estimator=stats.estimator,
+        action=verdict.action,
+        verdict=verdict.status,
+        winner=verdict.winner,
+        reason=None if verdict.action == "wait" else verdict.reason,
+        since=verdict.since,
+        ready_at=verdict.ready_at if (verdict.ready_at or 0) > snapshot.now else None,
+        compared=shown.arm if shown else None,
+        lift=shown.lift if shown else None,
+        lift_interval=shown.lift_interval if shown else None,
+        trend=tuple(trend[np.isfinite(trend)].round(4).tolist()),
+        goal=verdict.goal,
+        problems=tuple(dict.fromkeys(kinds.values())),
+        cause=next(iter(causes), None),
+        last_decision=float(summary.latest.max()) if snapshot.count else None,
+        last_reward=float(summary.last_event[0]) if np.isfinite(summary.last_event[0]) else None,
+        idle_after=_idle_after(snapshot) if expects_traffic and snapshot.count else None,
+        rolled_out=rolled_out,
+        rolled_out_at=max(lasting, default=None),
+        rolled_out_worse=rolled_out is not None and _proven_worse(verdict, rolled_out),
+        trial=isinstance(verdict, TrialVerdict),
+        non_inferior=isinstance(verdict, TrialVerdict) and verdict.non_inferior,
+    )
+
+
+def faults(problems: Sequence[Problem]) -> list[Problem]:
+    """A change in the arms is news, not a fault in the data."""
+    return [problem for problem in problems if problem.kind != "change"]
+
+
+def compared(verdict: Verdict) -> Difference | None:
+    """The winner's row, or else that of the arm whose interval has the best worst end."""
+
+    def promise(row: Difference) -> tuple[bool, bool, float]:
+        return row.arm == verdict.winner, row.status == "active", gains(row, verdict.goal)[0]
+
+    return max((row for row in verdict.differences if row.interval), key=promise, default=None)
+
+
+def gains(row: Difference, goal: str) -> tuple[float, float]:
+    """The least and the most by which an arm may be better than the control."""
+    low, high = row.interval or (-math.inf, math.inf)
+    return (low, high) if goal == "max" else (-high, -low)
+
+
+def _proven_worse(verdict: Verdict, arm: Arm) -> bool:
+    if verdict.winner is not None:
+        return verdict.winner != arm
+    ranges = {row.arm: gains(row, verdict.goal) for row in verdict.differences}
+    if arm == verdict.control:
+        active = (row.arm for row in verdict.differences if row.status == "active")
+        return any(ranges[rival][0] > 0 for rival in active)
+    return arm in ranges and ranges[arm][1] < 0
+
+
+def _idle_after(snapshot: Snapshot) -> float:
+    """A single batch is no traffic that could stop, until its outcomes are in."""
+    times = np.concatenate([snapshot.summary.earliest, snapshot.summary.latest])
+    last = times.max()
+    earlier = times[times < last - _ONE_BATCH]
+    usual = _OVERDUE * (last - earlier.max()) if len(earlier) else snapshot.config.settings.window
+    return float(last + max(usual, _LONG_WEEKEND))
