@@ -10,7 +10,9 @@ TESTS ?= -n auto --dist worksteal
 demo: .venv/with-core
 	$(BIN)/liveband demo
 
+# Tests start hundreds of processes, and each would compile the package if it may not cache that.
 test: .venv/with-test
+	$(BIN)/python -m compileall -q liveband migrations
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q $(TESTS)
 
 # The lower bounds of pyproject.toml, with whichever test tools fit them.
