@@ -28,5 +28,6 @@ from .results import Gain as Gain
 from .results import LogEntry as LogEntry
 from .results import Receipt as Receipt
 from .results import Stats as Stats
+from .segment_results import Segments as Segments
 
 __version__: str

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType  # `...` is the default where None has a meaning of its own
-from typing import Any, Literal, Self, TypeVar, get_args
+from typing import Any, Literal, Self, TypeVar, get_args, overload
 
 from liveband import shared_calls
 from liveband.analysis.service import AnalysedService as Service
@@ -39,6 +39,7 @@ from liveband.results import (
     Status,
     Verdict,
 )
+from liveband.segment_results import Segments
 from liveband.serving import batches, declaring, outage
 from liveband.serving.choosing import Request
 from liveband.serving.handle import Clock
@@ -357,19 +358,53 @@ class Experiment:
         receipt: Receipt = await shared_calls.RECORD.submit(self, {"reward": reward, **options})
         return receipt
 
-    def stats(self, *, metric: str | None = None) -> Stats:
-        """A row for each arm, exact at the time of the call."""
-        return self._current(metric).stats()
+    @overload
+    def stats(self, *, metric: str | None = None, by: None = None) -> Stats: ...
+    @overload
+    def stats(self, *, metric: str | None = None, by: str) -> Segments[Stats]: ...
+    def stats(self, *, metric: str | None = None, by: str | None = None) -> Stats | Segments[Stats]:
+        """A row for each arm, exact at the time of the call; or `by` a context's key, for each of
+        its values."""
+        service = self._current(metric)
+        return service.stats() if by is None else service.stats_by(by)
+
+    def context_keys(self) -> list[str]:
+        """The keys worth giving as `by`: not ids, constants, or those that hardly anyone has."""
+        return self._open().context_keys()
 
     def history(self) -> list[LogEntry]:
         """Every change to the experiment, and each change that its estimator saw in the arms."""
         return self._current().history()
 
+    @overload
     def verdict(
-        self, alpha: float = 0.05, margin: float | None = None, *, metric: str | None = None
-    ) -> Verdict:
-        """What is proven (`status`), and what to do (`action`). Ask as often as you like."""
-        return self._current(metric).verdict(alpha, margin)
+        self,
+        alpha: float = ...,
+        margin: float | None = ...,
+        *,
+        metric: str | None = ...,
+        by: None = ...,
+    ) -> Verdict: ...
+    @overload
+    def verdict(
+        self, alpha: float = ..., margin: float | None = ..., *, metric: str | None = ..., by: str
+    ) -> Segments[Verdict]: ...
+    def verdict(
+        self,
+        alpha: float = 0.05,
+        margin: float | None = None,
+        *,
+        metric: str | None = None,
+        by: str | None = None,
+    ) -> Verdict | Segments[Verdict]:
+        """What is proven (`status`), and what to do (`action`). Ask as often as you like.
+
+        `by` a context's key, each of its values gets a verdict, and they share the risk `alpha`.
+        """
+        service = self._current(metric)
+        if by is None:
+            return service.verdict(alpha, margin)
+        return service.verdict_by(by, alpha, margin)
 
     def best(self) -> Arm:
         """The arm to pick if you must pick now: the winner, or else the likeliest best."""

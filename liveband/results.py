@@ -240,6 +240,16 @@ class Guardrail:
     lift_interval: tuple[float, float] | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class WorseSegment:
+    """Visitors for whom another arm is proven better than the winner."""
+
+    key: str
+    value: str | bool | float  # as in `verdict(by=key)`
+    better: Arm
+    where: str  # in words: "where country is 'DE'"
+
+
 def _with_ends(
     value: float | None, ends: tuple[float, float] | None, scale: float, unit: str = ""
 ) -> list[str]:
@@ -282,6 +292,7 @@ class Verdict(Described, _Plain):
     ready_at: float | None = None  # and at when the wait will be over, where traffic is steady
     metric: str | None = None  # None for the reward
     guardrails: tuple[Guardrail, ...] = ()
+    worse_in: WorseSegment | None = None
 
     def table(self) -> Table:
         binary = self.reward_kind == "binary"

@@ -7,7 +7,8 @@ from liveband.analysis.ending import Ending
 from liveband.display.text import quoted
 from liveband.errors import InvalidInput, StoreUnavailable
 from liveband.evidence.arrays import Arm
-from liveband.results import Baseline, ClosedReport, Gain, Problem, Verdict
+from liveband.results import Baseline, ClosedReport, Gain, Problem, Stats, Verdict
+from liveband.segment_results import Segments
 from liveband.serving.course import Course, course
 from liveband.serving.handle import View
 from liveband.serving.service import Service
@@ -20,6 +21,21 @@ class AnalysedService(Service):
         from liveband.analysis.verdict import verdict
 
         return verdict(self, alpha, margin)
+
+    def verdict_by(self, key: str, alpha: float, margin: float | None) -> Segments[Verdict]:
+        from liveband.analysis.segment_verdicts import verdicts
+
+        return verdicts(self, key, alpha, margin)
+
+    def stats_by(self, key: str) -> Segments[Stats]:
+        from liveband.serving.segment_stats import by_segment
+
+        return by_segment(self, key)
+
+    def context_keys(self) -> list[str]:
+        from liveband.serving.segments import context_keys
+
+        return context_keys(self)
 
     def current(self, *, reading: bool = False) -> View:
         if self.reload().config.settings.ends is not None:

@@ -1,8 +1,10 @@
 """Say what is proven, and what to do about it."""
 
+import math
+from dataclasses import replace
 from typing import NamedTuple
 
-from liveband.analysis import health, logins, outlook, recent, wording
+from liveband.analysis import health, logins, outlook, recent, segments, wording
 from liveband.analysis.differences import differences
 from liveband.analysis.guardrails import Guardrails
 from liveband.analysis.outlook import Advice
@@ -20,7 +22,7 @@ from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_cache import Measured
 
 
-class _Hearing(NamedTuple):
+class Hearing(NamedTuple):
     snapshot: Snapshot
     present: Snapshot | None  # the same under Auto, which cannot follow a ratio
     steering: Snapshot  # that of the reward, which steers the traffic
@@ -30,6 +32,7 @@ class _Hearing(NamedTuple):
     ruling: Ruling
     overtaker: int | None  # the arm that seems ahead of the leader since a change
     moved: logins.Moved | None
+    health: gates.Health
 
     @property
     def winner(self) -> int | None:
@@ -38,11 +41,27 @@ class _Hearing(NamedTuple):
 
 
 def verdict(handle: Handle, alpha: float = 0.05, margin: float | None = None) -> Verdict:
+    alpha, margin = checked(handle, alpha, margin)
+    heard = hear(handle, alpha, margin)
+    found, tracker = written(handle, heard, alpha, margin), heard.measured.case.tracker
+    if heard.winner is None or not heard.measured.sums.with_context.any():
+        return found
+    since = float(tracker.period[0, 0]) if tracker.deposed[0] >= 0 else -math.inf
+    worse = segments.worse_in(handle, heard.snapshot, heard.winner, alpha, since)
+    if worse is None:
+        return found
+    return replace(found, worse_in=worse, reason=segments.with_exception(found, worse))
+
+
+def checked(handle: Handle, alpha: float, margin: float | None) -> tuple[float, float | None]:
     alpha = checks.number("alpha, the chance of a false winner,", alpha, 1e-100, 0.5)
     if margin is not None:
         widest = 1 if handle.reload().config.settings.binary else limits.REWARD
         margin = checks.number("margin, in the rewards' units,", margin, 0, widest, above=True)
-    heard = _hear(handle, alpha, margin)
+    return alpha, margin
+
+
+def written(handle: Handle, heard: Hearing, alpha: float, margin: float | None) -> Verdict:
     snapshot, settings = heard.snapshot, heard.snapshot.config.settings
     measured, winner, names = heard.measured, heard.winner, _names(handle, snapshot)
     case, tracker, proven = measured.case, measured.case.tracker, heard.ruling.proven[0]
@@ -89,7 +108,7 @@ def verdict(handle: Handle, alpha: float = 0.05, margin: float | None = None) ->
 
 
 def best(handle: Handle) -> Arm:
-    heard = _hear(handle, 0.05, None)
+    heard = hear(handle, 0.05, None)
     assert heard.present is not None
     likeliest = recent.likeliest_best(heard.present)[0] if heard.winner is None else heard.winner
     return _names(handle, heard.snapshot)[likeliest]
@@ -100,7 +119,7 @@ def _names(handle: Handle, snapshot: Snapshot) -> tuple[Arm, ...]:
     return (*handle.view.names, *snapshot.config.settings.arms[len(handle.view.names) :])
 
 
-def _hear(handle: Handle, alpha: float, margin: float | None) -> _Hearing:
+def hear(handle: Handle, alpha: float, margin: float | None) -> Hearing:
     whole = handle.for_metric(None)
     snapshot = ratios.snapshot(handle)
     steering = snapshot if whole is handle else whole.snapshot()
@@ -108,7 +127,7 @@ def _hear(handle: Handle, alpha: float, margin: float | None) -> _Hearing:
     paused = guarding.enforce(handle, judged)
     seen = (snapshot, steering, *(each.snapshot for each in judged))
     if paused or len({each.config.settings.arms for each in seen}) > 1:
-        return _hear(handle, alpha, margin)
+        return hear(handle, alpha, margin)
     measured = verdict_cache.measure(handle, snapshot, alpha)
     case, active = measured.case, snapshot.config.active
     guardrails = Guardrails(handle, judged, alpha)
@@ -133,7 +152,7 @@ def _hear(handle: Handle, alpha: float, margin: float | None) -> _Hearing:
     if gaps is not None and case.tracker.decisions[0]:
         ahead = gaps[0, :, active.index(case.leader[0])]
         overtaker = active[ahead.argmax()] if ahead.max() > 0 else None
-    return _Hearing(
+    return Hearing(
         snapshot,
         present,
         steering,
@@ -143,10 +162,11 @@ def _hear(handle: Handle, alpha: float, margin: float | None) -> _Hearing:
         gates.rule(case, margin, state, lambda _: gaps, guardrails.standings),
         overtaker,
         moved,
+        state,
     )
 
 
-def _advise(heard: _Hearing, margin: float | None) -> Advice:
+def _advise(heard: Hearing, margin: float | None) -> Advice:
     (
         snapshot,
         present,
@@ -156,7 +176,7 @@ def _advise(heard: _Hearing, margin: float | None) -> Advice:
         faults,
         (gate, won, equivalent),
         overtaker,
-        _,
+        *_,
     ) = heard
     case, lineup = measured.case, snapshot.config.lineup
     arms, name = case.settings.arms, quoted(case.settings.arms[case.leader[0]])
@@ -239,7 +259,7 @@ def _advise(heard: _Hearing, margin: float | None) -> Advice:
     return outlook.outlook(measured, snapshot, present, steering, margin)
 
 
-def _wait(heard: _Hearing, reason: str) -> Advice:
+def _wait(heard: Hearing, reason: str) -> Advice:
     """Unless nothing more can come."""
     snapshot = heard.snapshot
     if snapshot.config.lineup.status == "open" or heard.measured.sums.unsettled.any():

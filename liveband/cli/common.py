@@ -25,6 +25,7 @@ def _complete_name(ctx: click.Context, _: click.Parameter, typed: str) -> list[s
 name_argument = click.argument("name", shell_complete=_complete_name)
 reason_option = click.option("--reason", help="Why, for the log. A trial needs one.")
 metric_option = click.option("--metric", metavar="NAME", help="One of the metrics, not the reward.")
+by_option = click.option("--by", metavar="KEY", help="A result for each value of a context's key.")
 db_option = click.option(
     "--db", metavar="PATH|URL", help="The database. [default: $LIVEBAND_DB, else ./liveband.db]"
 )

@@ -2,11 +2,12 @@
 
 import time
 from contextlib import suppress
+from typing import Any
 
 import click
 
 import liveband
-from liveband.cli.common import command, experiment_command, metric_option
+from liveband.cli.common import by_option, command, experiment_command, metric_option
 from liveband.cli.output import console, drawn, progress, say, show, show_long, wants_json
 from liveband.display.blocks import Advice, Block, Table
 from liveband.display.text import percent
@@ -42,23 +43,26 @@ def list_experiments(db: str | None, archived: bool, wait: bool) -> None:
 @experiment_command()
 @click.option("--watch", is_flag=True, help="Redraw every second, until Ctrl-C.")
 @metric_option
-def stats(experiment: "liveband.Experiment", watch: bool, metric: str | None) -> None:
+@by_option
+def stats(experiment: "liveband.Experiment", watch: bool, **options: Any) -> None:
     """Show each arm's counts, estimate, interval, chance of best and share of traffic.
 
     \b
     liveband stats checkout --watch
     """
     if not watch:
-        now = experiment.stats(metric=metric)
+        now = experiment.stats(**options)
         show(now, *_fitted(now))
     elif wants_json():
         raise click.UsageError("--json prints one document, so it cannot be used with --watch.")
     else:
-        _watch(experiment, metric)
+        _watch(experiment, options)
 
 
-def _fitted(stats: "liveband.Stats") -> list[Block]:
+def _fitted(stats: "liveband.Stats | liveband.Segments[liveband.Stats]") -> list[Block]:
     """With a bar for each arm's traffic, and no more columns than the screen holds."""
+    if isinstance(stats, dict):
+        return stats.blocks()
     screen, table = console(), stats.table()
     full, empty = "#." if screen.options.ascii_only else "█░"
     header, rows = list(table.header), [list(row) for row in table.rows]
@@ -74,14 +78,14 @@ def _fitted(stats: "liveband.Stats") -> list[Block]:
     return [Table(header, rows, table.title, (0, traffic)), *stats.blocks()[1:]]
 
 
-def _watch(experiment: "liveband.Experiment", metric: str | None) -> None:
+def _watch(experiment: "liveband.Experiment", options: dict[str, Any]) -> None:
     from rich.console import Group
     from rich.live import Live
 
     with Live(console=console(), auto_refresh=False) as live, suppress(KeyboardInterrupt):
         while True:
             try:
-                frame = Group(*map(drawn, filter(None, _fitted(experiment.stats(metric=metric)))))
+                frame = Group(*map(drawn, filter(None, _fitted(experiment.stats(**options)))))
             except liveband.StoreUnavailable as error:
                 frame = Group(drawn(Advice(error)))
             if live.console.is_terminal:

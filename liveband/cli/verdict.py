@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import liveband
-from liveband.cli.common import experiment_command, metric_option, option_group
+from liveband.cli.common import by_option, experiment_command, metric_option, option_group
 from liveband.cli.output import show
 from liveband.display.blocks import Advice
 
@@ -23,6 +23,7 @@ verdict_options = option_group(
 @experiment_command()
 @verdict_options
 @metric_option
+@by_option
 def verdict(experiment: "liveband.Experiment", **options: Any) -> None:
     """Say what is proven, and what to do: ship, wait, fix or stop.
 
@@ -30,6 +31,7 @@ def verdict(experiment: "liveband.Experiment", **options: Any) -> None:
 
     \b
     liveband verdict checkout --margin 0.005
+    liveband verdict checkout --by country
     """
     result = experiment.verdict(**options)
     show(result, *result.blocks())

@@ -2,6 +2,7 @@
 
 import io
 import json
+import zlib
 from typing import Any
 
 import numpy as np
@@ -25,3 +26,15 @@ def unpack(stored: bytes) -> tuple[Any, list[NDArray[Any]]]:
     while not arrays or source.tell() < len(stored):
         arrays.append(np.lib.format.read_array(source))
     return json.loads(arrays[0].tobytes()), arrays[1:]
+
+
+def compressed(packed: bytes) -> bytes:
+    """Most sums are zeros, and the format has a checksum."""
+    return zlib.compress(packed, 1)
+
+
+def decompressed(stored: bytes) -> bytes:
+    try:
+        return zlib.decompress(stored)
+    except zlib.error as error:
+        raise ValueError("the stored bytes are damaged") from error

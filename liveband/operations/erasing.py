@@ -12,7 +12,9 @@ from liveband.inputs import checks, limits, values
 from liveband.inputs.values import Unit
 from liveband.results import LogEntry
 from liveband.serving import context_model, declaring, links, nesting
-from liveband.store import catalog, connect, ledgers, lookup, schema, urls
+from liveband.serving.context_sample import SAMPLE_RECIPE
+from liveband.serving.summary_cache import recipe_for
+from liveband.store import catalog, connect, ledgers, lookup, schema, summaries, urls
 from liveband.store.database import Database, Session
 from liveband.store.maintenance import erasure, transfer
 
@@ -109,11 +111,7 @@ def forget(
             why = reason and mention.sub(_BLANK, reason)
             entry = LogEntry(time.time(), "forget", {"units": len(held)}, why)
             if any(row.context for rows in held.values() for row in rows):
-                for ledger in of_metrics:
-                    context_model.erase(session, ledger, list(owners))
-                # The new stamp makes running services let go of their own copies.
-                config = (catalog.find(session, name) or stored).config
-                catalog.update(session, stored.id, config, entry)
+                _erase_from_sums(session, name, list(owners), entry)
             else:
                 catalog.append_log(session, stored.id, entry)
         others = _others_with(session, name, labels)
@@ -129,6 +127,19 @@ def forget(
             f"forget it again. {error}"
         ) from error
     return forgotten
+
+
+def _erase_from_sums(session: Session, name: str, decisions: list[int], entry: LogEntry) -> None:
+    """They may hold a forgotten value. The new stamp makes running services drop theirs too."""
+    stored = catalog.find(session, name)
+    assert stored is not None
+    config = Config.from_json(stored.config)
+    for place, metric in enumerate([None, *config.settings.metrics]):
+        plain = recipe_for(config.for_metric(metric).settings)
+        ledger = ledgers.number(stored.id, place)
+        context_model.erase(session, ledger, decisions)
+        summaries.drop(session, ledger, keep=[plain, SAMPLE_RECIPE])
+    catalog.update(session, stored.id, stored.config, entry)
 
 
 def _find(database: Database, name: str) -> catalog.Stored:

@@ -5,11 +5,11 @@ from liveband.config.changes import Change
 from liveband.errors import ConfigConflict
 from liveband.inputs import checks, limits
 from liveband.results import LogEntry
-from liveband.serving import context_model, nesting
+from liveband.serving import census_cache, context_model, nesting
 from liveband.serving.context_sample import SAMPLE_RECIPE
 from liveband.serving.handle import Handle
 from liveband.serving.summary_cache import SummaryCache, recipe_for
-from liveband.serving.verdict_cache import SUMS_RECIPE, ratio_recipe
+from liveband.serving.verdict_cache import SUMS_RECIPE
 from liveband.store import catalog, connect, ledgers, summaries
 from liveband.store.database import Session
 
@@ -43,7 +43,7 @@ def apply(handle: Handle, change: Change) -> bool:
             return False
         catalog.update(session, view.id, new.to_json(), LogEntry(now, action, detail, reason))
         numbers = ledgers.all_of(view.id, len(new.settings.metrics))
-        sums = [SUMS_RECIPE, *map(ratio_recipe, numbers[1:])]
+        sums = [SUMS_RECIPE, census_cache.RECIPE]
         if new.settings.policy.reads_context:
             sums += [SAMPLE_RECIPE, context_model.MODEL_RECIPE]
         for ledger, metric in zip(numbers, [None, *new.settings.metrics], strict=True):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from liveband.errors import StoreUnavailable
 from liveband.evidence.arrays import Floats
+from liveband.evidence.packing import compressed, decompressed, pack, unpack
 from liveband.serving.handle import Handle, View
-from liveband.serving.verdict_sums import pack, unpack
 from liveband.store import summaries
 from liveband.store.cache import Kind
 from liveband.store.database import Marks
@@ -57,7 +57,7 @@ class Periodic:
             return None
         handle.database.cache.of(self._kind)[view.id] = view.stamp, found
         if found.figures is not None:
-            state = view.stamp.to_bytes(8) + pack([*found[2:], found.figures])
+            state = view.stamp.to_bytes(8) + compressed(pack(found[2:], found.figures))
             save(handle, view.id, self._recipe, found.marks, state)
         return found.figures
 
@@ -66,8 +66,8 @@ class Periodic:
             stored = summaries.load(session, view.id, self._recipe, beyond)
         with suppress(ValueError):
             if stored and stored[1].startswith(view.stamp.to_bytes(8)):
-                numbers = unpack(stored[1][8:])
-                return Found(numbers[3:], stored[0], *numbers[:3].tolist())
+                limits, (figures,) = unpack(decompressed(stored[1][8:]))
+                return Found(figures, stored[0], *limits)
         return None
 
 

@@ -57,6 +57,7 @@ class RatioCatchUp(CatchUp):
     """Its own ledger is the first part's. Each reward is joined with the other part's score."""
 
     parts: tuple[Part, Part]
+    predicts = False
     _drafting = False
 
     @property

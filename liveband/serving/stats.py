@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -10,11 +10,12 @@ from scipy.special import ndtri
 from liveband.config.unregistered import Unregistered
 from liveband.estimators import SampleAverage
 from liveband.evidence.arrays import Floats
+from liveband.inference.case import Case
 from liveband.inference.sequential import quotients
 from liveband.policies import posterior
-from liveband.results import ArmStats, Stats
+from liveband.results import ArmStats, LogEntry, Stats
 from liveband.serving import detected_changes, guarding, ratios, verdict_cache
-from liveband.serving.handle import Handle
+from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
 from liveband.store import catalog, reader
 from liveband.store.database import Marks
@@ -22,7 +23,9 @@ from liveband.store.database import Marks
 
 def stats(handle: Handle) -> Stats:
     if handle.settings.ratio:
-        return _of_ratio(handle)
+        seen = ratios.snapshot(handle)
+        of, per = (stats(handle.for_metric(name)) for name in seen.config.settings.ratio or ())
+        return ratio_of(handle, of, per, verdict_cache.measure(handle, seen, 0.05).case)
     snapshot, view = handle.snapshot(), handle.view
     if view.config is not snapshot.config:  # another thread saw a change meanwhile
         return stats(handle)
@@ -30,6 +33,29 @@ def stats(handle: Handle) -> Stats:
     with handle.database.read() as session:
         log = [] if handle.metric else catalog.read_log(session, view.id)
     change = detected_changes.latest(snapshot, log)
+    return described(handle, view, snapshot, pending, steering(handle, snapshot), change)
+
+
+class Steering(NamedTuple):
+    policy: str
+    chances: Floats | None  # of the next decision
+
+
+def steering(handle: Handle, snapshot: Snapshot) -> Steering:
+    """It goes by the reward, whichever metric the snapshot is of."""
+    whole = handle.for_metric(None)
+    seen = snapshot if whole is handle else whole.snapshot()
+    return Steering(str(seen.config.settings.policy), _next_chances(whole, seen))
+
+
+def described(
+    handle: Handle,
+    view: View,
+    snapshot: Snapshot,
+    pending: Floats,
+    steered: Steering,
+    change: LogEntry | None,
+) -> Stats:
     config, evidence, reported = snapshot.config, snapshot.evidence, snapshot.summary.sums()[1]
     settings = config.settings
     rewards = reported.weight[0].sum(axis=0)
@@ -38,10 +64,7 @@ def stats(handle: Handle) -> Stats:
     low, high = _intervals(snapshot)
     best = np.zeros(len(settings.arms))
     best[list(config.active)] = posterior.chance_of_best(snapshot.situation(config.active))[0]
-    whole = handle.for_metric(None)
-    steering = snapshot if whole is handle else whole.snapshot()
-    chances = _next_chances(whole, steering)
-    rows = []
+    rows, chances = [], steered.chances
     for place, arm in enumerate(view.names):
         seen = overall.weight[0, place] > 0
         estimated = seen or evidence.initial is not None
@@ -65,7 +88,7 @@ def stats(handle: Handle) -> Stats:
         name=handle.name,
         arms=tuple(rows),
         status=config.lineup.status,
-        policy=str(steering.config.settings.policy),
+        policy=steered.policy,
         metric=handle.metric,
         estimator=str(settings.estimator),
         reward_kind=settings.rewards,
@@ -77,11 +100,9 @@ def stats(handle: Handle) -> Stats:
     )
 
 
-def _of_ratio(handle: Handle) -> Stats:
+def ratio_of(handle: Handle, of: Stats, per: Stats, case: Case) -> Stats:
     """Its interval has the width that the settled decisions give it."""
-    snapshot = ratios.snapshot(handle)
-    settings, case = snapshot.config.settings, verdict_cache.measure(handle, snapshot, 0.05).case
-    of, per = (stats(handle.for_metric(name)) for name in settings.ratio or ())
+    settings = case.settings
     assert case.totals is not None
     radii = ndtri(0.975) * quotients.errors(case.totals) * case.tracker.bounds.width
     rows = []

@@ -44,9 +44,9 @@ class SummaryUpdate:
         source = self.session, self.experiment, self.settings, self.upto
         written = offered.get("rewards")
         for changes in reader.changes(*source, after=after.reward, size=size, written=written):
-            self._add_rewards(changes)
+            self.add_rewards(changes)
 
-    def _add_rewards(self, changes: reader.Changes) -> None:
+    def add_rewards(self, changes: reader.Changes) -> None:
         ids, decisions, places, times, allocations = changes[:5]
         (values, _, ats), revised = changes.after, changes.revised
         summary = self.summary
@@ -71,11 +71,15 @@ class SummaryUpdate:
         if self.settings.policy.state_size:
             self._learn(arms, is_first, values, allocations)
 
+    def counts(self, page: reader.Page) -> Bools:
+        """The decisions whose rewards are in the summary."""
+        return page.reported
+
     def _scores_in(self, bucket: int, reward_mark: int) -> Iterator[Scores]:
         after, upto = self.summary.span(bucket, self.upto.decision)
         marks = Marks(upto, reward_mark)
         for page in reader.pages(self.database, self.experiment, self.settings, marks, after=after):
-            known = page.reported
+            known = self.counts(page)
             ids, arms = page.id[known].astype(float), page.arm[known]
             where = np.full(len(ids), bucket)
             value, at = page.reward[known], page.at[known]

@@ -1,37 +1,37 @@
 """Keep the verdict's sums, and what `balanced` reads of them, in the process and the database."""
 
 import copy
-import json
 import math
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Sequence
+from dataclasses import astuple
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from liveband.evidence.arrays import Floats
+from liveband.evidence.census import Split
 from liveband.inference.case import LOOK_AGAIN, NEEDS_ALPHA, Case, keeps_needs, new_tracker
 from liveband.inference.sequential import quotients
-from liveband.inference.sequential.blocks import Blocks
 from liveband.inference.sequential.cap import BINARY, FIRST_REWARDS, Bounds, from_first_rewards
 from liveband.inference.sequential.pairs import MOST_ARMS_FOR_ALL_PAIRS, Pairs
 from liveband.policies.base import Needs
 from liveband.policies.posterior import mean_and_error
-from liveband.serving import nesting, periodic
+from liveband.serving import kept, nesting
 from liveband.serving.handle import Handle, View
 from liveband.serving.periodic import Found, Periodic
 from liveband.serving.ratios import Part, RatioCatchUp
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_sums import CatchUp, Cut, VerdictSums
-from liveband.store import catalog, reader, summaries
-from liveband.store.cache import Kind
+from liveband.store import catalog, reader
 from liveband.store.database import Marks
 
 SUMS_RECIPE = "verdict"
 # Raise this when the sums' layout or meaning changes: stored ones are then rebuilt.
-_LAYOUT = 2
-# Reading this many rows costs about as much as saving the sums.
-_ROWS_PER_SAVE = 4_000
+_LAYOUT = 3
+# The first rewards, which fix the cap, usually lie within so many decisions.
+_FIRST_PAGE = 4_000
 # A visitor waits for no more rows than these. The next calls read on.
 ROWS_PER_CALL = 50_000
 # A decision that is exactly as old as the wait is settled, however the subtraction rounds.
@@ -47,32 +47,67 @@ class Measured(NamedTuple):
     finished: bool
 
 
-class _Kept(NamedTuple):
-    stamp: int
-    shape: bytes  # everything that shapes the sums, apart from the ledger
+class Summed(NamedTuple):
+    """The sums as of a snapshot, with what it takes to read them."""
+
     sums: VerdictSums
-    unsaved: int  # rows read since they were stored
+    sizes: tuple[float, float] | None  # the units of a ratio's two parts
+    rewards_to_cap: int
+    finished: bool
+    live: bool  # whether time brings more decisions
 
 
-_SUMS, _NEEDS = Kind[int, _Kept](), Periodic("needs")
+class Grouping(NamedTuple):
+    """Asks for sums by segment. They are stored under the name."""
+
+    name: str
+    splits: Sequence[Split]
+    pairs: Pairs
+
+
+_NEEDS = Periodic("needs")
 
 
 def measure(handle: Handle, snapshot: Snapshot, alpha: float, budget: float = math.inf) -> Measured:
     """The case as of a snapshot, unless that takes more than `budget` rows of reading."""
-    config, delay = snapshot.config, snapshot.delay
-    settings = config.settings
+    return weigh_up(add_up(handle, snapshot, budget), snapshot, alpha)
+
+
+def add_up(
+    handle: Handle, snapshot: Snapshot, budget: float = math.inf, by: Grouping | None = None
+) -> Summed:
+    settings, recipe, sizes = snapshot.config.settings, SUMS_RECIPE, None
+    catch_up: CatchUp
     if settings.ratio:
-        sums, blocks, bounds, rewards_to_cap, catch_up = _of_ratio(handle, snapshot, budget)
+        catch_up, rewards_to_cap = _of_ratio(handle, snapshot, budget)
+        bounds, sizes = BINARY, (catch_up.parts[0].size, catch_up.parts[1].size)
+        # A ratio has no rewards of its own, so its sums are stored with those of its first part.
+        recipe += f"/{handle.id}"
     else:
         settled_to, cuts = _settled_to(snapshot), _cuts(handle, snapshot)
         catch_up = CatchUp(handle.database, handle.id, settings, settled_to, cuts, budget)
         bounds, rewards_to_cap = _bounds(handle, snapshot, settled_to, budget)
-        sums = _caught_up(handle, snapshot, catch_up, bounds)
-        blocks = sums.blocks
+    name, splits, pairs = by or Grouping("", (), pairs_for(snapshot))
+    rules = [
+        *(_LAYOUT, settings.rewards, settings.window, settings.default_reward, bounds),
+        *(catch_up.rules, pairs.arms, pairs.references.tolist(), list(map(astuple, splits))),
+    ]
+    empty = partial(VerdictSums, pairs, bounds, splits)
+    sums = kept.caught_up(handle, snapshot.marks, recipe + name, rules, empty, catch_up)
+    live = snapshot.config.lineup.status == "open" and not _from_files(handle, snapshot)
+    return Summed(sums, sizes, rewards_to_cap, catch_up.finished, live)
 
-    tracker = new_tracker(1, blocks.pairs, settings, bounds, alpha, config.running.copy())
+
+def weigh_up(summed: Summed, snapshot: Snapshot, alpha: float) -> Measured:
+    """Run the test on each run of the sums. A ratio's must have just one."""
+    sums, sizes, rewards_to_cap, finished, live = summed
+    settings, blocks, bounds = snapshot.config.settings, sums.blocks, sums.bounds
+    if sizes:
+        blocks = copy.copy(blocks)
+        blocks.sums, bounds = quotients.linearised(blocks.sums, blocks.pairs, sizes)
+    runs, running = blocks.times.shape[2], snapshot.config.running.copy()
+    tracker = new_tracker(runs, blocks.pairs, settings, bounds, alpha, running)
     tracker.add(blocks.sums, blocks.times)
-    live = config.lineup.status == "open" and not _from_files(handle, snapshot)
     case = Case(
         tracker,
         settings,
@@ -80,9 +115,9 @@ def measure(handle: Handle, snapshot: Snapshot, alpha: float, budget: float = ma
         has_cap=not rewards_to_cap,
         more_to_come=live,
         blocks=blocks,
-        delay=delay,
+        delay=snapshot.delay,
     )
-    return Measured(case, sums, rewards_to_cap, catch_up.finished)
+    return Measured(case, sums, rewards_to_cap, finished)
 
 
 def _settled_to(snapshot: Snapshot) -> float:
@@ -116,10 +151,8 @@ def _cuts(handle: Handle, snapshot: Snapshot) -> frozenset[Cut]:
     return frozenset(cuts)
 
 
-def _of_ratio(
-    handle: Handle, snapshot: Snapshot, budget: float
-) -> tuple[VerdictSums, Blocks, Bounds, int, CatchUp]:
-    """`snapshot` is from `ratios.snapshot`. Its sums, and what the tracker is to see of them."""
+def _of_ratio(handle: Handle, snapshot: Snapshot, budget: float) -> tuple[RatioCatchUp, int]:
+    """`snapshot` is from `ratios.snapshot`. Also gives the rewards that its caps still need."""
     cuts, settled_to = _cuts(handle, snapshot), min(map(_settled_to, snapshot.parts))
     parts, rewards_to_cap = [], 0
     for name, seen in zip(snapshot.config.settings.ratio or (), snapshot.parts, strict=True):
@@ -132,10 +165,7 @@ def _of_ratio(
     of, per = parts
     catch_up = RatioCatchUp(handle.database, of.ledger, of.settings, settled_to, cuts, budget)
     catch_up.parts = of, per
-    sums = _caught_up(handle, snapshot, catch_up, BINARY)
-    blocks = copy.copy(sums.blocks)
-    blocks.sums, bounds = quotients.linearised(blocks.sums, blocks.pairs, (of.size, per.size))
-    return sums, blocks, bounds, rewards_to_cap, catch_up
+    return catch_up, rewards_to_cap
 
 
 def exact_needs(handle: Handle, snapshot: Snapshot) -> Needs | None:
@@ -178,53 +208,7 @@ def _as_needs(figures: Floats | None) -> Needs | None:
     return None if figures is None else Needs(*figures.reshape(len(Needs._fields), 1, -1))
 
 
-def ratio_recipe(ledger: int) -> str:
-    """A ratio has no rewards of its own, so its sums are stored with those of its first part."""
-    return f"{SUMS_RECIPE}/{ledger}"
-
-
-def _caught_up(
-    handle: Handle, snapshot: Snapshot, catch_up: CatchUp, bounds: Bounds
-) -> VerdictSums:
-    settings, pairs, heads = snapshot.config.settings, _pairs(snapshot), snapshot.marks
-    rules = [
-        _LAYOUT,
-        settings.rewards,
-        settings.window,
-        settings.default_reward,
-        bounds,
-        catch_up.rules,
-    ]
-    shape = json.dumps([*rules, pairs.arms, pairs.references.tolist()]).encode()
-    cache, stamp = handle.database.cache.of(_SUMS), handle.view.stamp
-    kept = cache.get(handle.id)
-    recipe = SUMS_RECIPE if catch_up.experiment == handle.id else ratio_recipe(handle.id)
-    # Each version starts from the stored sums, which a repair may have dropped.
-    if not kept or kept[:2] != (stamp, shape) or heads.or_later(kept.sums.marks) != heads:
-        kept = _Kept(stamp, shape, VerdictSums(pairs, bounds), 0)
-    with handle.database.read() as session:
-        final = session.final(handle.id, heads)
-        final = Marks(*map(min, final, heads))
-        stored = None
-        if heads.rows_since(kept.sums.marks) > _ROWS_PER_SAVE:
-            stored = summaries.load(session, catch_up.experiment, recipe, kept.sums.marks)
-    if stored and stored[1].startswith(shape) and heads.or_later(stored[0]) == heads:
-        with suppress(ValueError):  # damaged sums are rebuilt from the ledger
-            loaded = VerdictSums(pairs, bounds).load(stored[0], stored[1].removeprefix(shape))
-            kept = _Kept(stamp, shape, loaded, 0)
-
-    final = final.or_later(kept.sums.marks)
-    sums = catch_up.apply(kept.sums, final)
-    unsaved = kept.unsaved + catch_up.rows_read
-    if unsaved >= _ROWS_PER_SAVE:
-        periodic.save(handle, catch_up.experiment, recipe, sums.marks, shape + sums.to_bytes())
-        unsaved = 0
-    cache[handle.id] = _Kept(stamp, shape, sums, unsaved)
-    # Rows may yet commit between the two marks, so those beyond `final` are not kept.
-    return catch_up.draft(sums, heads)
-
-
-def _pairs(snapshot: Snapshot) -> Pairs:
+def pairs_for(snapshot: Snapshot) -> Pairs:
     arms, active = len(snapshot.config.settings.arms), np.array(snapshot.config.active)
     if arms <= MOST_ARMS_FOR_ALL_PAIRS:
         return Pairs(arms)
@@ -246,7 +230,7 @@ def _bounds(
     first: Floats = np.empty(0)
     usual: Counter[float] = Counter()
     source = handle.database, handle.id, settings, snapshot.marks
-    for page in reader.pages(*source, between=(-math.inf, settled_to), size=_ROWS_PER_SAVE):
+    for page in reader.pages(*source, between=(-math.inf, settled_to), size=_FIRST_PAGE):
         rewards = page.timely[page.allocated & ~np.isnan(page.timely)]
         telling = ~np.isin(rewards, [0.0, settings.default_reward or 0.0])
         wanted = len(first) + telling.cumsum() - telling < FIRST_REWARDS

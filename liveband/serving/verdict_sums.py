@@ -6,24 +6,27 @@ rewards that are new, the decisions that are new, and those that have settled si
 
 import copy
 import math
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from liveband.config.settings import Settings
 from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.evidence.census import Contexts, Split
+from liveband.evidence.packing import pack, unpack
 from liveband.inference.sequential import columns
 from liveband.inference.sequential.blocks import Blocks, block_starts, padded, stretches
 from liveband.inference.sequential.cap import Bounds
-from liveband.inference.sequential.pairs import Pairs, weigh
+from liveband.inference.sequential.pairs import Drawn, Pairs
+from liveband.inference.sequential.predictor import Predictor
+from liveband.serving import baselines
+from liveband.serving.baselines import Baseline
 from liveband.store import lookup, reader
 from liveband.store.database import Database, Marks, Session
 
-# Allocations times pairs in one step, so that temporary arrays stay small.
-_CELLS = 2**15
+_ALWAYS = -math.inf, math.inf
 # From the timely and whole scores before and after some rewards, their columns before and after.
 ColumnsOf = Callable[[Session, reader.Changes, Floats], list[Floats]]
 
@@ -44,13 +47,20 @@ class Cut(NamedTuple):
 
 
 class VerdictSums:
-    def __init__(self, pairs: Pairs, bounds: Bounds) -> None:
-        self.bounds, self.blocks = bounds, Blocks(pairs, 1)
+    """With `splits` there is a run for each of their segments, in order, and otherwise just one."""
+
+    def __init__(self, pairs: Pairs, bounds: Bounds, splits: Sequence[Split] = ()) -> None:
+        runs = sum(map(len, splits))
+        self.bounds, self.splits, self.blocks = bounds, splits, Blocks(pairs, runs or 1)
+        self.starts = block_starts(pairs, runs or 1)
+        self.baselines: dict[int, Baseline] = {}  # by their first block, once they are needed
+        # Each segment's decisions by arm, and last those that were imported without chances.
+        self.members: Floats = np.zeros((pairs.arms + 1, runs))
         self.marks, self.count = Marks(0, 0), 0
         self.second_mark = 0  # in a ratio's sums, the last reward of the metric that it is `per`
         self.cuts: frozenset[Cut] = frozenset()
         # For each block, over all of its decisions:
-        self.first_ids, self.earliest, self.latest = np.zeros((3, 0))
+        self.first_ids, self.earliest, self.latest, self.with_context = np.zeros((4, 0))
         self.observed, self.expected = np.zeros((2, 0, pairs.arms))  # counts, and summed chances
         self.settled_to: Floats = np.zeros(0)  # those made up to this time are in the sums
         self.settled_id: Floats = np.zeros(0)  # and so are all up to this id, which spares a search
@@ -60,6 +70,22 @@ class VerdictSums:
         """Each arm's decisions that are not in the sums yet, but will be."""
         counted = self.blocks.sums.plain[columns.DECISIONS, :, :, 0]
         return np.asarray((self.observed - counted).sum(axis=0).round())
+
+    def of_segment(self, run: int) -> "VerdictSums":
+        """As if there were no other visitors. It is only for reading."""
+        own = copy.copy(self)
+        own.blocks = copy.copy(self.blocks)
+        own.blocks.keep(np.arange(self.members.shape[1]) == run)
+        own.count = int(self.members[:, run].sum())
+        own.observed = padded(self.members[None, :-1, run], 0, len(self.blocks))
+        return own
+
+    def runs_of(self, known: Contexts) -> Ints:
+        """Shape (splits, contexts)."""
+        runs, first = np.empty((len(self.splits), len(known)), np.int64), 0
+        for row, split in zip(runs, self.splits, strict=True):
+            row[:], first = first + split.place(known), first + len(split)
+        return runs
 
     def grow(self, blocks: int) -> None:
         old = len(self.blocks)
@@ -73,48 +99,35 @@ class VerdictSums:
         self.blocks.clear(np.flatnonzero(blocks))
         self.settled_to[blocks], self.settled_id[blocks] = -np.inf, self.first_ids[blocks] - 1
 
+    def start_over(self) -> None:
+        self.unsettle(np.ones(len(self.blocks), dtype=bool))
+        self.baselines = {}
+
     def to_bytes(self) -> bytes:
-        return pack(
-            [
-                self.count,
-                self.second_mark,
-                len(self.blocks),
-                len(self.cuts),
-                *sorted(self.cuts),
-                *self._arrays(),
-            ]
-        )
+        sizes = self.count, self.second_mark, len(self.blocks), len(self.blocks.sums.plain)
+        fitted = [[block, baseline.plain()] for block, baseline in self.baselines.items()]
+        return pack([sizes, sorted(self.cuts), fitted], *self._arrays())
 
     def load(self, marks: Marks, stored: bytes) -> "VerdictSums":
         """Fill new sums from `to_bytes`. Raises ValueError if that is damaged."""
-        numbers = unpack(stored)
-        self.marks, (self.count, self.second_mark, blocks, cuts) = marks, map(int, numbers[:4])
-        listed, rest = np.split(numbers[4:], [3 * cuts])
-        self.cuts = frozenset(
-            Cut(int(arm), *times) for arm, *times in listed.reshape(-1, 3).tolist()
-        )
+        ((self.count, self.second_mark, blocks, width), cuts, fitted), arrays = unpack(stored)
+        self.marks, self.cuts = marks, frozenset(Cut(*cut) for cut in cuts)
+        self.baselines = {block: Baseline.from_plain(plain) for block, plain in fitted}
         self.grow(blocks)
-        for array in self._arrays():
-            array[...], rest = rest[: array.size].reshape(array.shape), rest[array.size :]
+        self.blocks.widen(width)
+        for array, values in zip(self._arrays(), arrays, strict=True):
+            array[...] = values
         return self
 
     def _arrays(self) -> list[Floats]:
-        return [*(getattr(self, name) for name in _BY_BLOCK), self.blocks.times, *self.blocks.sums]
+        by_block = (getattr(self, name) for name in _BY_BLOCK)
+        return [*by_block, self.members, self.blocks.times, *self.blocks.sums]
 
 
-_BY_BLOCK = ("first_ids", "earliest", "latest", "observed", "expected", "settled_to", "settled_id")
-
-
-def pack(parts: list[Any]) -> bytes:
-    """Most columns of most experiments are zeros, and the format has a checksum."""
-    return zlib.compress(np.concatenate(parts, axis=None, dtype="<f8").tobytes(), 1)
-
-
-def unpack(stored: bytes) -> Floats:
-    try:
-        return np.frombuffer(zlib.decompress(stored), "<f8")
-    except zlib.error as error:
-        raise ValueError("the stored sums are damaged") from error
+_BY_BLOCK = (
+    *("first_ids", "earliest", "latest", "with_context"),
+    *("observed", "expected", "settled_to", "settled_id"),
+)
 
 
 @dataclass
@@ -128,6 +141,7 @@ class CatchUp:
     cuts: frozenset[Cut]
     budget: float = math.inf  # it stops early once it has read about this many rows
     rows_read: int = 0
+    predicts: ClassVar[bool] = True  # whether contexts may take noise out of what it sums
 
     @property
     def finished(self) -> bool:
@@ -143,9 +157,12 @@ class CatchUp:
         return kept if kept.marks == heads else self.apply(kept, heads)
 
     def apply(self, old: VerdictSums, upto: Marks) -> VerdictSums:
-        self._sums = sums = copy.deepcopy(old, {id(old.blocks.pairs): old.blocks.pairs})
-        sums.unsettle(sums.blocks.times[1, :, 0] > self.settled_to)
+        shared = old.blocks.pairs, old.splits, old.starts
+        self._sums = sums = copy.deepcopy(old, {id(part): part for part in shared})
+        sums.unsettle((sums.blocks.times[1] > self.settled_to).any(axis=1))
         for cut in sums.cuts ^ self.cuts:
+            if cut.arm < 0 and cut.start == -math.inf and sums.baselines:
+                sums.start_over()  # they were fitted on what counted as measured
             sums.unsettle((sums.latest > cut.start) & (sums.earliest <= cut.end))
         sums.cuts = self.cuts
         self._add_rewards(upto.reward)
@@ -164,14 +181,16 @@ class CatchUp:
     ) -> None:
         sums = self._sums
         if upto - after > max(sums.count, self.budget):
-            sums.unsettle(np.ones(len(sums.blocks), dtype=bool))  # reading them again is quicker
+            sums.start_over()  # reading them again is quicker
         if not np.isfinite(sums.blocks.times).any():
+            sums.baselines = {}
             return
         marks = Marks(sums.marks.decision, upto)
         of_visitors = np.isfinite([cut.start for cut in sorted(self.cuts)])
         with self.database.read() as session:
             for new in reader.changes(session, ledger, settings, marks, after=after):
                 self.rows_read += len(new.id)
+                self._drop_outdated_baselines(new)
                 scores = np.full((2, 2, len(new.id)), np.nan)
                 scores[0][:, new.revised] = new.before.timely, new.before.whole
                 scores[1] = new.after.timely, new.after.whole
@@ -189,8 +208,20 @@ class CatchUp:
                 arm, block = new.arm[held].astype(np.int64), block[held]
                 gained = self._if_measured(now - old, new.time)[:, held]
                 for index in np.unique(block).tolist():
-                    own = block == index
-                    self._weigh(index, chances, row[own], arm[own], gained[:, own])
+                    own, known = block == index, []
+                    if (predictor := self._predictor(index)) or sums.splits:
+                        known = lookup.contexts(session, ledger, new.decision[held][own])
+                    drawn = Drawn(chances, row[own], arm[own], gained[:, own])
+                    self._weigh(index, drawn, predictor, known, sums.runs_of(known))
+
+    def _drop_outdated_baselines(self, new: reader.Changes) -> None:
+        sums = self._sums
+        for first, baseline in list(sums.baselines.items()):
+            if still := baseline.after(new):
+                sums.baselines[first] = still
+            else:
+                del sums.baselines[first]
+                sums.unsettle(baselines.first_blocks(sums.with_context) == first)
 
     def _settle(self) -> None:
         """Add the decisions that were read before, but were not settled then."""
@@ -203,7 +234,7 @@ class CatchUp:
             ids = int(sums.settled_id[block]), int(ends[block])
             between = (float(sums.settled_to[block]), self.settled_to)
             for page in self._pages(*ids, between):
-                self._add_settled(page, np.full(len(page.id), block))
+                self._add_settled(page, np.full(len(page.id), block), self._runs(page))
             left = next(self._pages(*ids, (self.settled_to, math.inf), size=1), None)
             sums.settled_id[block] = ids[1] if left is None else left.id[0] - 1
             sums.settled_to[block] = self.settled_to
@@ -211,10 +242,9 @@ class CatchUp:
 
     def _add_decisions(self, upto: int) -> None:
         sums = self._sums
-        starts = block_starts(sums.blocks.pairs)
-        pages = self._pages(sums.marks.decision, upto, (-math.inf, math.inf))
+        pages = self._pages(sums.marks.decision, upto, _ALWAYS)
         while self.finished and (page := next(pages, None)):
-            block = starts.searchsorted(sums.count + np.arange(len(page.id)), "right") - 1
+            block = sums.starts.searchsorted(sums.count + np.arange(len(page.id)), "right") - 1
             known = len(sums.blocks)
             sums.grow(int(block[-1]) + 1)
             sums.settled_to[known:] = self.settled_to
@@ -230,7 +260,11 @@ class CatchUp:
                 sums.observed[index] += np.bincount(drawn, minlength=page.chances.shape[1])
                 used, counts = np.unique(page.row[rows], return_counts=True)
                 sums.expected[index] += counts @ page.chances[used]
-            self._add_settled(page, block)
+            if page.with_context:
+                sums.with_context += np.bincount(block, page.has_context, len(sums.blocks))
+            runs = self._runs(page)
+            np.add.at(sums.members, (np.where(page.allocated, page.arm, -1), runs), 1.0)
+            self._add_settled(page, block, runs)
             sums.count += len(page.id)
             sums.marks = Marks(int(page.id[-1]), sums.marks.reward)
 
@@ -243,7 +277,12 @@ class CatchUp:
             self.rows_read += len(page.id)
             yield page
 
-    def _add_settled(self, page: reader.Page, block: Ints) -> None:
+    def _runs(self, page: reader.Page) -> Ints:
+        if self._sums.splits:
+            return self._sums.runs_of(page.contexts)
+        return np.empty((0, len(page.id)), np.int64)
+
+    def _add_settled(self, page: reader.Page, block: Ints, runs: Ints) -> None:
         settled = page.allocated & ~page.later_than(self.settled_to)
         if not settled.any():
             return
@@ -253,10 +292,16 @@ class CatchUp:
             of_all = np.isinf([each.start for each in sorted(self.cuts)])
             cut &= of_all | page.unpinned[settled, None]
             chances, row = self._without_cut_arms(chances, row, cut)
-        arm = page.arm[settled]
+        arm, runs, places = page.arm[settled], runs[:, settled], np.flatnonzero(settled)
         for index, rows in stretches(block[settled]):
-            self._weigh(index, chances, row[rows], arm[rows], values[:, rows])
-            self._sums.blocks.cover(index, times[rows].min(), times[rows].max())
+            predictor = self._predictor(index)
+            known = list(map(page.contexts.__getitem__, places[rows].tolist())) if predictor else []
+            drawn = Drawn(chances, row[rows], arm[rows], values[:, rows])
+            self._weigh(index, drawn, predictor, known, runs[:, rows])
+            for run in runs[:, rows]:
+                self._sums.blocks.cover_runs(index, run, times[rows])
+            if not len(runs):
+                self._sums.blocks.cover(index, times[rows].min(), times[rows].max())
 
     def _in_cuts(self, times: Floats) -> Bools:
         """Shape (decisions, cuts)."""
@@ -289,15 +334,34 @@ class CatchUp:
     def _columns(self, timely: Floats, whole: Floats) -> Floats:
         return columns.columns_of(timely, whole, self.settings.default_reward, self._sums.bounds)
 
-    def _weigh(self, block: int, chances: Floats, row: Ints, arm: Ints, values: Floats) -> None:
-        blocks, arms = self._sums.blocks, chances.shape[1]
-        used, row = np.unique(row, return_inverse=True)
-        step = max(_CELLS // len(blocks.pairs), 1)
-        for first in range(0, len(used), step):
-            part = chances[used[first : first + step]]
-            own = (row >= first) & (row < first + step)
-            cell = (row[own] - first) * arms + arm[own]
-            table = np.array([np.bincount(cell, x, part.size) for x in values[:, own]], float)
-            table = table.reshape(len(values), len(part), arms, 1)
-            decisions = table[columns.DECISIONS].sum(axis=1)
-            blocks.add(block, weigh(blocks.pairs, part[:, :, None], decisions, table))
+    def _predictor(self, block: int) -> Predictor:
+        sums = self._sums
+        if not (self.predicts and sums.with_context.any()):
+            return Predictor()
+        if not (first := int(baselines.first_blocks(sums.with_context)[block])):
+            return Predictor()
+        if first not in sums.baselines:
+            start = baselines.first_to_learn_from(sums.starts, first)
+            after, upto = (int(sums.first_ids[each]) - 1 for each in (start, first))
+            page = next(self._pages(after, upto, _ALWAYS, baselines.MOST_ROWS), None)
+            if page is None:  # the experiment has been deleted meanwhile
+                return Predictor()
+            sums.baselines[first] = baselines.fitted(
+                page, lambda own: self._if_measured(self._columns(own, own), page.time), sums.bounds
+            )
+        return sums.baselines[first].predictor
+
+    def _weigh(
+        self, block: int, drawn: Drawn, predictor: Predictor, known: Contexts, runs: Ints
+    ) -> None:
+        blocks = self._sums.blocks
+        if predictor:
+            blocks.widen(columns.WITH_PREDICTIONS)
+            predicted = predictor.predict(known), predictor.least, predictor.most
+            drawn = drawn._replace(values=columns.with_predictions(drawn.values, *predicted))
+        for run in runs:
+            for part, own in drawn.weighed_by_run(blocks.pairs, run):
+                blocks.add(block, part, own)
+        if not len(runs):
+            for part in drawn.weighed(blocks.pairs):
+                blocks.add(block, part)

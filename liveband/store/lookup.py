@@ -7,10 +7,12 @@ import numpy as np
 import sqlalchemy as sa
 
 from liveband.evidence.arrays import Floats
+from liveband.evidence.contexts import parsed
 from liveband.evidence.scoring import Entry
 from liveband.store.database import Session
+from liveband.store.dialect import Dialect
 from liveband.store.schema import allocations, decisions, rewards
-from liveband.store.statement import Row, Statement, constant, mine
+from liveband.store.statement import Row, Statement, constant, integer, mine, span
 
 # A decision with chances of its own is read as an allocation, whose id is this plus its own.
 OWN = 2**46
@@ -41,6 +43,7 @@ _entries = Statement(lambda sql: sql.rows_with(rewards, "decision", _ENTRY))
 _chances = Statement(lambda sql: sql.rows_with(allocations, "id", ("id", "chances")))
 _own_chances = Statement(lambda sql: sql.rows_with(decisions, "id", ("id", "chances")))
 _kinds = Statement(lambda sql: sql.rows_with(decisions, "id", ("id", "unit", "pinned")))
+_contexts = Statement(lambda sql: sql.rows_with(decisions, "id", ("id", "context")))
 _turns = Statement(lambda sql: sql.rows_with(decisions, "unit", _TURN))
 
 
@@ -81,6 +84,29 @@ def before_latest(session: Session, experiment: int, count: int) -> int:
     ids = sa.select(decisions.c.id).where(mine(decisions)).order_by(decisions.c.id.desc())
     row = session.first(ids.limit(1).offset(count), experiment=experiment)
     return int(row[0]) if row else 0
+
+
+@Statement
+def _nth_id(_: Dialect) -> sa.ClauseElement:
+    ids = sa.select(decisions.c.id).where(mine(decisions), span(decisions.c.id))
+    return ids.order_by(decisions.c.id).limit(integer("one")).offset(integer("skipped"))
+
+
+def nth_id(session: Session, experiment: int, after: int, upto: int, n: int) -> int | None:
+    """Of the decisions with ids above `after`, up to `upto`; None if there are fewer."""
+    if upto - after < n:
+        return None
+    asked = {"experiment": experiment, "after": after, "upto": upto}
+    row = session.first(_nth_id, **asked, one=1, skipped=n - 1)
+    return int(row[0]) if row else None
+
+
+def contexts(session: Session, experiment: int, ids: Floats) -> list[dict[str, Any]]:
+    """Of these decisions, in their order. Empty where there is none."""
+    listed = ids.astype(np.int64).tolist()
+    rows = session.rows(_contexts, experiment=experiment, wanted=session.listed(listed))
+    stored: dict[int, str | None] = dict(rows)
+    return parsed(list(map(stored.get, listed)))
 
 
 def issued(session: Session, experiment: int, ids: Sequence[int]) -> list[list[Any]]:

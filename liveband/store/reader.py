@@ -74,7 +74,7 @@ def pages(
     size = size or min(_MOST_DECISIONS, _MOST_CHANCES // len(settings.arms))
     while after < upto.decision:
         with database.read() as session:
-            ((ids, codes, *times),) = session.rows(
+            ((ids, codes, *facts),) = session.rows(
                 _page(between != _ALWAYS), after=after, upto=upto.decision, count=size, **asked
             )
         if ids is None:
@@ -84,7 +84,7 @@ def pages(
         allocation, arm = np.divmod(_integers(codes)[order], limits.ARMS)
         rows = asked | {"after": after, "upto": (after := int(id.max())), "mark": upto.reward}
         distinct, row = np.unique(allocation, return_inverse=True)
-        yield Page(database, settings, rows, id[order], arm, allocation, distinct, row, *times)
+        yield Page(database, settings, rows, id[order], arm, allocation, distinct, row, *facts)
 
 
 @dataclass
@@ -101,6 +101,7 @@ class Page:
     row: Ints  # each decision's in `allocations` and `chances`
     earliest: float
     latest: float
+    with_context: int  # how many have one
 
     def stored(self, *names: str) -> list[list[Any]]:
         """Columns of the table of decisions, as they are."""
@@ -132,7 +133,15 @@ class Page:
     @cached_property
     def contexts(self) -> list[dict[str, Any]]:
         """Empty where a decision has none. `evidence.contexts.columns` makes columns of them."""
+        if not self.with_context:
+            return [{}] * len(self.id)
         return contexts.parsed(self.stored("context")[0])
+
+    @property
+    def has_context(self) -> Bools:
+        if self.with_context in (0, len(self.id)):
+            return np.full(len(self.id), bool(self.with_context))
+        return np.array(list(map(bool, self.contexts)))
 
     def later_than(self, time: float) -> Bools:
         if self.earliest <= time < self.latest:
@@ -187,6 +196,22 @@ class Page:
         self._put(times, decision, first)
         times[rows] = scores.at
         return times
+
+    @property
+    def reward_times(self) -> Floats:
+        """When each of their rewards happened, in no order."""
+        single = self.at[~np.isnan(self.at) & ~np.isin(self.id, list(self.revised))]
+        return np.append(single, [entry.at for own in self.revised.values() for entry in own])
+
+    def timely_by(self, time: float) -> Floats:
+        """As `timely`, counting only what happened by then. NaN where that is nothing."""
+        timely, rows = np.where(self.at <= time, self.timely, np.nan), self._rescored[0]
+        timely[rows] = np.nan
+        by_then = [[entry for entry in own if entry.at <= time] for own in self.revised.values()]
+        if len(rows := rows[np.array(list(map(bool, by_then)), bool)]):
+            scores = _scores(list(filter(None, by_then)), self.time[rows].tolist(), self._settings)
+            timely[rows] = scores.timely
+        return timely
 
     def keys(self) -> dict[int, str]:
         """By decision: the key of its first reward, if that has one."""
@@ -306,10 +331,11 @@ def _unpinned(dialect: Dialect) -> sa.ClauseElement:
 def _page(timed: bool) -> Statement:
     own = decisions.c
     code = lookup.allocation_of(decisions) * constant(limits.ARMS) + own.arm
-    rows = _decided(own.id, code.label("code"), own.time, timed=timed).order_by(own.id)
-    id, code, time = rows.limit(integer("count")).subquery().c
-    period = sa.func.min(time), sa.func.max(time)
-    return Statement(lambda dialect: sa.select(dialect.joined(id), dialect.joined(code), *period))
+    known = sa.cast(own.context.is_not(None), sa.Integer).label("known")
+    rows = _decided(own.id, code.label("code"), own.time, known, timed=timed).order_by(own.id)
+    id, code, time, has_context = rows.limit(integer("count")).subquery().c
+    facts = sa.func.min(time), sa.func.max(time), sa.func.sum(has_context)
+    return Statement(lambda dialect: sa.select(dialect.joined(id), dialect.joined(code), *facts))
 
 
 def _coded(*columns: Any) -> sa.Select[*Row]:
@@ -374,6 +400,18 @@ class Changes(NamedTuple):
     before: Earned  # for those rows alone
     at: Floats  # of the reward itself
     received: Floats  # when it was written; 0 if that is unknown
+
+    def only(self, rows: Bools) -> "Changes":
+        kept = rows[self.revised]
+        return Changes._make(
+            [
+                *(np.asarray(column)[rows] for column in self[:5]),
+                Earned(*(column[rows] for column in self.after)),
+                (rows.cumsum() - 1)[self.revised[kept]],
+                Earned(*(column[kept] for column in self.before)),
+                *(self.at[rows], self.received[rows]),
+            ]
+        )
 
 
 @Statement

@@ -60,6 +60,6 @@ def remove(session: Session, experiment: int, recipe: str) -> None:
 
 
 def drop(session: Session, experiment: int, *, keep: Sequence[str] = ()) -> None:
-    """All but those with the recipes `keep`."""
-    others = (summaries.c.recipe != recipe for recipe in keep)
+    """All but those whose recipes begin with one of `keep`."""
+    others = (sa.func.substr(summaries.c.recipe, 1, len(start)) != start for start in keep)
     session.run(summaries.delete().where(mine(summaries), *others), experiment=experiment)

@@ -1,6 +1,7 @@
 """A live trial. Every write holds the experiment's lock."""
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 from liveband.analysis import health
 from liveband.analysis.service import AnalysedService
@@ -121,6 +122,18 @@ class TrialService(AnalysedService):
 
     def plan(self, session: Session, rewards: Rewards) -> recording.RewardBatch:
         return outcomes.plan(self, session, rewards)
+
+    def context_keys(self) -> list[str]:
+        return []
+
+    def stats_by(self, key: str) -> NoReturn:
+        raise InvalidInput(
+            f"{self.name!r} is a trial, whose protocol plans no subgroups; leave out by=. For an "
+            "exploratory analysis, export it once it is unblinded"
+        )
+
+    def verdict_by(self, key: str, alpha: float, margin: float | None) -> NoReturn:
+        self.stats_by(key)
 
     def stats(self) -> Stats:
         state = self.state()

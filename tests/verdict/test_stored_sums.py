@@ -7,7 +7,7 @@ import pytest
 from shop import DAY, HOUR, Shop, Trade, pause
 
 from liveband.experiment import ledger_of
-from liveband.serving import verdict_cache
+from liveband.serving import kept, verdict_cache
 from liveband.serving.verdict_sums import CatchUp
 from liveband.store import summaries
 
@@ -40,7 +40,7 @@ def rows_read(monkeypatch):
 
 def forget_sums(experiment, *, stored):
     handle = ledger_of(experiment)
-    handle.database.cache.of(verdict_cache._SUMS).clear()
+    handle.database.cache.of(kept.KEPT).clear()
     if stored:
         with handle.database.write() as session:
             summaries.drop(session, handle.id)
@@ -61,10 +61,10 @@ def test_step_by_step_equals_afresh(db, nightly):
             experiment.record(1e9, unit=3, key="typo", at=trade.start + HOUR)
         if day == 5:
             experiment.record(20, unit=3, key="typo", at=trade.start + HOUR, replace=True)
-    kept = sums_of(experiment)
+    stepwise = sums_of(experiment)
     forget_sums(experiment, stored=True)
-    assert np.abs(kept).sum() > 1_000
-    np.testing.assert_allclose(kept, sums_of(experiment), atol=1e-6)
+    assert np.abs(stepwise).sum() > 1_000
+    np.testing.assert_allclose(stepwise, sums_of(experiment), atol=1e-6)
 
 
 def test_a_repeated_verdict_reads_only_new_rows(start, serve, db, rows_read):

@@ -17,12 +17,15 @@ from liveband.inference.sequential.pairs import Pairs, PairSums
 _SMALLEST = 16
 # A change of places is dated to a block, so blocks are as short as their memory allows.
 _FINEST, _COARSEST, _PAIRS_AT_FINEST = 16, 2, 128
+_FINEST_BY_SEGMENT = 4
 _MOST_DECISIONS = 2**40
+_ALL = slice(None)
 
 
-def block_starts(pairs: Pairs) -> Ints:
+def block_starts(pairs: Pairs, segments: int = 1) -> Ints:
     """How many decisions come before each block."""
-    fineness = min(max(_FINEST * _PAIRS_AT_FINEST // len(pairs), _COARSEST), _FINEST)
+    fineness = _FINEST * _PAIRS_AT_FINEST // (len(pairs) * segments)
+    fineness = min(max(fineness, _COARSEST), _FINEST if segments == 1 else _FINEST_BY_SEGMENT)
     return _starts(max(_SMALLEST, 4 * pairs.arms), fineness)
 
 
@@ -65,15 +68,27 @@ class Blocks:
             self.times = padded(self.times, 1, blocks)
             self.clear(slice(old, None))
 
-    def add(self, block: int, sums: PairSums) -> None:
-        self.sums.overlap[block] += sums.overlap[0]
+    def widen(self, columns: int) -> None:
+        """Have at least so many."""
+        overlap, *parts = self.sums
+        if len(parts[0]) < columns:
+            self.sums = PairSums(overlap, *(padded(part, 0, columns) for part in parts))
+
+    def add(self, block: int, sums: PairSums, runs: Ints | slice = _ALL) -> None:
+        """`sums` may lack the last columns."""
+        self.sums.overlap[block][..., runs] += sums.overlap[0]
         for whole, part in zip(self.sums[1:], sums[1:], strict=True):
-            whole[:, block] += part[:, 0]
+            whole[: len(part), block][..., runs] += part[:, 0]
 
     def cover(self, block: int, first: float, last: float) -> None:
         """Note the times of decisions that were added."""
         self.times[0, block] = np.minimum(self.times[0, block], first)
         self.times[1, block] = np.maximum(self.times[1, block], last)
+
+    def cover_runs(self, block: int, runs: Ints, times: Floats) -> None:
+        """The same, from the run and the time of each decision."""
+        np.minimum.at(self.times[0, block], runs, times)
+        np.maximum.at(self.times[1, block], runs, times)
 
     def keep(self, runs: Bools) -> None:
         self.sums = PairSums(*(part.compress(runs, axis=-1) for part in self.sums))

@@ -7,15 +7,18 @@ so whatever moves both of them cancels, however the traffic was split.
 The sums are linear in the rewards, so a reward can be added whenever it arrives.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from liveband.evidence.arrays import Floats, Ints
+from liveband.inference.sequential.columns import DECISIONS
 
 # With more arms than this, comparing every pair costs too much time and memory.
 MOST_ARMS_FOR_ALL_PAIRS = 16
+# Allocations times pairs in one step, so that temporary arrays stay small.
+_CELLS = 2**15
 
 
 class Pairs:
@@ -81,3 +84,39 @@ def weigh(pairs: Pairs, chances: Floats, decisions: Floats, columns: Floats) -> 
         np.einsum("ctspr,tspr->cspr", own, weights * weights)[:, None],
         columns.sum(axis=1)[:, None],
     )
+
+
+class Drawn(NamedTuple):
+    """Some decisions of one block."""
+
+    chances: Floats  # (allocations, arms)
+    row: Ints  # each decision's in `chances`
+    arm: Ints
+    values: Floats  # (columns, decisions)
+
+    def weighed(self, pairs: Pairs) -> Iterator[PairSums]:
+        """In parts, which add up to the sums of a single run."""
+        for rows, table in self._tables(pairs, self.row):
+            decisions = table[DECISIONS].sum(axis=1)[:, None]
+            yield weigh(pairs, self.chances[rows, :, None], decisions, table[..., None])
+
+    def weighed_by_run(self, pairs: Pairs, run: Ints) -> Iterator[tuple[PairSums, Ints]]:
+        """Given each decision's run: parts of the sums, and the runs that each has."""
+        for groups, table in self._tables(pairs, run * len(self.chances) + self.row):
+            runs, rows = np.divmod(groups, len(self.chances))
+            # Each group is weighed as a run with one allocation, and then added to its own run.
+            table = table.swapaxes(1, 2)[:, None]
+            each = weigh(pairs, self.chances[rows].T[None], table[DECISIONS].sum(axis=1), table)
+            runs, firsts = np.unique(runs, return_index=True)
+            yield PairSums(*(np.add.reduceat(part, firsts, axis=-1) for part in each)), runs
+
+    def _tables(self, pairs: Pairs, group: Ints) -> Iterator[tuple[Ints, Floats]]:
+        """A few groups at a time, ascending, with their sums (columns, groups, arms)."""
+        groups, place = np.unique(group, return_inverse=True)
+        step, arms = max(_CELLS // len(pairs), 1), pairs.arms
+        for first in range(0, len(groups), step):
+            part = groups[first : first + step]
+            own = (place >= first) & (place < first + step) if len(groups) > step else slice(None)
+            cell = (place[own] - first) * arms + self.arm[own]
+            table = np.array([np.bincount(cell, x[own], len(part) * arms) for x in self.values])
+            yield part, table.astype(float).reshape(len(self.values), len(part), arms)

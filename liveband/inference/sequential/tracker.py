@@ -4,7 +4,7 @@ For arms a and b with chances πa and πb, a decision with the reward R adds
 
     X = (R − m) · min(πa, πb) · (1[a]/πa − 1[b]/πb)
 
-where the baseline m comes from earlier blocks. Its expectation is min(πa, πb)·(μa − μb), whatever
+where the `baseline` m comes from earlier blocks. Its expectation is min(πa, πb)·(μa − μb), whatever
 the policy did and whatever moves both arms. So ΣX / Σmin(πa, πb) estimates the difference,
 averaged over the period with more weight where both arms had traffic. No step is larger than
 |R − m|, which is what `boundary` needs to give an interval that holds at every look.
@@ -22,13 +22,12 @@ from typing import NamedTuple
 import numpy as np
 
 from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.inference.sequential.baseline import Adjustment, recent
 from liveband.inference.sequential.boundary import boundary
 from liveband.inference.sequential.cap import BINARY, Bounds
-from liveband.inference.sequential.columns import COUNTED, DECISIONS, SQUARES, TOTAL
+from liveband.inference.sequential.columns import COLUMNS, COUNTED, DECISIONS, SQUARES, TOTAL
 from liveband.inference.sequential.pairs import Pairs, PairSums
 
-# The baseline, and each arm's rate of reporting, follow about this many decisions.
-_MEMORY = 1_000
 _DAY = 86_400.0
 # A block in which a pair shares less of the traffic than this is too noisy to count in full.
 _THINNEST = 0.02
@@ -36,12 +35,13 @@ _TINY = 1e-300
 
 # The running sums of each pair: ΣX with the better direction positive, ΣX² and Σmin(πa, πb);
 _LEAD, _VARIANCE, _OVERLAP = range(3)
-# the first arm's part of ΣX², and its mean reward times the overlap;
-_FIRST_VARIANCE, _FIRST_LEVEL = 3, 4
+# the first arm's mean reward times the overlap, its variance, and its covariance with ΣX. Without
+# predictions the last two are both the first arm's part of ΣX²;
+_FIRST_LEVEL, _LEVEL_VARIANCE, _COVARIANCE = range(3, 6)
 # the first three again, times the day t, and two of them times t². They fit a line to the lead.
-_T_LEAD, _T_VARIANCE, _T_OVERLAP, _TT_VARIANCE, _TT_OVERLAP = range(5, 10)
+_T_LEAD, _T_VARIANCE, _T_OVERLAP, _TT_VARIANCE, _TT_OVERLAP = range(6, 11)
 # The seconds for which the two arms have shared traffic.
-_TOGETHER = 10
+_TOGETHER = 11
 # Then the first three, and ΣX² again, weighted so that every visitor of the period counts alike.
 _E_LEAD, _E_VARIANCE, _E_OVERLAP, _EE_VARIANCE = range(_TOGETHER + 1, _TOGETHER + 5)
 
@@ -91,6 +91,7 @@ class Tracker:
         # Everything below has the runs as its last axis.
         self.paused = np.zeros((arms, runs), dtype=bool)  # in single runs, by a guardrail
         self._recent_rewards = np.zeros((2, runs))  # their total and their number
+        self._recent_predictions = np.zeros((2, 3, runs))
         self._recent_reports = np.ones((2, arms, runs))  # counted decisions, and all
         self._reach = np.full(runs, _TINY)
         self._sums = np.zeros((_EE_VARIANCE + 1, len(pairs), runs))
@@ -164,15 +165,15 @@ class Tracker:
         """
         control = np.zeros(len(self.decisions), np.int64)
         found, width = self.against(control), self.bounds.width
-        _, variance, overlap, own_variance, level = self.pairs.of(control, self._sums[:5])
+        _, variance, overlap, level, *of_level = self.pairs.of(control, self._sums[:6])
         with np.errstate(all="ignore"):
             base = level / overlap + self.bounds.start / width
-            ratio = 1 + found.difference / width / base
+            share = found.difference / width / base
             noise = (found.radius / width / base) ** 2
-            own = noise * np.where(variance > 0, own_variance / variance, 0.5)
-            half = np.sqrt(own * ratio**2 + (noise - own) * (1 - own))
-            ends = np.sign(base) * ((ratio + np.array([-half, half])) / (1 - own) - 1)
-            lift = np.sign(base) * (ratio - 1)
+            own, joint = noise * np.where(variance > 0, of_level / variance, 0.5)
+            half = np.sqrt(own * share**2 + joint * (2 * share + joint) + noise * (1 - own))
+            ends = np.sign(base) * (share + joint + np.array([-half, half])) / (1 - own)
+            lift = np.sign(base) * share
             # A share of a mean that lies within two errors of 0 could be anything.
             known = own * (2 * found.error / found.radius) ** 2 < 1
         low, high = np.where(own < 1, np.sort(ends, axis=0), np.nan)
@@ -201,11 +202,12 @@ class Tracker:
     def _excess(self, limit: float) -> tuple[Floats, Floats, Floats, Floats]:
         """Its sum, its variance and the overlap; and the unit of the first two."""
         control = np.zeros(len(self.decisions), np.int64)
-        lead, variance, overlap, own_variance, base = self.pairs.of(control, self._sums[:5])
+        lead, variance, overlap, base, own, joint = self.pairs.of(control, self._sums[:6])
         base = base + overlap * self.bounds.start / self.bounds.width
-        factor = 1 - self.sign * np.sign(base) * limit
-        longest = np.maximum(abs(factor), 1.0)  # no step may be longer than 1
-        variance = np.maximum(variance + (factor * factor - 1) * own_variance, 0.0)
+        share = -self.sign * np.sign(base) * limit
+        # No step may be longer than 1. Half of a prediction goes to the control's mean on any arm.
+        longest = np.maximum(abs(1 + share), 1.0) + limit / 2 * (own != joint) * (share < 0)
+        variance = np.maximum(variance + share * (2 * joint + share * own), 0.0)
         return (lead - limit * abs(base)) / longest, variance / longest**2, overlap, longest
 
     def trend(self, arm: Ints) -> Trend:
@@ -265,29 +267,44 @@ class Tracker:
 
     def _steps(self, sums: PairSums, counted: Floats, times: Floats | None) -> Floats:
         """What each block adds to the running sums, shape (sums, blocks, pairs, runs)."""
-        rewards = _recent(self._recent_rewards, sums.plain[TOTAL].sum(axis=1), counted)
-        baseline = rewards[:-1]
+        rewards = recent(self._recent_rewards, sums.plain[TOTAL].sum(axis=1), counted)
+        baseline, adjustment = rewards[:-1], None
+        lowest = highest = baseline
+        if len(sums.plain) > COLUMNS:
+            adjustment = Adjustment.of(sums.plain, baseline, self._recent_predictions)
+            lowest, highest = baseline + adjustment.ends
         # Steps are measured in the farthest that a reward can lie from the baseline.
         low, high = self.bounds.scaled(np.array(self.bounds[:2]))
-        farthest = np.maximum(np.maximum(high - baseline, baseline - low), self._reach)
+        farthest = np.maximum(np.maximum(high - lowest, highest - low), self._reach)
         reaches = np.maximum.accumulate(farthest)
         self._reach = reaches.max(axis=0, initial=_TINY)
         m, reach = baseline[:, None, None], reaches[:, None, None]
 
         once, twice = sums.weighted, sums.weighted_twice
-        gain = (once[TOTAL] - m * once[COUNTED]) / reach
-        spread = twice[SQUARES] - m * (2 * twice[TOTAL] - m * twice[COUNTED])
-        spread = np.maximum(spread, 0.0) / (reach * reach)
-        overlap = sums.overlap / reach[:, 0]
+        scale, overlap = 1 / reach, sums.overlap / reach[:, 0]
         if self._leaves_out:
-            rates = _recent(self._recent_reports, sums.plain[COUNTED], sums.plain[DECISIONS])
+            rates = recent(self._recent_reports, sums.plain[COUNTED], sums.plain[DECISIONS])
             rates = np.maximum(rates[1:, self.pairs.sides], 1e-9)
             lower = rates.min(axis=1)
-            factor = lower[:, None] / rates
-            gain, spread, overlap = gain * factor, spread * factor * factor, overlap * lower
+            scale, overlap = scale * lower[:, None] / rates, overlap * lower
+        gain = (once[TOTAL] - m * once[COUNTED]) * scale
+        spread = (twice[SQUARES] - m * (2 * twice[TOTAL] - m * twice[COUNTED])) * scale * scale
+        level = gain[:, 0] + m[:, 0] * overlap
+        if adjustment is None:
+            spread = np.maximum(spread, 0.0)
+            own = joint = spread[:, 0]
+        else:
+            predicted = adjustment.moments(once)[0] * scale
+            squares, products = (part * scale * scale for part in adjustment.moments(twice)[1:])
+            gain, spread = gain - predicted, np.maximum(spread - 2 * products + squares, 0.0)
+            # The first arm's mean gets the predictions back, as their average over both arms.
+            level += (predicted[:, 1] - predicted[:, 0]) / 2
+            with_gain = products - squares
+            own = spread[:, 0] + with_gain[:, 0] + (squares[:, 0] + squares[:, 1]) / 4
+            joint = spread[:, 0] + (with_gain[:, 0] - with_gain[:, 1]) / 2
 
         lead, variance = self.sign * (gain[:, 0] - gain[:, 1]), spread[:, 0] + spread[:, 1]
-        steps = [lead, variance, overlap, spread[:, 0], gain[:, 0] + m[:, 0] * overlap]
+        steps = [lead, variance, overlap, level, own, joint]
         if times is not None:
             dated = np.isfinite(times[0])
             self._epoch = np.fmin(
@@ -370,15 +387,3 @@ def _growth(lead: Floats, variance: Floats, level: float) -> Floats:
     factors = np.geomspace(1, 1e6, 145)[:, None, None]
     enough = factors * lead > boundary(factors * variance, level)
     return np.asarray(np.where(enough, factors, np.inf).min(axis=0))
-
-
-def _recent(state: Floats, totals: Floats, counts: Floats) -> Floats:
-    """The recent mean before each block and after the last. `state` carries it between calls."""
-    total, count = state
-    means = [total / np.maximum(count, 1)]
-    for added, number in zip(totals, counts, strict=True):
-        remembered = np.minimum(count, _MEMORY)
-        total, count = means[-1] * remembered + added, remembered + number
-        means.append(total / np.maximum(count, 1))
-    state[:] = total, count
-    return np.array(means)
