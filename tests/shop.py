@@ -215,7 +215,7 @@ SHOPS = {
 }
 UP_AND_DOWN = exposed(day0=0.05, day5=0.8, day10=0.3)
 TWO_VISITS = {"delay": 6 * HOUR, "returning": True}
-UPSETS = pause("button", 3, 24) | pause("banner", 7, 24) | {16: lambda e: e.rollout("banner")}
+UPSETS = pause("button", 3, 24) | pause("banner", 7, 24) | {12: lambda e: e.rollout("banner")}
 # Each login is a call of its own, so these have fewer visitors, who buy more often.
 LOGINS = {"visitors": 1_000, "logins": (0.1, 0.8)}
 TAKING_PART = {

@@ -4,7 +4,7 @@ from liveband.serving.handle import Handle, View
 from liveband.store.cache import Kind
 from liveband.store.database import Session
 
-# More than the single calls that can be between their count and their commit at one moment.
+# More than the calls that can be between their count and their commit at one moment.
 _IN_FLIGHT = 128
 _COUNTED = Kind[int, tuple[int, int]]()  # by experiment: a decision's id, and how many up to it
 
@@ -14,7 +14,7 @@ def may_fill(handle: Handle, view: View, more: int) -> bool:
     ends = view.config.settings.ends
     if not isinstance(ends, int) or not view.enrols or view.config.lineup.ending:
         return False
-    return reached(handle, ends - more - _IN_FLIGHT)
+    return reached(handle, ends - more * _IN_FLIGHT)
 
 
 def reached(handle: Handle, count: int) -> bool:

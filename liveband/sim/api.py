@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-from liveband.config import settings
+from liveband.config import audience, settings
 from liveband.errors import InvalidInput
 from liveband.estimators import Estimator
 from liveband.inputs import checks
@@ -20,7 +20,9 @@ from liveband.sim.world.definition import World
 Rival = Policy | str | Mapping[str, Any]
 Rivals = Sequence[Rival] | Mapping[str, Rival]
 Sweep = Mapping[str, Any]
-_KEYS = (*(key for key in settings.KEYS if key != "trial"), *OPTIONS)
+# A world's visitors are those who take part, and its horizon is the end.
+_NOT_SIMULATED = ("trial", *audience.DEFAULTS)
+_KEYS = (*(key for key in settings.KEYS if key not in _NOT_SIMULATED), *OPTIONS)
 _HOW = ("executor", "workers", "progress")
 
 
