@@ -103,7 +103,7 @@ def forget(
             if entry.key is not None and owners[decision].casefold() in entry.key.casefold()
         }
         erasure.clear_units(session, stored.id, list(owners))
-        unlinked = erasure.unlink(session, stored.id, labels)
+        unlinked = erasure.unlink(session, stored.id, _with_linked(session, stored.id, labels))
         for ledger, decision, key in keys:
             erasure.rename_key(session, ledger, decision, key, f"gone-{secrets.token_hex(8)}")
         reworded = erasure.reword(session, stored.id, mention, _BLANK)

@@ -28,6 +28,11 @@ def check(database: Database, name: str, within: Within) -> None:
                 f"That would make a ring: {' within '.join(map(repr, [name, *ring]))}. "
                 "An experiment cannot be within itself; remove one of these"
             )
+        if database.label == ":memory:" and parent not in configs:
+            raise UnknownExperiment(
+                f'Each db=":memory:" is a database of its own, so this one has no {parent!r}. '
+                "Give both experiments one file"
+            )
         if parent not in configs:
             raise UnknownExperiment(
                 f"{name!r} cannot be within {parent!r}, which is not in {database.label}. "

@@ -1,10 +1,12 @@
 import json
+from functools import partial
 
 import pytest
-from support import liveband as run
+from click.testing import CliRunner
 
 import liveband
 from liveband import ConfigConflict, Experiment, Trial
+from liveband.cli import main
 from liveband.integrations.prometheus import LivebandCollector
 
 
@@ -52,7 +54,8 @@ def test_a_trial_is_closed_first(sqlite_db):
 
 def test_the_commands():
     Experiment("old", ["a", "b"])
-    run("archive", "old")
+    run = partial(CliRunner().invoke, main)
+    run("archive old")
     assert "--archived" in run("list").stderr
-    (row,) = json.loads(run("list", "--archived", "--json").stdout)["experiments"]
+    (row,) = json.loads(run("list --archived --json").stdout)["experiments"]
     assert row["status"] == "archived"

@@ -1,3 +1,4 @@
+import asyncio
 import pickle
 
 import numpy as np
@@ -28,11 +29,16 @@ def test_raising_it_keeps_everyone_on_their_arm_and_lowering_it_turns_nobody_out
     assert sum(row.decisions for row in shop.stats()) == len(many)
 
 
-def test_single_calls_batches_and_copies_agree(db):
+def test_single_calls_batches_tasks_and_copies_agree(db):
     shop = Experiment("shop", ["a", "b"], db=db, exposure=0.3)
     copy = pickle.loads(pickle.dumps(shop))
     singly = {unit: made for unit in UNITS[:60] if (made := copy.choose(unit)).id}
     assert singly and inside(shop, UNITS[:60]) == singly
+
+    async def together():
+        return await asyncio.gather(*map(shop.achoose, UNITS[60:120]))
+
+    assert asyncio.run(together()) == shop.choose_many(units=UNITS[60:120])
 
 
 @pytest.mark.parametrize("call", ["unit", "no unit", "batch", "returning"])

@@ -1,5 +1,8 @@
+import multiprocessing
 import sqlite3
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -84,6 +87,21 @@ def test_a_person_gets_the_earliest_decision_of_all_their_ids(steps):
             drawn[step[0]] = shop.choose(step[0])
         for id, group in groups.items():
             assert shop.assignment(id) == next((drawn[u] for u in drawn if u in group), None)
+
+
+def link_all(shop, pairs):
+    for pair in pairs:
+        shop.link(*pair)
+
+
+def test_processes_that_link_one_chain_at_once_make_one_person(db):
+    shop = shop_on(db)
+    first, *_ = [shop.choose(number) for number in range(40)]
+    pairs = list(pairwise(range(40)))
+    with ProcessPoolExecutor(3, multiprocessing.get_context("fork")) as pool:
+        list(pool.map(link_all, [shop] * 3, [pairs[::-1], pairs[1::2], pairs[::-2]]))
+    assert set(shop.choose_many(units=range(40))) == {first}
+    assert operations.verify(db).ok
 
 
 def test_a_login_moves_nobody_into_or_out_of_the_exposure_or_the_holdout(db):
