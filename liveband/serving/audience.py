@@ -4,12 +4,11 @@ Nothing here looks at the arm that a unit has drawn or would draw, so it favours
 """
 
 from collections.abc import Sequence
-from itertools import compress
 from typing import NamedTuple
 
 from liveband.config.audience import arms_of
 from liveband.errors import InvalidInput
-from liveband.serving import choosing, exposure, headcount, stand_ins
+from liveband.serving import choosing, exposure, headcount
 from liveband.serving.choosing import Choice, Choices, Request
 from liveband.serving.handle import Handle, View
 from liveband.store import links, lookup
@@ -140,38 +139,3 @@ def _draw(handle: Handle, request: Request, *, alone: bool = True) -> tuple[list
         return [choosing.choose(handle, unit, context, screened=True)], 0
     made = choosing.choose_many(handle, request, screened=True)
     return list(zip(*made[:3], strict=True)), made.new
-
-
-def left_out(
-    handle: Handle, session: Session, units: Sequence[str], rows: Sequence[int]
-) -> set[int]:
-    """Of the rows of units without a decision, those that `exposure` or `within` keeps out."""
-    if not rows or not handle.view.screens:
-        return set()
-    lost = [units[row] for row in rows]
-    return set(compress(rows, _left_out(handle.for_metric(None), session, lost)))
-
-
-def _left_out(handle: Handle, session: Session, units: Sequence[str]) -> list[bool]:
-    view = handle.reload()
-    settings = view.config.settings
-    people = links.people(session, view.id, units) if view.config.lineup.linked else units
-    found = [place >= settings.exposure for place in exposure.places(handle.name, people)]
-    for name in settings.within:
-        parent, wanted = handle.other(name), arms_of(settings.within, name)
-        theirs = zip(
-            _left_out(parent, session, units), standing(parent, session, units), strict=True
-        )
-        for row, (outside, turn) in enumerate(theirs):
-            found[row] |= (
-                outside if turn is None else str(parent.view.names[turn.arm]) not in wanted
-            )
-    return found
-
-
-def standing(handle: Handle, session: Session, units: Sequence[str]) -> list[Logged | None]:
-    """The decision in force for each unit. It writes nothing."""
-    people = links.people(session, handle.id, units)
-    held = lookup.of_units(session, handle.id, people)
-    lineup = handle.reload().config.lineup
-    return [stand_ins.in_force(lineup, held[one]) if one in held else None for one in people]

@@ -9,7 +9,14 @@ from liveband.evidence import scoring
 from liveband.evidence.scoring import Entry
 from liveband.inputs import checks, values
 from liveband.results import Status
-from liveband.serving import allocation_cache, attribution, audience, ids, refunds, rollouts
+from liveband.serving import (
+    allocation_cache,
+    attribution,
+    ids,
+    refunds,
+    rollouts,
+    standing,
+)
 from liveband.serving.attribution import Targets
 from liveband.serving.handle import Handle, View
 from liveband.store import lookup, schema, writer
@@ -119,7 +126,7 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
     if not entries and len(distinct) == count and 0 not in distinct and not overridden:
         return RewardBatch(statuses, columns, found)
     lost = [index for index, decision in enumerate(decisions) if not decision]
-    outside = audience.left_out(handle, session, rewards.units, lost) if rewards.units else set()
+    outside = standing.left_out(handle, session, rewards.units, lost) if rewards.units else set()
     rows: list[Any] = list(zip(*columns, strict=True))
     firsts: dict[int, int] = {}
     # A refund during a rollout needs its order, which may come later in the batch.

@@ -23,6 +23,7 @@ from liveband.serving import (
     guarding,
     links,
     recording,
+    standing,
     stats,
 )
 from liveband.serving.choosing import Choice, Choices, Request
@@ -85,7 +86,7 @@ class Service(Handle):
 
     def assignment(self, unit: str) -> Choice | None:
         with self.database.read() as session:
-            (held,) = audience.standing(self, session, [unit])
+            (held,) = standing.in_force(self, session, [unit])
             if held is None:
                 return None
             ((arm, id, chance),) = choosing.repeat(session, self.view, [held], as_logged=True)
@@ -93,7 +94,7 @@ class Service(Handle):
 
     def left_out(self, units: Sequence[str], rows: Sequence[int]) -> set[int]:
         with self.database.read() as session:
-            return audience.left_out(self, session, units, rows)
+            return standing.left_out(self, session, units, rows)
 
     def link(self, old: str, new: str) -> None:
         """Here and in every experiment that this one is within, or a login could move a person."""

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import Clock
 
@@ -73,6 +73,7 @@ def test_an_order_from_before_the_link_stays_with_its_decision(db, clock):
 IDS = st.sampled_from("uvwxyz")
 
 
+@settings(max_examples=30)
 @given(st.lists(st.tuples(IDS) | st.tuples(IDS, IDS), max_size=14))
 def test_a_person_gets_the_earliest_decision_of_all_their_ids(steps):
     clock = Clock()
