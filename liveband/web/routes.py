@@ -16,7 +16,7 @@ from liveband.web.reader import Reader
 from liveband.web.refusals import Explainer
 from liveband.web.served import Catalog
 
-_STATS_QUERY: dict[str, type] = {"metric": str}
+_STATS_QUERY: dict[str, type] = {"metric": str, "by": str}
 _VERDICT_QUERY: dict[str, type] = {**_STATS_QUERY, "alpha": float, "margin": float}
 
 

@@ -142,7 +142,7 @@ def test_times_are_iso_text_or_seconds(sqlite_db):
 def test_results_are_what_the_command_line_prints_and_trials_are_left_out(db):
     name = "a/b ü?"
     shop = Experiment(name, ARMS, db=db, metrics=METRICS)
-    shop.record_many([1, 0] * 20, decisions=shop.choose_many(40))
+    shop.record_many([1, 0] * 20, decisions=shop.choose_many(contexts=[{"new": True}] * 40))
     listed = printed(db, "list")
     trial = Experiment("stroke", ARMS, db=db, trial=Trial("30d"))
     path = "/v1/experiments/a%2Fb%20%C3%BC%3F"
@@ -154,6 +154,10 @@ def test_results_are_what_the_command_line_prints_and_trials_are_left_out(db):
         assert sum(a["total"] for a in http.get(f"{path}/stats?metric=revenue").body["arms"]) == 0
         verdict = http.get(f"{path}/verdict?alpha=0.1").body
         assert verdict.keys() == printed(db, "verdict", name).keys() and verdict["alpha"] == 0.1
+        for read in ("stats", "verdict"):
+            segments = http.get(f"{path}/{read}?by=new")
+            assert segments.status == 200
+            assert segments.body.keys() == printed(db, read, name, "--by", "new").keys()
         for query in ("alpha=2", "alpha=x", "alhpa=0.1"):
             assert http.get(f"{path}/verdict?{query}").error == (400, "invalid_input")
         metrics = http.get("/metrics").body
