@@ -1,12 +1,14 @@
 """The pages of simulations and designs."""
 
+from collections.abc import Sequence
+
 import htpy as h
 import numpy as np
 
 from liveband.display.markup import table
 from liveband.errors import InvalidInput
 from liveband.inputs import checks
-from liveband.report import axes, charts, layout
+from liveband.report import assumptions, axes, charts, glossary, layout
 from liveband.report.charts import Series
 from liveband.sim.design.results import Design
 from liveband.sim.results import Comparison, Simulation
@@ -47,13 +49,20 @@ def _simulation(comparison: Comparison) -> str:
         comparison.name,
         facts,
         layout.banner("plain", "Simulation", *findings),
+        assumptions.of_simulation(comparison),
         _regrets(comparison, styles) if len(comparison) > 1 else None,
         h.div(".pair")[plots, _allocation(best)],
         (
-            layout.section(title, "", layout.cards(header, rows))
+            layout.section(title, "", layout.cards(header, rows), _explained(title, header))
             for header, rows, title, _ in comparison.tables()
         ),
     )
+
+
+def _explained(title: str, header: Sequence[str]) -> h.Node:
+    """Some tables have a column for each arm instead."""
+    by_arm = title.endswith("%")
+    return None if by_arm else glossary.explained(header)
 
 
 def _regrets(comparison: Comparison, styles: dict[Simulation, str]) -> h.Node:
@@ -98,13 +107,18 @@ def _design(design: Design) -> str:
     headline, *details = design.findings or ("See the scenarios below.",)
     scenarios = [
         layout.section(
-            title,
-            "",
+            f"Scenario: {name}",
+            assumptions.of_scenario(design, name),
             h.div(".beside")[h.div(".scroll")[table(header, rows)], _concluded(design, name)],
         )
-        for name, (header, rows, title, _) in zip(
+        for name, (header, rows, *_) in zip(
             dict.fromkeys(row.scenario for row in design.performance), design.tables(), strict=True
         )
+    ]
+    titles = [
+        title
+        for each in design.tables()
+        for title in (*each.header, *(row[0] for row in each.rows))
     ]
     changes = h.pre[f"[trial]\n{design.changes}"]
     return layout.document(
@@ -113,7 +127,9 @@ def _design(design: Design) -> str:
         (layout.banner("warn", "Warning", warning) for warning in design.warnings),
         layout.banner("plain", "Design", headline, *details),
         layout.section("Put this in the spec", "", changes) if design.changes else None,
+        assumptions.of_design(design),
         scenarios,
+        layout.section("What the rows mean", "", glossary.explained(titles)),
     )
 
 

@@ -13,6 +13,7 @@ from liveband.config.settings import Settings
 from liveband.evidence.arrays import Bools, Floats, Ints
 from liveband.inputs import checks
 from liveband.results import Baseline, Gain
+from liveband.sim.world.outline import Outline
 
 
 class Figure(NamedTuple):
@@ -72,6 +73,7 @@ class Runs(Ends):
 
     name: str
     settings: Settings
+    world: Outline
     seed: int
     batch: int
     stop: str | None

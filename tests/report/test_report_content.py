@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
-from support import liveband
+from support import ROOT, liveband
 
 from liveband import Experiment, InvalidInput, Trial
 from liveband.cli import main
@@ -18,6 +18,7 @@ from liveband.report import axes, events, page_for, report
 from liveband.report.timeline import timeline
 from liveband.report.track import Track
 from liveband.sim import World, compare, simulate
+from liveband.sim.design import design
 
 
 def text(page):
@@ -216,3 +217,28 @@ for module in ("report.dashboard", "integrations.openfeature", "integrations.pro
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert re.findall(r'"\.\[(\w+)', done.stdout) == ["dashboard", "openfeature", "prometheus"]
+
+
+def test_a_simulations_page_says_what_was_assumed():
+    world = World(
+        [0.25, 0.5], 200, switch={"at": 100, "means": [0.75, 0.5]}, arrivals="10/h", delay="2h"
+    )
+    result = simulate(world, goal="min", default_reward=None, policy="thompson", runs=3, seed=1)
+    page = page_for(result)
+    for words in ("Lower is better", "240 decisions a day", "takes 2 hours", "policy=thompson"):
+        assert words in text(page)
+    assert "True mean, on average050%150%" in text(page) and 'aria-label="True means"' in page
+    assert all(
+        f"<dt>{title}</dt>" in page
+        for table in result.as_comparison().tables()[:2]
+        for title in table.header[1:]
+    )
+
+
+def test_a_designs_page_has_its_protocol_and_explains_every_row():
+    planned = design(ROOT / "examples" / "trial.toml", runs=100)
+    page = page_for(planned)
+    for words in ("Lower is better", "follow_up", "400, 500, 600", "A 25%, B 20%, C 30%"):
+        assert words in text(page)
+    terms = tuple(re.findall("<dt>(.*?)</dt>", page))
+    assert all(row[0].startswith(terms) for table in planned.tables() for row in table.rows)

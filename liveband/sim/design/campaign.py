@@ -82,6 +82,7 @@ def design_campaign(plan: Plan, table: Mapping[str, Any], progress: Progress) ->
         name=plan.name,
         arms=settings.arms,
         binary=settings.binary,
+        settings=settings.to_dict(),
         seed=brief.seed,
         alpha=brief.alpha,
         warnings=tuple(warnings),

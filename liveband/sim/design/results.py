@@ -102,6 +102,7 @@ class Design(Described):
     name: str
     arms: tuple[Arm, ...]
     binary: bool
+    settings: dict[str, Any]  # of the experiment, as declared
     seed: int
     alpha: float
     warnings: tuple[str, ...] = ()

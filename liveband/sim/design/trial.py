@@ -70,6 +70,7 @@ def design_trial(
         name=name,
         arms=settings.arms,
         binary=settings.binary,
+        settings=settings.to_dict(),
         seed=brief.seed,
         alpha=brief.alpha,
         performance=rows,

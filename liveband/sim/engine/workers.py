@@ -29,6 +29,7 @@ from liveband.sim.engine.loop import run_chunk
 from liveband.sim.results import Simulation
 from liveband.sim.runs import Ends
 from liveband.sim.size_limits import check_size
+from liveband.sim.world.outline import Outline
 
 Progress = Callable[[float, float], None]
 # Below this many steps, starting workers costs more than it saves.
@@ -144,6 +145,7 @@ def _join(name: str, job: Job, parts: list[Ends], curves: Curves) -> Simulation:
     return Simulation(
         name=name,
         settings=job.settings,
+        world=Outline.of(job.world),
         seed=job.seed,
         batch=job.batch,
         metrics=tuple(job.metrics),
