@@ -6,6 +6,7 @@ from . import report as report
 from . import sim as sim
 from . import testing as testing
 from . import web as web
+from .analysis.explanation import Explanation as Explanation
 from .config.metrics import Metric as Metric
 from .config.protocol import Trial as Trial
 from .errors import ConfigConflict as ConfigConflict

@@ -10,6 +10,7 @@ from types import EllipsisType  # `...` is the default where None has a meaning 
 from typing import Any, Literal, Self, TypeVar, get_args, overload
 
 from liveband import shared_calls
+from liveband.analysis.explanation import Explanation
 from liveband.analysis.service import AnalysedService as Service
 from liveband.config import changes, settings
 from liveband.config.changes import Change
@@ -418,6 +419,10 @@ class Experiment:
         """The reward gained over the control, an equal split, or the best single arm."""
         checks.one_of("vs", vs, get_args(Baseline))
         return self._current(metric).gain(vs)
+
+    def explain(self, *, metric: str | None = None) -> Explanation:
+        """Which features of the context change the best arm, and who does best on which."""
+        return self._current(metric).explain()
 
     def add_arm(self, arm: Arm, *, reason: str | None = None) -> None:
         self._change(changes.add_arm, reason, arm=settings.check_arm(arm))

@@ -4,6 +4,7 @@ from contextlib import nullcontext, suppress
 from typing import Any
 
 from liveband.analysis.ending import Ending
+from liveband.analysis.explanation import Explanation
 from liveband.display.text import quoted
 from liveband.errors import InvalidInput, StoreUnavailable
 from liveband.evidence.arrays import Arm
@@ -76,6 +77,12 @@ class AnalysedService(Service):
         from liveband.analysis.expiry import stands_until
 
         return stands_until(self.snapshot())
+
+    def explain(self) -> Explanation:
+        from liveband.analysis.explain import explain
+
+        self.require_results()
+        return explain(self)
 
     def hold_look(self, reason: str) -> None:
         raise InvalidInput(f"{self.name!r} is not a trial, so it has no looks")

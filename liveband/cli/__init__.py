@@ -30,6 +30,7 @@ JOBS = {
         "verdict": ("verdict", "Say what is proven, and what to do"),
         "best": ("verdict", "Print the arm to pick if you must pick now"),
         "gain": ("verdict", "Estimate the reward gained over a baseline"),
+        "explain": ("verdict", "Say which features matter, and who does best on which arm"),
         "check": ("verdict", "List health problems"),
         "report": ("report", "Write a self-contained HTML page"),
         "dashboard": ("report", "Serve live, read-only pages"),

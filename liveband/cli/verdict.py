@@ -68,6 +68,19 @@ def gain(experiment: "liveband.Experiment", **options: Any) -> None:
 
 
 @experiment_command()
+@metric_option
+def explain(experiment: "liveband.Experiment", **options: Any) -> None:
+    """Say which features of the context change the best arm, who does best on which, and how sure
+    that is. It works under any policy.
+
+    \b
+    liveband explain checkout
+    """
+    result = experiment.explain(**options)
+    show(result, *result.blocks())
+
+
+@experiment_command()
 def check(experiment: "liveband.Experiment") -> None:
     """List health problems, and exit with the status 1 if there are any.
 
