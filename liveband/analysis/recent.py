@@ -13,7 +13,7 @@ def under_auto(snapshot: Snapshot) -> Snapshot:
     if isinstance(snapshot.config.settings.estimator, Auto):
         return snapshot
     recent = copy.copy(snapshot)
-    recent.evidence = Auto().evidence(snapshot.history)
+    recent.evidence = Auto().evidence(snapshot.comparable)
     return recent
 
 

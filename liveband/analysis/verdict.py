@@ -17,6 +17,7 @@ from liveband.inference.sequential.ratio import ratio_test
 from liveband.inputs import checks, durations, limits
 from liveband.results import Verdict
 from liveband.serving import guarding, ratios, verdict_cache
+from liveband.serving.context_findings import on_everyone
 from liveband.serving.handle import Handle
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_cache import Measured
@@ -147,7 +148,7 @@ def hear(handle: Handle, alpha: float, margin: float | None) -> Hearing:
         missing_outcomes=bool(snapshot.parts) and "missing_outcomes" in faults,
         short_window=bool(snapshot.parts) and "short_window" in faults,
     )
-    present = None if snapshot.parts else recent.under_auto(snapshot)
+    present = None if snapshot.parts else on_everyone(handle, recent.under_auto(snapshot))
     gaps, overtaker = None if present is None else recent.gaps_since_change(present), None
     if gaps is not None and case.tracker.decisions[0]:
         ahead = gaps[0, :, active.index(case.leader[0])]

@@ -60,6 +60,7 @@ class Lineup:
     metrics_through: dict[str, float] = field(default_factory=dict, hash=False)  # as `through`
     added: dict[str, float] = field(default_factory=dict, hash=False)  # when later metrics came
     breaches: tuple[Breach, ...] = ()  # oldest first
+    personalised: int = 0  # the decisions that had been made when the policy stopped personalising
 
     @property
     def status(self) -> str:

@@ -1,5 +1,7 @@
 """Change a stored experiment for every process."""
 
+from dataclasses import replace
+
 from liveband.config import changes
 from liveband.config.changes import Change
 from liveband.errors import ConfigConflict
@@ -10,7 +12,7 @@ from liveband.serving.context_sample import SAMPLE_RECIPE
 from liveband.serving.handle import Handle
 from liveband.serving.summary_cache import SummaryCache, recipe_for
 from liveband.serving.verdict_cache import SUMS_RECIPE
-from liveband.store import catalog, connect, ledgers, summaries
+from liveband.store import catalog, connect, ledgers, lookup, summaries
 from liveband.store.database import Session
 
 
@@ -27,6 +29,11 @@ def apply(handle: Handle, change: Change) -> bool:
         with connect.private(handle.database) as own, own.unhurried() as session:
             cached.advance(own, session, planned, handle.heads(session)[1].marks)
         cached.save(handle.database, wait=True)
+    personalised = 0
+    if view.config.settings.policy.reads_context and not planned.policy.reads_context:
+        with handle.database.read() as session:
+            differed = lookup.had_own_chances(session, view.id)
+        personalised = handle.snapshot().count if differed else 0
 
     def work(session: Session) -> bool:
         view, heads = handle.heads(session)
@@ -39,13 +46,15 @@ def apply(handle: Handle, change: Change) -> bool:
             )
         if new.settings.within != view.config.settings.within:
             nesting.check(handle.database, handle.name, new.settings.within)
+        if personalised:
+            new = replace(new, lineup=replace(new.lineup, personalised=personalised))
         if new.to_json() == view.config.to_json():
             return False
         catalog.update(session, view.id, new.to_json(), LogEntry(now, action, detail, reason))
         numbers = ledgers.all_of(view.id, len(new.settings.metrics))
-        sums = [SUMS_RECIPE, census_cache.RECIPE]
+        sums = [SUMS_RECIPE, census_cache.RECIPE, SAMPLE_RECIPE]
         if new.settings.policy.reads_context:
-            sums += [SAMPLE_RECIPE, context_model.MODEL_RECIPE]
+            sums.append(context_model.MODEL_RECIPE)
         for ledger, metric in zip(numbers, [None, *new.settings.metrics], strict=True):
             recipe = recipe_for(new.for_metric(metric).settings)
             summaries.drop(session, ledger, keep=[recipe, *sums])

@@ -1,43 +1,100 @@
-"""What the contexts show, as of a snapshot: for `explain`, and to compare arms on everyone."""
+"""What the contexts show as of a snapshot, and the arms' figures as if each served everyone."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
 
+from liveband.estimators import SampleAverage
 from liveband.estimators.context.findings import Findings
+from liveband.estimators.context.model import Model
+from liveband.evidence.arrays import Evidence, Floats
+from liveband.evidence.contexts import columns
+from liveband.policies.contextual import Chooser
 from liveband.serving import context_model, context_sample
 from liveband.serving.handle import Handle
 from liveband.serving.snapshot import Snapshot
+from liveband.store import lookup, reader
 from liveband.store.cache import Kind
 from liveband.store.database import Marks
 
 # While no row is added, only the weights for delay move. A report asks several times at once.
 _SECONDS = 1.0
+# So many of the latest visitors stand for the next one.
+_RECENT = 1_000
+# The model must guess how an arm does with visitors whom it rarely serves. Its allowance for an
+# arm's audience is taken to have a standard error of this share of itself.
+_GUESSED = 0.2
 
 
-class _Kept(NamedTuple):
-    stamp: int
-    marks: Marks
-    time: float
-    findings: Findings | None
+class _Found(NamedTuple):
+    model: Model
+    findings: Findings
 
 
-_KEPT = Kind[int, _Kept]()  # by ledger
+_KEPT = Kind[int, tuple[tuple[int, Marks], float, _Found | None]]()  # by ledger, with its time
 
 
 def findings(handle: Handle, snapshot: Snapshot) -> Findings | None:
     """None while the contexts tell no visitors apart, or the rewards no decisions."""
+    found = _found(handle, snapshot)
+    return found.findings if found else None
+
+
+def was_personalised(handle: Handle) -> bool:
+    """Whether the arms may have served different kinds of visitors."""
+    config = handle.for_metric(None).view.config
+    return config.settings.policy.reads_context or config.lineup.personalised > 0
+
+
+def on_everyone(handle: Handle, snapshot: Snapshot) -> Snapshot:
+    """With the evidence of each arm's mean over all visitors, and not just over those it served.
+
+    It is the same snapshot where there is no such difference.
+    """
+    if not was_personalised(handle) or (found := findings(handle, snapshot)) is None:
+        return snapshot
+    seen, mean = SampleAverage().evidence(snapshot.history), np.array([found.means])
+    error = np.hypot(found.errors, _GUESSED * (mean - seen.mean))
+    variance = seen.variance
+    if snapshot.config.settings.binary:
+        mean = mean.clip(0.0, 1.0)
+        variance = np.maximum(mean * (1 - mean), error * (1 - error))
+    weight = np.minimum(variance / error**2, seen.weight)
+    weight = np.where(variance > 0, weight, seen.weight)
+    evened = copy.copy(snapshot)
+    evened.evidence = Evidence(mean * (weight > 0), weight, variance, np.array([found.decisions]))
+    return evened
+
+
+def traffic(handle: Handle, snapshot: Snapshot) -> Floats | None:
+    """Each arm's chance for the next visitor, whoever that is. None if all have the same."""
+    view, settings = handle.view, snapshot.config.settings
+    if not settings.policy.reads_context or snapshot.count < settings.warmup:
+        return None
+    if (found := _found(handle, snapshot)) is None or view.offered[-1] >= found.model.arms:
+        return None
+    with handle.database.read() as session:
+        after = lookup.before_latest(session, view.id, _RECENT)
+    pages = reader.pages(handle.database, view.id, settings, snapshot.marks, after=after)
+    recent = [context for page in pages for context in page.contexts] or [{}]
+    chooser = Chooser(found.model, view.offered, floor=settings.floor_in_force)
+    return np.asarray(chooser.many(columns(recent, chooser.keys), len(recent)).mean(axis=0))
+
+
+def _found(handle: Handle, snapshot: Snapshot) -> _Found | None:
     view, cache = handle.view, handle.database.cache.of(_KEPT)
-    kept = cache.get(view.id)
+    ledger = view.stamp, snapshot.marks
     if (
-        kept
-        and kept[:2] == (view.stamp, snapshot.marks)
-        and abs(snapshot.now - kept.time) < _SECONDS
+        (kept := cache.get(view.id))
+        and kept[0] == ledger
+        and abs(snapshot.now - kept[1]) < _SECONDS
     ):
-        return kept.findings
+        return kept[2]
     sample = context_sample.sample_at(handle, view, snapshot.marks)
     assert sample is not None
-    fit = context_model.fitted(sample, snapshot)
-    found = Findings.of(fit, np.array(snapshot.config.active)) if fit else None
-    cache[view.id] = _Kept(view.stamp, snapshot.marks, snapshot.now, found)
+    fit, active = context_model.fitted(sample, snapshot), np.array(snapshot.config.active)
+    found = _Found(Model.of(fit), Findings.of(fit, active)) if fit else None
+    if view.config is snapshot.config:
+        cache[view.id] = ledger, snapshot.now, found
     return found

@@ -55,6 +55,8 @@ def keep(handle: Handle, snapshot: Snapshot) -> None:
 
 def _seen(snapshot: Snapshot) -> LogEntry | None:
     evidence, began = snapshot.evidence, snapshot.changed_at
+    if snapshot.config.settings.policy.reads_context:
+        return None  # an arm's mean moves whenever its audience does
     if began is None or evidence.change is None or evidence.moved is None:
         return None
     place = int(np.abs(evidence.moved[0]).argmax())

@@ -1,12 +1,13 @@
 """What is known about an experiment at one moment."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from liveband.config.lineup import Config
 from liveband.evidence import weighing
-from liveband.evidence.arrays import Floats
+from liveband.evidence.arrays import Floats, History, Sums
 from liveband.evidence.arrivals import EDGES
 from liveband.evidence.delay import Delay
 from liveband.evidence.summary import Summary
@@ -34,11 +35,25 @@ class Snapshot:
         self.history = weighing.history(self.delay)
         self.reports_only_conversions = bool(self.delay.only_conversions[0])
         self.history.wants_doubt = settings.policy.reads_doubt
-        self.evidence = settings.estimator.evidence(self.history)
+        self.evidence = settings.estimator.evidence(self.comparable)
         self.decisions: Floats = self.history.decisions.sum(axis=1)
         self.parts: tuple[Snapshot, ...] = ()  # of a ratio: see `ratios`
         self.needs: Needs | None = None  # see `verdict_cache`
         self.state = summary.state.transpose(2, 0, 1) if settings.policy.state_size else None
+
+    @property
+    def comparable(self) -> History:
+        """The history, less the rewards from when each arm was served to its own audience."""
+        history, until = self.history, self.config.lineup.personalised
+        if not 0 < until <= self.count:
+            return history
+        later = (self.summary.starts >= until)[:, None]
+        return replace(
+            history,
+            sums=Sums(*(part * later for part in history.sums)),
+            faded=history.faded and Sums(*(part * later for part in history.faded)),
+            unsettled=None if history.unsettled is None else history.unsettled * later,
+        )
 
     @property
     def changed_at(self) -> float | None:

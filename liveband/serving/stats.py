@@ -14,7 +14,7 @@ from liveband.inference.case import Case
 from liveband.inference.sequential import quotients
 from liveband.policies import posterior
 from liveband.results import ArmStats, LogEntry, Stats
-from liveband.serving import detected_changes, guarding, ratios, verdict_cache
+from liveband.serving import context_findings, detected_changes, guarding, ratios, verdict_cache
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
 from liveband.store import catalog, reader
@@ -33,7 +33,12 @@ def stats(handle: Handle) -> Stats:
     with handle.database.read() as session:
         log = [] if handle.metric else catalog.read_log(session, view.id)
     change = detected_changes.latest(snapshot, log)
-    return described(handle, view, snapshot, pending, steering(handle, snapshot), change)
+    evened = context_findings.on_everyone(handle, snapshot)
+    found = described(handle, view, evened, pending, steering(handle, snapshot), change)
+    if evened is snapshot:
+        return found
+    # A plain mean would say as much about an arm's audience as about the arm.
+    return replace(found, arms=tuple(replace(row, mean=row.estimate) for row in found))
 
 
 class Steering(NamedTuple):
@@ -155,6 +160,8 @@ def _next_chances(handle: Handle, snapshot: Snapshot) -> Floats | None:
     view = handle.view
     if view.enrols and isinstance(view.config.settings.policy, Unregistered):
         return None
+    if view.enrols and (personal := context_findings.traffic(handle, snapshot)) is not None:
+        return personal
     if view.enrols:
         snapshot.needs = guarding.exact_needs(handle, snapshot)
         return snapshot.allocate(snapshot.situation(view.offered))

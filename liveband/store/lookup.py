@@ -16,6 +16,8 @@ from liveband.store.statement import Row, Statement, constant, integer, mine, sp
 
 # A decision with chances of its own is read as an allocation, whose id is this plus its own.
 OWN = 2**46
+# A scan of so many decisions is quick.
+_LATEST = 10_000
 
 
 class Logged(NamedTuple):
@@ -77,6 +79,14 @@ def unpinned_share(session: Session, experiment: int, count: int) -> float:
     latest = sa.select(decisions.c.id).where(mine(decisions)).order_by(decisions.c.id.desc())
     ids = [id for (id,) in session.rows(latest.limit(count), experiment=experiment)]
     return len(unpinned(session, experiment, ids)) / max(len(ids), 1)
+
+
+def had_own_chances(session: Session, experiment: int) -> bool:
+    """Whether any of the latest decisions has chances of its own."""
+    own = mine(decisions), decisions.c.chances.is_not(None)
+    found = sa.select(decisions.c.id).where(*own, decisions.c.id > integer("after")).limit(1)
+    after = before_latest(session, experiment, _LATEST)
+    return bool(session.rows(found, experiment=experiment, after=after))
 
 
 def before_latest(session: Session, experiment: int, count: int) -> int:
