@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType  # `...` is the default where None has a meaning of its own
-from typing import Any, Literal, Self, TypeVar, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args, overload
 
 from liveband import shared_calls
 from liveband.analysis.explanation import Explanation
@@ -48,6 +48,9 @@ from liveband.serving.ledger import Ledger
 from liveband.serving.recording import Rewards
 from liveband.serving.sharing import Queue
 from liveband.store import connect, urls
+
+if TYPE_CHECKING:
+    import pandas
 
 T = TypeVar("T")
 _RECEIPTS = {status: Receipt(status) for status in get_args(Status)}
@@ -372,6 +375,18 @@ class Experiment:
     def context_keys(self) -> list[str]:
         """The keys worth giving as `by`: not ids, constants, or those that hardly anyone has."""
         return self._open().context_keys()
+
+    def to_pandas(self, *, with_arms: str | None = None) -> "pandas.DataFrame":
+        """A row for each decision, with its reward, metrics and context.
+
+        A settled decision without a reward has the default one. A blinded trial shows no outcomes,
+        and no arms unless `with_arms` gives a reason for the log.
+        """
+        from liveband.analysis.frames import frame
+
+        if with_arms is not None:
+            checks.text("with_arms", with_arms, limits.REASON_LENGTH)
+        return frame(self._current(), with_arms)
 
     def history(self) -> list[LogEntry]:
         """Every change to the experiment, and each change that its estimator saw in the arms."""

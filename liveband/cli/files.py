@@ -19,6 +19,7 @@ from liveband.cli.settings import about_metrics, declared, settings_options
 from liveband.display.blocks import Advice
 from liveband.display.text import counted
 from liveband.inputs.durations import iso
+from liveband.inputs.fields import METRIC
 
 _SHOWN = 20
 
@@ -29,6 +30,11 @@ def _filters(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]
         for column, value in pairs(ctx, option, (text,)).items():
             filters.setdefault(column, []).append(value)
     return filters
+
+
+def _through(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Any:
+    parts = (text.rpartition("=") for text in given)
+    return {metric or None: time for metric, _, time in parts} or None
 
 
 def _reading_options(*columns: str) -> Callable[[Any], Any]:
@@ -87,6 +93,7 @@ _bom_option = click.option("--bom", is_flag=True, help="Mark the CSV as UTF-8, f
 @output_option
 @click.option("--sent-at", metavar="TIME", help="When the mail goes out. [default: now]")
 @click.option("--round", help="A name for this send. Units draw afresh in each round.")
+@_context_option
 @_bom_option
 @_reading_options("unit", "stratum")
 def assign(experiment: "liveband.Experiment", path: str, output: str, **options: Any) -> None:
@@ -94,6 +101,7 @@ def assign(experiment: "liveband.Experiment", path: str, output: str, **options:
 
     \b
     liveband assign newsletter list.csv -o send.csv --unit-column email --round week-12
+    liveband assign newsletter list.csv -o send.csv --context country,orders
     """
     target = file_or_stdout(output)
     with progress("Assigning") as update:
@@ -115,8 +123,17 @@ def assign(experiment: "liveband.Experiment", path: str, output: str, **options:
 @experiment_command()
 @_path_argument
 @click.option(
+    "--metric",
+    multiple=True,
+    metavar="NAME",
+    help="Load only this; repeat for more. [default: the reward, and each metric with a column]",
+)
+@_metric_columns_option
+@click.option(
     "--through",
-    metavar="TIME",
+    multiple=True,
+    metavar="[METRIC=]TIME",
+    callback=_through,
     help="The file is complete up to here. [default: its latest time, else now]",
 )
 @click.option("--round", help="The send that these outcomes belong to.")
@@ -131,20 +148,28 @@ def outcomes(experiment: "liveband.Experiment", path: str, **options: Any) -> No
 
     \b
     liveband outcomes newsletter sales.csv --unit-column email --through 2026-03-13
+    liveband outcomes newsletter orders.csv --reward 1 --metric-column revenue=Amount
     """
     with progress("Loading") as update:
         result = liveband.files.outcomes(experiment, path, progress=update, **options)
     show(result, *_loaded(result), *map(Advice, result.notes))
 
 
-def _loaded(result: "liveband.files.Loaded") -> Iterator[str]:
+def _counts(result: "liveband.files.Loaded | liveband.files.LoadedMetric") -> str:
     counts = [f"{getattr(result, s):,} {s}" for s in ("recorded", "duplicate", "unknown", "late")]
     rarer = ("unlogged", "blank", "skipped")
-    counts += [f"{count:,} {s}" for s in rarer if (count := getattr(result, s))]
+    return ", ".join(counts + [f"{n:,} {s}" for s in rarer if (n := getattr(result, s, 0))])
+
+
+def _loaded(result: "liveband.files.Loaded") -> Iterator[str]:
     start = "Dry run, nothing written. " if result.dry_run else ""
-    yield f"{start}{counted(result.rows, 'row')}: {', '.join(counts)}."
+    yield f"{start}{counted(result.rows, 'row')}: {_counts(result)}."
+    one_time = len({own.through for own in result.metrics.values()}) == 1
+    for name, own in result.metrics.items() if list(result.metrics) != ["reward"] else ():
+        reach = "" if one_time or own.through is None else f"; complete up to {iso(own.through)}"
+        yield f"  {name}: {_counts(own)}{reach}"
     yield _columns_read(result.columns)
-    if result.through is not None:
+    if one_time and result.through is not None:
         yield f"Silence counts up to {iso(result.through)}. To extend that, pass --through."
     for row in result.unknown_rows[:_SHOWN]:
         hint = f"; did you mean {row.near!r}?" if row.near else ""
@@ -156,7 +181,8 @@ def _loaded(result: "liveband.files.Loaded") -> Iterator[str]:
 
 
 def _columns_read(columns: dict[str, str]) -> str:
-    other = [f"{name} from {h!r}" for name, h in columns.items() if h.lower() != name]
+    named = ((name.removeprefix(METRIC), header) for name, header in columns.items())
+    other = [f"{name} from {h!r}" for name, h in named if h.lower() != name.lower()]
     return f"Read {', '.join(other)}." if other else ""
 
 
@@ -218,12 +244,14 @@ def import_history(name: str, path: str, **options: Any) -> None:
 @experiment_command()
 @output_option
 @click.option(
-    "--format", type=click.Choice(["csv", "jsonl"]), help="[default: by the file's name, else csv]"
+    "--format",
+    type=click.Choice(["csv", "jsonl", "parquet"]),
+    help="[default: by the file's name, else csv]",
 )
 @_bom_option
 @click.option("--with-arms", metavar="REASON", help="Add a blinded trial's arms. It is logged.")
 def export(experiment: "liveband.Experiment", output: str, **options: Any) -> None:
-    """Write a row for each decision, as CSV or JSON Lines. `import` reads it back.
+    """Write a row for each decision, as CSV, JSON Lines or Parquet. `import` reads it back.
 
     \b
     liveband export checkout -o checkout.csv

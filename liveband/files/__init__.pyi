@@ -8,5 +8,6 @@ from .export_ledger import records as records
 from .history.command import Imported as Imported
 from .history.command import import_history as import_history
 from .record_outcomes import Loaded as Loaded
+from .record_outcomes import LoadedMetric as LoadedMetric
 from .record_outcomes import outcomes as outcomes
 from .tables.read_rows import read_rows as read_rows

@@ -12,11 +12,14 @@ from typing import Any
 import numpy as np
 
 from liveband.config import changes
+from liveband.config.metrics import recorded
 from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment, ledger_of
 from liveband.files.addresses import Addresses
+from liveband.files.latest_contexts import latest_contexts
 from liveband.files.tables.cells import batches_with, texts
+from liveband.files.tables.context_columns import ContextColumns, Named, feature_places
 from liveband.files.tables.escaping import defuse, escape
 from liveband.files.tables.options import Progress, Reading, no_progress
 from liveband.files.tables.output import Target, replacing, spell_numbers, write_columns
@@ -55,19 +58,22 @@ def assign(
     *,
     sent_at: When | None = None,
     round: values.Unit | None = None,
+    context: Named | None = None,
     bom: bool = False,
     progress: Progress = no_progress,
     **options: Any,
 ) -> Assigned:
     """Copy a list to `output` with each unit's arm, decision and probability. Safe to repeat.
 
-    Windows start at `sent_at`. Units draw afresh in each `round`. `options` are those of `Reading`.
+    Windows start at `sent_at`. Units draw afresh in each `round`. `context` names the columns to
+    store with each decision; no other is. `options` are those of `Reading`.
     """
     service, reading = ledger_of(experiment), Reading.of(options)
     at = None if sent_at is None else reading.span("sent_at", sent_at).start
     label = None if round is None else values.label("round", round)
     table = Table(path, reading, ["unit"], ["stratum"] if experiment.settings.trial else [])
     kept = _kept_columns(table)
+    features = _features(service, table, context, kept)
     added = service.visible(_ADDED, arms_because="A list was assigned")
     addresses, now, is_trial = Addresses(service, table), service.clock(), service.settings.trial
     counts, new, outside, moved = Counter[Arm](), 0, 0, False
@@ -77,8 +83,10 @@ def assign(
         nonlocal new, outside, moved
         listed = {name: column.tolist() for name, column in chunk.items()}
         units, strata = addresses.respell(listed["unit"]), listed.get("stratum")
+        contexts = listed.get("context")
+        request = Request(len(units), units, strata, at, label, pinned=True, contexts=contexts)
         with pace.commit(len(units)):
-            made = service.choose_many(Request(len(units), units, strata, at, label, pinned=True))
+            made = service.choose_many(request)
         counts.update(made.arms)
         new += made.new
         logged = list(filter(None, made.ids))
@@ -96,7 +104,8 @@ def assign(
     with Spool() as units, Spool() as copies, Spool() as drawn, service.database.roomy():
         # Read the whole list first, so that a bad row assigns nobody.
         for batch in table.batches() if is_trial else batches_with(table, "unit"):
-            units.add(_units(batch, units.rows))
+            known = {"context": features.read(batch)} if features else {}
+            units.add(_units(batch, units.rows) | known)
             columns = list(zip(*batch.rows, strict=True))
             copies.add({str(place): objects(defuse(columns[place])) for place in kept})
             progress(0.15 * batch.done, 1)
@@ -115,9 +124,26 @@ def assign(
             for own, arms in zip(*parts, strict=True):
                 row = [*own.values(), *(arms[name] for name in added)]
                 write_columns(stream, [column.tolist() for column in row])
-    notes = (*table.notes(), *addresses.notes(), *[_TIME_KEPT] * moved)
+    notes = (*table.notes(), *addresses.notes(), *[_TIME_KEPT] * moved, *features.notes())
+    if features and new < units.rows:
+        notes += ("Units that had a decision already keep the context that it was made with.",)
     shares = {arm: counts[arm] for arm in experiment.arms} if service.visible(["arm"]) else {}
     return Assigned(units.rows, new, shares, notes, table.skipped, outside)
+
+
+def _features(
+    service: Ledger, table: Table, named: Named | None, kept: list[int]
+) -> ContextColumns:
+    features = ContextColumns(table, named)
+    for header, place in feature_places(table).items():
+        if place not in kept:
+            raise InvalidInput(
+                f"The column {header!r} is from an earlier assign, and was not known before the "
+                "draw. Leave it out of context="
+            )
+    if features:
+        features.follow(latest_contexts(service))
+    return features
 
 
 def _units(batch: Batch, first_row: int) -> Columns:
@@ -167,8 +193,12 @@ def _kept_columns(table: Table) -> list[int]:
 
 def _await_outcomes(service: Ledger, sent_at: float | None) -> None:
     """A send has not failed just because its outcomes are not loaded yet."""
-    if service.view.enrols and service.lineup.through is None and not service.settings.trial:
-        now = float(service.clock())
-        through = now if sent_at is None else min(sent_at, now)
-        edit = partial(changes.outcomes_loaded, through=through)
-        service.change(changes.Change("awaiting_outcomes", {"through": through}, edit))
+    if not service.view.enrols or service.settings.trial:
+        return
+    now = float(service.clock())
+    through = now if sent_at is None else min(sent_at, now)
+    for metric in (None, *recorded(service.settings.metrics)):
+        if service.view.config.for_metric(metric).lineup.through is None:
+            edit = partial(changes.outcomes_loaded, through=through, metric=metric)
+            detail: dict[str, Any] = {"through": through} | ({"metric": metric} if metric else {})
+            service.change(changes.Change("awaiting_outcomes", detail, edit))

@@ -5,20 +5,9 @@ from typing import Any
 
 from liveband.files import restoring
 from liveband.files.tables.options import Progress
-from liveband.inputs.fields import FEATURE, MORE_CONTEXT
 from liveband.serving.ledger import Ledger
 from liveband.serving.row_layout import FIELDS, MORE_FIELDS, RESTORING_FIELDS
 from liveband.serving.rows import Page, Rows
-
-# Any other column is text.
-_KINDS = {
-    "decision": "id",
-    **dict.fromkeys(("probability", "reward"), "number"),
-    **dict.fromkeys(("pinned", "allocation"), "integer"),
-    **dict.fromkeys(("reported", "settled"), "boolean"),
-    **dict.fromkeys(("time", "reward_time"), "time"),
-    **dict.fromkeys(("entries", "chances", "experiment", "linked", MORE_CONTEXT), "json"),
-}
 
 
 class ExportColumns:
@@ -28,18 +17,26 @@ class ExportColumns:
         with_arms: str | None,
         *,
         restores: bool,
-        fills_silence: bool = False,
+        typed: bool = False,
     ) -> None:
-        """`restores`: with the columns that only `import` needs."""
-        self.rows = rows = Rows(service, fills_silence=fills_silence)
-        layout, silence = rows.layout, ("settled", "reported") * fills_silence
+        """`restores`: with the columns that only `import` needs. `typed`: for a format that
+        analysts open, with units as they were given and the default reward for settled silence."""
+        self.rows = rows = Rows(service, fills_silence=typed)
+        layout, silence = rows.layout, ("settled", "reported") * typed
         fields = [*FIELDS, *MORE_FIELDS, *silence, *layout.of_metrics("reward")]
         fields += layout.context_fields
         fields += layout.of_metrics(*silence, "reward_time", "key", "entries")
-        fields += ["linked"] * (restores and rows.view.config.lineup.linked)
-        self._fields = rows.visible([*fields, *RESTORING_FIELDS * restores], with_arms)
+        if restores:
+            fields += ["linked"] * rows.view.config.lineup.linked
+            fields += [*["unit_type"] * rows.has_typed_units, *RESTORING_FIELDS]
+        self._fields = rows.visible(fields, with_arms)
         self.headers = list(map(layout.header, self._fields))
-        self.kinds = list(map(self._kind, self._fields))
+        self.kinds = list(map(rows.kind, self._fields))
+        self._integer_units = typed and rows.units_fit_64_bits()
+        integer_arms = typed and all(isinstance(arm, int) for arm in rows.view.names)
+        for name, is_integer in (("unit", self._integer_units), ("arm", integer_arms)):
+            if is_integer and name in self._fields:
+                self.kinds[self._fields.index(name)] = "integer"
         self.written = 0
         self._description = restoring.describe(rows.view.config, layout.features)
         self._repeats = len(rows.view.names) <= restoring.MOST_ARMS
@@ -51,11 +48,6 @@ class ExportColumns:
             self.written += len(page)
             progress(self.written, self.rows.count)
 
-    def _kind(self, name: str) -> str:
-        if name.startswith(FEATURE):
-            return self.rows.layout.features[name.removeprefix(FEATURE)]
-        return _KINDS.get(self.rows.earned_fields.get(name, (name,))[0], "text")
-
     def _column(self, page: Page, name: str) -> Any:
         if name == "experiment":
             others = self._description if self._repeats else None
@@ -64,4 +56,4 @@ class ExportColumns:
             chances = page.chances()
             chances_of = chances.get if self._repeats else chances.pop
             return [label and chances_of(label, None) for label in page["allocation"]]
-        return page[name]
+        return page.units_as_given() if name == "unit" and self._integer_units else page[name]

@@ -2,14 +2,15 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
+from liveband.errors import InvalidInput
 from liveband.experiment import Experiment, ledger_of
 from liveband.files import restoring
 from liveband.files.export_columns import ExportColumns
@@ -21,7 +22,9 @@ from liveband.inputs import checks, limits
 from liveband.store.reader import with_none
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
+_FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".parquet": "parquet"}
+
+Pages = Iterator[list[Any]]
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def export(
     with_arms: str | None = None,
     progress: Progress = no_progress,
 ) -> Exported:
-    """Write the ledger as it stands when the call starts, as "csv" or "jsonl".
+    """Write the ledger as it stands when the call starts, as "csv", "jsonl" or "parquet".
 
     The format follows from the file's name by default. A blinded trial leaves out each patient's
     arm, unless `with_arms` gives a reason for the log.
@@ -60,18 +63,47 @@ def export(
     if format is None:
         suffix = Path(output).suffix.lower() if isinstance(output, str | os.PathLike) else ""
         format = _FORMATS.get(suffix, "csv")
-    checks.one_of("format", format, ("csv", "jsonl"))
-    columns = ExportColumns(ledger_of(experiment), _reason(with_arms), restores=True)
+    checks.one_of("format", format, ("csv", "jsonl", "parquet"))
+    write = {"csv": _write_csv, "jsonl": _write_json}.get(format) or _parquet_writer(output)
+    service, typed = ledger_of(experiment), format == "parquet"
+    columns = ExportColumns(service, _reason(with_arms), restores=True, typed=typed)
     with replacing(output, bom=bom and format == "csv") as stream:
-        if format == "csv":
-            write_columns(stream, [[header] for header in escape(columns.headers)])
-        for page in columns.pages(progress):
-            if format == "csv":
-                write_columns(stream, list(map(_cells, columns.kinds, page)))
-            else:
-                rows = _dicts(columns.headers, list(map(_json_values, columns.kinds, page)))
-                stream.writelines(json.dumps(row) + "\n" for row in rows)
+        write(stream, columns, columns.pages(progress))
     return Exported(columns.written, format, blinded="reward" not in columns.headers)
+
+
+def _write_csv(stream: TextIO, columns: ExportColumns, pages: Pages) -> None:
+    write_columns(stream, [[header] for header in escape(columns.headers)])
+    for page in pages:
+        write_columns(stream, list(map(_cells, columns.kinds, page)))
+
+
+def _write_json(stream: TextIO, columns: ExportColumns, pages: Pages) -> None:
+    for page in pages:
+        rows = _dicts(columns.headers, list(map(_json_values, columns.kinds, page)))
+        stream.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def _parquet_writer(output: Target) -> Callable[[TextIO, ExportColumns, Pages], None]:
+    from liveband.files.tables import parquet
+
+    if not isinstance(output, str | os.PathLike):
+        raise InvalidInput("Parquet is not text, so it needs a file: name one, as out.parquet")
+
+    def write(stream: TextIO, columns: ExportColumns, pages: Pages) -> None:
+        typed = (list(map(_parquet_values, columns.kinds, page)) for page in pages)
+        parquet.write(stream.buffer, columns.headers, columns.kinds, typed)
+
+    return write
+
+
+def _parquet_values(kind: str, column: Any) -> Any:
+    if kind == "json":
+        return restoring.as_json(column)
+    if kind in ("text", "mixed"):
+        spell = str if kind == "text" else write_exactly
+        return [value if value is None else spell(value) for value in column]
+    return column
 
 
 def _reason(given: str | None) -> str | None:

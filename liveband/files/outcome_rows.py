@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liveband.errors import InvalidInput, UnknownDecision
-from liveband.evidence.arrays import Bools, Floats
+from liveband.evidence.arrays import Bools, Floats, Ints
 from liveband.files.addresses import Addresses
+from liveband.files.repeated_amounts import other_cells
 from liveband.files.reward_column import read_rewards
 from liveband.files.tables.cells import (
     BLANK,
@@ -25,10 +26,11 @@ from liveband.files.tables.cells import (
 from liveband.files.tables.spool import Columns, Spool, length, objects, take
 from liveband.files.tables.table import Batch, Table
 from liveband.files.tables.time_column import Times
+from liveband.inputs.fields import field
 from liveband.serving import attribution, ids
 from liveband.serving.attribution import CLOCK_SKEW, Targets
 from liveband.serving.ledger import Ledger
-from liveband.store import file_loads
+from liveband.store import file_loads, ledgers
 from liveband.store.database import Raced
 
 
@@ -42,11 +44,12 @@ class OutcomeRows:
 
     def __post_init__(self) -> None:
         service, table = self._service, self._table
-        self._numbers, self._times = Numbers(table, "reward"), Times(table)
+        self._numbers, self._times = Numbers(table, field("reward", service.metric)), Times(table)
         self._latest = -math.inf
         # In a trial a second amount is a second measurement, which must not be added.
-        self.adds_up = not (service.settings.binary or service.settings.trial)
-        self._undated = self._overdue = self.blank = self.outside = 0
+        settings = service.settings
+        self.adds_up = not (settings.binary or settings.trial or settings.averaged)
+        self._undated = self._overdue = self.outside = 0
         self._addresses = Addresses(service, table)
         # The decision column wins over the unit, unless the user named only the unit's.
         only_unit = table.reading.columns.keys() & {"unit", "decision"} == {"unit"}
@@ -56,23 +59,40 @@ class OutcomeRows:
         self._digest: str | None = None
         self._first_mark = math.inf
         self._first_time: float | None = None
+        self._again = False
+        metrics = len(service.for_metric(None).settings.metrics)
         with service.database.read() as session:
             view, heads = service.heads(session)
             self._lineup, self._mark = view.config.lineup, heads.marks.decision
             if "time" not in table and self._through is None and self._round is None:
                 with table.path.open("rb") as stream:
                     self._digest = "outcomes " + hashlib.file_digest(stream, "sha256").hexdigest()
-                self._first_mark = file_loads.loads(session, service.id).get(self._digest, math.inf)
-                self._first_time = file_loads.loaded_at(session, service.id, self._digest)
+                # That holds too for a metric that is read from it only now.
+                for ledger in ledgers.all_of(ledgers.experiment_of(service.id), metrics):
+                    mark = file_loads.loads(session, ledger).get(self._digest, math.inf)
+                    self._again |= ledger == service.id and mark < math.inf
+                    if mark < self._first_mark:
+                        self._first_mark = mark
+                        self._first_time = file_loads.loaded_at(session, ledger, self._digest)
 
-    def read(self, batch: Batch, matched: Spool, unknown: Spool) -> None:
+    def read(self, batch: Batch, matched: Spool, shared: dict[object, Any]) -> tuple[Columns, Ints]:
+        """It returns the rows that match no decision, and the lines of those that take no part.
+
+        `shared` keeps what the readers of other metrics need not work out again.
+        """
         settings = self._service.settings
-        start, end = self._times.read(batch)
+        if "times" not in shared:
+            shared["times"] = self._times.read(batch)
+        start, end = shared["times"]
         undated = np.isnan(end)
         until = end
         if self._through is not None:
             end = np.nan_to_num(end, nan=self._through)
-        rows = self._attribute(batch, end) | {"line": np.array(batch.lines)}
+        # An order stays with the decision that has its key, which is each ledger's own matter.
+        alike = self._through, self._service.id if "key" in self._table else None
+        if alike not in shared:
+            shared[alike] = self._attribute(batch, end)
+        rows: Columns = shared[alike] | {"line": np.array(batch.lines)}
         rows["reward"] = (
             np.full(len(batch), self._reward)
             if self._reward is not None
@@ -85,7 +105,6 @@ class OutcomeRows:
                 "the time of the event, or else of the last contact. Fill it in, or name it with "
                 "time_column="
             )
-        self.blank += int((~given).sum())
         self._undated += int((undated & given).sum())
         self._latest = float(np.fmax.reduce(end[~undated], initial=self._latest))
         if self._digest and self._first_mark == math.inf and self._lineup.through is not None:
@@ -99,11 +118,12 @@ class OutcomeRows:
         early = end < rows["time"] - CLOCK_SKEW
         known = (rows["id"] > 0) & ~early
         outside = self._outside(rows["name"], given & np.isnan(rows["time"]))
-        self.outside += int(outside.sum())
         unmatched = given & ~known & ~outside
         lost = take({"line": rows["line"], "id": rows["name"], "early": early}, unmatched)
+        if not settings.binary:
+            rows["until"] = until
         if self.adds_up:
-            rows |= {"until": until} | self._identities(batch, rows)
+            rows |= self._identities(batch, rows)
         if not settings.trial:
             del rows["name"]  # only a trial's errors name the unit
         elif length(lost):
@@ -112,14 +132,15 @@ class OutcomeRows:
                 "randomised in this trial. Correct the id or the time, or delete the row"
             )
         matched.add(take(rows, given & known))
-        unknown.add(lost)
+        self.outside += int(outside.sum())
+        return lost, rows["line"][outside]
 
     def _outside(self, names: NDArray[Any], undecided: Bools) -> Bools:
         """The rows of units that `exposure` or `within` keeps out, which are no mistake."""
         rows = [
             row for row in undecided.nonzero()[0].tolist() if not ids.FORM.fullmatch(names[row])
         ]
-        found = self._service.left_out(names.tolist(), rows) if rows else ()
+        found = self._service.for_metric(None).left_out(names.tolist(), rows) if rows else ()
         return np.isin(np.arange(len(names)), list(found))
 
     def covered(self, unlogged: int) -> float | None:
@@ -127,17 +148,19 @@ class OutcomeRows:
         if self._service.settings.trial:
             return None
         so_far = self._service.lineup.through
-        if self._first_mark < math.inf:
+        if self._again:
             return so_far  # the same file again brings no news
         if unlogged and self._undated:
             return so_far  # rows from before the rollout may have been left out
-        reach = self._through or (self._latest if self._latest > -math.inf else self._now)
+        loaded = self._first_time or self._now
+        reach = self._through or (self._latest if self._latest > -math.inf else loaded)
         return max(min(reach, self._now), so_far or -math.inf)
 
     def remember(self) -> None:
-        if self._digest and self._first_mark == math.inf:
+        if self._digest and not self._again:
+            first = int(min(self._mark, self._first_mark)), self._first_time or self._now
             with suppress(Raced), self._service.database.write() as session:
-                file_loads.note_load(session, self._service.id, self._digest, self._mark, self._now)
+                file_loads.note_load(session, self._service.id, self._digest, *first)
 
     def notes(self, unlogged: int, recorded: int) -> Iterator[str]:
         yield from self._addresses.notes()
@@ -164,15 +187,13 @@ class OutcomeRows:
                 "This file was loaded before, so it is credited to the same sends as then. "
                 "For a later send, pass round=."
             )
-        if self._reward is not None and self._service.settings.default_reward is None:
+        settings = self._service.settings
+        if self._reward is not None and settings.default_reward is None and not settings.averaged:
             yield "This experiment leaves silent units out, so load the other outcomes too."
 
     def _identities(self, batch: Batch, rows: Columns) -> Columns:
         """Hashes of each row's cells that are not read, and of its unit and key."""
-        places = self._table.unused.values()
-        cells = ([row[place].strip() for row in batch.rows] for place in places)
-        others = list(map(hash, zip(*cells, strict=True))) if places else [0] * len(batch)
-        found = {"others": np.array(others)}
+        found = {"others": other_cells(batch, self._service.metric)}
         if "key" in rows:
             exact = self._table.reading.ids_as_written
             units = (name if exact or "@" not in name else name.lower() for name in rows["name"])

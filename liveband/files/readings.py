@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from liveband.errors import RewardConflict
 from liveband.evidence.scoring import Entry
 from liveband.files.tables.spool import Columns, length, take
 
@@ -34,10 +35,22 @@ def unseen_readings(entries: Sequence[Entry], given: Iterable[Reading]) -> Itera
             stored.remove(twin)
 
 
-def without_stored(chunk: Columns, stored: dict[int, list[Entry]]) -> Columns:
+def settle(chunk: Columns, stored: dict[int, list[Entry]], *, replace: bool) -> Columns:
     """The rows of a file of outcomes that are left to record."""
-    kept = ~np.isin(chunk["id"], list(stored))
     keys = chunk.get("key", np.full(length(chunk), None))
+    if replace:
+        # A correction without a key takes the place of all readings, so the last would win.
+        keyless = ~keys.astype(bool)
+        ids, sizes = np.unique(chunk["id"], return_counts=True)
+        if (crowded := keyless & np.isin(chunk["id"], ids[sizes > 1])).any():
+            raise RewardConflict(
+                "This decision has several readings, and a correction cannot tell which is which. "
+                "Name their ids with key_column=, or give only their mean"
+            ).at_item(int(crowded.argmax()), 1)
+        return chunk
+    if not stored:
+        return chunk
+    kept = ~np.isin(chunk["id"], list(stored))
     places: dict[int, list[int]] = {}
     for place in (~kept).nonzero()[0].tolist():
         places.setdefault(int(chunk["id"][place]), []).append(place)

@@ -1,42 +1,53 @@
 """Record the outcomes in a file."""
 
 import os
-from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
-from itertools import compress, islice
-from operator import itemgetter
+from itertools import islice
 from typing import Any
 
-from liveband.errors import InvalidInput, RewardConflict
+import numpy as np
+from numpy.typing import NDArray
+
+from liveband.config.metrics import REWARD
+from liveband.errors import InvalidInput
 from liveband.experiment import Experiment, ledger_of
-from liveband.files import unknown_rows
+from liveband.files import outcome_targets, unknown_rows
 from liveband.files.other_columns import OtherColumns
+from liveband.files.outcome_load import STATUSES, OutcomeLoad
 from liveband.files.outcome_rows import OutcomeRows
-from liveband.files.repeated_amounts import RepeatedAmounts, by_order
-from liveband.files.reward_column import placed
-from liveband.files.tables.cells import (
-    batches_with,
-)
+from liveband.files.outcome_targets import Through
+from liveband.files.tables.cells import batches_with
 from liveband.files.tables.options import Progress, Reading, no_progress
 from liveband.files.tables.output import Target
-from liveband.files.tables.spool import Columns, Spool, length
+from liveband.files.tables.spool import Spool, join, take
 from liveband.files.tables.table import Table
 from liveband.files.unknown_rows import UnknownRow
 from liveband.inputs import checks, values
-from liveband.inputs.times import When
-from liveband.serving.attribution import Targets
+from liveband.inputs.fields import field
 from liveband.serving.ledger import Ledger
-from liveband.serving.recording import Rewards
-from liveband.store import lookup
-from liveband.store.reader import with_none
 
-_CHUNK, _SHOWN_COLUMNS = 10_000, 3
+_SHOWN_COLUMNS = 3
+
+
+@dataclass(frozen=True)
+class LoadedMetric:
+    """What became of one column's values."""
+
+    recorded: int
+    duplicate: int
+    unknown: int
+    late: int
+    unlogged: int
+    blank: int
+    through: float | None
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """Each of the `rows` is in exactly one of the counts that follow."""
+    """Each of the `rows` is in exactly one of the counts that follow. A row with several values is
+    "recorded" if any of them is."""
 
     rows: int
     recorded: int
@@ -48,6 +59,7 @@ class Loaded:
     skipped: int  # rows that name nobody, totals and footers
     unknown_rows: tuple[UnknownRow, ...]  # the first 1,000, near matches first
     through: float | None  # silence counts up to this time
+    metrics: dict[str, LoadedMetric]  # "reward" and each metric, if the file gave it
     columns: dict[str, str]  # the header under which each column was found
     dry_run: bool
     notes: tuple[str, ...]
@@ -57,7 +69,9 @@ def outcomes(
     experiment: Experiment,
     path: str | os.PathLike[str],
     *,
-    through: When | None = None,
+    metric: str | Iterable[str] | None = None,
+    metric_columns: Mapping[str, str] | None = None,
+    through: Through | None = None,
     round: values.Unit | None = None,
     reward: float | None = None,
     replace: bool = False,
@@ -72,6 +86,9 @@ def outcomes(
     `reward` is the value of every row, and 1 for a bare list of converters. The file is complete
     up to `through`: by default its latest time, or else now. Amounts that share a key add up;
     where one may be a repeat, `repeats` says "add" or "once". `options` are those of `Reading`.
+
+    Each metric is read from the column of its name, or the one that `metric_columns` gives it.
+    `metric` names the only ones to load, and `through` may give each its own time.
     """
     service, reading, settings = ledger_of(experiment), Reading.of(options), experiment.settings
     replace, dry_run = checks.flag("replace", replace), checks.flag("dry_run", dry_run)
@@ -79,63 +96,101 @@ def outcomes(
         checks.one_of("repeats", repeats, ("add", "once"))
     reads = ["time", "key"] + ["reward"] * (reward is None)
     table = Table(path, reading, ["unit", "decision"], reads)
-    if "reward" in table and reward is not None:
-        raise InvalidInput("Pass reward= or reward_column=, not both")
-    covered = None if through is None else reading.span("through", through).end
+    headers = checks.table("metric_columns", metric_columns or {})
+    targets = outcome_targets.targets(table, settings, metric, headers, reward)
+    reaches = outcome_targets.reaches(through, targets, reading)
     label = None if round is None else values.label("round", round)
-    reader = OutcomeRows(
-        service, table, _fixed_reward(table, reward, settings.binary), covered, label
-    )
-    counts, others = Counter[str](), OtherColumns(table)
-    amounts = RepeatedAmounts(replace, repeats) if reader.adds_up else None
-    record = partial(_record, service, table, amounts, replace=replace)
-    with service.database.roomy(), Spool() as matched, Spool() as unknown, Spool() as ordered:
-        for batch in table.batches() if settings.trial else batches_with(table, *reader.named_by):
-            reader.read(batch, matched, unknown)
-            others.add(batch)
-            progress(0.4 * batch.done, 1)
-        if table.skipped and not (matched.rows or unknown.rows or reader.blank or reader.outside):
-            raise table.no_rows()  # or else all would count as silent
-        if reward is None and "reward" not in table:
-            _refuse_the_send_itself(service, table, matched.rows)
-            meaning = _as_converters(table, others)
-        else:
-            meaning = others.undone_notes()
-        others.refuse_unnamed_times("outcome")
-        if "reward" in table and not settings.binary:
-            others.refuse_mixed_currencies()
-        if amounts and "key" in table:
-            for part in by_order(matched):
-                ordered.add(part)
-        # One decision's rows share a chunk, so each chunk can be judged by itself.
-        chunks = partial((ordered if ordered.rows else matched).sorted_by, itemgetter("id"), _CHUNK)
-        if not dry_run and (settings.trial or not settings.binary):  # only these can conflict
-            for chunk in chunks():
-                record(chunk, dry_run=True)
+    with service.database.roomy(), ExitStack() as spools, Spool() as unknown:
+        loads = []
+        for name, fixed in targets.items():
+            own = service.for_metric(name)
+            own.reload()
+            reader = OutcomeRows(own, table, fixed, reaches[name], label)
+            loads.append(OutcomeLoad(own, table, reader, spools, replace=replace, repeats=repeats))
+        others = OtherColumns(table)
+        rows, lines = _read(table, loads, others, unknown, progress)
+        meaning = list(_meaning(table, loads, others, stated=reward is not None))
+        for load in loads:
+            load.arrange()
+            if not dry_run:
+                load.check()
         listed = unknown_rows.report(service, unknown, unknown_output)
-        if not dry_run:
-            reader.remember()
-        for chunk in chunks():
-            counts += record(chunk, dry_run=dry_run)
-            progress(0.4 + 0.6 * counts.total() / matched.rows, 1)
-    covered = reader.covered(counts["unlogged"])
-    if covered is not None and not dry_run:
-        service.set_through(covered)
+        done, total = 0, sum(load.matched.rows for load in loads)
+        for load in loads:
+            if not dry_run:
+                load.reader.remember()
+            for count in load.record(dry_run=dry_run):
+                progress(0.4 + 0.6 * (done := done + count) / total, 1)
+    each, notes = {}, [*table.notes(), *meaning]
+    for load in loads:
+        counts = _counts(load.statuses(lines), rows)
+        overridden = counts["unlogged"] - load.reader.outside  # by a rollout
+        covered = load.reader.covered(overridden)
+        if covered is not None and not dry_run:
+            load.service.set_through(covered)
+        each[load.service.metric or REWARD] = LoadedMetric(**counts, through=covered)
+        notes += load.reader.notes(overridden, counts["recorded"])
+    if not metric and None not in targets:
+        notes.append(
+            "There is no column of rewards, so only metrics were loaded. If each row is also a "
+            "conversion, pass reward=1."
+        )
     return Loaded(
-        rows=matched.rows + unknown.rows + reader.blank + reader.outside + table.skipped,
-        recorded=counts["recorded"],
-        duplicate=counts["duplicate"],
-        unknown=unknown.rows,
-        late=counts["late"],
-        unlogged=counts["unlogged"] + reader.outside,
-        blank=reader.blank,
+        rows=rows + table.skipped,
+        **_counts(np.max([load.statuses(lines) for load in loads], axis=0), rows),
         skipped=table.skipped,
         unknown_rows=listed,
-        through=covered,
+        through=next(iter(each.values())).through,
+        metrics=each,
         columns=table.used,
         dry_run=dry_run,
-        notes=(*table.notes(), *meaning, *reader.notes(counts["unlogged"], counts["recorded"])),
+        notes=tuple(dict.fromkeys(notes)),
     )
+
+
+def _read(
+    table: Table, loads: list[OutcomeLoad], others: OtherColumns, unknown: Spool, progress: Progress
+) -> tuple[int, int]:
+    """Go through the file once. It returns the number of rows with data, and of lines."""
+    rows, lines, first = 0, 0, loads[0]
+    is_trial = first.service.settings.trial
+    for batch in table.batches() if is_trial else batches_with(table, *first.reader.named_by):
+        shared: dict[object, Any] = {}
+        lost = []
+        for load in loads:
+            unmatched, outside = load.reader.read(batch, load.matched, shared)
+            load.note(unmatched["line"], "unknown")
+            load.note(outside, "unlogged")
+            lost.append(unmatched)
+        every = join(lost)
+        unknown.add(take(every, np.unique(every["line"], return_index=True)[1]))
+        others.add(batch)
+        rows, lines = rows + len(batch), batch.lines[-1] + 1
+        progress(0.4 * batch.done, 1)
+    if table.skipped and not rows:
+        raise table.no_rows()  # or else all would count as silent
+    return rows, lines
+
+
+def _meaning(
+    table: Table, loads: list[OutcomeLoad], others: OtherColumns, *, stated: bool
+) -> Iterator[str]:
+    """Refuse a file in which a column that is not read changes what the rows mean."""
+    read = [load for load in loads if field("reward", load.service.metric) in table]
+    if len(read) < len(loads) and not stated:
+        _refuse_the_send_itself(loads[0].service, table, loads[0].matched.rows)
+        yield from _as_converters(table, others)
+    else:
+        yield from others.undone_notes()
+    others.refuse_unnamed_times("outcome")
+    if not all(load.service.settings.binary for load in read):
+        others.refuse_mixed_currencies()
+
+
+def _counts(statuses: NDArray[np.uint8], rows: int) -> dict[str, int]:
+    counts = np.bincount(statuses, minlength=len(STATUSES))
+    counts[0] = rows - counts[1:].sum()  # not every line is a row
+    return dict(zip(STATUSES, counts.tolist(), strict=True))
 
 
 def _as_converters(table: Table, others: OtherColumns) -> list[str]:
@@ -159,55 +214,3 @@ def _refuse_the_send_itself(service: Ledger, table: Table, converters: int) -> N
             f"{table.path} looks like the list that assign wrote, not like its results: it names "
             "every unit and has no rewards. If they all did convert, pass reward=1"
         )
-
-
-def _fixed_reward(table: Table, reward: float | None, binary: bool) -> float | None:
-    if reward is not None:
-        return values.reward(reward, binary)
-    if "reward" in table:
-        return None
-    if not binary:
-        raise InvalidInput(
-            f"{table.path} has no column 'reward', and this experiment's rewards are numbers. "
-            "Name the amounts with reward_column=, or give every row one with reward=. "
-            f"Its columns are {', '.join(map(checks.brief, table.header[:20]))}"
-        )
-    return 1.0
-
-
-def _record(
-    service: Ledger,
-    table: Table,
-    amounts: RepeatedAmounts | None,
-    chunk: Columns,
-    *,
-    replace: bool,
-    dry_run: bool,
-) -> Counter[str]:
-    rows = length(chunk)
-    try:
-        if amounts:
-            with service.database.read() as session:
-                stored = lookup.entries(session, service.id, chunk["id"].tolist())
-            chunk = amounts.settle(chunk, stored)
-        statuses = (
-            service.record_many(_rewards(chunk, replace), dry_run=dry_run) if length(chunk) else []
-        )
-    except RewardConflict as conflict:
-        row = conflict.index or 0
-        raise placed(table, chunk["line"][row], chunk["reward"][row], conflict) from None
-    counts = Counter[str](compress(statuses, chunk["is_row"]) if amounts else statuses)
-    return counts + Counter(duplicate=rows - counts.total())
-
-
-def _rewards(chunk: Columns, replace: bool) -> Rewards:
-    listed = {name: column.tolist() for name, column in chunk.items()}
-    return Rewards(
-        listed["reward"],
-        units=listed.get("name"),
-        times=listed["at"],
-        keys=listed.get("key"),
-        replace=replace,
-        ends=with_none(chunk["end"]) if "end" in chunk else None,
-        targets=Targets(listed["id"], listed["time"], listed["arm"]),
-    )

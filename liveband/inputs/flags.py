@@ -3,7 +3,11 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any
+
+from liveband.errors import InvalidInput
+from liveband.inputs import contexts, limits
 
 _SWITCHES = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
 
@@ -23,13 +27,25 @@ def flag_value(name: str, kind: type) -> Any:
     return None
 
 
-def context_of(attributes: Mapping[str, object]) -> dict[str, str | bool | int | float]:
-    """A context is flat, while an application may set attributes of any shape for other flags.
+def context_of(attributes: Mapping[str, object]) -> dict[str, contexts.Value]:
+    """A context is flat and small, while an application may set any attributes for other flags.
+    Those that do not fit are left out, the longest first, since a flag must be served all the same.
 
-    >>> context_of({"country": "DE", "roles": ["admin"]})
+    >>> context_of({"country": "DE", "roles": ["admin"], "score": float("inf"), "bio": "x" * 9000})
     {'country': 'DE'}
     """
-    return {key: own for key, own in attributes.items() if isinstance(own, str | int | float)}
+    flat: dict[str, contexts.Value] = {}
+    for key, value in attributes.items():
+        if not isinstance(value, list | dict):  # the usual misfits, which need no error worded
+            with suppress(InvalidInput):
+                flat |= contexts.clean({key: value})
+    with suppress(InvalidInput):
+        contexts.stored(flat)
+        return flat
+    sizes = {key: len(json.dumps({key: value})) for key, value in flat.items()}
+    shortest = sorted(sizes, key=lambda key: (sizes[key], key))[: limits.CONTEXT_KEYS]
+    totals = zip(shortest, accumulate(map(sizes.__getitem__, shortest)), strict=True)
+    return {key: flat[key] for key, total in totals if total <= limits.CONTEXT_BYTES}
 
 
 def fitted(value: Any, kind: type) -> Any:

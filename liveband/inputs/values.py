@@ -14,6 +14,7 @@ import numpy as np
 
 from liveband.errors import InvalidInput, InvalidReward
 from liveband.inputs import checks, limits
+from liveband.inputs.unit_types import IntegerText, UuidText
 
 Unit = str | int | uuid.UUID
 
@@ -62,6 +63,8 @@ def rewards(values: Sequence[Any], binary: bool) -> list[float]:
 
 def label(name: str, value: object) -> str:
     """A unit, key, round or stratum as text, so that 42 and "42" are one."""
+    if type(value) is int and value.bit_length() <= limits.UNIT_LENGTH:
+        return IntegerText(value)
     if not isinstance(value, str):
         if isinstance(value, bool) or not isinstance(value, numbers.Integral | uuid.UUID):
             raise InvalidInput(
@@ -69,14 +72,15 @@ def label(name: str, value: object) -> str:
             )
         if isinstance(value, int) and value.bit_length() > 4 * limits.UNIT_LENGTH:
             raise InvalidInput(f"{name} has over {limits.UNIT_LENGTH:,} digits, which is the limit")
-        value = str(value)
-    return checks.text(name, value, limits.UNIT_LENGTH)
+        value = (UuidText if isinstance(value, uuid.UUID) else IntegerText)(value)
+    text = checks.text(name, value, limits.UNIT_LENGTH)
+    return value if isinstance(value, IntegerText | UuidText) else text
 
 
 def labels(name: str, values: Sequence[Any]) -> list[str]:
     kinds = set(map(type, values))
     if kinds == {int} and max(map(int.bit_length, values)) <= limits.UNIT_LENGTH:
-        return list(map(str, values))
+        return list(map(IntegerText, values))
     plain = kinds == {str} and max(map(len, values)) <= limits.UNIT_LENGTH
     if plain and "".join(values).isprintable() and all(map(str.strip, values)):
         return list(values)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from liveband.errors import (
@@ -15,11 +16,14 @@ from liveband.errors import (
     UnknownExperiment,
 )
 from liveband.evidence.arrays import Arm
-from liveband.experiment import Experiment
+from liveband.experiment import Experiment, ledger_of
 from liveband.inputs import checks, limits
-from liveband.inputs.flags import fitted, flag_value
+from liveband.inputs.contexts import Context
+from liveband.inputs.flags import context_of, fitted, flag_value
 from liveband.inputs.values import is_placeholder
-from liveband.store import urls
+from liveband.serving import declaring
+from liveband.store import connect, urls
+from liveband.store.database import Database
 
 try:
     from openfeature import exception
@@ -36,6 +40,14 @@ _logger = logging.getLogger("liveband")
 def _unit(context: EvaluationContext | None) -> str | None:
     key = context.targeting_key if context else None
     return None if key in (None, "") or is_placeholder(str(key)) else key
+
+
+def _listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _database_of(experiment: Experiment) -> Database:
+    return ledger_of(experiment).database
 
 
 def _resolver(kind: type) -> Callable[..., Any]:
@@ -64,6 +76,8 @@ class LivebandProvider(AbstractProvider):
 
     It serves `experiments`, and the others in `db` if that is given or there are no `experiments`.
     `events` maps an event to the flags that it rewards; by default, that is the flag of its name.
+    An event is also recorded for the metric of its name, and for those that `metrics` gives it.
+    Attributes become the decision's context; `context` names the only ones to keep.
     `values` maps a flag's arms to what they stand for, where their names are not the values.
     """
 
@@ -72,6 +86,8 @@ class LivebandProvider(AbstractProvider):
         *experiments: Experiment,
         db: urls.Source = None,
         events: Mapping[str, str | Iterable[str]] | None = None,
+        metrics: Mapping[str, str | Iterable[str]] | None = None,
+        context: Iterable[str] | None = None,
         values: Mapping[str, Mapping[Arm, Any]] | None = None,
     ) -> None:
         super().__init__()
@@ -80,14 +96,20 @@ class LivebandProvider(AbstractProvider):
         self._experiments = {experiment.name: experiment for experiment in experiments}
         self._db = db
         self._searches = db is not None or not experiments
-        self._events = {
-            event: [flags] if isinstance(flags, str) else list(flags)
-            for event, flags in (events or {}).items()
-        }
+        self._events = {event: _listed(flags) for event, flags in (events or {}).items()}
+        self._metrics = {event: _listed(names) for event, names in (metrics or {}).items()}
+        self._kept = None if context is None else frozenset(_listed(context))
         self._values = {
             flag: {str(arm): value for arm, value in given.items()}
             for flag, given in (values or {}).items()
         }
+        # The database of each experiment that was given. None stands for the one that is searched.
+        self._homes = {each.name: each.database for each in experiments}
+        self._sources: dict[str | None, Callable[[], Database]] = {
+            each.database: partial(_database_of, each) for each in experiments
+        }
+        if self._searches:
+            self._sources[None] = partial(connect.open_database, db)
         self._vetted: set[tuple[str, type]] = set()
         self._down: set[str] = set()  # flags that an outage has kept from being vetted
 
@@ -121,6 +143,25 @@ class LivebandProvider(AbstractProvider):
                 unrelated = isinstance(error, UnknownExperiment) and event not in self._events
                 level = logging.DEBUG if unrelated else logging.ERROR
                 _logger.log(level, "The event %r was not recorded for %r. %s", event, flag, error)
+        for metric in dict.fromkeys([event, *self._metrics.get(event, ())]):
+            for flag in self._measuring(metric):
+                try:
+                    self._record(self._experiment(flag), unit, details, metric)
+                except LivebandError as error:
+                    _logger.error("The metric %r was not recorded for %r. %s", metric, flag, error)
+
+    def _measuring(self, metric: str) -> list[str]:
+        """Asked anew each time, since another process may have served the flag, or added the
+        metric. It takes one query for each database."""
+        flags: list[str] = []
+        for label, source in self._sources.items():
+            try:
+                found = declaring.measuring(source(), metric)
+            except LivebandError as error:
+                _logger.error("The event for the metric %r was not recorded. %s", metric, error)
+            else:
+                flags += [name for name in found if self._homes.get(name) == label]
+        return flags
 
     def _experiment(self, flag: str) -> Experiment:
         if flag not in self._experiments:
@@ -143,7 +184,7 @@ class LivebandProvider(AbstractProvider):
                 raise exception.TargetingKeyMissingError(
                     "Set a targeting key, such as a user or session id; rewards are matched by it"
                 )
-            decision = experiment.choose(unit)
+            decision = experiment.choose(unit, context=self._context(context))
         except UnknownExperiment as error:
             raise exception.FlagNotFoundError(str(error)) from error
         except InvalidInput as error:
@@ -162,6 +203,12 @@ class LivebandProvider(AbstractProvider):
         return FlagResolutionDetails(
             value, variant=variant, reason=Reason.SPLIT, flag_metadata=metadata
         )
+
+    def _context(self, context: EvaluationContext | None) -> Context | None:
+        attributes = context.attributes if context else {}
+        if self._kept is not None:
+            attributes = {key: value for key, value in attributes.items() if key in self._kept}
+        return context_of(attributes) if attributes else None
 
     def _vet(self, experiment: Experiment, kind: type) -> None:
         """Before choosing, so that no decision is logged for an arm that nobody will see."""
@@ -194,9 +241,13 @@ class LivebandProvider(AbstractProvider):
         )
 
     def _record(
-        self, experiment: Experiment, unit: str | None, details: TrackingEventDetails
+        self,
+        experiment: Experiment,
+        unit: str | None,
+        details: TrackingEventDetails,
+        metric: str | None = None,
     ) -> None:
-        settings, reward = experiment.settings, details.value
+        settings, reward = ledger_of(experiment, metric).reload().config.settings, details.value
         if settings.trial or unit is None:
             raise InvalidInput("Tracking needs a targeting key, and cannot serve a trial")
         if settings.binary:
@@ -204,9 +255,9 @@ class LivebandProvider(AbstractProvider):
             sale = isinstance(reward, int | float) and 0 < reward < float("inf")
             reward = 1 if reward is None or sale else reward
         elif reward is None:
-            raise InvalidReward("Its rewards are numbers; pass TrackingEventDetails(value=...)")
+            raise InvalidReward("Its values are numbers; pass TrackingEventDetails(value=...)")
         key: Any = details.attributes.get("key")
         if key in (None, "") or is_placeholder(str(key)):
             # Each call is an event of its own, and only a key could show that one is a repeat.
-            key = None if settings.binary else uuid.uuid4()
-        experiment.record(reward, unit=unit, key=key)
+            key = None if settings.binary or settings.averaged else uuid.uuid4()
+        experiment.record(reward, unit=unit, key=key, metric=metric)

@@ -10,6 +10,7 @@ import numpy as np
 
 from liveband.errors import ExperimentClosed
 from liveband.evidence.arrays import Arm, Floats, Ints
+from liveband.inputs import unit_types
 from liveband.policies.allocation import draw
 from liveband.results import Unserved
 from liveband.serving import (
@@ -80,6 +81,7 @@ def choose(
     handle: Handle, unit: str | None, context: str | None = None, screened: bool = False
 ) -> Choice:
     row: dict[str, Any] = {"unit": unit, "turn": None, "context": context}
+    row["unit_type"] = unit_types.CODES.get(type(unit))
     view = handle.view
     while True:
         if unit is not None:

@@ -1,5 +1,6 @@
 """Create an experiment, or check a declaration against the stored one."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -49,6 +50,20 @@ def names(database: Database, *, archived: bool = True) -> list[str]:
     with database.read() as session:
         configs = catalog.configs(session)
     return sorted(name for name, text in configs.items() if archived or not is_archived(text))
+
+
+def measuring(database: Database, metric: str) -> list[str]:
+    """The experiments that record a metric of this name."""
+    if not database.prepare(create=False):
+        return []
+    with database.read() as session:
+        configs = catalog.configs_with(session, f"{json.dumps(metric)}: {{")
+    declared = {
+        name: json.loads(text)["settings"].get("metrics", {}) for name, text in configs.items()
+    }
+    return [
+        name for name, own in declared.items() if metric in own and own[metric]["kind"] != "ratio"
+    ]
 
 
 def unknown(database: Database, name: str) -> UnknownExperiment:

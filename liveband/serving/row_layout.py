@@ -57,7 +57,7 @@ class RowLayout:
         for contexts in pages:
             for key, _ in Counter(chain.from_iterable(contexts)).most_common():
                 if key in types or len(types) < limits.CONTEXT_KEYS:
-                    types.setdefault(key, set()).update({type(own.get(key)) for own in contexts})
+                    types.setdefault(key, set()).update(_types([own.get(key) for own in contexts]))
                 else:
                     has_more = True
         kinds = {key: _KINDS.get(frozenset(types[key] - {type(None)}), "mixed") for key in types}
@@ -90,3 +90,11 @@ class RowLayout:
             taken.add(plain_header(header))
             headers[name] = header
         return headers
+
+
+def _types(values: list[Any]) -> set[type]:
+    """An integer that a float would round counts as a type of its own, so that none is."""
+    types = set(map(type, values))
+    if int in types and any(type(value) is int and abs(value) > 2**53 for value in values):
+        types.add(object)
+    return types

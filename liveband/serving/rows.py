@@ -12,18 +12,26 @@ import numpy as np
 
 from liveband.config.metrics import recorded
 from liveband.evidence import contexts, undated
-from liveband.evidence.arrays import Bools
+from liveband.evidence.arrays import Bools, Floats
+from liveband.inputs import unit_types
 from liveband.inputs.fields import FEATURE, MORE_CONTEXT, field
-from liveband.serving import ids
+from liveband.serving import ids, settling
 from liveband.serving.ledger import Ledger
 from liveband.serving.row_layout import DETAILS, RowLayout
 from liveband.store import links, reader
 from liveband.store.database import Marks
 
-_STORED = ("token", "time", "unit", "pinned", "round", "stratum")
+_STORED = ("token", "time", "unit", "pinned", "round", "stratum", "unit_type")
+# Any other column is text.
+_KINDS = {
+    "decision": "id",
+    **dict.fromkeys(("probability", "reward"), "number"),
+    **dict.fromkeys(("pinned", "allocation"), "integer"),
+    **dict.fromkeys(("reported", "settled"), "boolean"),
+    **dict.fromkeys(("time", "reward_time"), "time"),
+    **dict.fromkeys(("entries", "chances", "experiment", "linked", MORE_CONTEXT), "json"),
+}
 _PAGE, _CHANCES_IN_A_PAGE = 5_000, 500_000
-# A decision that is exactly as old as the wait is settled, however the subtraction rounds.
-_ROUNDING = 1e-5
 
 
 class Rows:
@@ -41,26 +49,44 @@ class Rows:
             own = service.for_metric(name)
             with service.database.read() as session:
                 self._metrics[name] = own, own.heads(session)[1].marks.reward
-        self._settled_to: dict[str | None, float] = {}
+        self._settled: dict[str | None, tuple[float, float]] = {}
 
     @cached_property
     def layout(self) -> RowLayout:
-        pages = self._pages(None) if self._service.visible(["context"]) else ()
-        distinct = (contexts.parsed(page.distinct("context")) for page in pages)
+        distinct = (contexts.parsed(page.distinct("context")) for page in self._pages(None))
         return RowLayout.of([name for name in self._metrics if name], distinct)
+
+    @cached_property
+    def has_typed_units(self) -> bool:
+        return any(page.distinct("unit_type") for page in self._pages(None))
+
+    def units_fit_64_bits(self) -> bool:
+        """Whether every unit was given as such an integer."""
+        pages = (Page(self, {None: page}).units_as_given() for page in self._pages(None))
+        units = (unit for page in pages for unit in page if unit is not None)
+        return self.has_typed_units and all(type(u) is int and abs(u) < 2**63 for u in units)
+
+    def kind(self, name: str) -> str:
+        """What a column holds: one of `row_layout.KINDS`, an "id", a "time" or "json"."""
+        if name.startswith(FEATURE):
+            return self.layout.features[name.removeprefix(FEATURE)]
+        return _KINDS.get(self.earned_fields.get(name, (name,))[0], "text")
 
     def visible(self, fields: Sequence[str], arms_because: str | None = None) -> Sequence[str]:
         """Those that a blinded trial may show."""
         return self._service.visible(fields, arms_because)
 
-    def settled_to(self, metric: str | None) -> float:
-        """Decisions up to this time are settled: no longer pending, or counted by the verdict."""
-        if metric not in self._settled_to:
-            snapshot = self._service.for_metric(metric).snapshot()
-            counted = float((snapshot.delay.heard_until - snapshot.delay.wait)[0])
-            closed = snapshot.known_through - snapshot.config.settings.window
-            self._settled_to[metric] = max(counted, closed) + _ROUNDING
-        return self._settled_to[metric]
+    def settled(self, metric: str | None, times: Floats) -> Bools:
+        """Whether decisions of these times are no longer pending, or count in the verdict."""
+        if metric not in self._settled:
+            own = self._service.for_metric(metric)
+            snapshot = own.snapshot()
+            closed = snapshot.known_through - own.settings.window + settling.ROUNDING
+            end = max(closed, settling.settled_to(snapshot))
+            start = settling.measured_from(own.database, own.id, snapshot.config)
+            self._settled[metric] = start, end
+        start, end = self._settled[metric]
+        return (start <= times) & (times <= end)
 
     def links_to(self, units: Sequence[str | None]) -> list[list[dict[str, Any]] | None]:
         """For each unit, the links of the other ids that its decisions stand for."""
@@ -114,6 +140,8 @@ class Page:
                 return self._read.probability
             case "linked":
                 return self._rows.links_to(self._stored["unit"])
+            case "unit_type":
+                return list(map(unit_types.NAMES.get, self._stored[name]))
             case "allocation":
                 return [label or None for label in self._read.allocation.tolist()]
         if name == MORE_CONTEXT:
@@ -121,6 +149,10 @@ class Page:
             rest = ({k: v for k, v in own.items() if k not in known} for own in self._read.contexts)
             return [own or None for own in rest]
         return self._stored[name]
+
+    def units_as_given(self) -> list[Any]:
+        units, codes = self._stored["unit"], self._stored["unit_type"]
+        return list(map(unit_types.as_given, units, codes)) if any(codes) else units
 
     def chances(self) -> dict[int, list[float]]:
         """By allocation."""
@@ -138,15 +170,14 @@ class Page:
     def _time(self) -> Any:
         return np.array(self._stored["time"], float)
 
-    def _settled(self, metric: str | None) -> Bools:
-        return self._time <= self._rows.settled_to(metric)  # type: ignore[no-any-return]
-
     def _earned(self, name: str, metric: str | None) -> Any:
         read = self._ledgers[metric]
         reported = ~np.isnan(read.at)
         match name:
             case "reward" if self._rows.fills_silence:
-                return np.where(reported | self._settled(metric), read.whole, np.nan)
+                return np.where(
+                    reported | self._rows.settled(metric, self._time), read.whole, np.nan
+                )
             case "reward":
                 return read.reward
             case "reward_time":
@@ -154,7 +185,7 @@ class Page:
             case "reported":
                 return reported.tolist()
             case "settled":
-                return self._settled(metric).tolist()
+                return self._rows.settled(metric, self._time).tolist()
             case "key":
                 keys = {id: key for id, key in read.keys().items() if id not in read.revised}
                 return list(map(keys.get, read.id.tolist()))

@@ -67,6 +67,18 @@ def configs(session: Session) -> dict[str, str]:
     return dict(session.rows(sa.select(experiments.c.name, experiments.c.config)))
 
 
+@Statement
+def _mentioning(_: Dialect) -> sa.ClauseElement:
+    name, config = experiments.c["name", "config"]
+    # LIKE would need the text's own signs escaped, and ignores case in SQLite alone.
+    return sa.select(name, config).where(sa.func.replace(config, string("text"), "") != config)
+
+
+def configs_with(session: Session, text: str) -> dict[str, str]:
+    """Those whose JSON holds this text."""
+    return dict(session.rows(_mentioning, text=text))
+
+
 def insert(session: Session, **row: object) -> int:
     """A row of the table of experiments, and its new id."""
     ((id,),) = session.rows(experiments.insert().values(**row).returning(experiments.c.id))

@@ -69,6 +69,7 @@ decisions = _keyed(
     sa.Column("context", sa.Text),  # JSON
     # As in `allocations`, where they depend on the visitor. They outlast an erased context.
     sa.Column("chances", sa.LargeBinary),
+    sa.Column("unit_type", sa.SmallInteger),  # NULL for text: see `inputs.unit_types`
 )
 sa.Index(
     "liveband_decisions_unit",

@@ -7,6 +7,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from liveband.evidence.arrays import Ints
+from liveband.inputs import unit_types
 from liveband.store.catalog import Heads
 from liveband.store.database import Session
 from liveband.store.dialect import Dialect
@@ -31,7 +32,7 @@ def _unchanged() -> sa.ColumnElement[bool]:
 @Statement
 def decision(dialect: Dialect) -> sa.ClauseElement:
     """Only while the configuration is the same, and the allocation has missed few enough rows."""
-    values = {name: integer(name) for name in ("token", "arm", "allocation", "turn")}
+    values = {name: integer(name) for name in ("token", "arm", "allocation", "turn", "unit_type")}
     own = {"context": string("context"), "chances": sa.bindparam("chances", type_=sa.LargeBinary)}
     decided = integer("decision_mark"), integer("decision_limit")
     earned = integer("reward_mark"), integer("reward_limit")
@@ -84,8 +85,10 @@ def add_decisions_if(
     session: Session, guard: Mapping[str, int], time: float, columns: Mapping[str, Sequence[Any]]
 ) -> list[int]:
     """Append decisions inside a write if `decision` takes the first, and return their ids."""
+    columns = _with_unit_types(columns)
     first = {name: column[0] for name, column in columns.items()}
-    row = dict.fromkeys(("unit", "turn", "context", "chances")) | {"time": time, **guard, **first}
+    unset = dict.fromkeys(("unit", "unit_type", "turn", "context", "chances"))
+    row = unset | {"time": time, **guard, **first}
     if not (logged := session.append(decision, row)):
         return []
     shared = {"time": time, "allocation": guard["allocation"]}
@@ -112,7 +115,15 @@ def add_decisions(
     else:
         made = many(session, allocations, experiment, {}, {"chances": chances})
     own = {"allocation": np.array([*made, None], dtype=object)[drawn_from].tolist(), **columns}
-    return many(session, decisions, experiment, shared, own)
+    return many(session, decisions, experiment, shared, _with_unit_types(own))
+
+
+def _with_unit_types(columns: Mapping[str, Sequence[Any]]) -> Mapping[str, Sequence[Any]]:
+    units = columns.get("unit", ())
+    if not any(codes := unit_types.codes(units)):
+        return columns
+    # Drivers bind a subclass of text more slowly than they convert it.
+    return {**columns, "unit": [unit and str(unit) for unit in units], "unit_type": codes}
 
 
 def many(

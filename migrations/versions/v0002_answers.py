@@ -25,6 +25,7 @@ def upgrade() -> None:
     op.add_column("liveband_rewards", sa.Column("received", sa.Double))
     op.add_column("liveband_decisions", sa.Column("context", sa.Text))
     op.add_column("liveband_decisions", sa.Column("chances", sa.LargeBinary))
+    op.add_column("liveband_decisions", sa.Column("unit_type", sa.SmallInteger))
     _add_keys()
     _add_links()
     for experiment in op.get_bind().scalars(sa.select(_experiments.c.id)).all():

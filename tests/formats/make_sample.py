@@ -52,6 +52,7 @@ def fill(db, folder):
     shop.choose("ann").record(2.5)
     shop.choose("bob").record(1)
     shop.choose("cookie")
+    shop.choose(42)
     shop.link("cookie", "ann")
     operations.forget("shop", "bob", db=db)
     slow = shop.choose()

@@ -165,7 +165,8 @@ def _restore_lineup(service: Ledger, rows: HistoryRows, *, empty: bool) -> None:
         return
     lineup, exported = rows.config.lineup, rows.config.settings
     same_arms = list(map(str, exported.arms)) == list(map(str, service.settings.arms))
-    if empty and same_arms and service.lineup == Lineup(ends_at=service.lineup.ends_at):
+    untouched = Lineup(ends_at=service.lineup.ends_at, added=service.lineup.added)
+    if empty and same_arms and service.lineup == untouched:
         # Without its protocol, the copy of a trial must enrol nobody.
         lineup = dataclasses.replace(lineup, closed=lineup.closed or exported.trial is not None)
         if exported.ends != service.settings.ends:

@@ -17,7 +17,7 @@ from liveband.files.tables.cells import Numbers, convert, labels_in
 from liveband.files.tables.context_columns import ContextColumns
 from liveband.files.tables.spool import Columns, objects
 from liveband.files.tables.table import Batch, Table
-from liveband.inputs import checks, limits, values
+from liveband.inputs import checks, limits, unit_types, values
 from liveband.inputs.fields import FEATURE, MORE_CONTEXT, field
 from liveband.serving.row_layout import DETAILS, RESTORING_FIELDS, RowLayout
 from liveband.store import lookup
@@ -76,6 +76,9 @@ class ExportedColumns:
     def read(self, batch: Batch, part: Columns, binary: Mapping[str | None, bool]) -> Columns:
         """`binary` says of each metric that is read whether it must be."""
         more = self._drawn(batch, part)
+        if "unit_type" in self._table and "unit" in part:
+            types = map(str.strip, batch.column("unit_type"))
+            more["unit_type"] = objects(map(unit_types.code_of, part["unit"], types))
         for metric, is_binary in binary.items():
             value, key, entries, reported = (
                 field(name, metric) for name in ("reward", "key", "entries", "reported")

@@ -1,4 +1,4 @@
-"""Turn a CSV file, a workbook or JSON into numbered rows of text."""
+"""Turn a CSV file, a workbook, JSON or Parquet into numbered rows of text."""
 
 import codecs
 import csv
@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from liveband.errors import InvalidInput
 from liveband.files.tables.options import Reading
+from liveband.files.tables.rows import Rows, Source
 from liveband.inputs import checks
 from liveband.inputs.system_errors import raise_if_interrupt
 
@@ -33,18 +34,12 @@ _NOT_WESTERN = re.compile(
 _JSON_OPENING = re.compile(r'(?:\s*(?:```|//).*\n)*\s*(\[\s*)?\{\s*"')
 
 
-class Rows(NamedTuple):
-    lines: Sequence[int]
-    cells: list[list[str]]
-    done: float  # the share of the file read so far
-
-
 @dataclass(frozen=True)
 class Delimited:
     path: Path
     encoding: str
     delimiter: str
-    keeps_text = False  # whether a cell comes back as it was written, with no spreadsheet between
+    keeps_text = False
 
     def read(self, size: int, after: int = 0) -> Iterator[Rows]:
         with self.path.open(encoding=self.encoding, newline="") as text:
@@ -167,18 +162,19 @@ class Json:
         return value
 
 
-# One way to see a file as a table. `read` gives `size` rows at a time, below the line `after`.
-Source = Delimited | Sheet | Json
-
-
 def open_sources(path: Path, reading: Reading) -> Sequence[Source]:
     """Every way in which the file might be a table."""
     try:
         if path.exists() and not path.is_file():
             raise InvalidInput(f"{path} is a folder or a pipe; give a saved file")
         with path.open("rb") as stream:
-            if stream.read(4) in _WORKBOOK_SIGNATURES:
+            if (signature := stream.read(4)) in _WORKBOOK_SIGNATURES:
                 return _sheets(path, reading.sheet)
+            if signature == b"PAR1":
+                from liveband.files.tables.parquet import Parquet
+
+                next(Parquet(path).read(1))  # a fault is reported here, and not taken for no header
+                return [Parquet(path)]
             stream.seek(0)
             encoding = reading.encoding or _encoding(stream)
         if codecs.lookup(encoding).name == "utf-8":

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from liveband.display.text import counted
 from liveband.errors import InvalidInput
 from liveband.files.tables import margins
-from liveband.files.tables.formats import Delimited, Sheet, Source, open_sources
+from liveband.files.tables.formats import Delimited, Sheet, open_sources
 from liveband.files.tables.options import COLUMNS, Reading
+from liveband.files.tables.rows import Source
 from liveband.inputs import checks
 from liveband.inputs.fields import plain_header
 
@@ -128,6 +129,7 @@ class Table:
         header = plain_header(self.header[place])
         here = (name for name, own in self.places.items() if own == place)
         guessed = {name for name, other in COLUMNS.items() if header in map(plain_header, other)}
+        guessed |= {"count", "total"}  # in a row for each decision, these mean something else
         return [name for name in here if name in self.reading.columns or name not in guessed]
 
     def claim(self, name: str, place: int, shares_with: Callable[[str], bool]) -> None:
