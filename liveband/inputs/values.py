@@ -24,10 +24,11 @@ _PLACEHOLDERS = frozenset(
     | {"(null)", "(none)", "(not set)", "<null>", "<nil>", "<na>"}
     | {"anonymous", "anonymoususer", str(uuid.UUID(int=0))}
 )
+_NUMBERS = (int, float, numbers.Real, decimal.Decimal, np.bool_)
 
 
 def reward(value: Any, binary: bool) -> float:
-    if not isinstance(value, int | float | numbers.Real | decimal.Decimal | np.bool_):
+    if not isinstance(value, _NUMBERS):
         raise InvalidReward(f"A reward must be a number, got {checks.brief(value)}")
     try:
         number = float(value)

@@ -63,22 +63,24 @@ class Session(ABC):
 
     def run(self, statement: Query, **values: Any) -> int:
         """The number of rows changed."""
-        ready = statement if isinstance(statement, Statement) else Statement(lambda _: statement)
-        self.cursor.execute(*ready.bind(self.dialect, values))
-        return int(self.cursor.rowcount)
+        return int(self._execute(statement, values).rowcount)
 
     def rows(self, statement: Query, **values: Any) -> list[Row]:
-        self.run(statement, **values)
-        return self.cursor.fetchall()  # type: ignore[no-any-return]
+        return self._execute(statement, values).fetchall()  # type: ignore[no-any-return]
+
+    def _execute(self, statement: Query, values: dict[str, Any]) -> Any:
+        ready = statement if isinstance(statement, Statement) else Statement(lambda _: statement)
+        sql, bind = ready.compiled(self.dialect)
+        return self.cursor.execute(sql, bind(values))
 
     def columns(self, statement: Query, **values: Any) -> list[list[Any]]:
         """Keeping no tuple for each row spares the garbage collector most of a batch's cost."""
-        self.run(statement, **values)
+        self._execute(statement, values)
         cells, width = list(chain.from_iterable(self.cursor)), len(self.cursor.description)
         return [cells[column::width] for column in range(width)]
 
     def first(self, statement: Query, **values: Any) -> Row | None:
-        found = self.rows(statement, **values)
+        found = self._execute(statement, values).fetchall()
         return found[0] if found else None
 
     @abstractmethod

@@ -3,6 +3,7 @@
 Going through a SQLAlchemy connection for each call would more than double the cost of `choose`.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,8 @@ from liveband.store import ledgers, schema
 from liveband.store.dialect import Dialect
 
 Row = tuple[Any, ...]
+Binder = Callable[[dict[str, Any]], Any]  # from named values to the driver's parameters
+Compiled = tuple[str, Binder]
 
 
 class Statement:
@@ -23,15 +26,23 @@ class Statement:
 
     def __init__(self, build: Callable[[Dialect], sa.ClauseElement]) -> None:
         self._build = build
-        self._compiled: dict[str, tuple[str, dict[str, Any]]] = {}
+        self._compiled: dict[str, Compiled] = {}
 
-    def bind(self, dialect: Dialect, values: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    def compiled(self, dialect: Dialect) -> Compiled:
         if (known := self._compiled.get(dialect.compiler.driver)) is None:
             compiled = self._build(dialect).compile(dialect=dialect.compiler)
             assert isinstance(compiled, sa.sql.compiler.SQLCompiler)
-            constants = {n: b.value for b, n in compiled.bind_names.items() if not b.required}
-            known = self._compiled[dialect.compiler.driver] = (compiled.string, constants)
-        return known[0], known[1] | values if known[1] else values
+            known = self._compiled[dialect.compiler.driver] = compiled.string, _binder(compiled)
+        return known
+
+
+def _binder(compiled: sa.sql.compiler.SQLCompiler) -> Binder:
+    constants = {n: b.value for b, n in compiled.bind_names.items() if not b.required}
+    if (names := compiled.positiontup) is None:
+        return constants.__or__
+    if constants or len(names) < 2:
+        return lambda values: list(map((constants | values).__getitem__, names))
+    return operator.itemgetter(*names)
 
 
 def integer(name: str) -> sa.BindParameter[int]:

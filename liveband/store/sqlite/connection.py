@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from liveband.errors import IncompatibleDatabase
-from liveband.store import migrate, schema
+from liveband.store import migrate
 from liveband.store.sqlite.descriptors import inode_of
 from liveband.store.sqlite.dialect import SqliteSession
 from liveband.store.sqlite.filelock import FileLock
@@ -28,6 +28,7 @@ class Connection:
     """A database in memory, and what a connection to a file has in common with it."""
 
     lock: FileLock | None = None
+    claimed = True
     lasts = True  # else each call connects anew, to notice when the file is writable again
 
     def __init__(self, raw: sqlite3.Connection) -> None:
@@ -39,13 +40,6 @@ class Connection:
         self.raw = raw
         self.session = SqliteSession(raw)
 
-    def revision(self) -> str | None:
-        listed = "SELECT 1 FROM sqlite_master WHERE name = ?"
-        if not self.raw.execute(listed, [schema.VERSION_TABLE]).fetchall():
-            return None
-        found = self.raw.execute(f"SELECT version_num FROM {schema.VERSION_TABLE}").fetchall()
-        return str(found[0][0]) if found else None
-
     def displaced(self) -> bool:
         """SQLite would go on committing to a deleted file."""
         return False
@@ -55,7 +49,7 @@ class Connection:
         return None
 
     def claim(self) -> None:
-        """Call it with the file lock held."""
+        """Call it with the file lock held, unless it has `claimed` its -wal and -shm files."""
 
     def close(self) -> bool:
         """Whether it did. A database in memory would be lost."""
@@ -79,7 +73,7 @@ class FileConnection(Connection):
         self._sidecars = Sidecars(path)
         self._folder, self._inode, self._modified = os.path.dirname(path), 0, 0
         self._checked: int | None = None  # the folder's time when all was last seen in place
-        self._in_wal = self._claimed = False
+        self._in_wal = self.claimed = False
         try:
             self._open(sync, create)
         except BaseException:
@@ -109,7 +103,7 @@ class FileConnection(Connection):
                 f"PRAGMA cache_size = {-CACHE_KIB};"
                 "PRAGMA secure_delete = ON;"
             )
-            migrate.refuse_newer(self.revision(), self._path)
+            migrate.refuse_newer(self.session.revision(), self._path)
             if self.raw.execute("PRAGMA journal_mode").fetchall() == [("wal",)]:
                 self._enter_wal()
         except BaseException as error:
@@ -149,9 +143,8 @@ class FileConnection(Connection):
         return self.lock
 
     def claim(self) -> None:
-        if not self._claimed:
-            self._sidecars.claim(self._inode)
-            self._claimed = True
+        self._sidecars.claim(self._inode)
+        self.claimed = True
 
     def close(self) -> bool:
         if self._pid != os.getpid():
@@ -212,6 +205,6 @@ class FileConnection(Connection):
                 time.sleep(0.005)
 
     def _enter_wal(self) -> None:
-        self.revision()  # the first read makes the -wal and -shm files
+        self.session.revision()  # the first read makes the -wal and -shm files
         self._sidecars.hold()
         self._in_wal = True

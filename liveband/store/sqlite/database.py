@@ -9,7 +9,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -28,6 +28,7 @@ from liveband.store.sqlite.connection import (
     not_a_database,
 )
 from liveband.store.sqlite.descriptors import inode_of
+from liveband.store.sqlite.dialect import SqliteSession
 from liveband.store.sqlite.sidecars import Unusable
 from liveband.store.statement import Row, Statement
 
@@ -73,7 +74,6 @@ class Sqlite(Database):
                     return own.session.append(statement, values)
                 finally:
                     lock.release()
-                    lock.released()
         except _FAULTS as error:
             self._fail(error)
         finally:
@@ -83,50 +83,48 @@ class Sqlite(Database):
             finally:
                 if True in acquired:
                     self._threads.release()
-        with self._turn(lock_file=self.timeout) as connection:
-            return connection.session.append(statement, values)
+        with self._turn(lock_file=self.timeout) as session:
+            return session.append(statement, values)
 
     def is_held_here(self) -> bool:
         return self._threads._is_owned()  # type: ignore[attr-defined,no-any-return]
 
-    @scope
-    def read(self) -> Iterator[Session]:
-        with self._turn() as connection:
-            yield connection.session
+    def read(self) -> AbstractContextManager[Session]:
+        return self._turn()
 
     @scope
     def frozen(self) -> Iterator[Session]:
-        with self._turn() as connection:
+        with self._turn() as session:
             try:
                 self._writing = True  # keeps the connection, whatever happens to the file
-                connection.raw.execute("BEGIN")
-                yield connection.session
+                session.raw.execute("BEGIN")
+                yield session
             finally:
                 self._writing = False
-                connection.raw.rollback()
+                session.raw.rollback()
 
     @scope
     def write(self, lock: int | None = None, *, wait: bool = True) -> Iterator[Session]:
-        with self._turn(lock_file=self.timeout * wait) as connection:
-            if connection.raw.in_transaction:
-                yield connection.session
+        with self._turn(lock_file=self.timeout * wait) as session:
+            if session.raw.in_transaction:
+                yield session
                 return
             try:
                 # A plain BEGIN that reads first would fail at once instead of waiting.
-                connection.raw.execute("BEGIN IMMEDIATE")
-                yield connection.session
-                connection.raw.execute("COMMIT")
+                session.raw.execute("BEGIN IMMEDIATE")
+                yield session
+                session.raw.execute("COMMIT")
             except BaseException:
                 try:
                     self.cache.clear()  # it may have seen rows that are now undone
                 finally:
-                    connection.raw.rollback()
+                    session.raw.rollback()
                 raise
 
     @scope
     def _turn(
         self, *, lock_file: float | None = None, opening: bool = False, create: bool = False
-    ) -> Iterator[Connection]:
+    ) -> Iterator[SqliteSession]:
         """This thread's turn with the connection, and with the file lock if given a time to wait.
 
         While `opening` an experiment, a file that has been replaced is simply opened anew.
@@ -150,18 +148,17 @@ class Sqlite(Database):
                     self._close()
                 connection = self._connected(opening, create, check=lock_file is None)
                 if lock_file is None or self._writing:
-                    yield connection
+                    yield connection.session
                     return
                 lock = connection.file_lock()
                 try:
                     self._writing = True
                     self._lock(connection, lock_file)
-                    yield connection
+                    yield connection.session
                 finally:
                     self._writing = False
                     if lock:
                         lock.release()
-                        lock.released()
             except _FAULTS as error:
                 self._fail(error)
             finally:
@@ -191,7 +188,8 @@ class Sqlite(Database):
         # Only now, since the file may have gone during the wait.
         if connection.displaced():
             raise Unusable(_REPLACED)
-        connection.claim()
+        if not connection.claimed:
+            connection.claim()
 
     def dispose(self) -> None:
         with holding(self._threads):
@@ -228,8 +226,8 @@ class Sqlite(Database):
 
     def copy_file(self, path: Path) -> bool:
         # Page by page: VACUUM INTO would renumber a host's rows, and fail on its collations.
-        with self._turn() as connection, closing(sqlite3.connect(path)) as copy:
-            connection.raw.backup(copy)
+        with self._turn() as session, closing(sqlite3.connect(path)) as copy:
+            session.raw.backup(copy)
         if self.path:
             shutil.copymode(self.path, path)
             path.chmod(path.stat().st_mode | 0o200)
@@ -245,13 +243,13 @@ class Sqlite(Database):
 
     def wipe(self) -> None:
         # secure_delete misses the copies that page splits leave in the gaps of pages.
-        with self._turn(lock_file=self.timeout) as connection:
+        with self._turn(lock_file=self.timeout) as session:
             with self.write():
-                wiping.drop_samples(connection.raw)
-                if shared := wiping.is_shared(connection.raw):
-                    wiping.rewrite(connection.raw)
+                wiping.drop_samples(session.raw)
+                if shared := wiping.is_shared(session.raw):
+                    wiping.rewrite(session.raw)
             if not shared:
-                connection.raw.execute("VACUUM")
+                session.raw.execute("VACUUM")
         deadline = time.monotonic() + self.timeout
         while not self._empty_wal():
             if time.monotonic() > deadline:
@@ -259,24 +257,24 @@ class Sqlite(Database):
             time.sleep(0.05)
 
     def _empty_wal(self) -> bool:
-        with self._turn(lock_file=self.timeout) as connection:
+        with self._turn(lock_file=self.timeout) as session:
             usual = f"PRAGMA busy_timeout = {int(self.timeout * 1000)}"
             try:
                 # Writers wait for as long as we do, so give way to a reader quickly.
-                connection.raw.execute("PRAGMA busy_timeout = 50")
+                session.raw.execute("PRAGMA busy_timeout = 50")
                 return not self._execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
             finally:
-                connection.raw.execute(usual)
+                session.raw.execute(usual)
 
     def _execute(self, sql: str) -> list[Row]:
-        with self._turn() as connection:
-            return connection.raw.execute(sql).fetchall()
+        with self._turn() as session:
+            return session.raw.execute(sql).fetchall()
 
     def revision(self, *, create: bool = False) -> str | None:
         if self.path and not create and inode_of(self.path) is None:
             return None
-        with self._turn(opening=True, create=create) as connection:
-            return connection.revision()
+        with self._turn(opening=True, create=create) as session:
+            return session.revision()
 
     def _migrate(self, upgrade: Callable[[sa.Connection], None]) -> None:
         with self._turn() as own:

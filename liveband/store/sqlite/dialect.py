@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
+from liveband.store import schema
 from liveband.store.database import Session
 from liveband.store.dialect import Condition, Dialect
 from liveband.store.sqlite import wiping
@@ -20,7 +21,7 @@ _NOTE_ID = "liveband_note_id"
 
 
 class SqliteDialect(Dialect):
-    compiler = sqlite.dialect(paramstyle="named")
+    compiler = sqlite.dialect(paramstyle="qmark")  # binding by name is four times as slow
 
     def insert(self, table: sa.Table) -> Any:
         return sqlite.insert(table)
@@ -63,13 +64,22 @@ class SqliteSession(Session):
         # keeps it and passes it on. It is one in C, since SQLite would swallow a signal's error.
         self._noted: dict[int, int] = {}
         raw.create_function(_NOTE_ID, 2, self._noted.setdefault)
-        self._raw, self._calls = raw, itertools.count()
+        self.raw, self._calls = raw, itertools.count()
 
     def append(self, statement: Statement, values: dict[str, Any]) -> int | None:
-        call = next(self._calls)  # a signal's handler may append a row of its own meanwhile
-        inserted = self._raw.execute(*statement.bind(DIALECT, {**values, "call": call})).rowcount
+        # A signal's handler may append a row of its own meanwhile.
+        values["call"] = call = next(self._calls)
+        sql, bind = statement.compiled(DIALECT)
+        inserted = self.raw.execute(sql, bind(values)).rowcount
         id = self._noted.pop(call, None)
         return id if inserted else None
+
+    def revision(self) -> str | None:
+        listed = "SELECT 1 FROM sqlite_master WHERE name = ?"
+        if not self.raw.execute(listed, [schema.VERSION_TABLE]).fetchall():
+            return None
+        found = self.raw.execute(f"SELECT version_num FROM {schema.VERSION_TABLE}").fetchall()
+        return str(found[0][0]) if found else None
 
     def new_ids(self, table: sa.Table, experiment: int, count: int) -> Sequence[int]:
         ((last,),) = self.rows(_head(table), experiment=experiment)
@@ -77,7 +87,7 @@ class SqliteSession(Session):
 
     def damage(self) -> list[str]:
         # A host's tables may need collations or modules that only the host has.
-        raw = self.cursor.connection
+        raw = self.raw
         own = [name for name in wiping.tables(raw) if name.startswith("liveband_")]
         parts = own if wiping.is_shared(raw) else ["5"]  # all of it, and five messages at most
         checks = (f"PRAGMA integrity_check({part})" for part in parts)

@@ -3,34 +3,36 @@
 import os
 import sys
 import time
+from collections import deque
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 
 from liveband.inputs.system_errors import failing_quietly
 
 if sys.platform == "win32":
     import msvcrt
 
-    def _take(descriptor: int) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    def _flock(descriptor: int, operation: int) -> None:
+        if operation == _TAKE:
+            msvcrt.locking(descriptor, _TAKE, 1)
+        else:
+            with suppress(PermissionError):  # it was not held
+                msvcrt.locking(descriptor, _GIVE, 1)
 
-    def _give(descriptor: int, _: int) -> None:
-        with suppress(PermissionError):  # it was not held
-            msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
-
-    _UNLOCK = 0
+    _TAKE, _GIVE = msvcrt.LK_NBLCK, msvcrt.LK_UNLCK
 
 else:
     import fcntl
 
-    def _take(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-    _give, _UNLOCK = fcntl.flock, fcntl.LOCK_UN
+    _flock, _TAKE, _GIVE = fcntl.flock, fcntl.LOCK_EX | fcntl.LOCK_NB, fcntl.LOCK_UN
 
 
 _SPIN, _SHORT_PAUSE, _LONG_PAUSE = 0.0002, 0.0005, 0.05
 _PATIENCE = 0.1  # seconds after which a waiter makes itself known
+# A process writes flat out if most of so many writes came within so many seconds of each other.
+_RECENT, _FLAT_OUT = 32, 0.0002
+_TAKEN = (BlockingIOError, PermissionError)
 
 
 class FileLock:
@@ -44,34 +46,38 @@ class FileLock:
         self._path, self._descriptor = path, os.open(path, flags, 0o666)
         _share_like(self._descriptor, database)
         # Harmless without the lock, and no signal can come between the call and its effect.
-        self.release = partial(_give, self._descriptor, _UNLOCK)
-        # Recent seconds with the lock, less those spent away from it, and when that last changed.
-        self._greed, self._since = 0.0, 0.0
+        self.release = partial(_flock, self._descriptor, _GIVE)
+        self._asked: deque[float] = deque(maxlen=_RECENT)  # when it was last asked for
 
     def acquire(self, timeout: float) -> bool:
-        now = time.monotonic()
-        self._greed = max(self._greed - (now - self._since), 0.0)
+        self._asked.append(now := time.monotonic())
+        try:
+            _flock(self._descriptor, _TAKE)
+        except _TAKEN:
+            pass
+        else:
+            return True
+        return self._wait(now, timeout)
+
+    def _wait(self, began: float, timeout: float) -> bool:
         # A process that can keep the lock busy by itself takes long turns with others like it,
         # since each change of hands empties SQLite's cache. Anyone else gets in quickly.
-        pause = _LONG_PAUSE if self._greed > _SHORT_PAUSE / 2 else _SHORT_PAUSE
+        gaps = sorted(later - earlier for earlier, later in pairwise(self._asked))
+        flat_out = len(self._asked) == _RECENT and gaps[_RECENT * 3 // 4] < _FLAT_OUT
+        pause = _LONG_PAUSE if flat_out else _SHORT_PAUSE
         # A write takes less time than falling asleep does, so they first keep trying for a moment.
-        deadline, spin_until = now + timeout, now + _SPIN * (pause == _SHORT_PAUSE)
+        deadline, spin_until = began + timeout, began + _SPIN * (not flat_out)
         while True:
-            try:
-                _take(self._descriptor)
-            except (BlockingIOError, PermissionError):
-                if (now := time.monotonic()) < spin_until:
-                    continue
-                if now < deadline:
-                    if now > deadline - timeout + _PATIENCE:
-                        self._knock()
-                    time.sleep(min(pause, deadline - now))
-                    pause, now = max(pause / 2, _SHORT_PAUSE), time.monotonic()
-                    continue
-                self._since = now
-                return False
-            self._since = now
-            return True
+            if (now := time.monotonic()) >= spin_until:
+                if now >= deadline:
+                    return False
+                if now > began + _PATIENCE:
+                    self._knock()
+                time.sleep(min(pause, deadline - now))
+                pause = max(pause / 2, _SHORT_PAUSE)
+            with suppress(*_TAKEN):
+                _flock(self._descriptor, _TAKE)
+                return True
 
     def knocks(self) -> int:
         """A number that changes while someone has waited for long."""
@@ -80,13 +86,6 @@ class FileLock:
     def _knock(self) -> None:
         with failing_quietly():
             os.utime(self._descriptor if os.utime in os.supports_fd else self._path)
-
-    def released(self) -> None:
-        """Call it after `release`."""
-        now = time.monotonic()
-        # A single long transaction says nothing about the pace of the next calls.
-        self._greed = min(self._greed + min(now - self._since, _SHORT_PAUSE / 8), 8 * _SHORT_PAUSE)
-        self._since = now
 
     def close(self) -> None:
         os.close(self._descriptor)
