@@ -4,18 +4,18 @@ The statement that logs a decision also checks the lease's limits, so reusing an
 nothing, and no other process's reward or change can go unnoticed.
 """
 
-import struct
 import time
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import numpy as np
 
 from liveband.policies.base import Situation
 from liveband.policies.contextual import Chooser
-from liveband.serving import context_model, detected_changes, guarding, verdict_cache
+from liveband.serving import context_model, detected_changes, guarding, leases, verdict_cache
 from liveband.serving.handle import Handle, View
+from liveband.serving.leases import Terms
 from liveband.serving.snapshot import Snapshot
 from liveband.store import catalog, writer
 from liveband.store.cache import Kind
@@ -23,18 +23,7 @@ from liveband.store.database import Marks, Session
 
 # Keeps each refresh short, and the stored summary close to the ledger's end.
 _MOST_ROWS = 1000
-_PACKED = struct.Struct("<qqqHHdf")
 UNLIMITED = {"decision_limit": 2**62, "reward_limit": 2**62}
-
-
-class Terms(NamedTuple):
-    audience: int
-    decision_mark: int  # the ledger that the allocation has seen
-    reward_mark: int
-    decisions: int  # it is stale once it has missed this many
-    rewards: int
-    time: float
-    seconds: float
 
 
 @dataclass(slots=True)
@@ -45,7 +34,6 @@ class Lease:
     cumulative: list[float]
     guard: dict[str, Any]  # parameters of `writer.decision`
     spent: bool = False
-    leads: bool = False  # whether this process is to issue the next one
     chooser: Chooser | None = None  # if so, each visitor has chances of their own
 
 
@@ -71,20 +59,16 @@ def note_row(handle: Handle, view: View, limit: str, row: int) -> None:
 
 
 def renew(handle: Handle) -> tuple[View, Lease | None]:
-    """A lease that stands now, or None if the process cannot enrol anyone."""
+    """A lease that stands during this call, or None if the process cannot enrol anyone."""
     database, personal = handle.database, handle.settings.policy.reads_context
     if personal and (found := _on_model(handle)):
         return found
+    view, heads, lease, claimed = _adopt_or_claim(handle)
+    if lease or not view.enrols:
+        return view, lease
+    known = database.cache.of(_LEASES)
+    own = known.get(view.audience)
     with database.read() as session:
-        view, heads = handle.heads(session)
-        if not view.enrols:
-            return view, None
-        leases = database.cache.of(_LEASES)
-        own = leases.get(view.audience)
-        leads = own is not None and own.leads and own.guard["allocation"] == heads.allocation
-        if not leads and (lease := _adopt(session, view, heads, handle.clock())):
-            leases[view.audience] = lease
-            return view, lease
         snapshot = handle.snapshot_at(session, view, heads.marks)
     switched = view.config.settings.policy.reads_context and not personal
     if (
@@ -95,11 +79,42 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
         return renew(handle)
     needs = verdict_cache.recent_needs(handle, snapshot.marks)
     snapshot.needs = guarding.steered(handle, view, needs)
-    lease = _issue(handle, view, snapshot, own)
-    leases[view.audience] = lease
+    stored, terms = _allocate(handle, view, snapshot)
+    if claimed and heads.chances == stored:
+        allocation = heads.allocation
+        leases.extend(handle, view, heads, claimed, terms)
+    elif own and own.stored == stored and not claimed:
+        allocation = own.guard["allocation"]
+    else:
+        values = {"experiment": view.id, "chances": stored, "lease": terms.packed()}
+        allocation = database.commit(writer.allocation, values)
+    left = terms.decisions, terms.rewards
+    known[view.audience] = lease = _lease(view, allocation, stored, terms, snapshot.marks, left)
     detected_changes.keep(handle, snapshot)
     handle.summary_cache(view).save(database)
     return view, lease
+
+
+def _adopt_or_claim(handle: Handle) -> tuple[View, catalog.Heads, Lease | None, Terms | None]:
+    """Another process's lease; or else the terms of the one whose successor others wait for."""
+    database, asked_at, pauses = handle.database, None, iter(leases.PAUSES)
+    while True:
+        with database.read() as session:
+            view, heads = handle.heads(session)
+            asked_at = asked_at or heads.marks
+            if not (view.enrols and (terms := leases.recent_terms(view, heads, handle.clock()))):
+                return view, heads, None, None
+            known = database.cache.of(_LEASES)
+            own = known[view.audience].guard["allocation"] if view.audience in known else None
+            alone = not leases.has_company(handle, view, heads, own) and terms.seconds > 0
+            if lease := _adopt(session, view, heads, terms, asked_at):
+                known[view.audience] = lease
+                return view, heads, lease, None
+        if alone:
+            return view, heads, None, None
+        if leases.claim(handle, view, heads, terms) or not (pause := next(pauses, None)):
+            return view, heads, None, terms
+        time.sleep(pause)
 
 
 def _on_model(handle: Handle) -> tuple[View, Lease] | None:
@@ -117,38 +132,25 @@ def _on_model(handle: Handle) -> tuple[View, Lease] | None:
     return view, lease
 
 
-def _adopt(session: Session, view: View, heads: catalog.Heads, now: float) -> Lease | None:
-    """The newest allocation of any process, if it still stands."""
-    if heads.lease is None or heads.allocation is None or heads.chances is None:
-        return None
-    terms = Terms(*_PACKED.unpack(heads.lease))
-    if terms.audience != view.audience or not 0 <= now - terms.time < 1:
-        return None
+def _adopt(
+    session: Session, view: View, heads: catalog.Heads, terms: Terms, asked_at: Marks
+) -> Lease | None:
+    """The newest allocation, if it stands, or stood where the ledger ended as this call began."""
     seen = Marks(terms.decision_mark, terms.reward_mark)
     decisions, rewards = session.counts_since(view.id, seen, heads.marks)
-    if decisions >= terms.decisions or rewards >= terms.rewards:
-        return None
     left = (terms.decisions - decisions, terms.rewards - rewards)
-    return _lease(view, heads.allocation, bytes(heads.chances), terms, heads.marks, left)
+    if min(left) <= 0 and not terms.stood_at(asked_at):
+        return None
+    lease = _lease(view, heads.allocation, bytes(heads.chances or b""), terms, heads.marks, left)
+    lease.spent = min(left) <= 0
+    return lease
 
 
-def _issue(handle: Handle, view: View, snapshot: Snapshot, own: Lease | None) -> Lease:
+def _allocate(handle: Handle, view: View, snapshot: Snapshot) -> tuple[bytes, Terms]:
     situation = snapshot.situation(view.offered)
     stored = snapshot.allocate(situation).astype("<f8", copy=False).tobytes()
-    budget = _budget(snapshot, situation)
-    terms = Terms(view.audience, *snapshot.marks, *budget, snapshot.now, _seconds(handle, snapshot))
-    if own and own.stored == stored:
-        allocation = own.guard["allocation"]
-    else:
-        shared = _PACKED.pack(*terms) if max(budget) > 1 else None
-        values = {"experiment": view.id, "chances": stored, "lease": shared}
-        allocation = cast(int, handle.database.commit(writer.allocation, values))  # never refused
-    # Whoever issued a lease may renew it early, so that other workers only have to adopt that.
-    early = handle.database.pacing.early_renewal
-    left = budget[0] - int(budget[0] * early), budget[1] - int(budget[1] * early)
-    lease = _lease(view, allocation, stored, terms, snapshot.marks, left)
-    lease.leads = early > 0
-    return lease
+    budget, seconds = _budget(snapshot, situation), _seconds(handle, snapshot)
+    return stored, Terms(view.audience, *snapshot.marks, *budget, snapshot.now, seconds)
 
 
 def _budget(snapshot: Snapshot, situation: Situation) -> tuple[int, int]:

@@ -46,7 +46,6 @@ class Pacing(NamedTuple):
     """How serving trades repeated work against waiting for the database."""
 
     rows_to_reread: int = 0  # reading so many again costs less than asking which are final
-    early_renewal: float = 0.0  # the share of a lease that is left when its issuer renews it
     rows_at_once: int = 2**62  # a larger batch looks out for writers that it keeps waiting
     short_lease: float = math.inf  # below so many rewards, an id past its limit ends a lease
 

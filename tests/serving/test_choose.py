@@ -80,9 +80,7 @@ def test_an_allocation_is_reused_for_two_percent_of_the_evidence_or_a_second(db,
         decision.record(1)
         return decision.probability == expected[decision.arm].probability
 
-    # On PostgreSQL one worker renews early, so that the others need not.
-    expected = [0, 67, 135] if "://" in db else [0, 100]
-    assert [step for step in range(150) if is_fresh()] == expected
+    assert [step for step in range(150) if is_fresh()] == [0, 100]
     for seconds in (1, 5000, 1):
         clock.advance(seconds)
         assert is_fresh()

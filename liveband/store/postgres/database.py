@@ -28,8 +28,7 @@ _TO_UTF8 = "Make a database with ENCODING 'UTF8'; liveband db copy moves experim
 
 
 class Postgres(Database):
-    # Ids have gaps, and all workers would notice a lease's end at once and each compute the next.
-    pacing = Pacing(rows_to_reread=128, early_renewal=1 / 3, short_lease=16)
+    pacing = Pacing(rows_to_reread=128, short_lease=16)
 
     def __init__(self, source: sa.URL | sa.Engine, timeout: float, *, sync: bool) -> None:
         timeouts.require_capable_driver()

@@ -62,8 +62,9 @@ class FileLock:
     def _wait(self, began: float, timeout: float) -> bool:
         # A process that can keep the lock busy by itself takes long turns with others like it,
         # since each change of hands empties SQLite's cache. Anyone else gets in quickly.
-        gaps = sorted(later - earlier for earlier, later in pairwise(self._asked))
-        flat_out = len(self._asked) == _RECENT and gaps[_RECENT * 3 // 4] < _FLAT_OUT
+        quick = [later - earlier < _FLAT_OUT for earlier, later in pairwise(self._asked)]
+        # After work of its own, such as an allocation, others may be waiting for this write.
+        flat_out = sum(quick) > _RECENT * 3 // 4 and quick[-1]
         pause = _LONG_PAUSE if flat_out else _SHORT_PAUSE
         # A write takes less time than falling asleep does, so they first keep trying for a moment.
         deadline, spin_until = began + timeout, began + _SPIN * (not flat_out)
