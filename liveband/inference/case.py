@@ -72,6 +72,7 @@ def new_tracker(
         bounds=bounds,
         minimise=settings.goal == "min",
         running=running,
+        keeps_blocks=settings.metric is not None,
         leaves_out=settings.default_reward is None and not all_reported,
     )
 

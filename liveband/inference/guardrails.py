@@ -16,6 +16,10 @@ from liveband.policies.base import Needs
 
 # An arm is paused with nobody there to choose a risk, so it is the usual one.
 PAUSING_ALPHA = 0.05
+# This share of it goes to harm that began late, split among the blocks at which it can have begun.
+_FOR_LATE_HARM, _BLOCKS = 0.2, 400
+# To keep an arm from shipping, late harm need only be this unlikely by chance, at each block.
+_SUSPECT = 0.01
 # However long the history, harm goes unseen for no more decisions or seconds than these.
 MOST_DECISIONS, MOST_SECONDS = 2_000, 60.0
 
@@ -52,7 +56,14 @@ def standing(case: Case, limit: float, alpha: float, guardrails: int) -> Standin
         return shown & ~by_cap, shown & by_cap
 
     held, hidden = proven(-1.0, alpha / rivals)
-    breached = proven(1.0, PAUSING_ALPHA / (rivals * guardrails))[0]
+    held &= ~tracker.lately_beyond(limit, _SUSPECT)
+    level = PAUSING_ALPHA / (rivals * guardrails)
+    breached = proven(1.0, level * (1 - _FOR_LATE_HARM))[0]
+    lately = tracker.lately_beyond(limit, level * _FOR_LATE_HARM / _BLOCKS) & heard & ~is_control
+    for shift in (late, capped):
+        if shift is not None:  # what is left out may be just what a recent stretch lacks
+            lately &= tracker.sign * shift.amount <= shift.error
+    breached |= lately
     return Standing(held | is_control, breached, hidden)
 
 

@@ -76,6 +76,14 @@ def test_a_mended_arm_is_judged_afresh_once_resumed():
     assert shop.statuses() == {("latency", "new"): "breached"}
 
 
+def test_harm_that_begins_late_is_not_hidden_by_a_good_past():
+    shop = Shop(SLOW)
+    shop.visit(30_000, latency=shop.latency(1, 1))
+    assert shop.experiment.verdict().action == "ship"
+    shop.visit(3000, latency=shop.latency(1, 1.3))
+    assert shop.statuses() == {("latency", "new"): "breached"}
+
+
 def test_a_winner_waits_for_its_guardrail_and_the_control_keeps_traffic_until_then():
     shop = Shop({"latency": Metric("mean", goal="min", guardrail=0.03)}, policy="balanced")
     waits = []

@@ -80,6 +80,7 @@ class Tracker:
         minimise: bool = False,
         running: Bools | None = None,
         leaves_out: bool = False,
+        keeps_blocks: bool = False,
     ) -> None:
         self.pairs, self.bounds, arms = pairs, bounds, pairs.arms
         self.running = np.ones(arms, dtype=bool) if running is None else running
@@ -97,6 +98,8 @@ class Tracker:
         self._sums = np.zeros((_EE_VARIANCE + 1, len(pairs), runs))
         self._peaks = np.zeros((2, 2, len(pairs), runs))  # highest leads, and ΣX² then
         self._trail = np.zeros((2, 0, len(pairs), runs))  # ΣX and ΣX², block by block
+        # For `lately_beyond`: the first six sums from each block of the period on.
+        self._tails = np.zeros((6, 0, len(pairs), runs)) if keeps_blocks else None
         self._epoch, self._latest = np.full(runs, np.nan), np.full(runs, -np.inf)
         self.period = np.array([np.full(runs, np.inf), np.full(runs, -np.inf)])
         self.decisions = np.zeros(runs)  # in the present period
@@ -111,6 +114,10 @@ class Tracker:
         while self._restart_where_overtaken(steps):
             steps *= self.in_period[:, None]
         self._sums[: len(steps)] += steps.sum(axis=1)
+        if self._tails is not None:
+            tails = steps[:6, ::-1].cumsum(axis=1)[:, ::-1]
+            older = self._tails * self.in_period.all(axis=0) + steps[:6].sum(axis=1, keepdims=True)
+            self._tails = np.concatenate([older, tails], axis=1)
         self.decisions += (counted * self.in_period).sum(axis=0)
         if times is not None:
             first = times[0].min(axis=0, where=self.in_period, initial=np.inf)
@@ -185,7 +192,7 @@ class Tracker:
         The sums for that are those of the difference, with the control's steps scaled, so it needs
         no estimate of a ratio. Each end of an interval is ever wrong with the chance `level`.
         """
-        excess, variance, overlap, longest = self._excess(limit)
+        excess, variance, overlap, longest = self._excess(limit, self._sums)
         per_decision = self.bounds.width * longest / np.maximum(overlap, 1e-9)
         return Contrasts(
             excess * per_decision,
@@ -196,13 +203,22 @@ class Tracker:
 
     def growth_to_settle(self, limit: float, level: float) -> Floats:
         """As `growth_needed`, for the intervals of `beyond` to leave out 0."""
-        excess, variance, *_ = self._excess(limit)
+        excess, variance, *_ = self._excess(limit, self._sums)
         return _growth(abs(excess), variance, level)
 
-    def _excess(self, limit: float) -> tuple[Floats, Floats, Floats, Floats]:
+    def lately_beyond(self, limit: float, level: float) -> Bools:
+        """Whether each arm is proven beyond the limit since some block, at `level` for each block.
+
+        Harm that begins late would take long to outweigh a good past in the period's average.
+        """
+        assert self._tails is not None
+        excess, variance, *_ = self._excess(limit, self._tails)
+        return np.asarray((excess > boundary(variance, level)).any(axis=0))
+
+    def _excess(self, limit: float, sums: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Its sum, its variance and the overlap; and the unit of the first two."""
         control = np.zeros(len(self.decisions), np.int64)
-        lead, variance, overlap, base, own, joint = self.pairs.of(control, self._sums[:6])
+        lead, variance, overlap, base, own, joint = self.pairs.of(control, sums[:6])
         base = base + overlap * self.bounds.start / self.bounds.width
         share = -self.sign * np.sign(base) * limit
         # No step may be longer than 1. Half of a prediction goes to the control's mean on any arm.
