@@ -206,13 +206,14 @@ class CatchUp:
                 chances = lookup.chances(session, ledger, ids.tolist(), len(settings.arms))
                 chances, row = self._without_cut_arms(chances, row, cut[held])
                 arm, block = new.arm[held].astype(np.int64), block[held]
-                gained = self._if_measured(now - old, new.time)[:, held]
+                old, now = (self._if_measured(part, new.time)[:, held] for part in (old, now))
                 for index in np.unique(block).tolist():
                     own, known = block == index, []
                     if (predictor := self._predictor(index)) or sums.splits:
                         known = lookup.contexts(session, ledger, new.decision[held][own])
-                    drawn = Drawn(chances, row[own], arm[own], gained[:, own])
-                    self._weigh(index, drawn, predictor, known, sums.runs_of(known))
+                    before, since = _extended(predictor, known, old[:, own], now[:, own])
+                    drawn = Drawn(chances, row[own], arm[own], since - before)
+                    self._weigh(index, drawn, sums.runs_of(known))
 
     def _drop_outdated_baselines(self, new: reader.Changes) -> None:
         sums = self._sums
@@ -296,8 +297,8 @@ class CatchUp:
         for index, rows in stretches(block[settled]):
             predictor = self._predictor(index)
             known = list(map(page.contexts.__getitem__, places[rows].tolist())) if predictor else []
-            drawn = Drawn(chances, row[rows], arm[rows], values[:, rows])
-            self._weigh(index, drawn, predictor, known, runs[:, rows])
+            (own,) = _extended(predictor, known, values[:, rows])
+            self._weigh(index, Drawn(chances, row[rows], arm[rows], own), runs[:, rows])
             for run in runs[:, rows]:
                 self._sums.blocks.cover_runs(index, run, times[rows])
             if not len(runs):
@@ -351,17 +352,20 @@ class CatchUp:
             )
         return sums.baselines[first].predictor
 
-    def _weigh(
-        self, block: int, drawn: Drawn, predictor: Predictor, known: Contexts, runs: Ints
-    ) -> None:
+    def _weigh(self, block: int, drawn: Drawn, runs: Ints) -> None:
         blocks = self._sums.blocks
-        if predictor:
-            blocks.widen(columns.WITH_PREDICTIONS)
-            predicted = predictor.predict(known), predictor.least, predictor.most
-            drawn = drawn._replace(values=columns.with_predictions(drawn.values, *predicted))
+        blocks.widen(len(drawn.values))
         for run in runs:
             for part, own in drawn.weighed_by_run(blocks.pairs, run):
                 blocks.add(block, part, own)
         if not len(runs):
             for part in drawn.weighed(blocks.pairs):
                 blocks.add(block, part)
+
+
+def _extended(predictor: Predictor, known: Contexts, *values: Floats) -> Sequence[Floats]:
+    """Each of some decisions' tables of columns, with their predictions if there are any."""
+    if not predictor:
+        return values
+    predicted = predictor.predict(known)
+    return [predictor.extended(own, predicted) for own in values]

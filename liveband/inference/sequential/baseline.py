@@ -38,7 +38,8 @@ class Adjustment(NamedTuple):
     mean: Floats  # m
     slope: Floats  # θ
     centre: Floats  # p̄
-    ends: Floats  # (2, blocks, runs), the least and the most that q could be
+    ends: Floats  # (2, blocks, runs), the least and the most that p could be
+    usual: Floats  # the reward that p is measured from
 
     @classmethod
     def of(cls, plain: Floats, mean: Floats, state: Floats) -> "Adjustment":
@@ -49,8 +50,15 @@ class Adjustment(NamedTuple):
         variance = squares - centre * centre
         variance[variance <= _ROUNDING * squares] = np.inf
         slope = ((products - centre * mean) / variance).clip(0.0, 1.0) * (totals[COUNTED] > 0)
-        ends = totals[[columns.LEAST_PREDICTED, columns.MOST_PREDICTED]]
-        return cls(mean, slope, centre, slope * (ends / np.maximum(totals[COUNTED], 1) - centre))
+        levels = totals[columns.LEAST_PREDICTED : columns.USUAL + 1] / np.maximum(
+            totals[COUNTED], 1
+        )
+        return cls(mean, slope, centre, levels[:2], levels[2])
+
+    @property
+    def extremes(self) -> Floats:
+        """The lowest and the highest baseline that could occur, shape (2, blocks, runs)."""
+        return self.mean + self.slope * (self.ends - self.centre)
 
     def moments(self, sums: Floats) -> tuple[Floats, Floats, Floats]:
         """The sums of q, q² and (R − m)·q, from weighted ones by side."""
@@ -59,3 +67,20 @@ class Adjustment(NamedTuple):
         squares = sums[PREDICTED_SQUARES] - centre * (sums[PREDICTED] + centred)
         products = sums[PRODUCTS] - centre * sums[columns.TOTAL] - m * centred
         return slope * centred, slope * slope * squares, slope * products
+
+    def cubes(self, sums: Floats) -> Floats:
+        """A bound on the sum of |R − m − q|³, from weighted sums by side; infinite if none is known.
+
+        The sums have the cubes of the prediction's own errors. Those differ from R − m − q by a
+        line in p, and Minkowski's inequality adds the two.
+        """
+        rise, offset = 1 - self.slope, self.usual - self.mean + self.slope * self.centre
+        largest = np.abs(offset + rise * self.ends).max(axis=0)
+        unknown = np.where(self.ends[0] < self.ends[1], 0.0, np.inf)
+        rise, offset, largest, unknown = (
+            x[:, None, None] for x in (rise, offset, largest, unknown)
+        )
+        squares = rise * (rise * sums[PREDICTED_SQUARES] + 2 * offset * sums[PREDICTED])
+        squares += offset * offset * sums[COUNTED]
+        parts = np.maximum([sums[columns.ERROR_CUBES], largest * squares], 0.0)
+        return np.asarray(np.cbrt(parts).sum(axis=0) ** 3 + unknown)

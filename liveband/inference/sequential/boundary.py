@@ -7,6 +7,10 @@ so the bound holds from the first step, for rare events and for skewed rewards.
 
 This is the empirical-Bernstein bound of Howard, Ramdas, McAuliffe and Sekhon (2021),
 "Time-uniform, nonparametric, nonasymptotic confidence sequences".
+
+Its penalty treats every step as if it were −1. Where Σ|X|³ is known to be at most s·V, the penalty
+λ²/2 + s·(ψ(λ) − λ²/2) will do instead: compare the series of ψ(λ) and of λX − ln(1 + λX), term by
+term from the third on.
 """
 
 import functools
@@ -21,17 +25,27 @@ _PENALTIES: Floats = -_BETS - np.log1p(-_BETS)
 # 100%, and the tails are heavy so that no other size of effect pays much.
 _WEIGHTS: Floats = np.cosh(np.log(_BETS / 0.12) / 1.5) ** -2
 _LOG_VARIANCES: Floats = np.linspace(0, 36, 361)
+# The values of s that have a table. Any other is rounded up.
+_SIZES: Floats = np.geomspace(1 / 16, 1, 9)
 
 
-def boundary(variance: Floats, alpha: float) -> Floats:
-    """The height that S − ΣE[X] ever passes with a chance of at most `alpha`, given V."""
-    return np.exp(np.interp(np.log1p(variance), _LOG_VARIANCES, _log_heights(alpha)))
+def boundary(variance: Floats, alpha: float, size: Floats | None = None) -> Floats:
+    """The height that S − ΣE[X] ever passes with a chance of at most `alpha`, given V and s."""
+    logs = np.log1p(variance)
+    if size is None:
+        return np.exp(np.interp(logs, _LOG_VARIANCES, _log_heights(alpha, 1.0)))
+    heights, sizes = np.empty_like(logs), _SIZES[_SIZES[:-1].searchsorted(size)]
+    for each in np.unique(sizes).tolist():
+        own = np.broadcast_to(sizes == each, logs.shape)
+        heights[own] = np.interp(logs[own], _LOG_VARIANCES, _log_heights(alpha, each))
+    return np.exp(heights)
 
 
-@functools.lru_cache(maxsize=16)
-def _log_heights(alpha: float) -> Floats:
+@functools.lru_cache(maxsize=256)
+def _log_heights(alpha: float, size: float) -> Floats:
+    penalties = size * _PENALTIES + (1 - size) * _BETS**2 / 2
     offsets = np.log(_WEIGHTS / _WEIGHTS.sum()) + np.log(alpha)
-    offsets = offsets - np.expm1(_LOG_VARIANCES)[:, None] * _PENALTIES
+    offsets = offsets - np.expm1(_LOG_VARIANCES)[:, None] * penalties
     # Where one term alone reaches 1/α lies above the root. The logarithm of the sum is convex,
     # so Newton's method descends from there without crossing it.
     heights = (-offsets / _BETS).min(axis=1)

@@ -14,11 +14,10 @@ REPORTED_DEFAULT = 5  # it was reported, but earned what silence would have
 LATE, LATE_SQUARES, IS_LATE = 6, 7, 8  # what came after the window
 OVER_CAP, OVER_CAP_SQUARES, IS_CAPPED = 9, 10, 11  # what the bounds took off
 COLUMNS = 12
-# Where contexts predict rewards, these follow: the prediction, its square, and it times the reward;
-PREDICTED, PREDICTED_SQUARES, PRODUCTS = 12, 13, 14
-# and the least and the most that it could have been. All are 0 unless the decision is counted.
-LEAST_PREDICTED, MOST_PREDICTED = 15, 16
-WITH_PREDICTIONS = 17
+# Where contexts predict rewards, these follow. All are 0 unless the decision is counted.
+PREDICTED, PREDICTED_SQUARES, PRODUCTS = 12, 13, 14  # p, p², and p times the reward
+LEAST_PREDICTED, MOST_PREDICTED = 15, 16  # what p could have been
+USUAL, ERROR_CUBES = 17, 18  # the reward that p is measured from, and |reward − that − p|³
 
 # A giant reward over a tiny range must still have a finite square.
 _LARGEST = 1e100
@@ -47,11 +46,3 @@ def columns_of(timely: Floats, whole: Floats, default: float | None, bounds: Bou
             *(over, over * over, over != 0),
         ]
     )
-
-
-def with_predictions(values: Floats, predicted: Floats, least: float, most: float) -> Floats:
-    """The further columns are linear in the others, so `values` may be a change in those."""
-    counted = values[COUNTED]
-    own = predicted * counted
-    further = own, predicted * own, predicted * values[TOTAL], least * counted, most * counted
-    return np.vstack([values, *further])

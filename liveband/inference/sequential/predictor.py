@@ -18,6 +18,7 @@ from liveband.evidence import contexts
 from liveband.evidence.arrays import Floats, Ints
 from liveband.evidence.census import Contexts
 from liveband.evidence.features import Column, Feature, Layout, split
+from liveband.inference.sequential.columns import COUNTED, TOTAL
 
 _PASSES = 4
 # A slope levels off beyond this share of the numbers at either end, so no outlier decides it.
@@ -57,12 +58,13 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Predictor:
-    """It gives how far a reward lies above the average one, in the units of `Bounds.scaled`."""
+    """It gives how far a reward lies above the usual one, in the units of `Bounds.scaled`."""
 
     layout: Layout = field(default_factory=Layout)  # empty if the contexts predict nothing
     terms: tuple[Term, ...] = ()  # for each of its features
     least: float = 0.0
     most: float = 0.0
+    usual: float = 0.0
 
     def __bool__(self) -> bool:
         return bool(self.terms)
@@ -80,14 +82,21 @@ class Predictor:
                 total += steepness * slope.at(column)
         return total.clip(self.least, self.most)
 
+    def extended(self, values: Floats, predicted: Floats) -> Floats:
+        """The verdict's columns for some decisions, followed by those of their predictions."""
+        counted, rewards = values[COUNTED], values[TOTAL]
+        own, errors = predicted * counted, np.abs(rewards - self.usual - predicted) * counted
+        levels = np.outer([self.least, self.most, self.usual], counted)
+        return np.vstack([values, own, own * own, own * rewards, levels, errors * errors * errors])
+
     def to_json(self) -> str:
-        return json.dumps([self.layout.to_json(), self.terms, self.least, self.most])
+        return json.dumps([self.layout.to_json(), self.terms, self.least, self.most, self.usual])
 
     @classmethod
     def from_json(cls, text: str) -> "Predictor":
-        layout, terms, least, most = json.loads(text)
+        layout, terms, *levels = json.loads(text)
         terms = tuple(Term(Slope(*slope), *rest) for slope, *rest in terms)
-        return cls(Layout.from_json(layout), terms, least, most)
+        return cls(Layout.from_json(layout), terms, *levels)
 
 
 def fit(known: Contexts, rewards: Floats, low: float, high: float) -> Predictor:
@@ -113,7 +122,7 @@ def fit(known: Contexts, rewards: Floats, low: float, high: float) -> Predictor:
         if line.any() or table.any()
     }
     ends = _best_range(rewards, rewards - rewards.mean() - left, low, high)
-    return Predictor(Layout(tuple(terms)), tuple(terms.values()), *ends)
+    return Predictor(Layout(tuple(terms)), tuple(terms.values()), *ends, float(rewards.mean()))
 
 
 class _Part(NamedTuple):
@@ -163,7 +172,7 @@ def _best_range(rewards: Floats, predicted: Floats, low: float, high: float) -> 
     """Extreme predictions are held back, because they lengthen the longest step that could come.
 
     With steps of variance V, of mean μ and no longer than c, a test needs decisions in proportion
-    to about V + 2μc/3.
+    to at most about V + 2μc/3.
     """
     mean, drift = float(rewards.mean()), _TYPICAL_EFFECT * rewards.std() / 2
     shortest = max(high - mean, mean - low)

@@ -38,10 +38,12 @@ _LEAD, _VARIANCE, _OVERLAP = range(3)
 # the first arm's mean reward times the overlap, its variance, and its covariance with ΣX. Without
 # predictions the last two are both the first arm's part of ΣX²;
 _FIRST_LEVEL, _LEVEL_VARIANCE, _COVARIANCE = range(3, 6)
+# how far Σ|X|³ is known to lie below ΣX², to make up for the longer reach of predictions;
+_SHORTFALL = 6
 # the first three again, times the day t, and two of them times t². They fit a line to the lead.
-_T_LEAD, _T_VARIANCE, _T_OVERLAP, _TT_VARIANCE, _TT_OVERLAP = range(6, 11)
+_T_LEAD, _T_VARIANCE, _T_OVERLAP, _TT_VARIANCE, _TT_OVERLAP = range(7, 12)
 # The seconds for which the two arms have shared traffic.
-_TOGETHER = 11
+_TOGETHER = 12
 # Then the first three, and ΣX² again, weighted so that every visitor of the period counts alike.
 _E_LEAD, _E_VARIANCE, _E_OVERLAP, _EE_VARIANCE = range(_TOGETHER + 1, _TOGETHER + 5)
 
@@ -159,7 +161,7 @@ class Tracker:
         per_decision = self.bounds.width / np.maximum(overlap, 1e-9)
         return Contrasts(
             (-self.sign * lead * per_decision).clip(-self.bounds.width, self.bounds.width),
-            np.where(met, boundary(variance, self._level) * per_decision, np.inf),
+            np.where(met, boundary(variance, self._level, self._size(arm)) * per_decision, np.inf),
             np.sqrt(variance) * per_decision,
             overlap * self._reach[:, None],
         )
@@ -266,7 +268,7 @@ class Tracker:
     def first_proof(self, arm: Ints) -> Ints:
         """The first of the blocks last added after which `arm` had beaten every rival."""
         lead, variance = self._row(arm, self._trail)
-        beaten = (lead > boundary(variance, self._level)) | ~self.rivals_of(arm)
+        beaten = (lead > boundary(variance, self._level, self._size(arm))) | ~self.rivals_of(arm)
         block: Ints = beaten.all(axis=2).argmax(axis=0)
         return block
 
@@ -279,7 +281,14 @@ class Tracker:
         lead, variance, overlap = self._row(arm, self._sums[:3])
         if margin is not None:
             lead = min(margin / self.bounds.width, 1e6) * overlap - np.abs(lead)
-        return _growth(lead, variance, self._level)
+        return _growth(lead, variance, self._level, self._size(arm))
+
+    def _size(self, arm: Ints) -> Floats | None:
+        """The bound on Σ|X|³ / ΣX² for `arm` against each other, if any is below 1."""
+        if not self._sums[_SHORTFALL].any():
+            return None
+        shortfall, variance = self.pairs.of(arm, self._sums[[_SHORTFALL, _VARIANCE]])
+        return np.asarray(1 - shortfall / (variance + _TINY))
 
     def _steps(self, sums: PairSums, counted: Floats, times: Floats | None) -> Floats:
         """What each block adds to the running sums, shape (sums, blocks, pairs, runs)."""
@@ -288,7 +297,7 @@ class Tracker:
         lowest = highest = baseline
         if len(sums.plain) > COLUMNS:
             adjustment = Adjustment.of(sums.plain, baseline, self._recent_predictions)
-            lowest, highest = baseline + adjustment.ends
+            lowest, highest = adjustment.extremes
         # Steps are measured in the farthest that a reward can lie from the baseline.
         low, high = self.bounds.scaled(np.array(self.bounds[:2]))
         farthest = np.maximum(np.maximum(high - lowest, highest - low), self._reach)
@@ -309,6 +318,7 @@ class Tracker:
         if adjustment is None:
             spread = np.maximum(spread, 0.0)
             own = joint = spread[:, 0]
+            shortfall = np.zeros_like(own)
         else:
             predicted = adjustment.moments(once)[0] * scale
             squares, products = (part * scale * scale for part in adjustment.moments(twice)[1:])
@@ -318,9 +328,10 @@ class Tracker:
             with_gain = products - squares
             own = spread[:, 0] + with_gain[:, 0] + (squares[:, 0] + squares[:, 1]) / 4
             joint = spread[:, 0] + (with_gain[:, 0] - with_gain[:, 1]) / 2
+            shortfall = np.maximum(spread - adjustment.cubes(twice) * scale**3, 0.0).sum(axis=1)
 
         lead, variance = self.sign * (gain[:, 0] - gain[:, 1]), spread[:, 0] + spread[:, 1]
-        steps = [lead, variance, overlap, level, own, joint]
+        steps = [lead, variance, overlap, level, own, joint, shortfall]
         if times is not None:
             dated = np.isfinite(times[0])
             self._epoch = np.fmin(
@@ -399,7 +410,7 @@ class Tracker:
         self.deposed[runs] = deposed
 
 
-def _growth(lead: Floats, variance: Floats, level: float) -> Floats:
+def _growth(lead: Floats, variance: Floats, level: float, size: Floats | None = None) -> Floats:
     factors = np.geomspace(1, 1e6, 145)[:, None, None]
-    enough = factors * lead > boundary(factors * variance, level)
+    enough = factors * lead > boundary(factors * variance, level, size)
     return np.asarray(np.where(enough, factors, np.inf).min(axis=0))
