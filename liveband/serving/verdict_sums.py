@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from liveband.config.settings import Settings
+from liveband.evidence import contexts
 from liveband.evidence.arrays import Bools, Floats, Ints
 from liveband.evidence.census import Contexts, Split
 from liveband.evidence.packing import pack, unpack
@@ -20,7 +21,12 @@ from liveband.inference.sequential import columns
 from liveband.inference.sequential.blocks import Blocks, block_starts, padded, stretches
 from liveband.inference.sequential.cap import Bounds
 from liveband.inference.sequential.pairs import Drawn, Pairs
-from liveband.inference.sequential.predictor import Predictor
+from liveband.inference.sequential.predictor import (
+    MOST_ROWS,
+    Predictor,
+    first_blocks,
+    first_to_learn_from,
+)
 from liveband.serving import baselines
 from liveband.serving.baselines import Baseline
 from liveband.store import lookup, reader
@@ -222,7 +228,7 @@ class CatchUp:
                 sums.baselines[first] = still
             else:
                 del sums.baselines[first]
-                sums.unsettle(baselines.first_blocks(sums.with_context) == first)
+                sums.unsettle(first_blocks(sums.with_context) == first)
 
     def _settle(self) -> None:
         """Add the decisions that were read before, but were not settled then."""
@@ -339,12 +345,12 @@ class CatchUp:
         sums = self._sums
         if not (self.predicts and sums.with_context.any()):
             return Predictor()
-        if not (first := int(baselines.first_blocks(sums.with_context)[block])):
+        if not (first := int(first_blocks(sums.with_context)[block])):
             return Predictor()
         if first not in sums.baselines:
-            start = baselines.first_to_learn_from(sums.starts, first)
+            start = first_to_learn_from(sums.starts, first)
             after, upto = (int(sums.first_ids[each]) - 1 for each in (start, first))
-            page = next(self._pages(after, upto, _ALWAYS, baselines.MOST_ROWS), None)
+            page = next(self._pages(after, upto, _ALWAYS, MOST_ROWS), None)
             if page is None:  # the experiment has been deleted meanwhile
                 return Predictor()
             sums.baselines[first] = baselines.fitted(
@@ -367,5 +373,5 @@ def _extended(predictor: Predictor, known: Contexts, *values: Floats) -> Sequenc
     """Each of some decisions' tables of columns, with their predictions if there are any."""
     if not predictor:
         return values
-    predicted = predictor.predict(known)
+    predicted = predictor.predict(contexts.columns(known, predictor.keys), len(known))
     return [predictor.extended(own, predicted) for own in values]

@@ -69,7 +69,7 @@ class Adjustment(NamedTuple):
         return slope * centred, slope * slope * squares, slope * products
 
     def cubes(self, sums: Floats) -> Floats:
-        """A bound on the sum of |R − m − q|³, from weighted sums by side; infinite if none is known.
+        """A bound on the sum of |R − m − q|³, from weighted sums by side; infinite without p.
 
         The sums have the cubes of the prediction's own errors. Those differ from R − m − q by a
         line in p, and Minkowski's inequality adds the two.

@@ -4,7 +4,9 @@ The model is additive: a slope for each number, and a term for each key's levels
 fitted in turn, each to what the others leave (backfitting; Hastie and Tibshirani 1990). Each is
 shrunk by the share of it that chance would explain, so a useless key mostly drops out.
 
-A poor prediction costs precision, never validity: see `tracker`.
+A new predictor takes over whenever the decisions with a context have doubled. It is fitted on those
+just before its first block, so no reward has a part in its own prediction. A poor one therefore
+costs precision, and never validity.
 """
 
 import json
@@ -14,12 +16,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from liveband.evidence import contexts
 from liveband.evidence.arrays import Floats, Ints
-from liveband.evidence.census import Contexts
-from liveband.evidence.features import Column, Feature, Layout, split
+from liveband.evidence.features import Column, Columns, Feature, Layout, split
+from liveband.inference.sequential.cap import Bounds
 from liveband.inference.sequential.columns import COUNTED, TOTAL
 
+# Fewer contexts than this teach nothing, and more than that little more.
+_FEWEST, MOST_ROWS = 48, 16_384
 _PASSES = 4
 # A slope levels off beyond this share of the numbers at either end, so no outlier decides it.
 _EXTREME = 0.005
@@ -72,9 +75,12 @@ class Predictor:
     def __deepcopy__(self, memo: object) -> "Predictor":
         return self  # it never changes
 
-    def predict(self, known: Contexts) -> Floats:
-        total, features = np.zeros(len(known)), self.layout.features
-        columns = contexts.columns(known, [feature.key for feature in features])
+    @property
+    def keys(self) -> list[str]:
+        return [feature.key for feature in self.layout.features]
+
+    def predict(self, columns: Columns, rows: int) -> Floats:
+        total, features = np.zeros(rows), self.layout.features
         for feature, (slope, steepness, by_level) in zip(features, self.terms, strict=True):
             column = columns[feature.key]
             total += np.take(by_level, feature.levels(column))
@@ -99,14 +105,31 @@ class Predictor:
         return cls(Layout.from_json(layout), terms, *levels)
 
 
-def fit(known: Contexts, rewards: Floats, low: float, high: float) -> Predictor:
-    """From decisions whose rewards lie between `low` and `high`.
+def first_blocks(with_context: Floats) -> Ints:
+    """For each block, the first that shares its predictor; 0 where it has none.
 
-    >>> known = [{"plan": plan} for plan in ["free", "paid"] * 50]
-    >>> fit(known, np.array([0.0, 1.0] * 50), 0, 1).predict(known[:2]).round(1).tolist()
+    >>> first_blocks(np.full(8, 30.0)).tolist()
+    [0, 0, 2, 2, 4, 4, 4, 4]
+    """
+    before = with_context.cumsum() - with_context
+    first, wanted = np.zeros(len(before), np.int64), float(_FEWEST)
+    while (block := before.searchsorted(wanted)) < len(before):
+        first[block:], wanted = block, 2 * before[block]
+    return first
+
+
+def first_to_learn_from(starts: Ints, block: int) -> int:
+    """The block with which the rows for the predictor that begins at `block` start."""
+    return min(int(starts.searchsorted(starts[block] - MOST_ROWS)), block - 1)
+
+
+def fit(columns: Columns, rewards: Floats, bounds: Bounds) -> Predictor:
+    """From rewards that are held to the bounds, and scaled.
+
+    >>> plans, rewards = {"plan": np.array(["free", "paid"] * 50)}, np.array([0.0, 1.0] * 50)
+    >>> fit(plans, rewards, Bounds(0, 1, 0)).predict(plans, 100)[:2].round(1).tolist()
     [-0.5, 0.5]
     """
-    columns = contexts.columns(known)
     features = Layout.of(columns).features
     if not features or not np.ptp(rewards):
         return Predictor()
@@ -121,7 +144,9 @@ def fit(known: Contexts, rewards: Floats, low: float, high: float) -> Predictor:
         for feature, slope, line, table in zip(features, slopes, lines, tables, strict=True)
         if line.any() or table.any()
     }
-    ends = _best_range(rewards, rewards - rewards.mean() - left, low, high)
+    ends = _best_range(
+        rewards, rewards - rewards.mean() - left, *bounds.scaled(np.array(bounds[:2]))
+    )
     return Predictor(Layout(tuple(terms)), tuple(terms.values()), *ends, float(rewards.mean()))
 
 

@@ -150,14 +150,13 @@ class DelayedBook(_Book):
     def case(self, delay: Delay) -> Case:
         blocks, job, tracker = self._blocks, self._job, self._tracker()
         settled = blocks.times[1] <= delay.heard_until - delay.wait
-        overlap, weighted, twice, plain = blocks.sums
-        used, by_side = slice(columns.DECISIONS + 1), settled[:, None, None]
+        (overlap, weighted, twice, plain), by_side = self._tested(settled), settled[:, None, None]
         tracker.add(
             PairSums(
                 overlap * settled[:, None],
-                weighted[used] * by_side,
-                twice[used] * by_side,
-                plain[used] * settled[:, None],
+                weighted * by_side,
+                twice * by_side,
+                plain * settled[:, None],
             ),
             np.where(settled, blocks.times, [[[np.inf]], [[-np.inf]]])
             if job.has_calendar
@@ -169,6 +168,11 @@ class DelayedBook(_Book):
     def keep(self, rows: Bools) -> None:
         self._blocks.keep(rows)
         self._to_cap = self._to_cap[rows]
+
+    def _tested(self, settled: Bools) -> PairSums:
+        """The columns that the tracker reads. They must be right for the settled blocks."""
+        overlap, *parts = self._blocks.sums
+        return PairSums(overlap, *(part[: columns.DECISIONS + 1] for part in parts))
 
     def _block_of(self, step: Floats | Ints) -> Ints:
         return self._starts[1:].searchsorted(step, "right")

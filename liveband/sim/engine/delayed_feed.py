@@ -12,6 +12,7 @@ from liveband.sim.engine import rewards
 from liveband.sim.engine.books import DelayedBook
 from liveband.sim.engine.feed import Drawn, Known
 from liveband.sim.engine.job import Job
+from liveband.sim.engine.predicting_book import PredictingBook
 from liveband.sim.world.truth import Span, Truth
 
 _MOST_CELLS = 2_000_000
@@ -31,7 +32,8 @@ class DelayedFeed:
         self.summary.origin = job.origin
         if job.batch > 1:  # each batch is a load, and dates its rewards
             self.summary.loads[:2] = job.batch / job.world.per_second, 1
-        self._book = DelayedBook(job, runs) if job.refereed else None
+        book = PredictingBook if job.predicts else DelayedBook
+        self._book = book(job, runs) if job.refereed else None
         self._sends_chances = bool(settings.policy.state_size or self._book)
         self._post = _Post(_CHANCES + arms * self._sends_chances)
         self._history: History | None = None

@@ -111,11 +111,17 @@ class Job:
         return self.settings.policy.reads_context and bool(self.world.contexts)
 
     @property
+    def predicts(self) -> bool:
+        """Whether the verdict that ends a run has contexts to predict rewards from."""
+        return bool(self.stop and self.world.contexts)
+
+    @property
     def one_by_one(self) -> bool:
         """Whether each decision must be followed by itself, rather than in sums."""
         capped = self.world.order is not None or self.settings.cap is not None
         waits = self.refereed and not self.settings.auto_window and self.settings.reports != "all"
-        return self.world.silent or self.ends is None or bool(self.stop and capped) or waits
+        followed = self.world.silent or self.ends is None or self.predicts
+        return followed or bool(self.stop and capped) or waits
 
     @property
     def refereed(self) -> bool:
@@ -166,6 +172,8 @@ class Job:
             median = 0.0 if world.delay is None else world.delay.max() * world.per_second
             wait = median * math.exp(world.delay_spread**2 / 2) + self.batch
             size = min(size, int(_CHUNK_PENDING / min(wait, world.horizon)))
+        if self.predicts:  # every decision is kept
+            size = min(size, int(_CHUNK_PENDING // world.horizon))
         return max(size, 1)
 
 
