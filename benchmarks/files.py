@@ -3,10 +3,12 @@
 Each is compared with a bare loop of the csv module and executemany over the same file, into a
 table that has a unique index on the unit, as safe repeats need, and into one that has none.
 
-    python benchmarks/files.py [ROWS] [--shuffled] [--serve]
+    python benchmarks/files.py [ROWS] [--shuffled] [--serve] [--wide]
 
 With --shuffled, units come in no order, so each commit rewrites pages all over their index.
 With --serve, a service chooses and records on the same database meanwhile.
+With --wide, the list has five features and the outcomes three metrics, and Parquet and
+to_pandas() are timed too.
 """
 
 import csv
@@ -20,6 +22,10 @@ import time
 from pathlib import Path
 
 TARGET_RATIO, TARGET_MEGABYTES = 5, 300
+WIDE = "--wide" in sys.argv
+METRICS = ("revenue=number", "refunded=binary", "latency=mean")
+FEATURES = "country,zip,age,spent,member"
+FRAME = "import liveband; liveband.Experiment('mail', db='one.db').to_pandas()"
 SERVICE = """
 import sys, time, select
 from liveband import Experiment
@@ -36,14 +42,24 @@ print(f"{len(waits):,} pairs served, the slowest in {1000 * max(waits):.0f} ms")
 def write_files(rows: int) -> None:
     rng = random.Random(1)
     with open("list.csv", "w") as units, open("sales.csv", "w") as sales:
-        units.write("unit,name\n")
-        sales.write("unit,reward,time\n")
+        units.write("unit,name" + f",{FEATURES}" * WIDE + "\n")
+        sales.write("unit,reward,time" + ",revenue,refunded,latency" * WIDE + "\n")
         for row in range(rows):
             number = row * 7_368_787 % 99_999_989 if "--shuffled" in sys.argv else row
             unit = f"user{number}@example.com"
-            units.write(f"{unit},Name {row}\n")
             moment = f"2026-03-02 {rng.randrange(10, 24)}:{rng.randrange(60):02}:{row % 60:02}"
-            sales.write(f"{unit},{int(rng.random() < 0.1)},{moment}\n")
+            bought = rng.random() < 0.1
+            known, measured = wide_cells(rng, bought) if WIDE else ("", "")
+            units.write(f"{unit},Name {row}{known}\n")
+            sales.write(f"{unit},{bought:d},{moment}{measured}\n")
+
+
+def wide_cells(rng: random.Random, bought: bool) -> tuple[str, str]:
+    country, member = rng.choice(["DE", "FR", "NO", "US"]), rng.choice(["yes", "no"])
+    zip_code, age, spent = rng.randrange(20_000), rng.randrange(18, 80), rng.expovariate(0.01)
+    known = f",{country},{zip_code:05},{age},{spent:.2f},{member}"
+    order = f"{rng.expovariate(0.02):.2f},{rng.random() < 0.1:d}" if bought else ","
+    return known, f",{order},{rng.randrange(100, 400)}"
 
 
 def bare_load(path: str, *, indexed: bool) -> float:
@@ -60,13 +76,13 @@ def bare_load(path: str, *, indexed: bool) -> float:
     return time.process_time() - start
 
 
-def run(*arguments: str) -> tuple[float, float]:
+def run(*arguments: str, program: tuple[str, str] = ("-m", "liveband")) -> tuple[float, float]:
     """The CPU seconds and the peak megabytes of one command."""
-    command = [sys.executable, "-m", "liveband", *arguments]
+    command = [sys.executable, *program, *arguments]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"liveband {arguments[0]} failed")
+        sys.exit(f"{' '.join(command)} failed")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
@@ -90,12 +106,21 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         write_files(rows)
-        run("create", "mail", "--arm", "a", "--arm", "b", "--db", "one.db")
-        sent = ("--sent-at", "2026-03-02 09:00")
+        metrics = [f"--metric={metric}" for metric in METRICS] * WIDE
+        run("create", "mail", "--arm", "a", "--arm", "b", "--db", "one.db", *metrics)
+        sent = ("--sent-at", "2026-03-02 09:00", *("--context", FEATURES) * WIDE)
         measure("list.csv", "one.db", "assign", "mail", "list.csv", "-o", "send.csv", *sent)
         measure("sales.csv", "one.db", "outcomes", "mail", "sales.csv")
         measure("ledger.csv", "one.db", "export", "mail", "-o", "ledger.csv")
         measure("ledger.csv", "two.db", "import", "mail", "ledger.csv")
+        if WIDE:
+            costs = {
+                "export to Parquet": run("export", "mail", "-o", "all.parquet", "--db", "one.db"),
+                "import from Parquet": run("import", "mail", "all.parquet", "--db", "three.db"),
+                "to_pandas()": run(program=("-c", FRAME)),
+            }
+            for name, (seconds, megabytes) in costs.items():
+                print(f"{name:20}{seconds:6.1f} s {megabytes:4.0f} MB")
 
 
 if __name__ == "__main__":

@@ -18,13 +18,16 @@ _ALWAYS = ("arms", "policy", "window")
 
 def describe(config: Config, features: Mapping[str, str]) -> dict[str, Any]:
     """`features` has the kind of each key that has a column."""
-    return _briefly(config) | ({"context": features} if features else {})
+    keys = {kind: [key for key, own in features.items() if own == kind] for kind in KINDS}
+    context = {kind: own for kind, own in keys.items() if own}
+    return _briefly(config) | ({"context": context} if context else {})
 
 
 def read(cell: str) -> tuple[Config, dict[str, str]]:
     described = json.loads(cell)
-    features = described.get("context", {})
-    return _filled(described), {k: checks.one_of(k, kind, KINDS) for k, kind in features.items()}
+    keys = checks.table("context", described.get("context", {}), KINDS)
+    features = {key: kind for kind, own in keys.items() for key in own}
+    return _filled(described), dict(sorted(features.items()))
 
 
 def as_json(column: Sequence[Any]) -> list[str | None]:
@@ -42,6 +45,9 @@ def _briefly(config: Config) -> dict[str, Any]:
         part: {k: v for k, v in own.items() if k in _ALWAYS or v != bare[part].get(k)}
         for part, own in whole.items()
     }
+    if metrics := brief["settings"].get("metrics"):
+        shorter = {name: own["kind"] if len(own) == 1 else own for name, own in metrics.items()}
+        brief["settings"]["metrics"] = shorter
     try:
         # Some settings change the defaults of others.
         return brief if json.loads(_filled(brief).to_json()) == whole else whole

@@ -12,7 +12,7 @@ from liveband.errors import InvalidInput, LivebandError, MissingExtra, StoreUnav
 from liveband.experiment import Experiment
 from liveband.operations.shelf import Shelf
 from liveband.operations.upgrading import existing
-from liveband.results import ArmStats
+from liveband.results import ArmStats, Guardrail
 from liveband.store import urls
 
 try:
@@ -26,9 +26,10 @@ _logger = logging.getLogger("liveband")
 # default, and many set it to 5. The timeout of the experiments that we open comes first.
 _SILENCE, _TIMEOUT = 4.0, 2.0
 # Raise this when `_Figures` change: stored ones are then made again.
-_RECIPE = "gauges/1"
+_RECIPE = "gauges/2"
 # The field of ArmStats -> its metric.
-_BY_ARM: dict[str, tuple[type[CounterMetricFamily | GaugeMetricFamily], str, str]] = {
+_Fields = dict[str, tuple[type[CounterMetricFamily | GaugeMetricFamily], str, str]]
+_BY_ARM: _Fields = {
     "decisions": (CounterMetricFamily, "decisions", "Decisions logged by all processes."),
     "rewards": (CounterMetricFamily, "rewards", "Decisions with a recorded reward."),
     "pending": (GaugeMetricFamily, "pending", "Decisions that still await a reward."),
@@ -37,6 +38,14 @@ _BY_ARM: dict[str, tuple[type[CounterMetricFamily | GaugeMetricFamily], str, str
     "chance_of_best": (GaugeMetricFamily, "chance_of_best", "Steers traffic; not a verdict."),
     "probability": (GaugeMetricFamily, "allocation", "The chance of being chosen next."),
 }
+# The same for an experiment's further metrics. They steer nothing, and so have fewer.
+_BY_METRIC: _Fields = {
+    "rewards": (CounterMetricFamily, "metric_reports", "Decisions with a value of the metric."),
+    "pending": (GaugeMetricFamily, "metric_pending", "Decisions that may yet get one."),
+    "total": (GaugeMetricFamily, "metric_value", "The sum of the decisions' values."),
+    "mean": (GaugeMetricFamily, "metric_mean", "The metric's mean, or the ratio."),
+}
+_STATUSES = ("held", "open", "breached")
 
 
 @dataclass(slots=True)
@@ -45,10 +54,16 @@ class _Figures:
 
     name: str
     arms: tuple[ArmStats, ...]
+    metrics: dict[str, tuple[ArmStats, ...]]
+    guardrails: tuple[Guardrail, ...]
 
 
 def _figures(experiment: Experiment) -> _Figures:
-    return _Figures(experiment.name, experiment.stats().arms)
+    settings = experiment.settings
+    # First, since it may pause an arm.
+    guardrails = experiment.verdict().guardrails if settings.guardrails else ()
+    metrics = {name: experiment.stats(metric=name).arms for name in settings.metrics}
+    return _Figures(experiment.name, experiment.stats().arms, metrics, guardrails)
 
 
 # An experiment's name, and its figures or what went wrong; None if there is nothing to show.
@@ -144,15 +159,43 @@ class LivebandCollector(Collector):
             return {}
 
 
+def _of_arms(
+    fields: _Fields, labels: list[str], groups: list[tuple[list[str], tuple[ArmStats, ...]]]
+) -> Iterator[Metric]:
+    for field, (kind, name, text) in fields.items():
+        family = kind(f"liveband_{name}", text, labels=["experiment", *labels, "arm"])
+        for group, arms in groups:
+            for row in arms:
+                if (value := getattr(row, field)) is not None:
+                    family.add_metric([*group, str(row.arm)], value)
+        yield family
+
+
+def _of_guardrails(found: list[_Figures]) -> Iterator[Metric]:
+    def family(name: str, text: str, *more: str) -> GaugeMetricFamily:
+        labels = ["experiment", "metric", "arm", *more]
+        return GaugeMetricFamily(f"liveband_guardrail_{name}", text, labels=labels)
+
+    statuses = family("status", "1 for the status that the arm has, else 0.", "status")
+    limits = family("limit", "How much worse than the control the arm may be.")
+    lifts = family("lift", "How much higher than the control's the arm's metric is.")
+    for each in found:
+        for own in each.guardrails:
+            labels = [each.name, own.metric, str(own.arm)]
+            for status in _STATUSES:
+                statuses.add_metric([*labels, status], float(status == own.status))
+            limits.add_metric(labels, own.limit)
+            if own.lift is not None:
+                lifts.add_metric(labels, own.lift)
+    yield from (statuses, limits, lifts)
+
+
 def _families(found: list[_Figures], fell_back: dict[str, int], *, up: bool) -> Iterator[Metric]:
     yield GaugeMetricFamily("liveband_up", "Whether every experiment could be read.", float(up))
-    for field, (kind, name, text) in _BY_ARM.items():
-        family = kind(f"liveband_{name}", text, labels=["experiment", "arm"])
-        for stats in found:
-            for row in stats.arms:
-                if (value := getattr(row, field)) is not None:
-                    family.add_metric([stats.name, str(row.arm)], value)
-        yield family
+    yield from _of_arms(_BY_ARM, [], [([each.name], each.arms) for each in found])
+    measured = [([each.name, name], own) for each in found for name, own in each.metrics.items()]
+    yield from _of_arms(_BY_METRIC, ["metric"], measured)
+    yield from _of_guardrails(found)
 
     served = dict.fromkeys((stats.name for stats in found), 0) | fell_back
     text = "Fallbacks that this process served while the database was down."

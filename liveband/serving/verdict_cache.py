@@ -18,7 +18,7 @@ from liveband.inference.sequential.cap import BINARY, FIRST_REWARDS, Bounds, fro
 from liveband.inference.sequential.pairs import MOST_ARMS_FOR_ALL_PAIRS, Pairs
 from liveband.policies.base import Needs
 from liveband.policies.posterior import mean_and_error
-from liveband.serving import kept, nesting
+from liveband.serving import kept, nesting, settling
 from liveband.serving.handle import Handle, View
 from liveband.serving.periodic import Found, Periodic
 from liveband.serving.ratios import Part, RatioCatchUp
@@ -34,8 +34,6 @@ _LAYOUT = 4
 _FIRST_PAGE = 4_000
 # A visitor waits for no more rows than these. The next calls read on.
 ROWS_PER_CALL = 50_000
-# A decision that is exactly as old as the wait is settled, however the subtraction rounds.
-_ROUNDING = 1e-5
 # Among many arms, so many of the most promising are compared with all the others.
 _CANDIDATES = 2
 
@@ -84,7 +82,7 @@ def add_up(
         # A ratio has no rewards of its own, so its sums are stored with those of its first part.
         recipe += f"/{handle.id}"
     else:
-        settled_to, cuts = _settled_to(snapshot), _cuts(handle, snapshot)
+        settled_to, cuts = settling.settled_to(snapshot), _cuts(handle, snapshot)
         catch_up = CatchUp(handle.database, handle.id, settings, settled_to, cuts, budget)
         bounds, rewards_to_cap = _bounds(handle, snapshot, settled_to, budget)
     name, splits, pairs = by or Grouping("", (), pairs_for(snapshot))
@@ -120,15 +118,6 @@ def weigh_up(summed: Summed, snapshot: Snapshot, alpha: float) -> Measured:
     return Measured(case, sums, rewards_to_cap, finished)
 
 
-def _settled_to(snapshot: Snapshot) -> float:
-    wait = float(snapshot.delay.wait[0])
-    settled_to = float(snapshot.delay.heard_until[0]) - wait + _ROUNDING
-    if not wait and snapshot.rewarded == snapshot.count > 0:
-        # Nothing is awaited, not even from a host whose clock is ahead of ours.
-        return max(settled_to, float(snapshot.summary.latest.max()))
-    return settled_to
-
-
 def _cuts(handle: Handle, snapshot: Snapshot) -> frozenset[Cut]:
     lineup, wait = snapshot.config.lineup, float(snapshot.delay.wait[0])
     cuts = {
@@ -138,22 +127,19 @@ def _cuts(handle: Handle, snapshot: Snapshot) -> frozenset[Cut]:
     if handle.for_metric(None).settings.within:
         with handle.database.read() as session:
             times = set(nesting.evictions(session, handle.name))
-        cuts |= {Cut(-1, time - wait, time - _ROUNDING) for time in times if wait}
+        cuts |= {Cut(-1, time - wait, time - settling.ROUNDING) for time in times if wait}
     # Whoever resumes an arm after a breach has mended it, so its past must not pause it again.
     for breach in lineup.breaches:
         if breach.metric == handle.metric and (resumed := lineup.resumed_after(breach)) is not None:
-            cuts.add(Cut(breach.arm, -math.inf, resumed - _ROUNDING))
-    if handle.metric in lineup.added and not snapshot.config.settings.ratio:
-        # Silence from before a metric was added is no outcome, unless it was loaded for that time.
-        with handle.database.read() as session:
-            loaded = reader.first_rewarded(session, handle.id, snapshot.config.settings.window)
-        cuts.add(Cut(-1, -math.inf, min(lineup.added[handle.metric], loaded) - _ROUNDING))
+            cuts.add(Cut(breach.arm, -math.inf, resumed - settling.ROUNDING))
+    if (start := settling.measured_from(handle.database, handle.id, snapshot.config)) > -math.inf:
+        cuts.add(Cut(-1, -math.inf, start))
     return frozenset(cuts)
 
 
 def _of_ratio(handle: Handle, snapshot: Snapshot, budget: float) -> tuple[RatioCatchUp, int]:
     """`snapshot` is from `ratios.snapshot`. Also gives the rewards that its caps still need."""
-    cuts, settled_to = _cuts(handle, snapshot), min(map(_settled_to, snapshot.parts))
+    cuts, settled_to = _cuts(handle, snapshot), min(map(settling.settled_to, snapshot.parts))
     parts, rewards_to_cap = [], 0
     for name, seen in zip(snapshot.config.settings.ratio or (), snapshot.parts, strict=True):
         own = handle.for_metric(name)

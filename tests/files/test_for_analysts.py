@@ -87,6 +87,11 @@ def test_an_export_imports_as_the_same_experiment(mail, clock, format):
         assert figures(theirs[0]) == pytest.approx(figures(ours[0]))
         assert ours[1].decisions and theirs[1].status == ours[1].status
         assert figures(theirs[1].differences) == pytest.approx(figures(ours[1].differences))
+    for key, metric in (("zip", None), ("spent", "latency"), ("new", "revenue")):
+        ours, theirs = (each.verdict(by=key, metric=metric) for each in (shop, copy))
+        assert len(ours) > 1 and list(theirs) == list(ours)
+        for segment, own in ours.items():
+            assert figures(theirs[segment].differences) == pytest.approx(figures(own.differences))
 
 
 def test_a_contextual_export_keeps_each_visitors_own_chances(clock):

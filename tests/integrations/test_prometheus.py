@@ -93,3 +93,29 @@ def test_names_that_would_collide_are_refused(tmp_path):
     twins = [Experiment("twin", ["a"], db=tmp_path / name) for name in ("1.db", "2.db")]
     with pytest.raises(InvalidInput, match="one name"):
         LivebandCollector(*twins)
+
+
+def test_metrics_and_guardrails_are_scraped_and_kept_current(db):
+    metrics = {
+        "load": "mean:goal=min,guardrail=0.05,reports=all",
+        "revenue": "number",
+        "basket": "ratio:of=revenue,per=reward",
+    }
+    shop = Experiment("shop", ["a", "slow"], db=db, policy="fixed", metrics=metrics, seed=1)
+    made = shop.choose_many(1_000)
+    assert scrape(db=db)["guardrail_status", "slow", "shop", "load", "open"] == 1
+    shop.record_many([1] * 100, decisions=made[:100])
+    shop.record_many([30] * 100, decisions=made[:100], metric="revenue")
+    loads = [100 + n % 7 + 100 * (d.arm == "slow") for n, d in enumerate(made)]
+    shop.record_many(loads, decisions=made, metric="load")
+    buyers = sum(d.arm == "a" for d in made[:100])
+    # The second scrape of the database reads what the first stored.
+    for found in (scrape(db=db), scrape(db=db), scrape(db=db), scrape(shop)):
+        assert found["metric_value", "a", "shop", "revenue"] == 30 * buyers
+        assert found["metric_reports_total", "a", "shop", "revenue"] == buyers
+        assert found["metric_mean", "a", "shop", "basket"] == pytest.approx(30)
+        assert found["metric_mean", "slow", "shop", "load"] == pytest.approx(203, abs=0.5)
+        statuses = ("held", "open", "breached")
+        assert [found["guardrail_status", "slow", "shop", "load", s] for s in statuses] == [0, 0, 1]
+        assert found["guardrail_limit", "slow", "shop", "load"] == 0.05
+        assert (found["allocation", "slow", "shop"], found["up",]) == (0, 1)
