@@ -5,10 +5,13 @@ UV ?= $(BIN)/uv
 NEWEST ?= 3.14
 TESTS ?= -n auto --dist worksteal
 
-.PHONY: demo test test-oldest test-newest lint bench
+.PHONY: demo demo-medicine test test-oldest test-newest lint bench
 
-demo: .venv/with-core
+demo: .venv/with-dashboard
 	$(BIN)/liveband demo
+
+demo-medicine: .venv/with-core
+	$(BIN)/liveband demo medicine
 
 # Tests start hundreds of processes, and each would compile the package if it may not cache that.
 test: .venv/with-test

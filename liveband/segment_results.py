@@ -27,7 +27,7 @@ class Segments(dict[Value, Result], Described, Generic[Result]):
 
     def to_dict(self) -> dict[str, dict[str, Any]]:
         """Keys are text, as JSON needs: 1 becomes "1", and True becomes "true"."""
-        return {self._name(value): result.to_dict() for value, result in self.items()}
+        return {self.name_of(value): result.to_dict() for value, result in self.items()}
 
     def table(self) -> Table:
         """A row for each segment and arm."""
@@ -35,7 +35,7 @@ class Segments(dict[Value, Result], Described, Generic[Result]):
         rows: list[list[str]] = []
         for value, result in self.items():
             own = result.table()
-            names, cells = [self.key], [self._name(value)]
+            names, cells = [self.key], [self.name_of(value)]
             if isinstance(result, Verdict):
                 names += ["verdict", "action", "decisions"]
                 proven = result.status if result.winner is None else f"winner {result.winner}"
@@ -55,13 +55,13 @@ class Segments(dict[Value, Result], Described, Generic[Result]):
             caution = "Some segments differ by chance alone. To test them, run: liveband verdict"
             return [self.table(), f"{caution} --by {self.key}"]
         reasons = (
-            f"{self._name(value)}: {result.reason}"
+            f"{self.name_of(value)}: {result.reason}"
             for value, result in self.items()
             if isinstance(result, Verdict) and result.action != "wait"
         )
         return [self.table(), *reasons, "The risk of error holds over all the segments together."]
 
-    def _name(self, value: Value) -> str:
+    def name_of(self, value: Value) -> str:
         if not isinstance(value, str):
             return json.dumps(value)
         taken = any(json.dumps(other) == value for other in self if not isinstance(other, str))

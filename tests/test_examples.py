@@ -39,7 +39,9 @@ def test_real_patients(shared_data):
 
 
 def test_the_demo_shows_a_sample_average_going_stale():
-    seasons = json.loads(liveband("demo", "--json", "--db", "demo.db").stdout)["seasons"]
+    seasons = json.loads(liveband("demo", "medicine", "--json", "--db", "demo.db").stdout)[
+        "seasons"
+    ]
 
     def error(estimator):
         return sum(
@@ -49,6 +51,7 @@ def test_the_demo_shows_a_sample_average_going_stale():
         )
 
     assert error("constant-alpha") < 0.85 * error("sample-average")
+    assert seasons[-1]["best"] == "summer-pill"
     assert sum(row.rewards for row in Experiment("demo-auto", db="demo.db").stats()) == 131 * 60
 
 

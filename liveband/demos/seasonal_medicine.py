@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from liveband.errors import ConfigConflict
+from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment, experiments
 
 MEDICINES = ("winter-pill", "summer-pill", "placebo")
@@ -27,6 +28,7 @@ class Week:
     rates: tuple[float, ...]
     estimates: dict[str, list[float | None]]  # for each estimator, one for each medicine
     cured: dict[str, float]  # for each estimator, the share of its patients so far
+    best: Arm  # the pick of the default settings
 
 
 def cure_rates(week: int) -> tuple[float, ...]:
@@ -35,7 +37,7 @@ def cure_rates(week: int) -> tuple[float, ...]:
 
 
 def run(db: str, workers: int, patients: int) -> Iterator[Week]:
-    """Treat `patients` a week in each worker, under each estimator."""
+    """Treat `patients` a week in each worker, under each estimator. Yields each season's peak."""
     stored = experiments(db, archived=True)
     if taken := [name for name in stored if name.removeprefix("demo-") in ESTIMATORS]:
         raise ConfigConflict(f"The database already has {taken[0]!r}; give the demo a new one")
@@ -56,6 +58,8 @@ def run(db: str, workers: int, patients: int) -> Iterator[Week]:
         for number in range((SEASONS - 1) * WEEKS_PER_SEASON + 1):
             rates = cure_rates(number)
             list(pool.map(partial(_treat, list(clinics.values()), rates), [patients] * workers))
+            if number % WEEKS_PER_SEASON:
+                continue
             stats = {name: clinic.stats() for name, clinic in clinics.items()}
             treated = (number + 1) * workers * patients
             yield Week(
@@ -63,6 +67,7 @@ def run(db: str, workers: int, patients: int) -> Iterator[Week]:
                 rates,
                 {name: [row.estimate for row in rows] for name, rows in stats.items()},
                 {name: sum(r.total or 0 for r in rows) / treated for name, rows in stats.items()},
+                clinics["auto"].best(),
             )
 
 

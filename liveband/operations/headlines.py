@@ -50,7 +50,8 @@ def headline(row: Listing, now: float) -> Headline:
     if row.action == "fix":
         return Headline(Urgency.FIX, _fault(row, now) or _first_sentence(row.reason or ""))
     if row.action == "ship":
-        return Headline(Urgency.SHIP, _ship(row))
+        exception = f", but not {row.worse_where}" if row.worse_where else ""
+        return Headline(Urgency.SHIP, f"{_ship(row).removesuffix('.')}{exception}.")
     if row.action == "stop":
         return Headline(Urgency.OVER, _stopped(row))
     if warning := _fault(row, now):

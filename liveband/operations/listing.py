@@ -38,6 +38,7 @@ class Listing:
     verdict: str  # its status
     winner: Arm | None
     reason: str | None  # left out while waiting, since its forecast moves with the clock
+    worse_where: str | None  # the segment in which another arm beats the winner, in words
     since: float | None
     ready_at: float | None  # only if it lies ahead
     # Against the control: the winner, or else the arm that is most surely good.
@@ -115,6 +116,7 @@ def listing(
         verdict=verdict.status,
         winner=verdict.winner,
         reason=None if verdict.action == "wait" else verdict.reason,
+        worse_where=verdict.worse_in.where if verdict.worse_in else None,
         since=verdict.since,
         ready_at=verdict.ready_at if (verdict.ready_at or 0) > snapshot.now else None,
         compared=shown.arm if shown else None,

@@ -3,6 +3,7 @@
 import htpy as h
 
 from liveband.display.text import percent
+from liveband.evidence.arrays import Arm
 from liveband.report import axes, charts, layout
 from liveband.results import ArmStats, Stats
 
@@ -17,6 +18,10 @@ def styles(stats: Stats) -> dict[int, str]:
     )
     chosen = list(dict.fromkeys([0, *present[:3], *busiest]))[: len(charts.STYLES)]
     return dict(zip(sorted(chosen), charts.STYLES, strict=False))
+
+
+def styles_by_arm(stats: Stats) -> dict[Arm, str]:
+    return {stats[place].arm: style for place, style in styles(stats).items()}
 
 
 def order(stats: Stats) -> list[int]:

@@ -7,7 +7,16 @@ import htpy as h
 from liveband.display.text import counted, day, moment, settings_line
 from liveband.experiment import Experiment, ledger_of
 from liveband.operations.listing import Listing, listing
-from liveband.report import arms, comparison, conclusion, events, layout, progress, trends
+from liveband.report import (
+    arms,
+    audiences,
+    comparison,
+    conclusion,
+    events,
+    layout,
+    progress,
+    trends,
+)
 from liveband.report.timeline import timeline
 from liveband.report.track import Track
 from liveband.report.trial import trial_sections
@@ -55,6 +64,10 @@ def page(
         ]
         body += [
             comparison.against_control(verdict, stats, metrics),
+            audiences.personalising(experiment.explain(), arms.styles_by_arm(stats))
+            if settings.policy.reads_context
+            else None,
+            audiences.segments(experiment, verdict),
             trial_sections(verdict, stats),
         ]
         if course:

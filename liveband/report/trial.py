@@ -48,7 +48,7 @@ def _analyses(verdict: TrialVerdict) -> h.Node:
 def _survival(verdict: TrialVerdict, stats: Stats) -> h.Node:
     if not verdict.survival:
         return None
-    styles = {stats[place].arm: style for place, style in arms.styles(stats).items()}
+    styles = arms.styles_by_arm(stats)
     series = [
         # Level from each point to the next.
         charts.Series(
