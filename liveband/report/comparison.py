@@ -53,6 +53,7 @@ def against_control(
         "Each bar is the likely range against ",
         h.bdi[f"“{verdict.control}”"],
         ". While it crosses the upright line, the difference may be chance.",
+        " A dashed line is a guardrail's limit." * bool(verdict.guardrails),
     ]
     return layout.section("Against the control", note, parts)
 
@@ -80,7 +81,7 @@ def table(verdict: Verdict, lines: Sequence[Line], *, shown: int, first: str = "
         lift = layout.with_range(*line.row.lift_cells())
         difference = layout.with_range(*line.row.cells(100 if binary else 1)[1:])
         rows.append([line.label, plot, lift, difference, finding and layout.pill(tone, finding)])
-    header = [first, "", "Lift", "Difference" + " in points" * binary, "Finding" * (not trial)]
+    header = [first, "", "Lift", "In points" if binary else "Difference", "Finding" * (not trial)]
     return h.div(".compared")[layout.cards(header, rows, left=(0, 1), shown=shown)]
 
 

@@ -27,6 +27,9 @@ def estimates(stats: Stats, line: Timeline, track: Track) -> h.Node:
     smooth = np.median([padded[:-2], padded[1:-1], padded[2:]], axis=0)
     y = axes.numbers(np.vstack([smooth, shown[-1]]), percent=stats.reward_kind == "binary")
     visible = np.where(steady | ((y.low <= shown) & (shown <= y.high)), shown, np.nan)
+    # A withdrawn arm's line ends with its traffic, or it would seem to go on doing as well.
+    withdrawn = np.array([stats[place].status != "active" for place in drawn])
+    visible[1:][withdrawn & (played[:-1] == played[-1])] = np.nan
     x, kept = track.points(line.stretches.last, line.stretches.counts)
     series = [
         Series(str(stats[place].arm), style, x, column[kept])
