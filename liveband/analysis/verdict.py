@@ -7,6 +7,7 @@ from typing import NamedTuple
 from liveband.analysis import health, logins, outlook, recent, segments, wording
 from liveband.analysis.differences import differences
 from liveband.analysis.guardrails import Guardrails
+from liveband.analysis.newcomers import unless_shut_out
 from liveband.analysis.outlook import Advice
 from liveband.display.text import quoted
 from liveband.evidence.arrays import Arm
@@ -67,7 +68,7 @@ def written(handle: Handle, heard: Hearing, alpha: float, margin: float | None) 
     measured, winner, names = heard.measured, heard.winner, _names(handle, snapshot)
     case, tracker, proven = measured.case, measured.case.tracker, heard.ruling.proven[0]
 
-    advice = _advise(heard, margin)
+    advice = unless_shut_out(_advise(heard, margin), handle, measured)
     remarks = [
         *heard.faults.values(),
         *heard.guardrails.notes(),

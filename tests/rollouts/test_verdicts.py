@@ -54,3 +54,17 @@ def test_visitors_who_lose_their_place_do_not_water_the_difference_down(sqlite_d
         shop.record_many([rng.random() < (0.2, 0.6)[d.arm == "b"] for d in seen], units=units)
         clock.advance(2 * DAY)
     assert shop.verdict().differences[0].difference == pytest.approx(0.4, abs=0.07)
+
+
+@pytest.mark.parametrize("upset", [*UPSETS, "no exposure"])
+def test_it_does_not_say_to_wait_for_traffic_that_cannot_come(sqlite_db, clock, upset):
+    options = {"db": sqlite_db, "clock": clock, "seed": 1, "window": "1d"}
+    Experiment("holdout", ["held", "live"], policy="fixed:weights=0/1", **options)
+    page = Experiment("page", ["button", "banner"], **options)
+    shop = Experiment("shop", ["a", "b"], within={"page": "button"}, **options)
+    shop.record_many([1] * 10, decisions=shop.choose_many(units=range(10)))
+    clock.advance(2 * DAY)
+    assert shop.verdict().action == "wait"
+    UPSETS.get(upset, lambda page, shop: shop.configure(exposure=0))(page, shop)
+    verdict = shop.verdict()
+    assert verdict.action == "fix" and verdict.reason.startswith("No newcomer")
