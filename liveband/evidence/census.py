@@ -131,7 +131,8 @@ class _Tally:
         return Split(split.key, _starts(self._batch_numbers()), texts)
 
     def _batch_numbers(self) -> Floats:
-        return np.array(list(filter(_is_number, self.batch.elements())), float)
+        counts = {value: count for value, count in self.batch.items() if _is_number(value)}
+        return np.repeat(np.array(list(counts), float), np.array(list(counts.values()), int))
 
     def _quantiles(self) -> Floats:
         if not len(numbers := self._batch_numbers()):

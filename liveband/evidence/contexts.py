@@ -1,11 +1,11 @@
 """The contexts of many decisions, as a column for each key."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,7 +20,8 @@ _NUMBERS = {int, float, type(None)}
 
 def parsed(stored: Sequence[str | None]) -> list[dict[str, Any]]:
     """From the JSON of each. One call parses them all, which is several times as fast."""
-    contexts: list[dict[str, Any]] = json.loads(f"[{','.join([text or '{}' for text in stored])}]")
+    listed = f"[{','.join([text or '{}' for text in stored])}]"
+    contexts: list[dict[str, Any]] = msgspec.json.decode(listed)
     return contexts
 
 

@@ -22,7 +22,7 @@ from liveband.inference.sequential.cap import Bounds
 from liveband.inference.sequential.columns import COUNTED, TOTAL
 
 # Fewer contexts than this teach nothing, and more than that little more.
-_FEWEST, MOST_ROWS = 48, 16_384
+_FEWEST, MOST_ROWS = 48, 8_192
 _PASSES = 4
 # A slope levels off beyond this share of the numbers at either end, so no outlier decides it.
 _EXTREME = 0.005
