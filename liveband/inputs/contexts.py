@@ -1,11 +1,11 @@
 """Check what is known about a visitor, and give it the form in which it is stored."""
 
 import decimal
-import json
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from liveband.errors import InvalidInput
@@ -14,7 +14,8 @@ from liveband.inputs import checks, limits
 Value = str | bool | int | float
 Context = Mapping[str, Value | None]
 
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# The standard library's encoder would add a tenth to the time of a `choose`.
+_to_json = msgspec.json.Encoder().encode
 
 
 def clean(context: object) -> dict[str, Value]:
@@ -59,7 +60,7 @@ def stored(context: object) -> str | None:
             f"A context takes {len(text):,} bytes as JSON, and the limit is "
             f"{limits.CONTEXT_BYTES:,}; leave out long values, such as {longest!r}"
         )
-    return text
+    return text.decode()
 
 
 def all_stored(contexts: Sequence[Any]) -> list[str | None]:
