@@ -11,7 +11,7 @@ from liveband.display.text import counted, moment, percent, quoted, settings_lin
 from liveband.evidence.arrays import Arm
 from liveband.inputs import checks, durations
 
-Action = Literal["ship", "wait", "fix", "stop"]
+Action = Literal["ship", "wait", "fix", "stop", "keep"]
 Status = Literal["recorded", "duplicate", "late", "unknown", "unlogged"]
 Baseline = Literal["control", "equal", "best"]
 
@@ -268,7 +268,8 @@ class Verdict(Described, _Plain):
     """What to do, and the evidence for it."""
 
     name: str
-    status: str  # "continue", "winner" or "equivalent"; a trial has "futile" and "inconclusive" too
+    # "continue", "winner", "equivalent" or "personalise"; a trial has "futile" and "inconclusive"
+    status: str
     action: Action = "wait"
     winner: Arm | None = None
     since: float | None = None  # when the winner was first proven
@@ -293,6 +294,8 @@ class Verdict(Described, _Plain):
     metric: str | None = None  # None for the reward
     guardrails: tuple[Guardrail, ...] = ()
     worse_in: WorseSegment | None = None
+    # Under `contextual`: each visitor's favourite arm, minus the best single arm, which it names.
+    personalising: Difference | None = None
 
     def table(self) -> Table:
         binary = self.reward_kind == "binary"
@@ -314,13 +317,20 @@ class Verdict(Described, _Plain):
         return Table(["guardrail", "arm", "status", "limit", "lift", "its interval"], rows)
 
     def about_winner(self) -> str:
-        """Its lift over the control, and when it was first proven."""
+        """Its lift over the control, or what personalising adds, and when it was first proven."""
         sentences = []
         for row in self.differences:
             if row.arm == self.winner and row.lift is not None:
                 lift, ends = row.lift_cells()
                 within = f" ({ends})" if row.lift_interval else ""
                 sentences.append(f"The winner's lift over the control is {lift}{within}.")
+        if (own := self.personalising) is not None:
+            binary = self.reward_kind == "binary"
+            _, amount, ends = own.cells(100 if binary else 1)
+            sentences.append(
+                f"Personalising minus the best single arm, {quoted(own.arm)}, is {amount}"
+                f"{' points' * binary} for each visitor ({ends})."
+            )
         if self.since is not None:
             sentences.append(f"Its lead was first proven at {moment(self.since)}.")
         return " ".join(sentences)

@@ -51,13 +51,16 @@ def worse_in(
 
 def with_exception(found: Verdict, worse: WorseSegment) -> str:
     """A verdict's reason. Its action stands: no single arm would do better than the winner."""
-    exception = f"{quoted(worse.better)} is proven better {worse.where}"
     if found.action != "ship":
-        return f"{found.reason} But {exception}."
+        return f"{found.reason} But {exception(worse)}."
     return (
-        f"{quoted(found.winner)} beats every other active arm overall, but {exception}. "
+        f"{quoted(found.winner)} beats every other active arm overall, but {exception(worse)}. "
         'Roll it out to the other visitors, or use configure(policy="contextual").'
     )
+
+
+def exception(worse: WorseSegment) -> str:
+    return f"{quoted(worse.better)} is proven better {worse.where}"
 
 
 def where(split: Split, value: Value) -> str:

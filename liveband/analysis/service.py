@@ -19,8 +19,11 @@ class AnalysedService(Service):
     """The imports are late, so that a process which only serves never loads the statistics."""
 
     def verdict(self, alpha: float, margin: float | None) -> Verdict:
+        from liveband.analysis.personalising import personal_verdict
         from liveband.analysis.verdict import verdict
 
+        if self.for_metric(None).reload().config.settings.policy.reads_context:
+            return personal_verdict(self, alpha, margin)
         return verdict(self, alpha, margin)
 
     def verdict_by(self, key: str, alpha: float, margin: float | None) -> Segments[Verdict]:

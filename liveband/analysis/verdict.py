@@ -16,9 +16,9 @@ from liveband.inference.case import keeps_needs
 from liveband.inference.gates import Gate, Ruling
 from liveband.inference.sequential.ratio import ratio_test
 from liveband.inputs import checks, durations, limits
-from liveband.results import Verdict
+from liveband.results import Verdict, WorseSegment
 from liveband.serving import guarding, ratios, verdict_cache
-from liveband.serving.context_findings import on_everyone
+from liveband.serving.context_findings import on_everyone, was_personalised
 from liveband.serving.handle import Handle
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_cache import Measured
@@ -45,14 +45,19 @@ class Hearing(NamedTuple):
 def verdict(handle: Handle, alpha: float = 0.05, margin: float | None = None) -> Verdict:
     alpha, margin = checked(handle, alpha, margin)
     heard = hear(handle, alpha, margin)
-    found, tracker = written(handle, heard, alpha, margin), heard.measured.case.tracker
-    if heard.winner is None or not heard.measured.sums.with_context.any():
-        return found
-    since = float(tracker.period[0, 0]) if tracker.deposed[0] >= 0 else -math.inf
-    worse = segments.worse_in(handle, heard.snapshot, heard.winner, alpha, since)
-    if worse is None:
+    found = written(handle, heard, alpha, margin)
+    if (worse := worse_segment(handle, heard, alpha)) is None:
         return found
     return replace(found, worse_in=worse, reason=segments.with_exception(found, worse))
+
+
+def worse_segment(handle: Handle, heard: Hearing, alpha: float) -> WorseSegment | None:
+    """One in which the winner, if there is any, is proven worse."""
+    if heard.winner is None or not heard.measured.sums.with_context.any():
+        return None
+    tracker = heard.measured.case.tracker
+    since = float(tracker.period[0, 0]) if tracker.deposed[0] >= 0 else -math.inf
+    return segments.worse_in(handle, heard.snapshot, heard.winner, alpha, since)
 
 
 def checked(handle: Handle, alpha: float, margin: float | None) -> tuple[float, float | None]:
@@ -65,7 +70,7 @@ def checked(handle: Handle, alpha: float, margin: float | None) -> tuple[float, 
 
 def written(handle: Handle, heard: Hearing, alpha: float, margin: float | None) -> Verdict:
     snapshot, settings = heard.snapshot, heard.snapshot.config.settings
-    measured, winner, names = heard.measured, heard.winner, _names(handle, snapshot)
+    measured, winner, names = heard.measured, heard.winner, names_of(handle, snapshot)
     case, tracker, proven = measured.case, measured.case.tracker, heard.ruling.proven[0]
 
     advice = unless_shut_out(_advise(heard, margin), handle, measured)
@@ -76,11 +81,7 @@ def written(handle: Handle, heard: Hearing, alpha: float, margin: float | None) 
     ]
     notes = [*advice.notes, *(text for text in dict.fromkeys(remarks) if text not in advice.reason)]
     if proven:
-        notes.append(f"The risk of error is at most {alpha * 100:.3g}%, however often you looked.")
-    since = None
-    if winner is not None:
-        decided = measured.sums.blocks.times[1, : tracker.first_proof(case.leader)[0] + 1].max()
-        since = float(decided + snapshot.delay.wait[0])
+        notes.append(wording.risk(alpha))
     capped = not (settings.binary or settings.ratio) and case.has_cap
     return Verdict(
         name=handle.name,
@@ -88,7 +89,7 @@ def written(handle: Handle, heard: Hearing, alpha: float, margin: float | None) 
         status="continue" if not proven else "equivalent" if winner is None else "winner",
         action=advice.action,
         winner=None if winner is None else names[winner],
-        since=since,
+        since=None if winner is None else proven_since(measured, snapshot),
         reason=advice.reason,
         notes=[*notes, *wording.what_was_measured(measured, snapshot)],
         control=names[0],
@@ -109,14 +110,22 @@ def written(handle: Handle, heard: Hearing, alpha: float, margin: float | None) 
     )
 
 
+def proven_since(measured: Measured, snapshot: Snapshot) -> float:
+    """When the leader had first beaten every rival."""
+    first = measured.case.tracker.first_proof(measured.case.leader)[0]
+    return float(measured.sums.blocks.times[1, : first + 1].max() + snapshot.delay.wait[0])
+
+
 def best(handle: Handle) -> Arm:
     heard = hear(handle, 0.05, None)
     assert heard.present is not None
-    likeliest = recent.likeliest_best(heard.present)[0] if heard.winner is None else heard.winner
-    return _names(handle, heard.snapshot)[likeliest]
+    # Where arms have had their own audiences, a winner may have won on only some visitors.
+    winner = None if was_personalised(handle) else heard.winner
+    likeliest = recent.likeliest_best(heard.present)[0] if winner is None else winner
+    return names_of(handle, heard.snapshot)[likeliest]
 
 
-def _names(handle: Handle, snapshot: Snapshot) -> tuple[Arm, ...]:
+def names_of(handle: Handle, snapshot: Snapshot) -> tuple[Arm, ...]:
     """An arm keeps the spelling under which this process declared it."""
     return (*handle.view.names, *snapshot.config.settings.arms[len(handle.view.names) :])
 
@@ -220,17 +229,17 @@ def _advise(heard: Hearing, margin: float | None) -> Advice:
         case Gate.LATE_REWARDS if "short_window" in faults:
             return Advice("fix", faults["short_window"])
         case Gate.LATE_REWARDS if won[0] or equivalent[0]:
-            return _wait(heard, f"{claim} so far, but late rewards could undo that.")
+            return wait(heard, f"{claim} so far, but late rewards could undo that.")
         case Gate.CAPPED_REWARDS:
             cut = f"The cap of {case.tracker.bounds.high:.6g} hides rewards that could matter."
             return Advice("fix", f"{cut} {wording.raise_cap(case)}.")
         case Gate.MOVED_REWARDS:
             doubt = "rewards that logins moved from one arm to another could explain that"
-            return _wait(heard, f"{claim} as measured, but {doubt}.")
+            return wait(heard, f"{claim} as measured, but {doubt}.")
         case Gate.LOST_REPORTS:
-            return _wait(heard, f"{claim} as measured, but lost reports could explain that.")
+            return wait(heard, f"{claim} as measured, but lost reports could explain that.")
         case Gate.OUTDATED if not won[0]:
-            return _wait(heard, f"{claim} over the whole period, but not since a recent change.")
+            return wait(heard, f"{claim} over the whole period, but not since a recent change.")
         case Gate.TOO_BRIEF:
             ready = case.after(case.time_left[0])
             return Advice(
@@ -240,11 +249,11 @@ def _advise(heard: Hearing, margin: float | None) -> Advice:
                 ready_at=ready,
             )
         case Gate.FADING:
-            return _wait(
+            return wait(
                 heard, f"{name} is better over the period, but its lead seems to be fading."
             )
         case Gate.PATCHY:
-            return _wait(heard, f"{name} is better as measured, but seems worse at some times.")
+            return wait(heard, f"{name} is better as measured, but seems worse at some times.")
         case Gate.PASSED if won[0]:
             return Advice("ship", f"{name} beats every other active arm: roll it out.")
         case Gate.PASSED:
@@ -253,7 +262,7 @@ def _advise(heard: Hearing, margin: float | None) -> Advice:
             )
     # A bandit that follows a change starves the former leader, so contrasts are slow to show it.
     if overtaker is not None:
-        return _wait(
+        return wait(
             heard,
             f"{name} leads over the whole period, but {quoted(arms[overtaker])} seems to be "
             "ahead since a recent change.",
@@ -261,7 +270,7 @@ def _advise(heard: Hearing, margin: float | None) -> Advice:
     return outlook.outlook(measured, snapshot, present, steering, margin)
 
 
-def _wait(heard: Hearing, reason: str) -> Advice:
+def wait(heard: Hearing, reason: str) -> Advice:
     """Unless nothing more can come."""
     snapshot = heard.snapshot
     if snapshot.config.lineup.status == "open" or heard.measured.sums.unsettled.any():

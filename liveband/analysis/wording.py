@@ -35,6 +35,10 @@ def setting(settings: Settings, change: str) -> str:
     return f"configure(metrics={{{quoted(settings.metric)}: Metric(..., {change})}})"
 
 
+def risk(alpha: float) -> str:
+    return f"The risk of error is at most {alpha * 100:.3g}%, however often you looked."
+
+
 def ratio(test: Ratio, settings: Settings) -> str:
     place, observed, expected = test.example
     return (

@@ -25,7 +25,7 @@ verdict_options = option_group(
 @metric_option
 @by_option
 def verdict(experiment: "liveband.Experiment", **options: Any) -> None:
-    """Say what is proven, and what to do: ship, wait, fix or stop.
+    """Say what is proven, and what to do: ship, wait, fix or stop, or keep personalising.
 
     Ask as often as you like: the error rate holds.
 

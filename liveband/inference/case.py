@@ -174,7 +174,12 @@ class Case:
         if self._period is None or self.delay is None or self.settings.ratio:
             return None
         shift = omitted.by_late_rewards(self.tracker, self._period, arm)
-        return shift.plus(*self.delay.outstanding(self.delay.wait), arm)
+        return shift.plus(*self.outstanding(), arm)
+
+    def outstanding(self) -> tuple[Floats, Floats]:
+        """The reward that each arm's settled decisions have yet to earn, and its error."""
+        assert self.delay is not None
+        return self.delay.outstanding(self.delay.wait)
 
     @cached_property
     def capped(self) -> Shift | None:

@@ -52,6 +52,8 @@ def headline(row: Listing, now: float) -> Headline:
     if row.action == "ship":
         exception = f", but not {row.worse_where}" if row.worse_where else ""
         return Headline(Urgency.SHIP, f"{_ship(row).removesuffix('.')}{exception}.")
+    if row.action == "keep":
+        return Headline(Urgency.SHIP, "Keep personalising: it beats the best single arm.")
     if row.action == "stop":
         return Headline(Urgency.OVER, _stopped(row))
     if warning := _fault(row, now):
@@ -60,6 +62,8 @@ def headline(row: Listing, now: float) -> Headline:
     if row.winner is not None:
         wait = f"wait{until} before you ship it" if until else "it is too soon to ship it"
         return Headline(Urgency.WINNER_WAITING, f"{named(row.winner)} is winning, but {wait}.")
+    if row.verdict == "personalise":
+        return Headline(Urgency.WINNER_WAITING, f"Personalising is winning: watch it{until}.")
     if not row.decisions:
         return Headline(Urgency.WAIT, "Nobody has taken part yet.")
     if row.status != "open":

@@ -81,6 +81,8 @@ def _filters(rows: Sequence[Row], query: Query) -> h.Node:
         return h.a(href=Query(query.q, kind).link(), aria_current=current)[label]
 
     links = [link(kind, label, " ", h.b[f"{counts[kind]:,}"]) for kind, label in _FILTERS.items()]
+    if counts["keep"]:
+        links.append(link("keep", "Personalising ", h.b[f"{counts['keep']:,}"]))
     return h.nav(".filters", aria_label="Filters")[links, link(ARCHIVED, "Archived")]
 
 

@@ -88,7 +88,7 @@ def add_up(
     name, splits, pairs = by or Grouping("", (), pairs_for(snapshot))
     rules = [
         *(_LAYOUT, settings.rewards, settings.window, settings.default_reward, bounds),
-        *(catch_up.rules, pairs.arms, pairs.references.tolist(), list(map(astuple, splits))),
+        *(catch_up.rules, *pairs.rules, list(map(astuple, splits))),
     ]
     empty = partial(VerdictSums, pairs, bounds, splits)
     sums = kept.caught_up(handle, snapshot.marks, recipe + name, rules, empty, catch_up)
@@ -103,7 +103,8 @@ def weigh_up(summed: Summed, snapshot: Snapshot, alpha: float) -> Measured:
     if sizes:
         blocks = copy.copy(blocks)
         blocks.sums, bounds = quotients.linearised(blocks.sums, blocks.pairs, sizes)
-    runs, running = blocks.times.shape[2], snapshot.config.running.copy()
+    runs, running = blocks.times.shape[2], np.ones(blocks.pairs.arms, dtype=bool)
+    running[: len(settings.arms)] = snapshot.config.running  # personalising may follow the arms
     tracker = new_tracker(runs, blocks.pairs, settings, bounds, alpha, running)
     tracker.add(blocks.sums, blocks.times)
     case = Case(

@@ -210,6 +210,7 @@ class CatchUp:
                 held &= new.time <= sums.settled_to[block]
                 ids, row = np.unique(new.allocation[held].astype(np.int64), return_inverse=True)
                 chances = lookup.chances(session, ledger, ids.tolist(), len(settings.arms))
+                chances = sums.blocks.pairs.extended(chances, ids >= lookup.OWN)
                 chances, row = self._without_cut_arms(chances, row, cut[held])
                 arm, block = new.arm[held].astype(np.int64), block[held]
                 old, now = (self._if_measured(part, new.time)[:, held] for part in (old, now))
@@ -264,9 +265,9 @@ class CatchUp:
                 sums.earliest[index] = min(sums.earliest[index], page.time[rows].min())
                 sums.latest[index] = max(sums.latest[index], page.time[rows].max())
                 drawn = page.arm[rows][page.allocated[rows]]
-                sums.observed[index] += np.bincount(drawn, minlength=page.chances.shape[1])
+                sums.observed[index] += np.bincount(drawn, minlength=sums.blocks.pairs.arms)
                 used, counts = np.unique(page.row[rows], return_counts=True)
-                sums.expected[index] += counts @ page.chances[used]
+                sums.expected[index, : page.chances.shape[1]] += counts @ page.chances[used]
             if page.with_context:
                 sums.with_context += np.bincount(block, page.has_context, len(sums.blocks))
             runs = self._runs(page)
@@ -294,7 +295,8 @@ class CatchUp:
         if not settled.any():
             return
         values = self._if_measured(self._of_page(page), page.time)[:, settled]
-        chances, row, times = page.chances, page.row[settled], page.time[settled]
+        chances = self._sums.blocks.pairs.extended(page.chances, page.allocations >= lookup.OWN)
+        row, times = page.row[settled], page.time[settled]
         if (cut := self._in_cuts(times)).any():
             of_all = np.isinf([each.start for each in sorted(self.cuts)])
             cut &= of_all | page.unpinned[settled, None]

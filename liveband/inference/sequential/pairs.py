@@ -8,11 +8,11 @@ The sums are linear in the rewards, so a reward can be added whenever it arrives
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from liveband.evidence.arrays import Floats, Ints
+from liveband.evidence.arrays import Bools, Floats, Ints
 from liveband.inference.sequential.columns import DECISIONS
 
 # With more arms than this, comparing every pair costs too much time and memory.
@@ -38,6 +38,18 @@ class Pairs:
 
     def __len__(self) -> int:
         return len(self.sides[0])
+
+    @property
+    def rules(self) -> list[Any]:
+        """What shapes its sums."""
+        return [self.arms, self.references.tolist()]
+
+    def extended(self, chances: Floats, personal: Bools) -> Floats:
+        """The chances that `weigh` takes, given which allocations are one visitor's own."""
+        return chances
+
+    def weigh(self, chances: Floats, decisions: Floats, columns: Floats) -> "PairSums":
+        return weigh(self, chances, decisions, columns)
 
     def of(self, reference: Ints, values: Floats) -> Floats:
         """From (..., pairs, runs) to (..., runs, arms): each run's reference against each arm."""
@@ -77,13 +89,16 @@ def weigh(pairs: Pairs, chances: Floats, decisions: Floats, columns: Floats) -> 
     sides = chances[:, pairs.sides]
     shared = np.minimum(sides[:, 0], sides[:, 1])
     weights = shared[:, None] / (sides + 1e-300)
-    own = columns[:, :, pairs.sides]
-    return PairSums(
-        np.einsum("tpr,tr->pr", shared, decisions)[None],
-        np.einsum("ctspr,tspr->cspr", own, weights)[:, None],
-        np.einsum("ctspr,tspr->cspr", own, weights * weights)[:, None],
-        columns.sum(axis=1)[:, None],
-    )
+    own, plain = columns[:, :, pairs.sides], columns.sum(axis=1)[:, None]
+    return weighted(shared, decisions, own, (weights, weights * weights), plain)
+
+
+def weighted(
+    shared: Floats, decisions: Floats, own: Floats, weights: tuple[Floats, Floats], plain: Floats
+) -> PairSums:
+    """From each side's `own` columns, with its weights and their squares."""
+    once, twice = (np.einsum("ctspr,tspr->cspr", own, each)[:, None] for each in weights)
+    return PairSums(np.einsum("tpr,tr->pr", shared, decisions)[None], once, twice, plain)
 
 
 class Drawn(NamedTuple):
@@ -98,7 +113,7 @@ class Drawn(NamedTuple):
         """In parts, which add up to the sums of a single run."""
         for rows, table in self._tables(pairs, self.row):
             decisions = table[DECISIONS].sum(axis=1)[:, None]
-            yield weigh(pairs, self.chances[rows, :, None], decisions, table[..., None])
+            yield pairs.weigh(self.chances[rows, :, None], decisions, table[..., None])
 
     def weighed_by_run(self, pairs: Pairs, run: Ints) -> Iterator[tuple[PairSums, Ints]]:
         """Given each decision's run: parts of the sums, and the runs that each has."""
