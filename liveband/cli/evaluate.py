@@ -8,10 +8,13 @@ import liveband
 from liveband.cli.common import experiment_command
 from liveband.cli.output import show
 from liveband.display.blocks import Advice, Block, Table
+from liveband.display.text import quoted, signed
 
 
 @experiment_command()
-@click.option("--policy", required=True, help="Such as fixed, fixed:weights=9/1 or thompson.")
+@click.option(
+    "--policy", required=True, help="Such as fixed, fixed:weights=9/1, thompson or contextual."
+)
 @click.option("--estimator", help="For a learning policy. [default: the experiment's]")
 @click.option("--floor", type=float, help="[default: the policy's own]")
 @click.option("--alpha", type=float, default=0.05, show_default=True, help="1 - the coverage.")
@@ -22,10 +25,18 @@ def evaluate(experiment: "liveband.Experiment", **options: Any) -> None:
     \b
     liveband evaluate checkout --policy fixed
     liveband evaluate checkout --policy ucb:c=2
+    liveband evaluate checkout --policy contextual
     """
     result = liveband.files.evaluate(experiment, **options)
     refusal = Advice(f"An estimate for {result.policy} cannot be trusted: {result.reason}.")
     blocks: list[Block] = [_estimates(result, options["alpha"]) if result.trusted else refusal]
+    if result.gain and result.gain.value is not None and result.gain.interval:
+        low, high = result.gain.interval
+        write = signed((high - low) / 2, abs(result.gain.value))
+        blocks.append(
+            f"Its gain over the best single arm, {quoted(result.best_arm)}, is "
+            f"{write(result.gain.value)} for each decision ({write(low)} to {write(high)})."
+        )
     if result.logged_mean is not None:
         blocks += [
             f"The {result.decisions:,} logged decisions earned {result.logged_mean:.4g} each.",

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +11,9 @@ from liveband import policies
 from liveband.config.settings import Settings
 from liveband.errors import InvalidInput
 from liveband.estimators import Estimator
-from liveband.evidence.arrays import Floats, Ints
+from liveband.evidence.arrays import Arm, Bools, Floats, Ints
 from liveband.experiment import Experiment, ledger_of
+from liveband.inference.offpolicy.personalised import Personalised
 from liveband.inference.offpolicy.replay import Thinned
 from liveband.inference.offpolicy.weighted import FEWEST_EFFECTIVE_ROWS, Estimate, Weighted
 from liveband.inputs import checks
@@ -23,7 +26,7 @@ from liveband.store import reader
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A fixed split has the three weighted estimates, and a learning policy has `replay`."""
+    """A fixed split and `contextual` have the three weighted estimates, and others `replay`."""
 
     policy: str
     trusted: bool  # if not, no estimate has a value
@@ -38,6 +41,9 @@ class Evaluation:
     snips: Estimate | None = None
     doubly_robust: Estimate | None = None
     replay: Estimate | None = None
+    # For `contextual`: the best single arm in hindsight, and the gain over it for each decision.
+    best_arm: Arm | None = None
+    gain: Estimate | None = None  # above 0 is better
 
 
 def evaluate(
@@ -51,8 +57,9 @@ def evaluate(
 ) -> Evaluation:
     """The mean reward that `policy` would have earned on this log, with 1 − `alpha` intervals.
 
-    A fixed split is weighted, and any other policy is replayed, with the experiment's estimator
-    unless one is given. Where the log cannot support an answer, the result says why instead.
+    A fixed split is weighted, and so is `contextual`, which learns from the earlier rows. Any other
+    policy is replayed, with the experiment's estimator unless one is given. Where the log cannot
+    support an answer, the result says why instead.
     """
     ledger_of(experiment).require_results()
     if isinstance(policy, str):
@@ -60,12 +67,14 @@ def evaluate(
     if isinstance(policy, Fixed) and isinstance(policy.weights, Mapping):
         policy = Fixed(dict.fromkeys(map(str, experiment.settings.arms), 0) | dict(policy.weights))
     changes: dict[str, object] = {"policy": policy, "floor": floor, "warmup": 0, "trial": None}
-    if estimator is not None:
-        changes["estimator"] = estimator
+    if estimator is not None or policy.reads_context:
+        changes["estimator"] = estimator or "auto"
     rival = Settings.declare(experiment.settings.to_dict() | changes)
     alpha = checks.number("alpha", alpha, 1e-9, 0.5)
     if isinstance(rival.policy, Fixed):
         return _weigh(ledger_of(experiment), rival, alpha)
+    if rival.policy.reads_context:
+        return _personalise(ledger_of(experiment), rival, alpha)
     if rival.estimator.fades and not rival.estimator.reach:
         raise InvalidInput(
             f"A replay keeps the order of decisions but not their times, so it cannot run the "
@@ -81,6 +90,17 @@ _CAUSES = {
 }
 
 
+class _Rows(NamedTuple):
+    """The usable decisions of one page."""
+
+    arms: Ints
+    chances: Floats  # of those arms
+    rewards: Floats
+    least: float  # the least chance of any arm that is needed
+    page: reader.Page
+    usable: Bools
+
+
 class _Log:
     """The decisions that can speak for a policy that picks among the arms `needed`."""
 
@@ -90,8 +110,7 @@ class _Log:
         self.counts = np.zeros(len(snapshot.config.settings.arms), np.int64)
         self._total = 0.0
 
-    def __iter__(self) -> Iterator[tuple[Ints, Floats, Floats, float]]:
-        """Arms, their chances and rewards, and the least chance of any arm that is needed."""
+    def __iter__(self) -> Iterator[_Rows]:
         service, snapshot = self._service, self._snapshot
         settings, arms = snapshot.config.settings, len(self.counts)
         for chunk in reader.pages(service.database, service.id, settings, snapshot.marks):
@@ -107,7 +126,9 @@ class _Log:
                 self.counts += np.bincount(chunk.arm[usable], minlength=arms)
                 self._total += float(rewards[usable].sum())
                 least = float(smallest[usable].min())
-                yield chunk.arm[usable], chances[usable], rewards[usable], least
+                yield _Rows(
+                    chunk.arm[usable], chances[usable], rewards[usable], least, chunk, usable
+                )
 
     def _settled(self, rewards: Floats, times: Floats) -> Floats:
         """NaN while a decision waits. Where only conversions are reported, early ones wait too."""
@@ -144,9 +165,35 @@ def _weigh(service: Ledger, rival: Settings, alpha: float) -> Evaluation:
     situation = snapshot.situation(offered)
     target[offered] = allocate(policy, situation, floor=rival.floor_in_force, warmup=0)[0]
     log, sums = _Log(service, snapshot, target.nonzero()[0]), Weighted(target, binary=rival.binary)
-    for arms, chances, rewards, _ in log:
-        sums.add(arms, chances, rewards)
+    for rows in log:
+        sums.add(rows.arms, rows.chances, rows.rewards)
     result = log.result(str(policy), sums.effective_sample_size, sums.objection())
+    return _with_estimates(result, sums, alpha)
+
+
+def _personalise(service: Ledger, rival: Settings, alpha: float) -> Evaluation:
+    """Among the arms that are neither paused nor retired."""
+    snapshot, names = service.snapshot(), service.view.names
+    offered, arms = np.array(snapshot.config.available), len(snapshot.config.settings.arms)
+    log, floor = _Log(service, snapshot, offered), rival.floor_in_force
+    sums = Personalised(arms, offered, binary=rival.binary, goal=rival.goal, floor=floor)
+    for rows in log:
+        contexts = list(compress(rows.page.contexts, rows.usable.tolist()))
+        sums.learn(rows.arms, rows.chances, rows.rewards, contexts)
+    objection = sums.objection()
+    if not (objection or sums.has_learnt):
+        objection = (
+            "the log has no contexts that tell visitors apart. Import it with its features, as in "
+            'import_history(context=["country", "age"])'
+        )
+    result = log.result(str(rival.policy), sums.effective_sample_size, objection)
+    if result.trusted:
+        best, gain = sums.over_best(alpha)
+        result = replace(result, best_arm=names[best], gain=gain)
+    return _with_estimates(result, sums, alpha)
+
+
+def _with_estimates(result: Evaluation, sums: Weighted, alpha: float) -> Evaluation:
     ips, snips, doubly_robust = sums.estimates(alpha, trusted=result.trusted)
     return replace(
         result,
@@ -169,7 +216,7 @@ def _replay(service: Ledger, rival: Settings, alpha: float, seed: int) -> Evalua
     equal = np.zeros(len(log.counts))
     equal[offered] = 1 / len(offered)
     sums = Weighted(equal, binary=rival.binary)
-    for arms, chances, rewards, smallest_chance in log:
+    for arms, chances, rewards, smallest_chance, *_ in log:
         sums.add(arms, chances, rewards)
         own = np.isin(arms, offered)
         kept.add(offered.searchsorted(arms[own]), chances[own], rewards[own], smallest_chance)

@@ -83,7 +83,7 @@ def test_it_proves_personalising_and_says_by_how_much(db):
     assert row.interval[0] < 0 < row.interval[1]
     low, high = experiment.gain(vs="best").interval
     assert 0 < low < means[np.arange(4000), arms].sum() - means.sum(axis=0).max() < high
-    assert "Keep personalising" in report.html(experiment)
+    assert "Keep personalising" in report.report(experiment)
 
 
 def test_the_sums_are_the_same_in_steps_rebuilt_and_imported(sqlite_db, clock):

@@ -36,11 +36,19 @@ def fit(
     sample: Sample, delay: Delay, history: History, *, arms: int, goal: str
 ) -> Regression | None:
     """None while the contexts tell no visitors apart, or the rewards tell no decisions apart."""
+    return _fit(sample, *weighed(sample, delay, history), arms, goal)
+
+
+def fit_settled(sample: Sample, *, arms: int, goal: str) -> Regression | None:
+    """Where every decision has its final score."""
+    return _fit(sample, np.ones(len(sample)), sample.scores, arms, goal)
+
+
+def _fit(sample: Sample, weight: Floats, reward: Floats, arms: int, goal: str) -> Regression | None:
     room = min(_WIDEST, int((_MOST_WORK / arms) ** 0.5))
     found = list(sample.features(min(features.VALUES, room // 2)))
     if not found:
         return None
-    weight, reward = weighed(sample, delay, history)
     rows = Rows.of(found, sample, weight, reward, arms)
     sign = 1.0 if goal == "max" else -1.0
     fitted = _fitted(rows, sign, room, [])

@@ -61,20 +61,27 @@ class Weighted:
         self._sums = np.zeros(3)
         self._products = np.zeros((3, 3))
 
-    def add(self, arms: Ints, chances: Floats, rewards: Floats) -> None:
+    def add(
+        self, arms: Ints, chances: Floats, rewards: Floats, targets: Floats | None = None
+    ) -> None:
+        """`targets`, of shape (rows, arms), gives these rows allocations of their own."""
         if not self.rows and len(rewards) and not self.binary:
             self._origin = float(rewards[0])
         start = 0
         while start < len(arms):
             block = slice(start, start + 1 + self.rows // 10)
-            self._add_block(arms[block], chances[block], rewards[block] - self._origin)
+            own = self.target if targets is None else targets[block]
+            self._add_block(arms[block], chances[block], rewards[block] - self._origin, own)
             start = block.stop
 
-    def _add_block(self, arms: Ints, chances: Floats, rewards: Floats) -> None:
+    def _add_block(self, arms: Ints, chances: Floats, rewards: Floats, targets: Floats) -> None:
         overall = self._totals.sum() / max(self.rows, 1)
         model = (self._totals + _SHRINKAGE * overall) / (self.counts + _SHRINKAGE)
-        weights = self.target[arms] / np.maximum(chances, _SMALLEST_CHANCE)
-        robust = self.target @ model + weights * (rewards - model[arms])
+        chances = np.maximum(chances, _SMALLEST_CHANCE)
+        wanted = targets[arms] if targets.ndim == 1 else targets[np.arange(len(arms)), arms]
+        weights = wanted / chances
+        robust = targets @ model + weights * (rewards - model[arms])
+        self._compare(arms, (rewards - model[arms]) / chances, model, robust)
         terms = np.stack([weights, weights * rewards, robust])
         self._sums += terms.sum(axis=1)
         self._products += terms @ terms.T
@@ -82,6 +89,9 @@ class Weighted:
         self.counts += np.bincount(arms, minlength=len(self.target))
         self._totals += np.bincount(arms, rewards, len(self.target))
         self.rows += len(arms)
+
+    def _compare(self, arms: Ints, corrections: Floats, model: Floats, robust: Floats) -> None:
+        """For a subclass. A single arm's term is its Q, plus the correction if it was drawn."""
 
     @property
     def mean_weight(self) -> float:
