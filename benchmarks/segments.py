@@ -1,6 +1,7 @@
 """Segments, and what context saves a verdict: python benchmarks/segments.py [PART ...]
 
-The parts are errors, coverage, visitors, speed and mail. `mail` needs Hillstrom's e-mail test.
+The parts are errors, served, coverage, visitors, speed and mail.
+`mail` needs Hillstrom's e-mail test.
 """
 
 import argparse
@@ -25,6 +26,26 @@ def errors(options):
     ):
         share = watched.false_segments(options.runs, 100_000, rates, seed)
         print(f"all rise from {name:12}{share:8.1%}", flush=True)
+
+
+def names_a_segment(seed):
+    """Serve equal arms under the default policy, while the rates of 20 segments rise."""
+    rng, now = np.random.default_rng(seed), [0.0]
+    with Experiment("equal", [0, 1], db=":memory:", seed=seed, clock=lambda: now[0]) as shop:
+        for rate in np.linspace(0.2, 0.5, 10):
+            places = rng.integers(20, size=600)
+            made = shop.choose_many(contexts=[{"place": place} for place in places.tolist()])
+            shop.record_many((rng.random(600) < rate * (0.5 + places / 20)) * 1, decisions=made)
+            now[0] += 600
+            if any(own.status == "winner" for own in shop.verdict(by="place").values()):
+                return True
+    return False
+
+
+def served(options):
+    runs = options.runs // 20
+    print(f"Served runs in which any of 20 equal segments ever has a winner, of {runs:,}")
+    print(sum(map(names_a_segment, range(runs))))
 
 
 def coverage(options):
@@ -127,7 +148,7 @@ def mail(options):
                 print(f"womens = {bought}:", *row.cells(100))
 
 
-PARTS = {part.__name__: part for part in (errors, coverage, visitors, speed, mail)}
+PARTS = {part.__name__: part for part in (errors, served, coverage, visitors, speed, mail)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

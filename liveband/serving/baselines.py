@@ -4,7 +4,7 @@ Both depend on the ledger alone, so every process has the same predictions.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,13 +44,16 @@ class Baseline(NamedTuple):
         return cls(Predictor.from_json(values[0]), *values[1:])
 
 
-def fitted(page: Page, columns_of: Callable[[Floats], Floats], bounds: Bounds) -> Baseline:
-    """`columns_of` gives the verdict's columns from the page's timely rewards."""
-    times = np.sort(page.reward_times)
+def fitted(pages: Sequence[Page], columns_of: Callable[..., Floats], bounds: Bounds) -> Baseline:
+    """From the same decisions in one ledger, or in a ratio's two.
+
+    `columns_of` takes the timely rewards of each, and gives the verdict's first columns.
+    """
+    page, times = pages[0], np.sort(np.concatenate([each.reward_times for each in pages]))
     step = 1 << max(len(times).bit_length() - _DIGITS, 0)
     used = len(times) // step * step
     cutoff = float(times[used - 1]) if used else -math.inf
-    values = columns_of(page.timely_by(cutoff))
+    values = columns_of(*(each.timely_by(cutoff) for each in pages))
     rows = np.flatnonzero(values[COUNTED])
     known = contexts.columns([page.contexts[row] for row in rows.tolist()])
     predictor = fit(known, values[TOTAL, rows], bounds)

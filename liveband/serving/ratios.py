@@ -1,6 +1,7 @@
 """A ratio has no rewards of its own. It is worked out from the ledgers of its two parts."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,7 +9,11 @@ import numpy as np
 
 from liveband.config.settings import Settings
 from liveband.evidence.arrays import Floats
+from liveband.evidence.census import Contexts
 from liveband.inference.sequential import quotients
+from liveband.inference.sequential.predictor import Predictor
+from liveband.serving import baselines
+from liveband.serving.baselines import Baseline
 from liveband.serving.handle import Handle
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_sums import CatchUp, ColumnsOf, VerdictSums
@@ -57,7 +62,6 @@ class RatioCatchUp(CatchUp):
     """Its own ledger is the first part's. Each reward is joined with the other part's score."""
 
     parts: tuple[Part, Part]
-    predicts = False
     _drafting = False
 
     @property
@@ -95,9 +99,20 @@ class RatioCatchUp(CatchUp):
         return columns_of
 
     def _of_page(self, page: reader.Page) -> Floats:
-        per = self.parts[1]
-        second = page.in_ledger(per.ledger, per.settings, self._sums.second_mark)
-        return self._of_parts(page.timely, second.timely)
+        return self._of_parts(page.timely, self._second(page).timely)
+
+    def _second(self, page: reader.Page) -> reader.Page:
+        return page.in_ledger(self.parts[1].ledger, self.parts[1].settings, self._sums.second_mark)
+
+    def _fit(self, page: reader.Page) -> Baseline:
+        def columns_of(*scores: Floats) -> Floats:
+            return quotients.to_predict(self._if_measured(self._of_parts(*scores), page.time))
+
+        return baselines.fitted([page, self._second(page)], columns_of, quotients.PREDICTED_BOUNDS)
+
+    def _extended(self, predictor: Predictor, known: Contexts, *values: Floats) -> Sequence[Floats]:
+        tables = super()._extended(predictor, known, *values)
+        return list(map(quotients.with_predicted_per, tables)) if predictor else tables
 
     def _of_parts(self, *scores: Floats) -> Floats:
         of, per = (

@@ -29,7 +29,7 @@ from liveband.store.database import Marks
 
 SUMS_RECIPE = "verdict"
 # Raise this when the sums' layout or meaning changes: stored ones are then rebuilt.
-_LAYOUT = 5
+_LAYOUT = 6
 # The first rewards, which fix the cap, usually lie within so many decisions.
 _FIRST_PAGE = 4_000
 # A visitor waits for no more rows than these. The next calls read on.

@@ -8,7 +8,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -147,7 +147,6 @@ class CatchUp:
     cuts: frozenset[Cut]
     budget: float = math.inf  # it stops early once it has read about this many rows
     rows_read: int = 0
-    predicts: ClassVar[bool] = True  # whether contexts may take noise out of what it sums
 
     @property
     def finished(self) -> bool:
@@ -218,7 +217,7 @@ class CatchUp:
                     own, known = block == index, []
                     if (predictor := self._predictor(index)) or sums.splits:
                         known = lookup.contexts(session, ledger, new.decision[held][own])
-                    before, since = _extended(predictor, known, old[:, own], now[:, own])
+                    before, since = self._extended(predictor, known, old[:, own], now[:, own])
                     drawn = Drawn(chances, row[own], arm[own], since - before)
                     self._weigh(index, drawn, sums.runs_of(known))
 
@@ -305,7 +304,7 @@ class CatchUp:
         for index, rows in stretches(block[settled]):
             predictor = self._predictor(index)
             known = list(map(page.contexts.__getitem__, places[rows].tolist())) if predictor else []
-            (own,) = _extended(predictor, known, values[:, rows])
+            (own,) = self._extended(predictor, known, values[:, rows])
             self._weigh(index, Drawn(chances, row[rows], arm[rows], own), runs[:, rows])
             for run in runs[:, rows]:
                 self._sums.blocks.cover_runs(index, run, times[rows])
@@ -345,7 +344,7 @@ class CatchUp:
 
     def _predictor(self, block: int) -> Predictor:
         sums = self._sums
-        if not (self.predicts and sums.with_context.any()):
+        if not sums.with_context.any():
             return Predictor()
         if not (first := int(first_blocks(sums.with_context)[block])):
             return Predictor()
@@ -355,10 +354,21 @@ class CatchUp:
             page = next(self._pages(after, upto, _ALWAYS, MOST_ROWS), None)
             if page is None:  # the experiment has been deleted meanwhile
                 return Predictor()
-            sums.baselines[first] = baselines.fitted(
-                page, lambda own: self._if_measured(self._columns(own, own), page.time), sums.bounds
-            )
+            sums.baselines[first] = self._fit(page)
         return sums.baselines[first].predictor
+
+    def _fit(self, page: reader.Page) -> Baseline:
+        def columns_of(timely: Floats) -> Floats:
+            return self._if_measured(self._columns(timely, timely), page.time)
+
+        return baselines.fitted([page], columns_of, self._sums.bounds)
+
+    def _extended(self, predictor: Predictor, known: Contexts, *values: Floats) -> Sequence[Floats]:
+        """Each of some decisions' tables of columns, with their predictions if there are any."""
+        if not predictor:
+            return values
+        predicted = predictor.predict(contexts.columns(known, predictor.keys), len(known))
+        return [predictor.extended(own, predicted) for own in values]
 
     def _weigh(self, block: int, drawn: Drawn, runs: Ints) -> None:
         blocks = self._sums.blocks
@@ -369,11 +379,3 @@ class CatchUp:
         if not len(runs):
             for part in drawn.weighed(blocks.pairs):
                 blocks.add(block, part)
-
-
-def _extended(predictor: Predictor, known: Contexts, *values: Floats) -> Sequence[Floats]:
-    """Each of some decisions' tables of columns, with their predictions if there are any."""
-    if not predictor:
-        return values
-    predicted = predictor.predict(contexts.columns(known, predictor.keys), len(known))
-    return [predictor.extended(own, predicted) for own in values]

@@ -50,6 +50,40 @@ def test_a_served_verdict_needs_fewer_visitors(start, rng, clock, useful, least,
     assert (least < ratios).all() and (ratios < most).all()
 
 
+def test_ratios_and_means_gain_too(start, rng, clock, drop_sums):
+    """Rich visitors have larger baskets and slower pages. The second arm adds 2% to both."""
+    metrics = {
+        "orders": Metric("binary"),
+        "revenue": Metric("number", cap=300),
+        "basket": Metric("ratio", of="revenue", per="orders"),
+        "latency": Metric("mean"),
+    }
+    rich, (ordered, timed) = rng.random(8_000) < 0.5, rng.random((2, 8_000)) < 0.9
+    found = []
+    for name, known in {"bare": [None] * 8_000, "known": [{"rich": r} for r in rich]}.items():
+        shop = start(name=name, metrics=metrics, window="1h")
+        made = np.array(shop.choose_many(contexts=known))
+        size = (50 + 150 * rich + rng.normal(0, 5, 8_000)) * [
+            1 + 0.02 * (d.arm == "b") for d in made
+        ]
+        shop.record_many(size[timed], decisions=made[timed], metric="latency")
+        shop.record_many(ordered * 1, decisions=made, metric="orders")
+        shop.record_many((size * ordered)[100:], decisions=made[100:], metric="revenue")
+        placed = clock.now
+        clock.advance(7_200)
+        shop.verdict(metric="basket")
+        shop.record_many((size * ordered)[:100], decisions=made[:100], metric="revenue", at=placed)
+        found.append([shop.verdict(metric=m).differences[0] for m in ("basket", "latency")])
+    for bare, helped in zip(*found, strict=True):
+        assert width(helped) < 0.65 * width(bare)
+        assert helped.interval[0] < 2.5 < helped.interval[1]
+        assert helped.lift_interval[0] < 0.02 < helped.lift_interval[1]
+    drop_sums(shop, stored=True)
+    assert shop.verdict(metric="basket").differences[0].interval == pytest.approx(
+        found[1][0].interval
+    )
+
+
 def test_predictions_rest_on_earlier_blocks_alone(start, rng):
     shop, x = start(rewards="number", cap=10), rng.normal(size=1_000)
     made = shop.choose_many(contexts=[{"x": value} for value in x.tolist()])

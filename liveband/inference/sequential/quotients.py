@@ -21,6 +21,8 @@ from liveband.inference.sequential.pairs import Pairs, PairSums
 PER, PER_SQUARES, PRODUCTS = columns.LATE, columns.LATE_SQUARES, columns.OVER_CAP
 # Each arm needs so many decisions with a y, for the error of ȳ to be small beside it.
 FEWEST = 30
+# Contexts predict z, measured from R in units of its range. The prediction times y comes last.
+PREDICTED_BOUNDS, PREDICTED_PER = Bounds(-0.5, 0.5, 0.0), columns.ERROR_CUBES + 1
 
 
 def columns_of(of: Floats, per: Floats, sizes: tuple[float, float]) -> Floats:
@@ -35,6 +37,17 @@ def columns_of(of: Floats, per: Floats, sizes: tuple[float, float]) -> Floats:
     # Nothing is capped. This marks a giant, whose correction must not leave rounding error behind.
     table[columns.IS_CAPPED] = np.maximum(abs(x), abs(y)) > 1
     return table
+
+
+def to_predict(table: Floats) -> Floats:
+    """COUNTED and TOTAL for z, from some decisions' columns and by their own ratio."""
+    ratio, per = _ratio(table.sum(axis=1))
+    scaled = np.sign(per) * (table[TOTAL] - ratio * table[PER]) / (2 * max(1.0, abs(float(ratio))))
+    return np.array([table[COUNTED], scaled.clip(*PREDICTED_BOUNDS[:2])])
+
+
+def with_predicted_per(table: Floats) -> Floats:
+    return np.vstack([table, table[columns.PREDICTED] * table[PER]])
 
 
 def linearised(sums: PairSums, pairs: Pairs, sizes: tuple[float, float]) -> tuple[PairSums, Bounds]:
@@ -54,6 +67,13 @@ def linearised(sums: PairSums, pairs: Pairs, sizes: tuple[float, float]) -> tupl
         table[[COUNTED, DECISIONS, REPORTED]] = part[[COUNTED, DECISIONS, REPORTED]]
         table[TOTAL] = level * part[COUNTED] + rest
         table[SQUARES] = level * (table[TOTAL] + rest) + slope * slope * spread
+        if len(part) > columns.COLUMNS:
+            table[columns.COLUMNS :] = part[columns.COLUMNS :]
+            with_rest = slope * (part[columns.PRODUCTS] - ratio * part[PREDICTED_PER])
+            table[columns.PRODUCTS] = level * part[columns.PREDICTED] + with_rest
+            table[columns.ERROR_CUBES] = part[
+                COUNTED
+            ]  # unknown, so each is taken to be the largest
         return table
 
     overlap, once, twice, plain = sums
