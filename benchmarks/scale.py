@@ -67,9 +67,7 @@ def arms(given):
     print(
         f"2,000 arms: served in {served - started:.1f} s, {db.stat().st_size / 1e6:.0f} MB stored"
     )
-    print(
-        f"its verdict: {time.process_time() - served:.1f} s, and the process's peak is {peak:.0f} MB"
-    )
+    print(f"its verdict: {time.process_time() - served:.1f} s, at a peak of {peak:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -16,9 +16,9 @@ from liveband.policies import posterior
 from liveband.results import ArmStats, LogEntry, Stats
 from liveband.serving import context_findings, detected_changes, guarding, ratios, verdict_cache
 from liveband.serving.handle import Handle, View
+from liveband.serving.pending import count_pending
 from liveband.serving.snapshot import Snapshot
-from liveband.store import catalog, reader
-from liveband.store.database import Marks
+from liveband.store import catalog
 
 
 def stats(handle: Handle) -> Stats:
@@ -29,7 +29,7 @@ def stats(handle: Handle) -> Stats:
     snapshot, view = handle.snapshot(), handle.view
     if view.config is not snapshot.config:  # another thread saw a change meanwhile
         return stats(handle)
-    pending = _pending(handle, snapshot)
+    pending = count_pending(handle, snapshot)
     with handle.database.read() as session:
         log = [] if handle.metric else catalog.read_log(session, view.id)
     change = detected_changes.latest(snapshot, log)
@@ -127,22 +127,6 @@ def ratio_of(handle: Handle, of: Stats, per: Stats, case: Case) -> Stats:
         )
     own: dict[str, Any] = {"reward_kind": "number", "goal": settings.goal, "metric": handle.metric}
     return replace(of, arms=tuple(rows), memory=None, changed_at=None, **own)
-
-
-def _pending(handle: Handle, snapshot: Snapshot) -> Floats:
-    """Only a bucket that the window's edge cuts through needs the ledger."""
-    summary, settings = snapshot.summary, snapshot.config.settings
-    decisions, reported = summary.sums()
-    since = snapshot.known_through - settings.window
-    silent = (decisions - reported.weight)[0]
-    inside = summary.earliest > since
-    pending: Floats = silent[inside].sum(axis=0)
-    for bucket in (~inside & (summary.latest > since) & silent.any(axis=1)).nonzero()[0]:
-        after, upto = summary.span(bucket, snapshot.marks.decision)
-        source = handle.database, handle.id, settings, Marks(upto, snapshot.marks.reward)
-        for page in reader.pages(*source, after=after, between=(since, np.inf)):
-            pending += np.bincount(page.arm[~page.reported], minlength=len(pending))
-    return pending
 
 
 def _intervals(snapshot: Snapshot) -> tuple[Floats, Floats]:

@@ -70,6 +70,9 @@ class VerdictSums:
         self.observed, self.expected = np.zeros((2, 0, pairs.arms))  # counts, and summed chances
         self.settled_to: Floats = np.zeros(0)  # those made up to this time are in the sums
         self.settled_id: Floats = np.zeros(0)  # and so are all up to this id, which spares a search
+        self.disorder: Floats = np.zeros(
+            0
+        )  # no decision's time lies further before an earlier id's
 
     @property
     def unsettled(self) -> Floats:
@@ -132,7 +135,7 @@ class VerdictSums:
 
 _BY_BLOCK = (
     *("first_ids", "earliest", "latest", "with_context"),
-    *("observed", "expected", "settled_to", "settled_id"),
+    *("observed", "expected", "settled_to", "settled_id", "disorder"),
 )
 
 
@@ -240,7 +243,9 @@ class CatchUp:
                 return
             ids = int(sums.settled_id[block]), int(ends[block])
             between = (float(sums.settled_to[block]), self.settled_to)
-            for page in self._pages(*ids, between):
+            young = (self.settled_to + float(sums.disorder[block]), math.inf)
+            stop = next(self._pages(*ids, young, size=1), None)
+            for page in self._pages(ids[0], ids[1] if stop is None else int(stop.id[0]), between):
                 self._add_settled(page, np.full(len(page.id), block), self._runs(page))
             left = next(self._pages(*ids, (self.settled_to, math.inf), size=1), None)
             sums.settled_id[block] = ids[1] if left is None else left.id[0] - 1
@@ -261,6 +266,8 @@ class CatchUp:
                 if sums.latest[index] <= self.settled_to:
                     waiting = page.id[rows][page.time[rows] > self.settled_to]
                     sums.settled_id[index] = waiting[0] - 1 if len(waiting) else page.id[rows][-1]
+                newest = np.maximum(np.maximum.accumulate(page.time[rows]), sums.latest[index])
+                sums.disorder[index] = max(sums.disorder[index], (newest - page.time[rows]).max())
                 sums.earliest[index] = min(sums.earliest[index], page.time[rows].min())
                 sums.latest[index] = max(sums.latest[index], page.time[rows].max())
                 drawn = page.arm[rows][page.allocated[rows]]
