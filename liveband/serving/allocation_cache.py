@@ -77,7 +77,7 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
         or guarding.watch(handle, snapshot.marks.decision)
     ):
         return renew(handle)
-    needs = verdict_cache.recent_needs(handle, snapshot.marks)
+    needs = verdict_cache.recent_needs(handle, snapshot.marks, seen=snapshot)
     snapshot.needs = guarding.steered(handle, view, needs)
     stored, terms = _allocate(handle, view, snapshot)
     if claimed and heads.chances == stored:

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,7 +87,7 @@ def choose(
             with handle.database.read() as session:
                 held = lookup.of_units(session, view.id, [unit]).get(unit)
                 if held:
-                    view = handle.reload()
+                    view = handle.reload(session)
                 if view.screens and not screened:
                     raise Unscreened
                 if held and (kept := _kept(view, held)):
@@ -129,7 +128,7 @@ def choose_many(handle: Handle, request: Request, screened: bool = False) -> Cho
                 return made
 
     def work(session: Session) -> Choices:
-        view = handle.reload()
+        view = handle.reload(session)
         if view.screens and not screened:
             raise Unscreened
         sorted_out = _sort_out(session, view, request, _held(session, view, request))
@@ -151,7 +150,7 @@ def _on_lease(handle: Handle, request: Request, screened: bool) -> Choices | Non
         if request.units is not None:
             with handle.database.read() as session:
                 if held := _held(session, view, request):
-                    view = handle.reload()
+                    view = handle.reload(session)
                 sorted_out = _sort_out(session, view, request, held)
         if view.screens and not screened:
             raise Unscreened
@@ -175,8 +174,8 @@ def _on_lease(handle: Handle, request: Request, screened: bool) -> Choices | Non
             if guard["decision_limit"] < guard["decision_mark"]:
                 return None
         columns, chances = _drawn(lease, sorted_out.columns, handle.uniforms(count))
-        log = partial(writer.add_decisions_if, guard=guard, time=float(now), columns=columns)
-        if rows := handle.database.attempt(log):
+        statement = writer.several_decisions(tuple(columns))
+        if rows := handle.database.commit_all(statement, guard | {"time": float(now)}, columns):
             allocation_cache.note_row(handle, view, "decision_limit", rows[-1])
             names = [view.names[arm] for arm in columns["arm"]]
             made = Choices(

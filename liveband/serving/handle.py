@@ -150,10 +150,11 @@ class Handle:
         """`reload`, after the experiment's end if that is due: see `analysis.ending`."""
         return self.reload()
 
-    def reload(self) -> View:
-        with self.database.read() as session:
-            stored = catalog.find(session, self.name)
-        if stored is None:
+    def reload(self, session: Session | None = None) -> View:
+        if session is None:
+            with self.database.read() as own:
+                return self.reload(own)
+        if (stored := catalog.find(session, self.name)) is None:
             raise UnknownExperiment(
                 f"The experiment {self.name!r} has been deleted from {self.database.label}"
             )

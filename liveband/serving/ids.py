@@ -15,6 +15,7 @@ from liveband.errors import UnknownDecision
 from liveband.inputs import checks
 
 _BYTES = 14
+_FEW = 16  # so many are read sooner one by one
 FORM = re.compile(r"\s*d([0-7][0-9a-f]{15})([0-9a-f]{12})\s*", re.IGNORECASE | re.ASCII)
 
 
@@ -44,8 +45,19 @@ def write_many(rows: Sequence[int], tokens: Sequence[int]) -> list[str]:
 
 def read_many(given: Sequence[Any]) -> tuple[list[int], list[int]]:
     """`read` for a column: the rows and the tokens, which are 0 for None."""
+    if len(given) > _FEW and (regular := _read_regular(given)):
+        return regular
+    parts: list[tuple[int, int]] = []
+    try:
+        parts.extend((0, 0) if id is None else read(id) for id in given)
+    except UnknownDecision as unreadable:
+        raise unreadable.at_item(len(parts), len(given)) from None
+    return [row for row, _ in parts], [token for _, token in parts]
+
+
+def _read_regular(given: Sequence[Any]) -> tuple[list[int], list[int]] | None:
+    """Ids as we wrote them, all at once. None if any has another spelling."""
     with suppress(TypeError, ValueError):
-        # Ids as we wrote them are read all at once; any other spelling is read one by one.
         digits = bytes.fromhex(" ".join(["", *given]).replace(" d", ""))
         words = np.zeros((len(given), 16), np.uint8)
         words[:, :_BYTES] = np.frombuffer(digits, np.uint8).reshape(len(given), _BYTES)
@@ -53,12 +65,7 @@ def read_many(given: Sequence[Any]) -> tuple[list[int], list[int]]:
         regular = set(map(len, given)) == {2 * _BYTES + 1} and token.max() < 2**63
         if regular and "".join(given)[:: 2 * _BYTES + 1] == "d" * len(given):
             return (masked >> 16 ^ token >> 15).tolist(), token.tolist()
-    parts: list[tuple[int, int]] = []
-    try:
-        parts.extend((0, 0) if id is None else read(id) for id in given)
-    except UnknownDecision as unreadable:
-        raise unreadable.at_item(len(parts), len(given)) from None
-    return [row for row, _ in parts], [token for _, token in parts]
+    return None
 
 
 def read(id: object) -> tuple[int, int]:

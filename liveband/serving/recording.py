@@ -1,6 +1,7 @@
 """Attach rewards to decisions."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ from liveband.serving import (
 from liveband.serving.attribution import Targets
 from liveband.serving.handle import Handle, View
 from liveband.store import lookup, schema, writer
-from liveband.store.database import Session
+from liveband.store.database import Raced, Session
 
 _COLUMNS = ("decision", "revision", "value", "at", "key", "corrects")
 
@@ -53,44 +54,86 @@ class RewardBatch:
         return list(zip(*self.columns, strict=True))
 
 
-def record_first(
+def record_timely(
     handle: Handle,
     value: object,
     decision: object,
     unit: str | None,
     at: float | None,
     key: str | None,
+    replace: bool,
 ) -> bool:
-    """The usual case in one statement: a timely first reward. False if it is any other."""
-    view = handle.view
-    settings, lineup, now = view.config.settings, view.config.lineup, float(handle.clock())
+    """The usual cases in one statement, within the window: a decision's first reward, one with a
+    new key, or another reading of a mean. False if it is any other."""
+    view, now = handle.view, float(handle.clock())
+    settings = view.config.settings
     amount = values.reward(value, settings.binary)
-    if settings.ratio or (lineup.withdrawals and (amount < 0 or lineup.rolled_out_at(at))):
+    if _needs_a_plan(view, amount, unit is not None, at):
         return False
-    if lineup.linked and (unit is not None or amount < 0):
-        return False
-    row: dict[str, Any] = {
-        "experiment": view.id,
-        "stamp": view.stamp,
-        "value": amount,
-        "at": now if at is None else at,
-        "received": now,
-        "key": key,
-        "window": settings.window,
-    }
+    row = _timely_row(view, now)
+    row["value"], row["at"], row["key"] = amount, now if at is None else at, key
     if unit is None:
-        statement = writer.first_reward
         row["decision"], row["token"] = ids.read(decision)
     else:
-        statement, row["unit"] = writer.first_reward_for_unit, unit
-    if logged := handle.database.commit(statement, row):
+        row["unit"] = unit
+    adds = key is not None or (settings.averaged and not replace)
+    if logged := handle.database.commit(writer.timely_reward(unit is not None, adds), row):
         allocation_cache.note_row(handle, view, "reward_limit", logged)
     return bool(logged)
 
 
+def record_all_timely(handle: Handle, rewards: Rewards) -> bool:
+    """`record_timely` for a small batch. False, with nothing written, if any is another case."""
+    view, now = handle.view, float(handle.clock())
+    # Of bad input, `plan` is the judge: it has the latest settings.
+    with suppress(InvalidInput, UnknownDecision, Raced):
+        if columns := _timely_columns(view, rewards, now):
+            keyed = rewards.keys and None not in rewards.keys
+            adds = bool(keyed) or (view.config.settings.averaged and not rewards.replace)
+            shared = _timely_row(view, now) | {"at": now, "key": None, "count": len(rewards.values)}
+            statement = writer.timely_rewards(tuple(columns), adds)
+            if logged := handle.database.commit_all(statement, shared, columns):
+                allocation_cache.note_row(handle, view, "reward_limit", logged[-1])
+                return True
+    return False
+
+
+def _timely_columns(view: View, rewards: Rewards, now: float) -> dict[str, Sequence[Any]] | None:
+    units, times = rewards.units, rewards.times
+    if rewards.targets or rewards.timed or rewards.ends not in (None, times):
+        return None
+    amounts = values.rewards(rewards.values, view.config.settings.binary)
+    lowest = min(amounts)
+    if any(_needs_a_plan(view, lowest, units is not None, at) for at in set(times or [None])):
+        return None
+    columns: dict[str, Sequence[Any]] = {"value": amounts}
+    if units is None:
+        columns["decision"], columns["token"] = ids.read_many(rewards.decisions or ())
+    else:
+        columns["unit"] = units
+    if times:
+        columns["at"] = [now if at is None else at for at in times]
+    if rewards.keys:
+        columns["key"] = rewards.keys
+    return columns if len(set(units or columns["decision"])) == len(amounts) else None
+
+
+def _needs_a_plan(view: View, amount: float, for_unit: bool, at: float | None) -> bool:
+    """Whether the reward may belong to another decision than the obvious one, or to none."""
+    lineup = view.config.lineup
+    if lineup.withdrawals and (amount < 0 or lineup.rolled_out_at(at)):
+        return True
+    return bool(view.config.settings.ratio or (lineup.linked and (for_unit or amount < 0)))
+
+
+def _timely_row(view: View, now: float) -> dict[str, Any]:
+    window = view.config.settings.window
+    return {"experiment": view.id, "stamp": view.stamp, "received": now, "window": window}
+
+
 def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
     """Raises if any reward is invalid, has an unknown id, or conflicts. It writes nothing."""
-    view = handle.reload()
+    view = handle.reload(session)
     window, binary = view.config.settings.window, view.config.settings.binary
     lineup = view.config.lineup
     _refuse_ratio(view)

@@ -122,7 +122,9 @@ class Service(Handle):
         key: str | None,
         replace: bool,
     ) -> Status:
-        if self.has_shortcut and recording.record_first(self, value, decision, unit, at, key):
+        if self.has_shortcut and recording.record_timely(
+            self, value, decision, unit, at, key, replace
+        ):
             self._wrote(1)
             return "recorded"
         target: dict[str, Any] = {"decisions": [decision]} if unit is None else {"units": [unit]}
@@ -146,6 +148,9 @@ class Service(Handle):
 
         planned, count = None, len(rewards.values)
         if self.has_shortcut and 1 < count <= SMALL_BATCH:
+            if recording.record_all_timely(self, rewards):
+                self._wrote(count)
+                return ["recorded"] * count
             with suppress(Raced):
                 planned = self.database.attempt(work)
         # Two batches could deadlock on each other's rows; a single reward cannot.

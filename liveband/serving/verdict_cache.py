@@ -161,16 +161,19 @@ def exact_needs(handle: Handle, snapshot: Snapshot) -> Needs | None:
     return needs_of(measure(handle, snapshot, NEEDS_ALPHA)) if keeps_needs(settings) else None
 
 
-def recent_needs(handle: Handle, marks: Marks, written: int = 0) -> Needs | None:
+def recent_needs(
+    handle: Handle, marks: Marks, written: int = 0, seen: Snapshot | None = None
+) -> Needs | None:
     """As `exact_needs`, but worked out only now and then, by one process for all.
 
     A caller that has just `written` a batch reads that much further, so that no visitor has to.
+    One that has just `seen` the experiment need not look again.
     """
     if not keeps_needs(handle.settings) or sum(marks) < LOOK_AGAIN.fewest:
         return None
 
     def work() -> Found:
-        now, snapshot = float(handle.clock()), handle.snapshot()
+        now, snapshot = float(handle.clock()), seen or handle.snapshot()
         measured = measure(handle, snapshot, NEEDS_ALPHA, ROWS_PER_CALL + 2 * written)
         if not measured.finished:
             return Found(None, snapshot.marks, 0, now, now)

@@ -84,7 +84,7 @@ class Session(ABC):
 
     @abstractmethod
     def append(self, statement: Statement, values: dict[str, Any]) -> int | None:
-        """Inside a write: run a `Dialect.append_if`. The new row's id, or None if it is refused."""
+        """What `Database.commit` runs."""
 
     @abstractmethod
     def listed(self, values: Sequence[int] | Sequence[str]) -> object:
@@ -178,7 +178,13 @@ class Database(ABC):
 
     @abstractmethod
     def commit(self, statement: Statement, values: dict[str, Any]) -> int | None:
-        """`Session.append`, as a transaction of its own."""
+        """Run a `Dialect.append_if` as a transaction of its own. The new id, or None if refused."""
+
+    @abstractmethod
+    def commit_all(
+        self, statement: Statement, values: dict[str, Any], columns: Mapping[str, Sequence[Any]]
+    ) -> Sequence[int]:
+        """Run a `Dialect.append_all_if` as an `attempt`. The new ids in order, or none."""
 
     @abstractmethod
     def dispose(self) -> None:

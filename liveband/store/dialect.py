@@ -20,6 +20,18 @@ class Dialect(Protocol):
     ) -> sa.ClauseElement:
         """Insert a row with the next id, if the conditions hold and its keys are free."""
 
+    def listed_rows(self, types: Mapping[str, Any]) -> sa.FromClause:
+        """The `columns` of `Database.commit_all` as the table "listed", with each row's `place`."""
+
+    def append_all_if(
+        self,
+        table: sa.Table,
+        rows: sa.FromClause,
+        values: Mapping[str, Any],
+        *conditions: Condition,
+    ) -> sa.ClauseElement:
+        """Insert a row for each of the `listed_rows` if the conditions hold, and else none."""
+
     def within_limit(self, table: sa.Table, mark: Id, limit: Id, by_id: Condition) -> Condition:
         """Whether at most `limit - mark` rows follow the id `mark`, as they do if `by_id`."""
         return by_id

@@ -28,6 +28,13 @@ class Statement:
         self._build = build
         self._compiled: dict[str, Compiled] = {}
 
+    @classmethod
+    def written(cls, dialect: Dialect, sql: str, bind: Binder) -> "Statement":
+        """From SQL that only this dialect runs."""
+        statement = cls(lambda _: sa.text(sql))
+        statement._compiled[dialect.compiler.driver] = sql, bind
+        return statement
+
     def compiled(self, dialect: Dialect) -> Compiled:
         if (known := self._compiled.get(dialect.compiler.driver)) is None:
             compiled = self._build(dialect).compile(dialect=dialect.compiler)
@@ -55,6 +62,11 @@ def real(name: str) -> sa.BindParameter[float]:
 
 def string(name: str) -> sa.BindParameter[str]:
     return sa.bindparam(name, type_=sa.Text)
+
+
+def listed(name: str) -> sa.ColumnElement[Any]:
+    """A column of `Dialect.listed_rows`. It adds no table to the FROM of a subquery."""
+    return sa.literal_column(f'listed."{name}"')
 
 
 def constant(value: int) -> sa.ColumnElement[int]:

@@ -1,6 +1,7 @@
 """The one writer of the ledger. Single rows take one statement, and so one round trip."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from liveband.evidence.arrays import Ints
 from liveband.inputs import unit_types
 from liveband.store.catalog import Heads
 from liveband.store.database import Session
-from liveband.store.dialect import Dialect
+from liveband.store.dialect import Condition, Dialect
 from liveband.store.schema import allocations, decisions, experiments, rewards
 from liveband.store.statement import (
     Statement,
@@ -18,9 +19,9 @@ from liveband.store.statement import (
     experiment_number,
     head,
     integer,
+    listed,
     mine,
     real,
-    string,
 )
 
 
@@ -29,50 +30,105 @@ def _unchanged() -> sa.ColumnElement[bool]:
     return sa.select(experiments.c.stamp).where(this).scalar_subquery() == integer("stamp")
 
 
-@Statement
-def decision(dialect: Dialect) -> sa.ClauseElement:
-    """Only while the configuration is the same, and the allocation has missed few enough rows."""
-    values = {name: integer(name) for name in ("token", "arm", "allocation", "turn", "unit_type")}
-    own = {"context": string("context"), "chances": sa.bindparam("chances", type_=sa.LargeBinary)}
+def _lease_stands(dialect: Dialect) -> list[Condition]:
+    """Whether the configuration is the same, and the allocation has missed few enough rows."""
     decided = integer("decision_mark"), integer("decision_limit")
     earned = integer("reward_mark"), integer("reward_limit")
-    return dialect.append_if(
-        decisions,
-        {**values, "time": real("time"), "unit": string("unit"), **own},
+    return [
         _unchanged(),
         dialect.within_limit(decisions, *decided, head(decisions).between(*decided)),
         dialect.within_limit(rewards, *earned, head(rewards) <= earned[1]),
-    )
+    ]
 
 
-def _first_reward(dialect: Dialect, decision: Any, *also: Any) -> sa.ClauseElement:
-    """Only if the decision has no reward yet, and this one is within its window."""
-    values = {
-        "decision": decision,
-        "revision": constant(0),
-        "value": real("value"),
-        "at": real("at"),
-        "key": string("key"),
-        "received": real("received"),
+@Statement
+def decision(dialect: Dialect) -> sa.ClauseElement:
+    """Only while its lease stands."""
+    names = ("token", "arm", "allocation", "time", "unit", "turn", "context", "chances")
+    values = {name: sa.bindparam(name, type_=decisions.c[name].type) for name in names}
+    return dialect.append_if(decisions, values, *_lease_stands(dialect))
+
+
+@cache
+def several_decisions(names: tuple[str, ...]) -> Statement:
+    """`decision` for a small batch with these columns, one time and one lease."""
+
+    def build(dialect: Dialect) -> sa.ClauseElement:
+        rows = dialect.listed_rows({name: decisions.c[name].type for name in names})
+        shared = {"allocation": integer("allocation"), "time": real("time")}
+        values = shared | {name: listed(name) for name in names}
+        return dialect.append_all_if(decisions, rows, values, *_lease_stands(dialect))
+
+    return Statement(build)
+
+
+# What a caller says of a reward, with either a unit, or a decision and its token.
+_GIVEN = {name: rewards.c[name].type for name in ("value", "at", "key", "decision")}
+_GIVEN |= {name: decisions.c[name].type for name in ("token", "unit")}
+
+
+@cache
+def timely_reward(for_unit: bool, adds: bool) -> Statement:
+    """Only within its decision's window. Unless it `adds`, only as that decision's first reward."""
+
+    def build(dialect: Dialect) -> sa.ClauseElement:
+        values, conditions = _timely((), for_unit, adds)
+        return dialect.append_if(rewards, values, _unchanged(), *conditions)
+
+    return Statement(build)
+
+
+@cache
+def timely_rewards(names: tuple[str, ...], adds: bool) -> Statement:
+    """`timely_reward` for `count` different decisions, if it would take every one."""
+
+    def build(dialect: Dialect) -> sa.ClauseElement:
+        rows = dialect.listed_rows({name: _GIVEN[name] for name in names})
+        values, conditions = _timely(names, "unit" in names, adds)
+        if not adds:  # a single row leaves this to the unique key
+            earlier = rewards.alias()
+            first = sa.select(earlier.c.revision).where(
+                mine(earlier),
+                earlier.c.decision == decisions.c.id,
+                earlier.c.revision == constant(0),
+            )
+            conditions.append(first.scalar_subquery().is_(None))
+        # Subqueries, where a join would let the planner scan the experiment.
+        found = sa.select(decisions.c.id).where(*conditions).scalar_subquery()
+        taken = sa.select(sa.func.count(found)).select_from(rows).correlate(None).scalar_subquery()
+        return dialect.append_all_if(rewards, rows, values, _unchanged(), taken == integer("count"))
+
+    return Statement(build)
+
+
+def _timely(
+    names: tuple[str, ...], for_unit: bool, adds: bool
+) -> tuple[dict[str, Any], list[Condition]]:
+    """A reward's row, and conditions on its decision. The `names` are listed, not parameters."""
+    given: dict[str, Any] = {
+        name: listed(name) if name in names else sa.bindparam(name, type_=kind)
+        for name, kind in _GIVEN.items()
     }
-    found = decisions.c.id == decision
-    timely = decisions.c.time + real("window") >= real("at")
-    return dialect.append_if(rewards, values, _unchanged(), mine(decisions), found, timely, *also)
-
-
-@Statement
-def first_reward(dialect: Dialect) -> sa.ClauseElement:
-    return _first_reward(dialect, integer("decision"), decisions.c.token == integer("token"))
-
-
-@Statement
-def first_reward_for_unit(dialect: Dialect) -> sa.ClauseElement:
-    """Only for a unit that has had one decision, before the event."""
-    held = decisions.alias()
-    own = mine(held), held.c.unit == string("unit")
-    first = sa.select(held.c.id).where(*own, held.c.turn == constant(0)).scalar_subquery()
-    moved = sa.exists().where(*own, held.c.turn > constant(0))
-    return _first_reward(dialect, first, decisions.c.time <= real("at"), ~moved)
+    decision, conditions = given["decision"], [decisions.c.token == given["token"]]
+    if for_unit:  # only one that has had one decision, before the event
+        held = decisions.alias()
+        own = mine(held), held.c.unit == given["unit"]
+        decision = sa.select(held.c.id).where(*own, held.c.turn == constant(0)).scalar_subquery()
+        moved = sa.exists().where(*own, held.c.turn > constant(0))
+        conditions = [decisions.c.time <= given["at"], ~moved]
+    revision: Any = constant(0)
+    if adds:  # only with a key that is new, or none
+        earlier = rewards.alias()
+        # The bound on revisions keeps SQLite on the index of decisions.
+        its = mine(earlier), earlier.c.decision == decision, earlier.c.revision >= constant(0)
+        latest = sa.select(sa.func.max(earlier.c.revision)).where(*its).scalar_subquery()
+        revision = sa.func.coalesce(latest + constant(1), revision)
+        repeats = sa.exists().where(*its, earlier.c.key == given["key"])
+        conditions.append(given["key"].is_(None) | ~repeats)
+    timely = decisions.c.time + real("window") >= given["at"]
+    row = {name: given[name] for name in ("value", "at", "key")}
+    row |= {"decision": decision, "revision": revision, "received": real("received")}
+    return row, [mine(decisions), decisions.c.id == decision, timely, *conditions]
 
 
 @Statement
@@ -88,21 +144,6 @@ def lease(_: Dialect) -> sa.ClauseElement:
     own = allocations.c
     this = own.experiment == integer("number"), own.id == integer("allocation"), own.lease == old
     return allocations.update().where(*this).values(lease=new)
-
-
-def add_decisions_if(
-    session: Session, guard: Mapping[str, int], time: float, columns: Mapping[str, Sequence[Any]]
-) -> list[int]:
-    """Append decisions inside a write if `decision` takes the first, and return their ids."""
-    columns = _with_unit_types(columns)
-    first = {name: column[0] for name, column in columns.items()}
-    unset = dict.fromkeys(("unit", "unit_type", "turn", "context", "chances"))
-    row = unset | {"time": time, **guard, **first}
-    if not (logged := session.append(decision, row)):
-        return []
-    shared = {"time": time, "allocation": guard["allocation"]}
-    rest = {name: column[1:] for name, column in columns.items()}
-    return [logged, *many(session, decisions, guard["experiment"], shared, rest)]
 
 
 def add_decisions(

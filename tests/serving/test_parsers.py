@@ -67,11 +67,11 @@ def test_ids_survive_a_round_trip(row, token):
     assert ids.read(id) == (row, token)
     assert ids.write_many([row, row], [token, token]) == [id, id]
     for pair in ([id, id], [id, id.upper()]):
-        assert ids.read_many(pair) == ([row, row], [token, token])
+        assert ids.read_many(pair * 10) == ([row] * 20, [token] * 20)
 
 
 @given(st.text() | st.from_regex(r"\Ad[0-9a-f_ ]{27,29}\Z") | st.binary() | st.integers())
 def test_an_id_is_refused_or_has_one_spelling(given):
     with suppress(UnknownDecision):
-        (row,), (token,) = ids.read_many([given])
+        (row, *_), (token, *_) = ids.read_many([given] * 20)
         assert token < 2**63 and ids.write(row, token) == given.strip().lower()

@@ -16,6 +16,7 @@ from scipy import stats
 from liveband import Experiment, Metric, Trial, errors
 from liveband.experiment import ledger_of
 from liveband.operations import verify
+from liveband.store import lookup
 
 ARMS = ["a", "b", "c"]
 
@@ -262,3 +263,55 @@ def test_the_warm_up_ends_within_a_small_batch(sqlite_db, clock):
     experiment.record_many([each.arm == "b" for each in made], decisions=made)
     equal = [each.probability == 1 / 3 for each in experiment.choose_many(10)]
     assert equal == [True] * 5 + [False] * 5
+
+
+@pytest.mark.parametrize("metric", [None, "spend", "latency"])
+def test_one_statement_records_what_the_general_rules_do(db, clock, metric, monkeypatch):
+    """For single rewards and small batches, with repeats, keys, late ones and strangers."""
+    metrics = {"spend": Metric("number"), "latency": Metric("mean")}
+    both = [
+        Experiment(name, ARMS, db=db, clock=clock, window=100, metrics=metrics) for name in "xy"
+    ]
+    made = [[*each.choose_many(units=range(40)), None] for each in both]
+    monkeypatch.setattr(ledger_of(both[1], metric), "has_shortcut", False)
+    random, seen = np.random.default_rng(1), collections.Counter()
+
+    def record(experiment, decisions, who, by_unit, amounts, **options):
+        whose = {"units": who} if by_unit else {"decisions": [decisions[one] for one in who]}
+        try:
+            if len(who) > 1:
+                made = experiment.record_many(amounts, **whose, **options, metric=metric)
+                return [each.status for each in made]
+            ((name, (one,)),), (at,), (key,) = whose.items(), options["at"], options["keys"]
+            own = {name[:-1]: one, "at": at, "key": key, "replace": options["replace"]}
+            return [experiment.record(amounts[0], **own, metric=metric).status]
+        except errors.RewardConflict:
+            return ["conflict"]
+
+    for _ in range(60):
+        clock.advance(1)
+        size = random.integers(1, 4)
+        keys = [[None], ["k", "l"], [None, "k"]][random.integers(3)]
+        call = random.integers(41, size=size).tolist(), random.random() < 0.5
+        amounts = random.integers(2, size=size).tolist()
+        options = {
+            "at": random.choice(
+                [None, clock.now, clock.now + 100], size, p=[0.5, 0.4, 0.1]
+            ).tolist(),
+            "keys": random.choice(keys, size).tolist(),
+            "replace": random.random() < 0.2,
+        }
+        quick, general = (
+            record(*own, *call, amounts, **options) for own in zip(both, made, strict=True)
+        )
+        assert quick == general
+        seen.update(quick)
+    assert seen["recorded"] > 40 and seen["duplicate"] and seen["late"]
+
+    def ledger(experiment):
+        with (own := ledger_of(experiment, metric)).database.read() as session:
+            ids = logged(experiment, "id")
+            entries = lookup.entries(session, own.id, ids)
+        return [entries.get(id) for id in ids]
+
+    assert ledger(both[0]) == ledger(both[1])

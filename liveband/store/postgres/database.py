@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -55,6 +55,12 @@ class Postgres(Database):
                     elif failures.code_of(error) not in failures.RACES:
                         raise
         return self.transact(lambda session: session.append(statement, values))
+
+    def commit_all(
+        self, statement: Statement, values: dict[str, Any], columns: Mapping[str, Sequence[Any]]
+    ) -> Sequence[int]:
+        given = values | {name: list(column) for name, column in columns.items()}
+        return sorted(id for (id,) in self.attempt(lambda own: own.rows(statement, **given)))
 
     @scope
     def read(self) -> Iterator[PostgresSession]:

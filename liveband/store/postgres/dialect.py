@@ -71,6 +71,26 @@ class PostgresDialect(Dialect):
         filled = postgresql.insert(table).from_select(["experiment", "id", *values], row)
         return filled.on_conflict_do_nothing().returning(_unless_expired(table.c.id))
 
+    def listed_rows(self, types: Mapping[str, Any]) -> sa.FromClause:
+        lists = [sa.bindparam(name, type_=sa.ARRAY(kind)) for name, kind in types.items()]
+        rows = sa.func.unnest(*lists).table_valued(*types, with_ordinality="place")
+        return rows.render_derived("listed")
+
+    def append_all_if(
+        self,
+        table: sa.Table,
+        rows: sa.FromClause,
+        values: Mapping[str, Any],
+        *conditions: Condition,
+    ) -> sa.ClauseElement:
+        # Ids are taken after any sorting, so they ascend with the places.
+        row = sa.select(integer("experiment"), ids.next_value(), *values.values())
+        row = row.select_from(locks.announcement().join(rows, sa.true())).where(*conditions)
+        filled = table.insert().from_select(
+            ["experiment", "id", *values], row.order_by(rows.c.place)
+        )
+        return filled.returning(table.c.id)
+
     def within_limit(self, table: sa.Table, mark: Id, limit: Id, by_id: Condition) -> Condition:
         # Ids have gaps, so past the limit the rows themselves must be counted.
         return by_id | ((head(table) > mark) & (_count_above(table, mark) <= limit - mark))

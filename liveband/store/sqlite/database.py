@@ -8,8 +8,9 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -28,7 +29,7 @@ from liveband.store.sqlite.connection import (
     not_a_database,
 )
 from liveband.store.sqlite.descriptors import inode_of
-from liveband.store.sqlite.dialect import SqliteSession
+from liveband.store.sqlite.dialect import SqliteSession, with_rows
 from liveband.store.sqlite.sidecars import Unusable
 from liveband.store.statement import Row, Statement
 
@@ -85,6 +86,14 @@ class Sqlite(Database):
                     self._threads.release()
         with self._turn(lock_file=self.timeout) as session:
             return session.append(statement, values)
+
+    def commit_all(
+        self, statement: Statement, values: dict[str, Any], columns: Mapping[str, Sequence[Any]]
+    ) -> Sequence[int]:
+        cells = list(chain.from_iterable(zip(*columns.values(), strict=True)))
+        count = len(cells) // len(columns)
+        first = self.commit(with_rows(statement, tuple(columns), count), values | {"cells": cells})
+        return range(first, first + count) if first else ()
 
     def is_held_here(self) -> bool:
         return self._threads._is_owned()  # type: ignore[attr-defined,no-any-return]

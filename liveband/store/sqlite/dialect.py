@@ -14,7 +14,7 @@ from liveband.store import schema
 from liveband.store.database import Session
 from liveband.store.dialect import Condition, Dialect
 from liveband.store.sqlite import wiping
-from liveband.store.statement import Statement, constant, head, integer, mine, string
+from liveband.store.statement import Statement, constant, head, integer, listed, mine, string
 
 _ROWS_PER_INSERT = 100
 _NOTE_ID = "liveband_note_id"
@@ -35,6 +35,22 @@ class SqliteDialect(Dialect):
         row = table.insert().values(experiment=integer("experiment"), id=noted, **values)
         return row.inline().prefix_with("OR IGNORE")
 
+    def listed_rows(self, types: Mapping[str, Any]) -> sa.FromClause:
+        return sa.table("listed")  # `with_rows` defines it
+
+    def append_all_if(
+        self,
+        table: sa.Table,
+        rows: sa.FromClause,
+        values: Mapping[str, Any],
+        *conditions: Condition,
+    ) -> sa.ClauseElement:
+        # SQLite reads all that it needs of a table before it inserts into it.
+        first = sa.select(sa.Function[int](_NOTE_ID, integer("call"), head(table) + constant(1)))
+        id = first.scalar_subquery() + listed("place")
+        row = sa.select(integer("experiment"), id, *values.values()).select_from(rows)
+        return table.insert().from_select(["experiment", "id", *values], row.where(*conditions))
+
     def rows_with(self, table: sa.Table, column: str, names: Sequence[str]) -> sa.ClauseElement:
         wanted = sa.select(sa.func.json_each(string("wanted")).table_valued("value").c.value)
         rows = sa.select(*table.c[*names]).where(mine(table))
@@ -50,6 +66,16 @@ class SqliteDialect(Dialect):
 
 
 DIALECT = SqliteDialect()
+
+
+@functools.lru_cache(maxsize=256)
+def with_rows(statement: Statement, names: tuple[str, ...], count: int) -> Statement:
+    """An `append_all_if` for so many rows, whose cells follow each other in the value `cells`."""
+    sql, bind = statement.compiled(DIALECT)
+    rows = ",".join(f"({place}{',?' * len(names)})" for place in range(count))
+    columns = ",".join(f'"{name}"' for name in ("place", *names))
+    sql = sql.replace(" SELECT ", f" WITH listed({columns}) AS (VALUES {rows}) SELECT ", 1)
+    return Statement.written(DIALECT, sql, lambda values: [*values["cells"], *bind(values)])
 
 
 @functools.cache
