@@ -84,7 +84,8 @@ class Experiment:
     """
 
     _service: Service | None  # None until the database has been reached
-    _queues: dict[str, Queue]
+    _queues: dict[str, Queue]  # these two are for `shared_calls`
+    _threads: list[None]
 
     def __init__(
         self,
@@ -520,7 +521,7 @@ class Experiment:
     def __setstate__(self, state: tuple[Declaration, urls.Source, dict[str, Any]]) -> None:
         self._declaration, source, self._options = state
         self._database = connect.open_database(source, **self._options)
-        self._service, self._queues = None, {}
+        self._service, self._queues, self._threads = None, {}, []
         self._outage = outage.Outage(self._database.label, self.name)
 
     def _open(self, metric: str | None = None) -> Service:

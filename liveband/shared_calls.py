@@ -22,6 +22,7 @@ class Target(Protocol):
 
     _database: Database
     _queues: dict[str, Queue]
+    _threads: list[None]
 
     @property
     def _service(self) -> Service | None: ...
@@ -88,8 +89,9 @@ class _Shared(ABC):
     def make(self, target: Target, count: int, batch: Arguments) -> Sequence[Any]: ...
 
     def _queue(self, target: Target) -> Queue:
-        queues = target._queues
-        return queues.get(self.name) or queues.setdefault(self.name, Queue(self, target._database))
+        if queue := target._queues.get(self.name):
+            return queue
+        return target._queues.setdefault(self.name, Queue(self, target._database, target._threads))
 
 
 class _Choose(_Shared):

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Arguments = dict[str, Any]
 
 # So many threads make their own calls: handing a call over costs more than so few would share.
-_FEW_THREADS = 3
+_FEW_THREADS = 7
 # A helper serves one queue at a time, and may have to wait for a database that is down.
 _MOST_HELPERS = 64
 
@@ -60,14 +60,17 @@ class Queue:
     only call a second helper, who then finds other calls or none.
     """
 
-    def __init__(self, method: Method, database: Database) -> None:
-        self._method, self._database = method, database
-        self._reset()
+    def __init__(self, method: Method, database: Database, threads: list[None]) -> None:
+        """`threads` has an item for each thread in `call`, here or in the object's other queues."""
+        self._method, self._database, self._threads = method, database, threads
+        self._calls: deque[_Call] = deque()
+        self._has_helper = False
         _queues.add(self)
 
-    def _reset(self) -> None:
-        self._calls: deque[_Call] = deque()
-        self._threads: list[None] = []  # an item for each that is in `call`
+    def forked(self) -> None:
+        """In the child, which has no helper. The calls that wait are its parent's."""
+        self._calls.clear()
+        self._threads.clear()
         self._has_helper = False
 
     def call(self, target: Any, arguments: Arguments) -> Any:
@@ -213,11 +216,10 @@ def _new_helpers() -> ThreadPoolExecutor:
 
 
 def _start_afresh() -> None:
-    """A forked child has none of the helpers, and the calls that wait are its parent's."""
     global _helpers
     _helpers = _new_helpers()
     for queue in _queues:
-        queue._reset()
+        queue.forked()
 
 
 _helping, _helpers = _Helping(), _new_helpers()

@@ -170,15 +170,15 @@ def test_a_thread_in_a_transaction_makes_its_own_calls(sqlite_db):
 
     def undone(pool):
         with pytest.raises(ZeroDivisionError), ledger_of(experiment).database.write():
-            others = [pool.submit(experiment.choose, unit) for unit in range(8)]
+            others = [pool.submit(experiment.choose, unit) for unit in range(10)]
             time.sleep(0.1)
             assert experiment.choose("undone").id
             raise ZeroDivisionError
         return [each.result() for each in others]
 
-    with ThreadPoolExecutor(9) as pool:
+    with ThreadPoolExecutor(11) as pool:
         pool.submit(undone, pool).result()
-    assert sorted(logged(experiment, "unit")) == list("01234567")
+    assert sorted(logged(experiment, "unit")) == list("0123456789")
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
