@@ -114,7 +114,8 @@ def choose(
             arm = bisect_right(lease.cumulative, handle.uniform() * lease.cumulative[-1])
             chance, row["chances"] = lease.chances[arm], None
         row["arm"], row["time"], row["token"] = arm, float(now), ids.new_token()
-        if logged := handle.database.commit(writer.decision, row):
+        statement = writer.decision if unit or context or lease.chooser else writer.plain_decision
+        if logged := handle.database.commit(statement, row):
             allocation_cache.note_row(handle, view, "decision_limit", logged)
             return view.names[arm], ids.write(logged, row["token"]), chance
         lease.spent = True
@@ -174,8 +175,9 @@ def _on_lease(handle: Handle, request: Request, screened: bool) -> Choices | Non
             if guard["decision_limit"] < guard["decision_mark"]:
                 return None
         columns, chances = _drawn(lease, sorted_out.columns, handle.uniforms(count))
-        statement = writer.several_decisions(tuple(columns))
-        if rows := handle.database.commit_all(statement, guard | {"time": float(now)}, columns):
+        stored = writer.with_unit_types(columns) if request.units else columns
+        statement = writer.several_decisions(tuple(stored))
+        if rows := handle.database.commit_all(statement, guard | {"time": float(now)}, stored):
             allocation_cache.note_row(handle, view, "decision_limit", rows[-1])
             names = [view.names[arm] for arm in columns["arm"]]
             made = Choices(

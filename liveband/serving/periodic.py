@@ -10,7 +10,7 @@ from liveband.evidence.packing import compressed, decompressed, pack, unpack
 from liveband.serving.handle import Handle, View
 from liveband.store import summaries
 from liveband.store.cache import Kind
-from liveband.store.database import Marks
+from liveband.store.database import Database, Marks
 
 
 class Found(NamedTuple):
@@ -22,8 +22,9 @@ class Found(NamedTuple):
     since: float
     until: float
 
-    def stands(self, marks: Marks, now: float) -> bool:
-        return marks.rows_since(self.marks) < self.rows and self.since <= now < self.until
+    def stands(self, database: Database, marks: Marks, now: float) -> bool:
+        missed = database.rows_between(self.marks, marks)
+        return missed < self.rows and self.since <= now < self.until
 
 
 class Periodic:
@@ -40,10 +41,10 @@ class Periodic:
         stamp, seen = cache.get(view.id, (None, None))
         if stamp != view.stamp:
             seen = None
-        if seen and seen.stands(marks, now):
+        if seen and seen.stands(handle.database, marks, now):
             return seen.figures
         shared = self._load(handle, view, seen.marks if seen else Marks(0, 0))
-        if shared and shared.stands(marks, now):
+        if shared and shared.stands(handle.database, marks, now):
             cache[view.id] = view.stamp, shared
             return shared.figures
         if seen:

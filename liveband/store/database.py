@@ -194,6 +194,10 @@ class Database(ABC):
     def wipe(self) -> None:
         """Get rid of the old bytes of changed rows, as far as the database allows."""
 
+    def rows_between(self, earlier: Marks, later: Marks) -> int:
+        """About how many rows of a ledger lie between these, without asking."""
+        return later.rows_since(earlier)
+
     def copy_file(self, path: Path) -> bool:
         """Fill an empty file with the database as of one moment, if it is a SQLite file itself."""
         return False

@@ -41,12 +41,20 @@ def _lease_stands(dialect: Dialect) -> list[Condition]:
     ]
 
 
+def _decision(dialect: Dialect, *optional: str) -> sa.ClauseElement:
+    names = ("token", "arm", "allocation", "time", *optional)
+    values = {name: sa.bindparam(name, type_=decisions.c[name].type) for name in names}
+    return dialect.append_if(decisions, values, *_lease_stands(dialect))
+
+
 @Statement
 def decision(dialect: Dialect) -> sa.ClauseElement:
     """Only while its lease stands."""
-    names = ("token", "arm", "allocation", "time", "unit", "turn", "context", "chances")
-    values = {name: sa.bindparam(name, type_=decisions.c[name].type) for name in names}
-    return dialect.append_if(decisions, values, *_lease_stands(dialect))
+    return _decision(dialect, "unit", "unit_type", "turn", "context", "chances")
+
+
+# For one that has none of those, since SQLite's driver is slow to bind a None.
+plain_decision = Statement(_decision)
 
 
 @cache
@@ -165,10 +173,10 @@ def add_decisions(
     else:
         made = many(session, allocations, experiment, {}, {"chances": chances})
     own = {"allocation": np.array([*made, None], dtype=object)[drawn_from].tolist(), **columns}
-    return many(session, decisions, experiment, shared, _with_unit_types(own))
+    return many(session, decisions, experiment, shared, with_unit_types(own))
 
 
-def _with_unit_types(columns: Mapping[str, Sequence[Any]]) -> Mapping[str, Sequence[Any]]:
+def with_unit_types(columns: Mapping[str, Sequence[Any]]) -> Mapping[str, Sequence[Any]]:
     units = columns.get("unit", ())
     if not any(codes := unit_types.codes(units)):
         return columns

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from liveband.errors import IncompatibleDatabase, InvalidInput, StoreUnavailable
 from liveband.store import schema, urls
-from liveband.store.database import Database, Pacing, Raced, Session, T
+from liveband.store.database import Database, Marks, Pacing, Raced, Session, T
 from liveband.store.postgres import connections, failures, locks, server, timeouts
 from liveband.store.postgres.dialect import EXPIRED, PostgresSession
 from liveband.store.postgres.failures import ERRORS
@@ -147,6 +147,9 @@ class Postgres(Database):
                 raise
             finally:
                 session.writing = not outermost
+
+    def rows_between(self, earlier: Marks, later: Marks) -> int:
+        return max(later) - max(earlier)  # decisions and rewards take turns at the same ids
 
     def is_held_here(self) -> bool:
         return getattr(self._current, "session", None) is not None

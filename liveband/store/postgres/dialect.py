@@ -38,6 +38,11 @@ def _in_a_subquery(_: ExperimentId, compiler: Any, **options: Any) -> str:
     return f"(SELECT {compiler.process(integer('experiment'), **options)})"
 
 
+def _list(name: str, kind: Any) -> sa.ScalarSelect[Any]:
+    """A planner that could see each list's length would plan the statement anew for each."""
+    return sa.select(sa.bindparam(name, type_=sa.ARRAY(kind))).scalar_subquery()
+
+
 def _count_above(table: sa.Table, mark: Any) -> sa.ScalarSelect[int]:
     return sa.select(sa.func.count()).where(mine(table), table.c.id > mark).scalar_subquery()
 
@@ -72,7 +77,7 @@ class PostgresDialect(Dialect):
         return filled.on_conflict_do_nothing().returning(_unless_expired(table.c.id))
 
     def listed_rows(self, types: Mapping[str, Any]) -> sa.FromClause:
-        lists = [sa.bindparam(name, type_=sa.ARRAY(kind)) for name, kind in types.items()]
+        lists = [_list(name, kind) for name, kind in types.items()]
         rows = sa.func.unnest(*lists).table_valued(*types, with_ordinality="place")
         return rows.render_derived("listed")
 
@@ -103,7 +108,7 @@ class PostgresDialect(Dialect):
         return left.outerjoin(found, sa.true()), found
 
     def rows_with(self, table: sa.Table, column: str, names: Sequence[str]) -> sa.ClauseElement:
-        listed = sa.bindparam("wanted", type_=sa.ARRAY(table.c[column].type))
+        listed = _list("wanted", table.c[column].type)
         wanted = sa.select(sa.func.unnest(listed).label("value")).distinct().subquery()
         matching = mine(table) & (table.c[column] == wanted.c.value)
         joined, found = self.looked_up(wanted, table, matching)
