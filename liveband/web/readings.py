@@ -8,13 +8,17 @@ from liveband.display.documents import jsonable
 from liveband.integrations.prometheus import LivebandCollector
 from liveband.operations.overview import overview
 from liveband.store import urls
+from liveband.store.connect import open_database
 from liveband.web.messages import Response, as_json
+from liveband.web.refusals import without_address
 from liveband.web.served import checked, opened
 
 
 def listing(db: urls.Source) -> Response:
-    shown = overview(db, trials=False, wait=False)
-    return as_json(jsonable({"experiments": shown}))
+    rows, database = jsonable(overview(db, trials=False, wait=False)), open_database(db).label
+    for row in rows:  # that of an experiment which cannot be read is an error's message
+        row["headline"] = without_address(row["headline"], database)
+    return as_json({"experiments": rows})
 
 
 def stats(db: urls.Source, name: str, **options: Any) -> Response:

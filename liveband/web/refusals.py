@@ -29,6 +29,10 @@ def needs_server_key(to: str) -> Refusal:
     return Refusal(403, "forbidden", f"A client key cannot {to}. Use a server key")
 
 
+def without_address(message: str, database: str) -> str:
+    return message.replace(database, "the database")
+
+
 class Explainer:
     """The library's messages are for its operator: they name the database, and what it holds."""
 
@@ -58,7 +62,7 @@ class Explainer:
             case _:
                 _logger.error("A request failed", exc_info=error)
                 return Refusal(500, "failed", "The request failed. The server's log says why")
-        message = message.replace(self._database, "the database")
+        message = without_address(message, self._database)
         return Refusal(status, error.code, message, index=error.index)
 
     def _log_outage(self, error: Exception) -> None:
