@@ -174,6 +174,8 @@ class Numbers:
     @cached_property
     def _decimal(self) -> str | None:
         """The mark that the user gave, or else that of the first number which only one fits."""
+        if self._typed and not self._table.has_commas(self.name):
+            return self._table.reading.decimal
         cells = (cell for cell in self._table.cells(self.name) if "," in cell or not self._typed)
         clues = (each for each in map(number_text.readings, cells) if len(each) == 1)
         return self._table.reading.decimal or next(iter(next(clues, {})), None)

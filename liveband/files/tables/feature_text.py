@@ -9,6 +9,7 @@ from liveband.inputs import values
 from liveband.inputs.contexts import Value
 
 KINDS = ("text", "number", "boolean")
+_PLAIN_NUMBER, _DIGIT = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?"), re.compile(r"\d")
 # Digits that a number would lose: leading zeros, or more than a float holds.
 _CODE = re.compile(r"0\d+|\d{16,}")
 # How a spreadsheet is told to keep digits as text.
@@ -33,24 +34,29 @@ def form_of(cell: str) -> str:
     >>> [form_of(cell) for cell in ("NULL", "TRUE", "1", "12,5", "007", "DE")]
     ['blank', 'boolean', 'bit', 'number', 'code', 'text']
     """
-    lower = cell.lower()
-    if lower in _BLANKS or values.is_placeholder(lower):
+    if _PLAIN_NUMBER.fullmatch(cell):
+        return "bit" if cell in ("0", "1") else "number"
+    if _is_blank(cell):
         return "blank"
-    if lower in number_text.TRUTHS:
+    if cell.lower() in number_text.TRUTHS:
         return "boolean"
     if _CODE.fullmatch(cell) or _KEPT_AS_TEXT.fullmatch(cell):
         return "code"
-    return "bit" if cell in ("0", "1") else "number" if number_text.readings(cell) else "text"
+    return "number" if _DIGIT.search(cell) and number_text.readings(cell) else "text"
+
+
+def _is_blank(cell: str) -> bool:
+    return cell.lower() in _BLANKS or values.is_placeholder(cell)
 
 
 def as_text(cell: str) -> str | None:
     if kept := _KEPT_AS_TEXT.fullmatch(cell):
         return kept[1] or kept[2]
-    return None if form_of(cell) == "blank" and cell.lower() not in _POSSIBLE_VALUES else cell
+    return None if _is_blank(cell) and cell.lower() not in _POSSIBLE_VALUES else cell
 
 
 def as_boolean(cell: str) -> bool | None:
-    if form_of(cell) == "blank":
+    if _is_blank(cell):
         return None
     if (truth := next(iter(number_text.readings(cell).values()), None)) not in (0, 1):
         raise ValueError(f"{cell!r} is neither yes nor no. Correct it, or leave it blank")
@@ -84,6 +90,8 @@ def write_exactly(value: Value) -> str:
     >>> [write_exactly(value) for value in (7, "7", True, "seven")]
     ['7', '"7"', 'true', 'seven']
     """
+    if isinstance(value, bool):
+        return "true" if value else "false"
     if isinstance(value, str) and read_exactly(value) == value:
         return value
     return json.dumps(value)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress, islice
 from operator import itemgetter
 from pathlib import Path
@@ -169,6 +170,17 @@ class Table:
         """A column from top to bottom, without the repeats within each batch."""
         for batch in self.batches():
             yield from map(str.strip, dict.fromkeys(batch.column(name)))
+
+    def has_commas(self, name: str) -> bool:
+        """Whether a column may hold a decimal comma. One pass answers for all columns."""
+        return (
+            not (self.exact and self.source.keeps_text) and self.places[name] in self._with_commas
+        )
+
+    @cached_property
+    def _with_commas(self) -> set[int]:
+        columns = (enumerate(zip(*batch.rows, strict=True)) for batch in self.batches())
+        return {place for batch in columns for place, cells in batch if "," in "".join(cells)}
 
     def find(self, header: str) -> int | None:
         places = [
