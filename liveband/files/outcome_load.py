@@ -91,7 +91,7 @@ class OutcomeLoad:
             statuses = np.array(service.record_many(self._rewards(chunk), dry_run=dry_run), object)
         except RewardConflict as conflict:
             line, value = (chunk[name][conflict.index or 0] for name in ("line", "reward"))
-            raise placed(self._table, line, value, conflict, service.metric) from None
+            raise placed(self._table, line, value, conflict, service.settings) from None
         rows = chunk.get("is_row", slice(None))
         self.note(chunk["line"][rows], statuses[rows].tolist())
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from liveband.config.settings import Settings
 from liveband.errors import LivebandError
 from liveband.evidence.arrays import Bools, Floats
 from liveband.files.tables.cells import Numbers, require
@@ -30,11 +31,21 @@ def read_rewards(
 
 
 def placed(
-    table: Table, line: int, value: float, error: LivebandError, metric: str | None = None
+    table: Table, line: int, value: float, error: LivebandError, settings: Settings
 ) -> LivebandError:
-    """The same error, with its place in the file and the options that settle it."""
-    problem = str(error).partition(" (item ")[0].replace("a new key=", "key_column=")
+    """The same error, with its place in the file and the options that settle it.
+
+    `settings` are those of the reward, or of the metric at fault.
+    """
+    problem = str(error).partition(" (item ")[0]
+    if settings.averaged:
+        remedy = (
+            'A key names one reading: load a mean apart from orders, with key_column="", or pass'
+        )
+        problem = problem.replace("Pass a new key= to add a further reward, or", remedy)
+    problem = problem.replace("a new key=", "key_column=")
     problem = problem.replace("replace=True", "outcomes(replace=True)")
-    header = table.used.get(field("reward", metric), metric or "reward")
-    place = f"{table.path}, line {line}, column {header!r}"
-    return type(error)(f"{place}, value {value:.15g}: {problem}")
+    header = table.used.get(field("reward", settings.metric), settings.metric or "reward")
+    return type(error)(
+        f"{table.path}, line {line}, column {header!r}, value {value:.15g}: {problem}"
+    )

@@ -1,5 +1,6 @@
 """Columns of features, as people save them."""
 
+import numpy as np
 import pytest
 
 from liveband import Experiment, InvalidInput, files
@@ -41,6 +42,8 @@ def expected(*values):
         (["'01067", "10115", "", ""], ["01067", "10115", None, None]),
         (["DE", "NO", "NA", " FR"], ["DE", "NO", "NA", "FR"]),
         (["none", "basic", "7", "null"], ["none", "basic", "7", None]),
+        (["de", "DE", "DE.", "DE"], ["DE"] * 4),
+        (["?", "?", "?", "30", "41", "#DIV/0!"], ["?", "?", "?", 30, 41, None]),
         (["1", "2", "5+", "3"], [1, 2, "5+", 3]),
         (["12345678901234567891", "12", "", ""], ["12345678901234567891", "12", None, None]),
         (["Cafe\u0301", "Café", "'=1+1", ""], ["Café", "Café", "=1+1", None]),
@@ -52,6 +55,7 @@ def test_all_cells_of_a_column_decide_what_it_holds(save, cells, values):
 
 def test_the_user_can_say_what_a_column_holds(save):
     assert column(save, ["10115", "80331"], "x:text") == expected("10115", "80331")
+    assert column(save, ["a", "A"], "x:text") == expected("a", "A")
     assert column(save, ["1", "0"], {"x": "X:boolean"}) == expected(True, False)
     assert column(save, ["007", "1"], "y=x:number") == ["{'y': 7}", "{'y': 1}"]
     assert column(save, ["1,234", "2"], decimal="comma") == expected(1.234, 2)
@@ -83,6 +87,17 @@ def test_no_column_is_stored_unasked_and_no_outcome_can_be_a_feature(sqlite_db, 
     assert any(note.startswith("Not stored: 'email', 'age'") for note in imported.notes)
     with pytest.raises(InvalidInput, match="read as the metric spend"):
         files.import_history("t", path, db=sqlite_db, context=["age", "spend"])
+
+
+def test_an_outcome_that_is_named_as_a_feature_is_pointed_out(sqlite_db, save):
+    rng = np.random.default_rng(1)
+    arms, ages = rng.integers(2, size=1_000), rng.integers(18, 80, 1_000)
+    opened = rng.random(1_000) < 0.2 + 0.2 * arms
+    # Ten visits of each person must not make a chance difference in age look real.
+    rows = [f"u{n},{arms[n]},0,{ages[n]},{opened[n]}" for n in range(1_000)] * 10
+    path = save("\n".join(["unit,arm,reward,age,opened", *rows]))
+    notes = files.import_history("t", path, db=sqlite_db, split="equal", context="age,opened").notes
+    assert [note.split()[2] for note in notes if "more than chance" in note] == ["'opened'"]
 
 
 def test_a_log_sorted_by_a_feature_is_shuffled(sqlite_db, save):

@@ -259,3 +259,35 @@ def test_metrics_and_context_from_the_command_line(save):
 def test_a_metric_that_is_mistyped_gets_one_message(option, message):
     result = run(f"create shop --arm a --arm b --metric {option}")
     assert result.exit_code and message in result.stderr
+
+
+@pytest.mark.parametrize(("kind", "key", "earned"), [("number", "o", 15), ("mean", "", 5)])
+def test_an_import_that_was_cut_short_counts_each_row_once(
+    sqlite_db, save, monkeypatch, kind, key, earned
+):
+    monkeypatch.setattr("liveband.serving.pacing._FIRST_ROWS", 500)  # within a unit's three rows
+    units = [n // 3 for n in range(900)]
+    rows = (
+        f"u{u},{'ab'[u % 2]},1,{key and key + str(u)},{3 + 6 * (n % 3 == 0)}"
+        for n, u in enumerate(units)
+    )
+    path = save("\n".join(["unit,arm,reward,key,x", *rows]))
+    options = {"db": sqlite_db, "repeats": "add", "metrics": {"x": kind}}
+
+    def stop(done, total):
+        if 0.3 < done < 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        files.import_history("t", path, progress=stop, **options)
+    assert 0 < total(experiment := Experiment("t", db=sqlite_db), "x") < earned * 300
+    files.import_history("t", path, **options)
+    assert set(by_unit(experiment, "x").values()) == {earned}
+
+
+def test_a_key_names_one_reading_of_a_mean(sent, save):
+    path = save("unit,key,latency\nann,o1,100\nann,o1,300\n")
+    with pytest.raises(RewardConflict, match=r'line 3.*key_column=""'):
+        files.outcomes(sent, path)
+    files.outcomes(sent, path, key_column="")
+    assert by_unit(sent, "latency")["ann"] == 200

@@ -129,7 +129,7 @@ class Earnings:
 
     def _placed(self, rows: Columns, place: int, conflict: RewardConflict) -> Exception:
         line, value = rows["line"][place], rows["reward"][place]
-        return placed(self._table, line, value, conflict, self.metric)
+        return placed(self._table, line, value, conflict, self.settings)
 
 
 def _of_a_visit(entries: list[Entry], entry: Entry) -> list[Entry]:

@@ -41,7 +41,9 @@ class ExportedColumns:
         for metric in self._layout.metrics:
             header = self._layout.header(field("reward", metric))
             metric_columns.claim(self._table, metric, self._table.place_of(header, "an export"))
-        self._claim([*self._layout.of_metrics(*DETAILS), *DETAILS, "unit_type", MORE_CONTEXT])
+        self._claim(
+            [*self._layout.of_metrics(*DETAILS), *DETAILS, "unit_type", "linked", MORE_CONTEXT]
+        )
 
     def claim_features(self, context: ContextColumns) -> None:
         """Those whose column is still there."""

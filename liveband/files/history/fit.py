@@ -10,7 +10,7 @@ from liveband.config import metrics
 from liveband.config.settings import Settings
 from liveband.evidence import undated
 from liveband.files.addresses import Addresses
-from liveband.files.history import splits
+from liveband.files.history import balance, splits
 from liveband.files.history.repeats import hashed
 from liveband.files.history.rows import HistoryRows
 from liveband.files.history.splits import Split
@@ -93,6 +93,9 @@ def prepare(
         table[places[: len(chances)]] = chances
         return table.tobytes()
 
+    if fixed is not None and rows.context:
+        for note in balance.uneven_features(spool):
+            rows.table.remark(note)
     respelled = "unit" in rows.table and not rows.table.exact
     if respelled:
         addresses.expect(spool)

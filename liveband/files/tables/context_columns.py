@@ -6,9 +6,9 @@ an outcome among them would bias every verdict; nor can it tell which columns ar
 
 import json
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from liveband.errors import InvalidInput
 from liveband.files.tables import feature_text
 from liveband.files.tables.cells import Numbers, require
 from liveband.files.tables.escaping import unescape
+from liveband.files.tables.feature_survey import Survey
 from liveband.files.tables.spool import objects
 from liveband.files.tables.table import Batch, Table
 from liveband.inputs import checks, contexts, limits
@@ -38,14 +39,11 @@ def feature_places(table: Table) -> dict[str, int]:
 
 
 class ContextColumns:
-    """All cells of a column decide its kind together, so 10115 beside 01067 stays text."""
-
     def __init__(self, table: Table, named: Named | None) -> None:
         self._table = table
         self._declared: dict[str, str | None] = {}  # each key's kind, if the user gave one
         self._exported: set[str] = set()
-        self._words: dict[str, str] = {}  # for a column of numbers, its first other cell
-        self._usual: Mapping[str, str] = {}
+        self._stored: Sequence[Mapping[str, Value]] = ()
         self._numbers: dict[str, Numbers] = {}
         for key, header in _pairs(table, named):
             header, kind = feature_text.split_kind(header)
@@ -60,9 +58,8 @@ class ContextColumns:
         self._exported.add(key)
 
     def follow(self, stored: Sequence[Mapping[str, Value]]) -> None:
-        """A key that holds only text so far stays text, though this file has only digits or NO."""
-        kinds = {key: {type(each[key]) for each in stored if key in each} for key in self._declared}
-        self._usual = {key: "text" for key, seen in kinds.items() if seen == {str}}
+        """Before `read`: keep to the kinds and spellings that these contexts have."""
+        self._stored = stored
 
     def read(self, batch: Batch) -> NDArray[np.object_]:
         """Each row's context as it is stored: JSON, or None."""
@@ -84,11 +81,18 @@ class ContextColumns:
     def notes(self) -> Iterator[str]:
         keys = {kind: list[str]() for kind in _WORDS}
         for key, kind in self._kinds.items():
+            word = self._surveys[key].first_word if key in self._surveys else None
             if key not in self._exported:
-                words = f" (but {self._words[key]!r} is text)" if key in self._words else ""
-                keys[kind].append(f"{key!r}{words}")
+                mixed = f" (but {word!r} is text)" if word and kind == "number" else ""
+                keys[kind].append(f"{key!r}{mixed}")
         if read := [f"{', '.join(own)} as {_WORDS[kind]}" for kind, own in keys.items() if own]:
             yield f"The context holds {'; '.join(read)}."
+        for key, respelled in self._respellings.items():
+            for word, other in islice(respelled.items(), 1):
+                yield (
+                    f"In {key!r}, values that differ only in spelling are one: {word!r} is taken "
+                    f"for {other!r}. To keep them apart, end the column's name in :text."
+                )
 
     def _add(self, key: str, place: int, kind: str | None) -> None:
         key = checks.text("A context's key", key, limits.CONTEXT_KEY_LENGTH)
@@ -100,21 +104,22 @@ class ContextColumns:
         self._declared[key], self._numbers[key] = kind, Numbers(self._table, FEATURE + key)
 
     @cached_property
+    def _surveys(self) -> dict[str, Survey]:
+        """Of the columns whose kind nobody has given."""
+        unknown = (key for key, kind in self._declared.items() if not kind)
+        surveys = {key: Survey(own[key] for own in self._stored if key in own) for key in unknown}
+        for batch in self._table.batches() if surveys else ():
+            for key, survey in surveys.items():
+                survey.add(batch.column(FEATURE + key))
+        return surveys
+
+    @cached_property
     def _kinds(self) -> dict[str, str]:
-        known = {key: kind or self._usual.get(key) for key, kind in self._declared.items()}
-        forms = {key: Counter[str]() for key, kind in known.items() if not kind}
-        words: dict[str, str] = {}
-        for batch in self._table.batches() if forms else ():
-            for key, seen in forms.items():
-                if seen["code"]:
-                    continue
-                for cell, count in Counter(batch.column(FEATURE + key)).items():
-                    seen[form := feature_text.form_of(cell.strip())] += count
-                    if form in ("text", "boolean"):
-                        words.setdefault(key, cell.strip())
-        kinds = {key: kind or _kind_of(forms[key]) for key, kind in known.items()}
-        self._words = {key: cell for key, cell in words.items() if kinds[key] == "number"}
-        return kinds
+        return {key: kind or self._surveys[key].kind for key, kind in self._declared.items()}
+
+    @cached_property
+    def _respellings(self) -> dict[str, dict[str, str]]:
+        return {key: survey.respellings() for key, survey in self._surveys.items()}
 
     def _members(self, batch: Batch, key: str, kind: str) -> Iterator[str]:
         """Each cell as a member of a JSON object, with its comma. Equal cells are read once."""
@@ -159,6 +164,7 @@ class ContextColumns:
         cells = batch.column(FEATURE + key)
         if not (key in self._exported and self._table.source.keeps_text):
             cells = unescape(cells, apostrophes=not self._table.source.keeps_text)
+        cells = list(map(self._respellings.get(key, {}).get, cells, cells))
         found: list[Any] = []
         try:
             found.extend(contexts.clean({key: read(cell)}).get(key) for cell in cells)
@@ -182,13 +188,6 @@ def _pairs(table: Table, named: Named | None) -> Iterable[tuple[str | None, str]
             parts = (part.rpartition("=") for part in text.split(",") if part.strip())
             pairs += [(key.strip() or None, header.strip()) for key, _, header in parts]
     return pairs
-
-
-def _kind_of(forms: Counter[str]) -> str:
-    words = forms["text"] + forms["boolean"]
-    if forms["boolean"] and not (forms["text"] or forms["number"] or forms["code"]):
-        return "boolean"
-    return "number" if forms["bit"] + forms["number"] > words and not forms["code"] else "text"
 
 
 def _json(value: Value | None) -> str:

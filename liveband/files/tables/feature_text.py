@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 
 from liveband.files.tables import number_text
+from liveband.files.tables.escaping import ERROR_CELL
 from liveband.inputs import values
 from liveband.inputs.contexts import Value
 
@@ -46,7 +47,7 @@ def form_of(cell: str) -> str:
 
 
 def _is_blank(cell: str) -> bool:
-    return cell.lower() in _BLANKS or values.is_placeholder(cell)
+    return cell.lower() in _BLANKS or values.is_placeholder(cell) or bool(ERROR_CELL.match(cell))
 
 
 def as_text(cell: str) -> str | None:

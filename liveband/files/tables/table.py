@@ -1,26 +1,23 @@
-"""Find the header of a file, and read the rows below it in batches."""
+"""Place the columns of a file, and read the rows below its header in batches."""
 
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress, islice
+from itertools import compress
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
 
 from liveband.display.text import counted
 from liveband.errors import InvalidInput
 from liveband.files.tables import margins
-from liveband.files.tables.formats import Delimited, Sheet, open_sources
+from liveband.files.tables.formats import Delimited
+from liveband.files.tables.header import find_header
 from liveband.files.tables.options import COLUMNS, Reading
-from liveband.files.tables.rows import Source
 from liveband.inputs import checks
 from liveband.inputs.fields import plain_header
 
-HEADER_WITHIN = 50
 _BATCH_ROWS, _BATCH_CELLS = 5_000, 200_000
 # A code fence, or the rule under a header.
 _DECORATION = re.compile(r"[-=`~_*#+:|\s]*")
@@ -60,12 +57,6 @@ class Batch:
         return self.table.fault(self.lines[row], name, cell, problem)
 
 
-class _Header(NamedTuple):
-    source: Source
-    line: int
-    cells: list[str]
-
-
 class Table:
     """A file whose header has one of the columns `needs`. `reads` are the optional ones."""
 
@@ -79,7 +70,7 @@ class Table:
         self.path = Path(path)
         self.reading = reading
         self.exact = False  # whether liveband wrote it, so that its text needs no tidying
-        self._found = self._find_header(needs)
+        self._found = find_header(self.path, reading, needs)
         self.source = self._found.source
         self.header = [cell.strip() for cell in self._found.cells]
         while not self.header[-1]:
@@ -289,49 +280,7 @@ class Table:
             )
         return place
 
-    def _find_header(self, needs: Sequence[str]) -> _Header:
-        mapped = [self.reading.columns[name] for name in needs if name in self.reading.columns]
-        wanted = {
-            plain_header(h) for h in mapped or [h for n in needs for h in (n, *COLUMNS.get(n, ()))]
-        }
-        tops = [_top_rows(source) for source in open_sources(self.path, self.reading)]
-        matches = [
-            [row for row in top if wanted & set(map(plain_header, row.cells))] for top in tops
-        ]
-        # A title can be the very word that we look for, but it is narrower than the header.
-        found = [max(rows, key=_width) for rows in matches if rows]
-        sheets = [row.source.name for row in found if isinstance(row.source, Sheet)]
-        if len(sheets) > 1:
-            raise InvalidInput(
-                f"{self.path} has several such tables: {checks.brief(sheets)}. Pick one with sheet="
-            )
-        if found:
-            return max(found, key=_width)
-        widest = max((row for top in tops for row in top), key=_width, default=None)
-        if widest is None or not _width(widest):
-            raise InvalidInput(f"{self.path} is empty; it needs a header and rows")
-        names = " or ".join(map(repr, mapped or needs))
-        option = f"{needs[0]}_column=" if needs[0] in COLUMNS else "its header"
-        raise InvalidInput(
-            f"{self.path} has no column {names}. Line {widest.line} has "
-            f"{', '.join(map(checks.brief, widest.cells[:20]))}. "
-            f"Name the right one with {option}, or add a header"
-        )
-
 
 def _wanted(value: object) -> set[str]:
     listed = value if isinstance(value, list | tuple | set) else [value]
     return {str(each).strip() for each in listed}
-
-
-def _top_rows(source: Source) -> list[_Header]:
-    top = []
-    # Under the wrong delimiter, quotes look unmatched. Under the right one, reading reports them.
-    with suppress(InvalidInput):
-        for (line,), (cells,), _ in islice(source.read(1), HEADER_WITHIN):
-            top.append(_Header(source, line, cells))
-    return top
-
-
-def _width(row: _Header) -> int:
-    return sum(bool(cell.strip()) for cell in row.cells)
