@@ -37,6 +37,8 @@ _PATIENCE = 0.1
 _CLAIM_SECONDS = 10.0
 # A visitor waits for no more rows than these. The next calls read on, so many decisions apart.
 _ROWS_PER_CALL, _BETWEEN_READS = 150_000, 100
+# A fit lasts at least this long for each decision of its life, so that the clock alone costs little.
+_SECONDS_PER_DECISION = 0.01
 _TERMS, _CLAIM = struct.Struct("<qqqqdd"), struct.Struct("<qd")
 
 
@@ -150,14 +152,23 @@ def _refit(handle: Handle, old: _Fit | None, budget: float) -> _Fit:
     if snapshot.reports_only_conversions:
         # Each of the few rewards is a larger part of the evidence.
         rewards = max(decisions * snapshot.rewarded // snapshot.count, 1)
-    # Silence becomes evidence as time passes, even on a site that is quiet.
-    age = min(snapshot.now - snapshot.first_time, settings.window) if snapshot.count else 0.0
-    seconds = max(contextual.GROWTH * age, 1.0)
+    seconds = _seconds(snapshot, decisions)
     terms = _Terms(secrets.randbits(63), view.stamp, decisions, rewards, snapshot.now, seconds)
     fit = handle.database.cache.of(_FITS)[view.id] = _Fit(terms, snapshot.marks, model, own=True)
     state = _TERMS.pack(*terms) + (model.to_bytes() if model else b"")
     context_sample.save(handle, view, MODEL_RECIPE, fit.marks, state)
     return fit
+
+
+def _seconds(snapshot: Snapshot, decisions: int) -> float:
+    """How long it takes for so many of the decisions that are waiting to become evidence.
+
+    Silence counts for more as time passes, even while nothing is written.
+    """
+    waiting = max(snapshot.count - snapshot.history.sums.weight.sum(), 1.0)
+    age = snapshot.now - snapshot.first_time if snapshot.count else 0.0
+    maturing = min(age, snapshot.config.settings.window) * decisions / waiting
+    return float(max(maturing, decisions * _SECONDS_PER_DECISION, 1.0))
 
 
 def _stored(session: Session, view: View, known: _Fit | None) -> _Fit | None:
