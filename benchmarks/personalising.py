@@ -89,8 +89,14 @@ def speed(size=20_000, runs=1):
             plain, personal = (np.median(each, axis=0) for each in found.values())
             print(f"{size:,} pairs after {history:,}, processes: {processes}")
             for name, (cpu, wall, worst) in zip(found, (plain, personal), strict=True):
-                print(f"  {name:11}{cpu * 1e6:5.0f} µs of CPU {1 / wall:7,.0f}/s  worst {worst:.2f} s")
-            print("  speed against thompson: {:.2f} by CPU, {:.2f} by the clock".format(*plain / personal))
+                print(
+                    f"  {name:11}{cpu * 1e6:5.0f} µs of CPU {1 / wall:7,.0f}/s  worst {worst:.2f} s"
+                )
+            print(
+                "  speed against thompson: {:.2f} by CPU, {:.2f} by the clock".format(
+                    *plain / personal
+                )
+            )
 
 
 def scale(size=10_000_000, runs=15):
@@ -158,7 +164,9 @@ def one_run(rates, floor, count, seed):
         seen["personalise"] |= verdict.status == "personalise"
         if verdict.winner is not None:
             rivals = np.delete(rates, verdict.winner, axis=1)
-            seen["right winner" if (rates[:, [verdict.winner]] > rivals).all() else "false winner"] = 1
+            seen[
+                "right winner" if (rates[:, [verdict.winner]] > rivals).all() else "false winner"
+            ] = 1
     low, high = experiment.gain(vs="best").interval
     seen["gain() covers"] = low <= rates[kinds, served].sum() - means.sum(axis=0).max() <= high
     ends = np.array([row.interval for row in experiment.stats()]).T
@@ -171,7 +179,9 @@ def verdict(size=None, runs=40):
     for name, (rates, floor, count) in WORLDS.items():
         total = Counter()
         for seed in range(runs):
-            total.update({k: float(v) for k, v in one_run(rates, floor, size or count, seed).items()})
+            total.update(
+                {k: float(v) for k, v in one_run(rates, floor, size or count, seed).items()}
+            )
         print(f"{name}: " + ", ".join(f"{k} {v / runs:.0%}" for k, v in total.items()), flush=True)
 
 
@@ -194,10 +204,15 @@ def evaluate(size=6_000, runs=40):
             arms = rng.choice(5, size, p=split)
             sums = Watched(5, np.arange(5), binary=True, goal="max", floor=0.01)
             sums.means, sums.truth = rates, 0.0
-            sums.learn(arms, split[arms], 1.0 * (rng.random(size) < rates[np.arange(size), arms]), contexts)
+            sums.learn(
+                arms, split[arms], 1.0 * (rng.random(size) < rates[np.arange(size), arms]), contexts
+            )
             value, gain = sums.estimates(0.05, trusted=True)[2], sums.over_best(0.05)[1]
             truths = sums.truth / size, sums.truth / size - rates.mean(axis=0).max()
-            covered = [e.interval[0] <= t <= e.interval[1] for e, t in zip((value, gain), truths, strict=True)]
+            covered = [
+                e.interval[0] <= t <= e.interval[1]
+                for e, t in zip((value, gain), truths, strict=True)
+            ]
             found.append([value.value - truths[0], *covered, gain.interval[0] > 0, truths[1]])
         line = "bias {:+.4f}, covers the mean {:.0%} and the gain {:.0%}, claims a gain {:.0%} (of {:+.4f})"
         print(f"{name}: {line.format(*np.mean(found, axis=0))}", flush=True)

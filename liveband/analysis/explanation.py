@@ -80,7 +80,7 @@ class Explanation(Described):
                     str(group.arm),
                     "-" if group.runner_up is None else str(group.runner_up),
                 ),
-                *(percent(group.share, 0), self._figure(group.lead), percent(group.chance, 0)),
+                *(percent(group.share, 0), self._figure(group.lead), _sure(group.chance)),
             ]
             for group in self.groups
         ]
@@ -98,7 +98,7 @@ class Explanation(Described):
     def _about_feature(self, feature: Feature) -> str:
         return (
             f"Choosing by {quoted(feature.key)} is worth about {self._amount(feature.gain)} for "
-            f"each visitor ({percent(feature.chance, 0)} sure that it matters)."
+            f"each visitor ({_sure(feature.chance)} sure that it matters)."
         )
 
     def _about_group(self, group: Group) -> str:
@@ -111,7 +111,7 @@ class Explanation(Described):
             return f"- {who}: {quoted(group.arm)}, the only active arm."
         return (
             f"- {who}: {quoted(group.arm)}, better than {quoted(group.runner_up)} by about "
-            f"{self._amount(group.lead)} ({percent(group.chance, 0)} sure)."
+            f"{self._amount(group.lead)} ({_sure(group.chance)} sure)."
         )
 
     def _remarks(self) -> list[str]:
@@ -131,3 +131,8 @@ class Explanation(Described):
     def _figure(self, reward: float) -> str:
         size = reward * (100 if self.reward_kind == "binary" else 1)
         return f"{float(f'{size:.2g}'):,g}"
+
+
+def _sure(chance: float) -> str:
+    """No model is certain, though its arithmetic may round to that."""
+    return percent(min(chance, 0.999), 0)

@@ -15,6 +15,7 @@ from liveband.evidence.summary import Summary
 from liveband.inputs import checks
 from liveband.operations.upgrading import existing
 from liveband.results import LogEntry
+from liveband.serving import context_sample
 from liveband.serving.summary_cache import recipe_for
 from liveband.serving.summary_update import SummaryUpdate
 from liveband.store import catalog, connect, ledgers, schema, summaries, urls
@@ -92,7 +93,11 @@ class _Audit:
             return [Fault(self.name, "ledger", f"Its settings cannot be read: {error}")]
         if broken := list(self._broken(config.settings)):
             return [Fault(self.name, "ledger", message) for message in broken]
-        each = (self._summary_difference(*own) for own in _ledgers(self.stored.id, config.settings))
+        each = (
+            self._summary_difference(*own)
+            or context_sample.difference(self.database, self.session, *own)
+            for own in _ledgers(self.stored.id, config.settings)
+        )
         found = next(filter(None, each), None)
         message = f"Its stored summary disagrees with the ledger: {found}"
         return [Fault(self.name, "summary", message, True)] if found else []

@@ -37,7 +37,7 @@ _PATIENCE = 0.1
 _CLAIM_SECONDS = 10.0
 # A visitor waits for no more rows than these. The next calls read on, so many decisions apart.
 _ROWS_PER_CALL, _BETWEEN_READS = 150_000, 100
-# A fit lasts at least this long for each decision of its life, so that the clock alone costs little.
+# A fit lasts at least this long for each decision of its life, so that time alone costs little.
 _SECONDS_PER_DECISION = 0.01
 _TERMS, _CLAIM = struct.Struct("<qqqqdd"), struct.Struct("<qd")
 

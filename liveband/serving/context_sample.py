@@ -87,6 +87,27 @@ def stored(session: Session, ledger: int, beyond: Marks) -> Sampled | None:
     return None
 
 
+def difference(database: Database, session: Session, ledger: int, settings: Settings) -> str | None:
+    """How the stored sample differs from one that is drawn afresh, if it does."""
+    if (kept := stored(session, ledger, ANY_MARKS)) is None:
+        return None
+    empty = Sampled(Sample(), Marks(0, 0))
+    ours, fresh = (
+        kept.sample,
+        empty.advanced(database, ledger, settings, kept.marks, math.inf).sample,
+    )
+    if not all(
+        np.array_equal(getattr(ours, name), getattr(fresh, name), equal_nan=True)
+        for name in ("ids", "arms", "scores")
+    ):
+        return "the sample behind its model has other decisions or rewards"
+    # Which of hundreds of rare keys it keeps depends on how the ledger was read.
+    given, due = ours.contexts(), fresh.contexts()
+    if any((given[key].astype(str) != due[key].astype(str)).any() for key in given.keys() & due):
+        return "the sample behind its model has other contexts"
+    return None
+
+
 def erase(session: Session, ledger: int, decision_ids: list[int]) -> None:
     """Take these decisions' contexts out of the stored sample. Rebuilding it would take long."""
     if kept := stored(session, ledger, ANY_MARKS):

@@ -245,3 +245,45 @@ def test_verify_finds_damaged_chances(db):
         session.cursor.execute("UPDATE liveband_decisions SET chances = substr(chances, 1, 8)")
     (fault,) = operations.verify(db).faults
     assert "decisions whose chances do not sum to 1: 200" in fault.message
+
+
+@pytest.mark.parametrize("damage", ["reward", "context"])
+def test_verify_repairs_a_sample_that_disagrees_with_the_ledger(sqlite_db, damage):
+    experiment = personal(sqlite_db)
+    serve(experiment, CROSSED, 3000, batch=1500)
+    assert operations.verify(sqlite_db).ok
+    ledger = ledger_of(experiment)
+    with ledger.database.write() as session:
+        sample, marks, _ = context_sample.stored(session, ledger.id, context_sample.ANY_MARKS)
+        sample.score(sample.ids[:1], np.array([7.0])) if damage == "reward" else sample.forget([1])
+        summaries.replace(
+            session, ledger.id, context_sample.SAMPLE_RECIPE, marks, sample.to_bytes()
+        )
+    (fault,) = operations.verify(sqlite_db, repair=True).faults
+    assert damage in fault.message and fault.repaired
+    assert is_personal(experiment) and operations.verify(sqlite_db).ok
+
+
+def test_a_list_is_assigned_by_its_columns():
+    experiment = personal()
+    serve(experiment, CROSSED, 1000)
+    rows = [f"{unit},{('phone', 'laptop')[unit % 2]}" for unit in range(100)]
+    Path("list.csv").write_text("\n".join(["unit,device", *rows]))
+    for name in ("first.csv", "again.csv"):
+        files.assign(experiment, "list.csv", name, context=["device"])
+    assert Path("first.csv").read_text() == Path("again.csv").read_text()
+    assert (logged(experiment)[1000:].argmax(axis=1) == [1, 0] * 50).all()
+
+
+def test_a_quiet_site_learns_from_silence_and_otherwise_fits_nothing(clock, monkeypatch):
+    experiment = personal(reports="auto", window="1h", clock=clock)
+    made, means, arms = serve(experiment, CROSSED, 2000, batch=2000, record=False)
+    clock.advance(60)
+    bought = np.random.default_rng(1).random(2000) < means[np.arange(2000), arms]
+    experiment.record_many([1] * bought.sum(), decisions=[made[row] for row in bought.nonzero()[0]])
+    clock.advance(86_400)
+    assert is_personal(experiment)
+    monkeypatch.setattr(context_model, "fitted", None)
+    for _ in range(10):
+        clock.advance(3600)
+        experiment.choose(context=PHONE).record(0)
