@@ -1,6 +1,7 @@
 """`contextual` through a real Experiment: its speed, and the truth of what it reports.
 
 python benchmarks/personalising.py speed|scale|verdict|evaluate [--size N] [--runs N]
+python benchmarks/personalising.py hillstrom --path FILE
 """
 
 import argparse
@@ -13,6 +14,7 @@ import numpy as np
 
 from liveband import Experiment, files
 from liveband.experiment import ledger_of
+from liveband.inference.offpolicy.personalised import Personalised
 
 FORK = multiprocessing.get_context("fork")
 ARMS = list(range(5))
@@ -121,10 +123,9 @@ def scale(size=10_000_000, runs=15):
             worker.join()
         for count, db in places.items():
             cpu, _, worst = pairs(db, 30_000, 1)
-            print(
-                f"{count:12,} decisions: opening and the first choose {np.median(opening[count]) * 1e3:.1f}"
-                f" ms; then {cpu * 1e6:.0f} µs a pair, and at worst {worst:.2f} s (all but that in CPU)"
-            )
+            print(f"{count:,} decisions. In CPU time:")
+            print(f"  opening and the first choose {np.median(opening[count]) * 1e3:.1f} ms")
+            print(f"  then {cpu * 1e6:.0f} µs a pair; by the clock the worst took {worst:.2f} s")
 
 
 # The rates of each arm for each kind of visitor, the floor, and the visitors.
@@ -187,7 +188,6 @@ def verdict(size=None, runs=40):
 
 def evaluate(size=6_000, runs=40):
     """Logs of an uneven fixed split. The truth is what the scored chances were really worth."""
-    from liveband.inference.offpolicy.personalised import Personalised
 
     class Watched(Personalised):
         def add(self, arms, chances, rewards, targets=None):
@@ -214,7 +214,8 @@ def evaluate(size=6_000, runs=40):
                 for e, t in zip((value, gain), truths, strict=True)
             ]
             found.append([value.value - truths[0], *covered, gain.interval[0] > 0, truths[1]])
-        line = "bias {:+.4f}, covers the mean {:.0%} and the gain {:.0%}, claims a gain {:.0%} (of {:+.4f})"
+        line = "bias {:+.4f}, covers the mean {:.0%} and the gain {:.0%}, "
+        line += "claims a gain {:.0%}; the true gain is {:+.4f}"
         print(f"{name}: {line.format(*np.mean(found, axis=0))}", flush=True)
 
 

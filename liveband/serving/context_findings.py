@@ -60,8 +60,8 @@ def on_everyone(handle: Handle, snapshot: Snapshot) -> Snapshot:
     if snapshot.config.settings.binary:
         mean = mean.clip(0.0, 1.0)
         variance = np.maximum(mean * (1 - mean), error * (1 - error))
-    weight = np.minimum(variance / error**2, seen.weight)
-    weight = np.where(variance > 0, weight, seen.weight)
+    weight = np.divide(variance, error**2, out=seen.weight.copy(), where=variance * error > 0)
+    weight = np.minimum(weight, seen.weight)
     evened = copy.copy(snapshot)
     evened.evidence = Evidence(mean * (weight > 0), weight, variance, np.array([found.decisions]))
     return evened

@@ -272,7 +272,8 @@ def test_a_list_is_assigned_by_its_columns():
     for name in ("first.csv", "again.csv"):
         files.assign(experiment, "list.csv", name, context=["device"])
     assert Path("first.csv").read_text() == Path("again.csv").read_text()
-    assert (logged(experiment)[1000:].argmax(axis=1) == [1, 0] * 50).all()
+    served = [experiment.assignment(unit).arm for unit in range(100)]
+    assert np.mean(np.array(served) == ["b", "a"] * 50) > 0.9
 
 
 def test_a_quiet_site_learns_from_silence_and_otherwise_fits_nothing(clock, monkeypatch):

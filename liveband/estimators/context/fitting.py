@@ -36,7 +36,7 @@ def fit(
     sample: Sample, delay: Delay, history: History, *, arms: int, goal: str
 ) -> Regression | None:
     """None while the contexts tell no visitors apart, or the rewards tell no decisions apart."""
-    return _fit(sample, *weighed(sample, delay, history), arms, goal)
+    return _fit(sample, *weighed(sample, delay, history), arms, goal) if len(sample) else None
 
 
 def fit_settled(sample: Sample, *, arms: int, goal: str) -> Regression | None:
