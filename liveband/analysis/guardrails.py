@@ -74,6 +74,9 @@ class Guardrails:
         if message := next(filter(None, self._faults.values()), None):
             return Advice("fix", message)
         each = next(each for each in self.judged if each.standing.faulty[0, winner])
+        if each.measured.case.window_too_short[0]:
+            cut = f"Values of {quoted(each.metric)} that come too late could breach its guardrail."
+            return Advice("fix", f"{cut} {wording.lengthen(each.snapshot)}.")
         cut = f"The cap on {quoted(each.metric)} hides values that could breach its guardrail."
         return Advice("fix", f"{cut} {wording.raise_cap(each.measured.case)}.")
 
@@ -102,7 +105,8 @@ class Guardrails:
 
 def _fault(handle: Handle, each: Guarded) -> str | None:
     faults = health.of_metric(handle.for_metric(each.metric), each.snapshot, each.measured)
-    return next(iter(faults.values()), None)
+    # A short window matters only if what comes after it could change a standing.
+    return next((text for kind, text in faults.items() if kind != "short_window"), None)
 
 
 def _name(each: Guarded, arm: int) -> str:

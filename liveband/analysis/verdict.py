@@ -156,7 +156,6 @@ def hear(handle: Handle, alpha: float, margin: float | None) -> Hearing:
         suspect_counts="ratio" in faults,
         rewards_stopped="rewards_stopped" in faults,
         missing_outcomes=bool(snapshot.parts) and "missing_outcomes" in faults,
-        short_window=bool(snapshot.parts) and "short_window" in faults,
     )
     present = None if snapshot.parts else on_everyone(handle, recent.under_auto(snapshot))
     gaps, overtaker = None if present is None else recent.gaps_since_change(present), None

@@ -84,6 +84,10 @@ def erases(lead: Floats, contrasts: Contrasts, shift: Shift, sign: float) -> Boo
     return np.asarray((loss > 0) & ((loss >= lead) | unproven))
 
 
+def evident(shift: Shift, sign: float) -> Bools:
+    return sign * shift.amount > _EVIDENT * shift.error
+
+
 def widened(contrasts: Contrasts, shift: Shift) -> Floats:
     """The intervals' radius, with the shift's own error at as many standard errors."""
     radius, error = contrasts.radius, np.maximum(contrasts.error, 1e-300)
@@ -226,7 +230,7 @@ class Case:
         """The rivals that evidently gain on the leader."""
         if shift is None:
             return np.zeros_like(self.rivals)
-        return self.rivals & (self.tracker.sign * shift.amount > _EVIDENT * shift.error)
+        return self.rivals & evident(shift, self.tracker.sign)
 
     def hidden_by(self, shift: Shift | None) -> Bools:
         """The rivals whose difference from the leader lies mostly in what was left out."""

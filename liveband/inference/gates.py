@@ -84,8 +84,7 @@ class Health(NamedTuple):
     wrong_counts: bool = False
     suspect_counts: bool = False
     rewards_stopped: bool = False
-    missing_outcomes: bool = False  # these two of a ratio's parts; a case knows its own
-    short_window: bool = False
+    missing_outcomes: bool = False  # in a ratio's parts; a case knows its own
     moved: Shift | None = None  # by links
 
 
@@ -127,7 +126,7 @@ def rule(
         Gate.WRONG_COUNTS: health.wrong_counts,
         Gate.MISSING_OUTCOMES: (losses == Grade.CERTAIN.value) | health.missing_outcomes,
         Gate.NO_REWARDS: case.delay is not None and case.delay.silent,
-        Gate.LATE_REWARDS: undone_by(case.late) | gaining | health.short_window,
+        Gate.LATE_REWARDS: undone_by(case.late) | gaining,
         Gate.CAPPED_REWARDS: undone_by(case.capped) & case.has_cap,
         Gate.NOT_PROVEN: ~claimed,
         Gate.MOVED_REWARDS: health.moved is not None and undone_by(health.moved),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from liveband.evidence.arrays import Bools, Floats
-from liveband.inference.case import Case, erases
+from liveband.inference.case import Case, erases, evident
 from liveband.policies.base import Needs
 
 # An arm is paused with nobody there to choose a risk, so it is the usual one.
@@ -45,15 +45,19 @@ def standing(case: Case, limit: float, alpha: float, guardrails: int) -> Standin
     heard = np.c_[case.has_cap & ~(np.False_ if case.delay is None else case.delay.silent)]
 
     def proven(side: float, level: float) -> tuple[Bools, Bools]:
-        """That arms are beyond the limit (1) or within it (-1); and would be but for the cap."""
+        """That arms are beyond the limit (1) or within it (-1); and would be but for a setting."""
         found = tracker.beyond(limit, level)
         lead = side * found.difference
         by_lateness, by_cap = (
             np.False_ if shift is None else erases(lead, found, shift, side * tracker.sign)
             for shift in (late, capped)
         )
-        shown = (lead > found.radius) & heard & ~by_lateness & ~is_control
-        return shown & ~by_cap, shown & by_cap
+        too_short = case.window_too_short[:, None]
+        if late is not None:
+            # Nothing bounds what is still to come for an arm that keeps moving after the window.
+            by_lateness = by_lateness | (too_short & evident(late, side * tracker.sign))
+        shown = (lead > found.radius) & heard & ~is_control
+        return shown & ~(by_cap | by_lateness), shown & (by_cap | (by_lateness & too_short))
 
     held, hidden = proven(-1.0, alpha / rivals)
     held &= ~tracker.lately_beyond(limit, _SUSPECT)

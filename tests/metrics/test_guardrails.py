@@ -200,3 +200,19 @@ def test_a_ratio_can_be_a_guardrail():
     shop = Shop(BASKET | {"basket": Metric("ratio", of="revenue", per="orders", guardrail=0.05)})
     baskets(shop, 8000, orders=(0.2, 0.5), sizes=(50, 35))
     assert shop.statuses() == {("basket", "new"): "breached"}
+
+
+@pytest.mark.parametrize(("later_spend", "action"), [((1, 1), "ship"), ((1, 0.3), "fix")])
+def test_visitors_who_keep_returning_hold_a_winner_up_only_if_they_fare_worse(later_spend, action):
+    shop = Shop(SLOW | {"spend": Metric("number", guardrail=0.1)})
+    cohorts = []
+    for hour in range(8):
+        for made, arm in cohorts[-4:-1]:
+            spend = shop.rng.normal(5, 1, len(arm)) * np.take(later_spend, arm)
+            keys = [hour] * len(arm)
+            shop.experiment.record_many(spend, decisions=made, metric="spend", keys=keys)
+            shop.experiment.record_many(shop.latency(1, 1)(arm), decisions=made, metric="latency")
+        spend = lambda arm: shop.rng.normal(10, 2, len(arm))  # noqa: E731
+        cohorts.append(shop.visit(1500, latency=shop.latency(1, 1), spend=spend)[:2])
+    verdict = shop.experiment.verdict()
+    assert (verdict.winner, verdict.action) == ("new", action), verdict.reason
