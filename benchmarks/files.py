@@ -93,6 +93,8 @@ def measure(path: str, db: str, *arguments: str) -> None:
         service.stdout.readline()
     seconds, megabytes = run(*arguments, "--db", db)
     served = service.communicate("\n")[0].strip() if serve else ""
+    if WIDE:  # the loop has no metrics or context to compare with
+        return print(f"{arguments[0]:20}{seconds:6.1f} s {megabytes:4.0f} MB   {served}")
     indexed, plain = (bare_load(path, indexed=indexed) for indexed in (True, False))
     print(
         f"{arguments[0]:9}{seconds:6.1f} s {megabytes:4.0f} MB   {seconds / indexed:4.1f} times "

@@ -41,6 +41,7 @@ class OutcomeRows:
     _reward: float | None
     _through: float | None
     _round: str | None
+    _now: float
 
     def __post_init__(self) -> None:
         service, table = self._service, self._table
@@ -54,7 +55,6 @@ class OutcomeRows:
         # The decision column wins over the unit, unless the user named only the unit's.
         only_unit = table.reading.columns.keys() & {"unit", "decision"} == {"unit"}
         self.named_by = [name for name in ("decision", "unit")[only_unit:] if name in table]
-        self._now = float(service.clock())
         # A list without times that is loaded again must not be credited to a later send.
         self._digest: str | None = None
         self._first_mark = math.inf

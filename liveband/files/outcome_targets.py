@@ -38,9 +38,12 @@ def targets(
     main = wanted[0] if len(wanted) == 1 else None
     if main and "reward" in table and (main not in found or "reward" in table.reading.columns):
         metric_columns.claim(table, main, table.places["reward"])
-    if reward is not None and (field("reward", main) in table or main not in wanted):
+    if reward is not None and field("reward", main) in table:
+        header = table.used[field("reward", main)]
+        raise InvalidInput(f"The values are in the column {header!r}, so leave out reward=")
+    if reward is not None and main not in wanted:
         raise InvalidInput(
-            f"Pass reward= or {'reward_column=' if not main else 'a column'}, not both"
+            'reward= gives every row one value; add "reward" to metric=, or name one'
         )
     for metric in wanted:
         if metric and metric != main and metric not in found:

@@ -101,11 +101,11 @@ def outcomes(
     reaches = outcome_targets.reaches(through, targets, reading)
     label = None if round is None else values.label("round", round)
     with service.database.roomy(), ExitStack() as spools, Spool() as unknown:
-        loads = []
+        loads, now = [], float(service.clock())
         for name, fixed in targets.items():
             own = service.for_metric(name)
             own.reload()
-            reader = OutcomeRows(own, table, fixed, reaches[name], label)
+            reader = OutcomeRows(own, table, fixed, reaches[name], label, now)
             loads.append(OutcomeLoad(own, table, reader, spools, replace=replace, repeats=repeats))
         others = OtherColumns(table)
         rows, lines = _read(table, loads, others, unknown, progress)

@@ -15,7 +15,7 @@ Value = str | bool | int | float
 Context = Mapping[str, Value | None]
 
 # The standard library's encoder would add a tenth to the time of a `choose`.
-_to_json = msgspec.json.Encoder().encode
+to_json = msgspec.json.Encoder().encode
 
 
 def clean(context: object) -> dict[str, Value]:
@@ -53,7 +53,7 @@ def stored(context: object) -> str | None:
     """As JSON, or None if it says nothing."""
     if context is None or not (plain := clean(context)):
         return None
-    text = _to_json(plain)
+    text = to_json(plain)
     if len(text) > limits.CONTEXT_BYTES:
         longest = max(plain, key=lambda key: len(str(plain[key])))
         raise InvalidInput(

@@ -42,7 +42,7 @@ def context_of(attributes: Mapping[str, object]) -> dict[str, contexts.Value]:
     with suppress(InvalidInput):
         contexts.stored(flat)
         return flat
-    sizes = {key: len(json.dumps({key: value})) for key, value in flat.items()}
+    sizes = {key: len(contexts.to_json({key: value})) for key, value in flat.items()}
     shortest = sorted(sizes, key=lambda key: (sizes[key], key))[: limits.CONTEXT_KEYS]
     totals = zip(shortest, accumulate(map(sizes.__getitem__, shortest)), strict=True)
     return {key: flat[key] for key, total in totals if total <= limits.CONTEXT_BYTES}

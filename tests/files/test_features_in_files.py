@@ -68,7 +68,7 @@ def test_the_user_can_say_what_a_column_holds(save):
         (["3", "old"], "x:number", "line 3.*not a number"),
         (["yes", "maybe"], "x:boolean", "line 3.*neither yes nor no"),
         (["a", "b" * 9_000], "x", "line 3.*limit"),
-        (["a", "é" * 2_000], "x", "line 3.*limit"),
+        (["a", "é" * 5_000], "x", "line 3.*limit"),
         (["1", "1e300"], "x", "line 3.*limit"),
         (["1", "2"], "y", "no column 'y'"),
         (["1", "2"], "x,reward", "read as the reward"),

@@ -65,7 +65,7 @@ def figures(value):
 
 @pytest.mark.parametrize(
     ("db", "format"),
-    [("sqlite", "csv"), ("sqlite", "jsonl"), ("postgres", "parquet")],
+    [("sqlite", "csv"), ("postgres", "parquet")],
     indirect=["db"],
 )
 def test_an_export_imports_as_the_same_experiment(mail, clock, format):

@@ -39,7 +39,7 @@ def context_stored(connect, attributes, **options):
         {"roles": ["admin"], "address": {"city": "Ulm"}, "since": datetime.now(), "none": None},
         {"score": float("inf"), "huge": 10**400, "nan": float("nan")},
         {"": 1, "k" * 500: 1, 7: 1, "nul": "a\0b", "half": "\ud800"},
-        {"token": "x" * 9_000, "name": "é" * 2_000},
+        {"token": "x" * 9_000, "name": "é" * 5_000},
     ],
 )
 def test_attributes_become_the_context_and_none_stops_a_flag(connect, misfits):

@@ -64,10 +64,10 @@ class ContextColumns:
     def read(self, batch: Batch) -> NDArray[np.object_]:
         """Each row's context as it is stored: JSON, or None."""
         members = [self._members(batch, key, kind) for key, kind in self._kinds.items()]
-        joined = map("".join, zip(*members, strict=True))
-        texts = [f"{{{text[:-1]}}}" if text else None for text in joined]
+        joined = list(map(b"".join, zip(*members, strict=True)))
+        texts = [f"{{{own[:-1].decode()}}}" if own else None for own in joined]
         more = batch.column(MORE_CONTEXT) if MORE_CONTEXT in self._table else [""] * len(batch)
-        if any(more) or max(map(len, filter(None, texts)), default=0) > limits.CONTEXT_BYTES:
+        if any(more) or max(map(len, joined)) >= limits.CONTEXT_BYTES:
             for row, (text, rest) in enumerate(zip(texts, more, strict=True)):
                 try:
                     texts[row] = contexts.stored(
@@ -121,14 +121,14 @@ class ContextColumns:
     def _respellings(self) -> dict[str, dict[str, str]]:
         return {key: survey.respellings() for key, survey in self._surveys.items()}
 
-    def _members(self, batch: Batch, key: str, kind: str) -> Iterator[str]:
+    def _members(self, batch: Batch, key: str, kind: str) -> Iterator[bytes]:
         """Each cell as a member of a JSON object, with its comma. Equal cells are read once."""
-        name, label = FEATURE + key, json.dumps(key)
+        name, label = FEATURE + key, contexts.to_json(key) + b":"
         cells = batch.column(name)
         firsts = dict(zip(reversed(cells), reversed(range(len(cells))), strict=True))
         distinct = batch.at(sorted(firsts.values()))
-        spelled = map(_json, self._values(distinct, key, kind))
-        members = [f"{label}:{value}," if value else "" for value in spelled]
+        values = self._values(distinct, key, kind)
+        members = [b"" if own is None else label + contexts.to_json(own) + b"," for own in values]
         return map(dict(zip(distinct.column(name), members, strict=True)).__getitem__, cells)
 
     def _values(self, batch: Batch, key: str, kind: str) -> list[Any]:
@@ -188,9 +188,3 @@ def _pairs(table: Table, named: Named | None) -> Iterable[tuple[str | None, str]
             parts = (part.rpartition("=") for part in text.split(",") if part.strip())
             pairs += [(key.strip() or None, header.strip()) for key, _, header in parts]
     return pairs
-
-
-def _json(value: Value | None) -> str:
-    return (
-        "" if value is None else repr(value) if type(value) in (int, float) else json.dumps(value)
-    )

@@ -72,14 +72,15 @@ def plain_number(number: float) -> int | float:
 def typed_value(text: str, kind: str | None = None) -> Value | None:
     """One value without a column to judge it by, so that NO may be Norway.
 
-    >>> [typed_value(text) for text in ("3", "2.5", "true", "NO", "007", "")]
-    [3, 2.5, True, 'NO', '007', None]
+    >>> [typed_value(text) for text in ("3", "2.125", "true", "NO", "007", "")]
+    [3, 2.125, True, 'NO', '007', None]
     """
     form = form_of(text := text.strip())
     if kind == "boolean" or (not kind and text.lower() in ("true", "false")):
         return as_boolean(text)
     if kind == "number" or (not kind and form in ("bit", "number")):
-        if len(found := set(number_text.readings(text).values())) != 1:
+        found = set(number_text.readings(text).values())
+        if len(found := {float(text)} if _PLAIN_NUMBER.fullmatch(text) else found) != 1:
             raise ValueError(f"write {text!r} as a plain number, such as 1234.5")
         return plain_number(found.pop())
     return as_text(text)
