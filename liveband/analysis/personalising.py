@@ -16,6 +16,7 @@ from liveband.analysis.differences import differences
 from liveband.analysis.outlook import Advice
 from liveband.analysis.verdict import Hearing
 from liveband.display.text import quoted
+from liveband.estimators.context.findings import Influence
 from liveband.inference import gates, guardrails
 from liveband.inference.gates import Gate, Ruling
 from liveband.inference.guardrails import Standing
@@ -69,9 +70,8 @@ class _Question:
                 plain, reason=f"{claim}, and no feature changes that so far: roll it out."
             )
 
-        # A fault of the data is the same for both questions, and so is the experiment's end.
-        over = plain.action == "fix" or snapshot.config.lineup.rollout is not None
-        advice = Advice(plain.action, plain.reason) if over else self._advice(evidence)
+        # A fault of the data is the same for both questions.
+        advice = Advice("fix", plain.reason) if plain.action == "fix" else self._advice(evidence)
         notes = [*advice.notes, *self.heard.faults.values(), *self.heard.guardrails.notes()]
         notes += [wording.risk(self.alpha)] * proven
         names = verdict.names_of(self.handle, snapshot)
@@ -136,6 +136,12 @@ class _Question:
             return recent.likeliest_best(self.heard.present)[0]
         return int(np.where(self._case.rivals, self._case.lead, np.inf).argmin())
 
+    @cached_property
+    def _features(self) -> list[Influence]:
+        snapshot = self.heard.snapshot
+        found = None if snapshot.parts else findings(self.handle, snapshot)
+        return found.features if found else []
+
     def _gain(self) -> Difference | None:
         case, best = self._case, self._best
         if not case.contrasts.overlap[0, best] or self._measured.rewards_to_cap:
@@ -163,9 +169,8 @@ class _Question:
         if winner is not None and (worse := verdict.worse_segment(self.handle, heard, self.alpha)):
             ahead = f"{quoted(arms[winner])} is ahead overall"
             return f"{ahead}, but {segments.exception(worse)}"
-        found = None if snapshot.parts else findings(self.handle, snapshot)
-        if found and found.features:
-            return f"The best arm seems to depend on {quoted(found.features[0].key)}"
+        if self._features:
+            return f"The best arm seems to depend on {quoted(self._features[0].key)}"
         if self._case.won[0] or (
             winner is not None and (self._case.beaten[0, winner] or winner != self._best)
         ):
@@ -176,6 +181,9 @@ class _Question:
         case, snapshot, gate = self._case, self.heard.snapshot, Gate(self._ruling.gate[0])
         best = quoted(snapshot.config.settings.arms[self._best])
         claim = f"Personalising beats the best single arm, {best}"
+        if (rollout := snapshot.config.lineup.rollout) is not None:
+            over = f"{quoted(snapshot.config.settings.arms[rollout])} is rolled out"
+            return Advice("stop", f"{over}, so the experiment is over. {evidence or claim}.")
         if gate == Gate.PASSED and snapshot.config.lineup.status == "open":
             return Advice("keep", f"{claim}: keep it running, and roll out no arm.")
         if gate == Gate.PASSED:
@@ -219,6 +227,8 @@ class _Question:
             return Advice("fix", f"{reason} Without a floor it may never be: use {remedy}.")
         rivals, chance = (case.rivals & ~case.beaten)[0], floor / len(snapshot.config.active)
         growth = case.tracker.growth_needed(case.leader)[0, rivals]
+        if self._features:  # the measured gain is still mostly noise, and the model's is steadier
+            growth = case.tracker.growth_to_prove(case.leader, self._features[0].gain)[0, rivals]
         overlap = case.contrasts.overlap[0, rivals]
         advice = verdict.wait(self.heard, reason)
         if rivals.any() and overlap.all() and np.isfinite(growth).all():

@@ -185,3 +185,15 @@ def test_a_guardrail_is_judged_on_what_visitors_are_served(slower, action):
     verdict = experiment.verdict()
     assert (verdict.status, verdict.action) == ("personalise", action)
     assert ("guardrail on 'latency'" in verdict.reason) == (action != "keep")
+
+
+def test_it_says_how_long_proof_will_take_and_what_a_rollout_gave_up():
+    experiment = personal(floor=0.05)
+    serve(experiment, CROSSED, 1000)
+    verdict = experiment.verdict()
+    assert verdict.action == "wait" and "depend on 'device'" in verdict.reason
+    serve(experiment, CROSSED, round(2 * verdict.more_decisions, -3), batch=1000, seed=1)
+    assert verdict.more_decisions < 10_000 and experiment.verdict().action == "keep"
+    experiment.rollout("a")
+    verdict = experiment.verdict()
+    assert verdict.action == "stop" and "Personalising beats" in verdict.reason

@@ -283,6 +283,11 @@ class Tracker:
             lead = min(margin / self.bounds.width, 1e6) * overlap - np.abs(lead)
         return _growth(lead, variance, self._level, self._size(arm))
 
+    def growth_to_prove(self, arm: Ints, gap: float) -> Floats:
+        """The same, if `arm` were in truth so far ahead of each rival."""
+        _, variance, overlap = self._row(arm, self._sums[:3])
+        return _growth(gap / self.bounds.width * overlap, variance, self._level, self._size(arm))
+
     def _size(self, arm: Ints) -> Floats | None:
         """The bound on Σ|X|³ / ΣX² for `arm` against each other, if any is below 1."""
         if not self._sums[_SHORTFALL].any():
