@@ -6,15 +6,18 @@ python benchmarks/personalising.py hillstrom --path FILE
 
 import argparse
 import multiprocessing
+import sqlite3
 import tempfile
 import time
 from collections import Counter
+from contextlib import closing
 
 import numpy as np
 
 from liveband import Experiment, files
 from liveband.experiment import ledger_of
 from liveband.inference.offpolicy.personalised import Personalised
+from liveband.serving import context_model
 
 FORK = multiprocessing.get_context("fork")
 ARMS = list(range(5))
@@ -41,12 +44,12 @@ def visitors(count, rng):
     return [dict(zip(columns, row, strict=True)) for row in rows], rates
 
 
-def fill(experiment, count, rng, crowd=None):
+def fill(experiment, count, rng):
     """In batches that grow with the history."""
     done = 0
     while done < count:
         size = min(max(done // 4, 200), 50_000, count - done)
-        contexts, rates = crowd if crowd and size == len(crowd[0]) else visitors(size, rng)
+        contexts, rates = visitors(size, rng)
         made = experiment.choose_many(contexts=contexts)
         earned = rng.random(size) < rates[np.arange(size), [each.arm for each in made]]
         experiment.record_many(earned.astype(int), decisions=made)
@@ -101,6 +104,23 @@ def speed(size=20_000, runs=1):
             )
 
 
+def repeat_ledger(db, times):
+    """In SQL, which is many times quicker than serving them. Each decision has one reward."""
+    copied = {
+        "decisions": ("id", "experiment, token, time, arm, allocation, context, chances"),
+        "rewards": ("id, decision", "experiment, revision, value, at, received"),
+    }
+    with closing(sqlite3.connect(db)) as connection:
+        (count,) = connection.execute("SELECT count(*) FROM liveband_decisions").fetchone()
+        for shift in range(count, count * times, count):
+            for table, (ids, rest) in copied.items():
+                moved = ", ".join(f"{name} + {shift}" for name in ids.split(", "))
+                rows = f"SELECT {moved}, {rest} FROM liveband_{table} WHERE id <= {count}"
+                rows += " AND experiment = 1"
+                connection.execute(f"INSERT INTO liveband_{table} ({ids}, {rest}) {rows}")
+            connection.commit()
+
+
 def scale(size=10_000_000, runs=15):
     """A new process opens the experiment and chooses, and then serves on."""
 
@@ -114,8 +134,11 @@ def scale(size=10_000_000, runs=15):
         places = {count: f"{folder}/{count}" for count in (10_000, size)}
         for count, db in places.items():
             experiment = Experiment("bench", ARMS, policy="contextual", db=db)
-            fill(experiment, count, rng, visitors(50_000, rng))
-            experiment.choose()
+            fill(experiment, min(count, 50_000), rng)
+            repeat_ledger(db, count // 50_000)
+            started = time.process_time()
+            context_model.prepare(ledger_of(experiment))
+            print(f"Learning from {count:,} took {time.process_time() - started:.0f} s", flush=True)
         opening = {count: [] for count in places}
         for count, db in [*places.items()] * runs:
             (worker := FORK.Process(target=first_call, args=(db, results))).start()
