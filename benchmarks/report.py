@@ -1,10 +1,12 @@
-"""Time `liveband report` on a drifting experiment of a million decisions.
+"""Time the pages: one large experiment's, and the list of many.
 
-python benchmarks/report.py [--decisions N] [--arms K] [--keep FOLDER]
+python benchmarks/report.py page [--decisions N] [--arms K] [--keep FOLDER]
+python benchmarks/report.py list [--experiments N] [--keep FOLDER]
 """
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,11 +14,15 @@ import time
 from pathlib import Path
 
 import numpy as np
+from prometheus_client import CollectorRegistry, generate_latest
 
 from liveband import Experiment
+from liveband.integrations.prometheus import LivebandCollector
+from liveband.report.dashboard import create_app
 
 DAY = 86_400
-DAYS, BATCHES = 28, 672
+DAYS, BATCHES = 28, 336
+REPEATS = 5
 
 
 def serve(db, decisions, arms):
@@ -41,29 +47,91 @@ def serve(db, decisions, arms):
         shop.record_many([1] * len(due), decisions=[id for _, id in due], at=[t for t, _ in due])
 
 
+def many(db, count):
+    """Each had 200 decisions at some time in the last month, and a third have a better arm."""
+    generator = np.random.default_rng(1)
+    for number in range(count):
+        when = time.time() - generator.uniform(0, 30 * DAY)
+        test = Experiment(f"test-{number}", ["a", "b"], db=db, clock=lambda when=when: when)
+        made = test.choose_many(200)
+        rates = [0.4 if decision.arm == "b" and number % 3 == 0 else 0.1 for decision in made]
+        test.record_many(generator.random(200) < rates, decisions=made)
+
+
+def timed(label, work, repeats=REPEATS):
+    """Medians. The CPU time is this process's and its children's."""
+    walls, cpus = [], []
+    for _ in range(repeats):
+        wall, cpu = time.perf_counter(), sum(os.times()[:4])
+        work()
+        walls.append(time.perf_counter() - wall)
+        cpus.append(sum(os.times()[:4]) - cpu)
+    wall, cpu = map(statistics.median, (walls, cpus))
+    print(f"{label:44}{wall:8.2f} s, {cpu:.2f} s of CPU", flush=True)
+
+
+def command(*arguments):
+    line = [sys.executable, "-m", "liveband", *map(str, arguments)]
+    return lambda: subprocess.run(line, check=True, capture_output=True)
+
+
+def get(client, path):
+    def fetch():
+        assert client.get(path).status_code == 200
+
+    return fetch
+
+
+def time_page(db, options):
+    if not db.exists():
+        serve(db, options.decisions, options.arms)
+    shop, page = Experiment("checkout", db=db), db.with_suffix(".html")
+    report = command("report", "checkout", "--db", db, "-o", page)
+    timed("liveband report, with Python's start", report)
+    print(
+        f"{sum(arm.decisions for arm in shop.stats()):,} decisions, {page.stat().st_size:,} bytes"
+    )
+    for _ in range(2):  # a new dashboard each time, which can reuse no page
+        timed(
+            "the dashboard's page",
+            get(create_app(db).test_client(), "/experiment?name=checkout"),
+            1,
+        )
+    if options.full:
+        timed(
+            "liveband report --full",
+            command("report", "checkout", "--db", db, "-o", page, "--full"),
+            1,
+        )
+
+
+def time_list(db, options):
+    if not db.exists():
+        many(db, options.experiments)
+    registry = CollectorRegistry()
+    registry.register(LivebandCollector(db=db))
+    timed("liveband list --wait, the first time", command("list", "--wait", "--db", db), 1)
+    timed("liveband list, with Python's start", command("list", "--db", db))
+    timed("liveband list --json", command("list", "--json", "--db", db))
+    timed("the dashboard's list", get(create_app(db).test_client(), "/"))
+    timed("a scrape, the first time", lambda: generate_latest(registry), 1)
+    timed("a scrape", lambda: generate_latest(registry))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--decisions", type=int, default=1_000_000)
+    parser.add_argument("what", choices=["page", "list"], nargs="?", default="page")
+    parser.add_argument("--decisions", type=int, default=5_000_000)
     parser.add_argument("--arms", type=int, default=4)
-    parser.add_argument("--keep", type=Path, help="a folder for the database and the page")
+    parser.add_argument("--full", action="store_true", help="also the page with every chart")
+    parser.add_argument("--experiments", type=int, default=1_000)
+    parser.add_argument("--keep", type=Path, help="a folder for the database, to use again")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        db, page = folder / "liveband.db", folder / "report.html"
-        if not db.exists():
-            serve(db, options.decisions, options.arms)
-        command = [sys.executable, "-m", "liveband", "report", "checkout", "--db", db, "-o", page]
-        started = time.perf_counter()
-        _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
-        elapsed = time.perf_counter() - started
-        assert status == 0
-        stats = Experiment("checkout", db=db).stats()
-        print(f"{sum(arm.decisions for arm in stats):,} decisions, {len(stats)} arms")
-        cpu = usage.ru_utime + usage.ru_stime
-        print(f"time    {elapsed:.1f} s, {cpu:.1f} s of CPU (target: a few seconds a million)")
-        print(f"size    {page.stat().st_size / 1e6:.2f} MB (target: under 2 MB)")
-        print(f"memory  {usage.ru_maxrss / 1e3:.0f} MB")
+        measure = time_page if options.what == "page" else time_list
+        measure(folder / f"{options.what}.db", options)
 
 
 if __name__ == "__main__":
