@@ -25,6 +25,8 @@ def list_experiments(db: str | None, archived: bool, wait: bool) -> None:
     \b
     liveband list
     """
+    import msgspec
+
     from liveband.operations.overview import listing_table, overview
 
     with progress("Checking experiments") as advance:
@@ -32,10 +34,13 @@ def list_experiments(db: str | None, archived: bool, wait: bool) -> None:
     hint = "No experiments here. Start one with: liveband create NAME --arm A --arm B"
     if not found and liveband.experiments(db, archived=True):
         hint = "Every experiment here is archived. To see them, run: liveband list --archived"
-    if wants_json() or not found:
-        show({"experiments": found}, hint, err=True)
-    else:
+    if wants_json():  # `show` would take half a second over ten thousand rows
+        document = msgspec.json.encode({"experiments": [row.to_dict() for row in found]})
+        click.echo(msgspec.json.format(document, indent=2))
+    elif found:
         show_long(listing_table(found, time.time()))
+    else:
+        say(hint, err=True)
     if behind := sum(row.item.due for row in found):
         say(f"{behind:,} rows are not up to date. To check them all, add --wait.", err=True)
 

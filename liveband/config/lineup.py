@@ -158,7 +158,7 @@ class Config:
 
 def is_archived(stored: str) -> bool:
     """From a configuration's JSON. A listing must not fail over a policy that it does not know."""
-    return bool(json.loads(stored)["lineup"].get("archived"))
+    return "archived" in stored and bool(json.loads(stored)["lineup"].get("archived"))
 
 
 def parents_of(stored: str) -> list[str]:

@@ -39,7 +39,7 @@ TESTS = (
     # The video sells best but slows the page, and the one page does not fit a tablet.
     Test(
         "checkout",
-        {"three-steps": 0.10, "one-page": 0.14, "with-video": 0.16},
+        {"three-steps": 0.10, "one-page": 0.15, "with-video": 0.17},
         6_000,
         {("one-page", "tablet"): 0.04},
         settings={
@@ -57,7 +57,7 @@ TESTS = (
         {"new-in": 0.08, "get-the-app": 0.04},
         2_000,
         {("get-the-app", "phone"): 0.13},
-        settings={"policy": "contextual"},
+        settings={"policy": "contextual", "floor": 0.2},
     ),
 )
 

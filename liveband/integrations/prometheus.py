@@ -18,6 +18,7 @@ from liveband.store import urls
 try:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
     from prometheus_client.registry import Collector
+    from prometheus_client.samples import Sample
 except ImportError as error:
     raise MissingExtra.naming("prometheus", "The Prometheus collector") from error
 
@@ -162,12 +163,19 @@ class LivebandCollector(Collector):
 def _of_arms(
     fields: _Fields, labels: list[str], groups: list[tuple[list[str], tuple[ArmStats, ...]]]
 ) -> Iterator[Metric]:
+    # Making each arm's labels once, and not in `add_metric`, halves the work for a large scrape.
+    names = ["experiment", *labels, "arm"]
+    rows = [
+        (dict(zip(names, [*group, str(row.arm)], strict=True)), row)
+        for group, arms in groups
+        for row in arms
+    ]
     for field, (kind, name, text) in fields.items():
-        family = kind(f"liveband_{name}", text, labels=["experiment", *labels, "arm"])
-        for group, arms in groups:
-            for row in arms:
-                if (value := getattr(row, field)) is not None:
-                    family.add_metric([*group, str(row.arm)], value)
+        family = kind(f"liveband_{name}", text, labels=names)
+        series = family.name + "_total" * (kind is CounterMetricFamily)
+        for own, row in rows:
+            if (value := getattr(row, field)) is not None:
+                family.samples.append(Sample(series, own, value))
         yield family
 
 

@@ -11,7 +11,7 @@ from liveband.operations.listing import Listing
 _FAULTS = {
     "ratio": ("Wrong split", "The split of traffic looks wrong: check the data before you decide."),
     "rewards_stopped": (
-        "No rewards",
+        "Rewards stopped",
         "Rewards have stopped arriving: check how they are recorded.",
     ),
     "missing_outcomes": ("Lost outcomes", "Outcomes are missing unevenly: find them first."),
@@ -35,8 +35,9 @@ class Urgency(IntEnum):
     SHIP = 1
     WINNER_WAITING = 2
     WARNING = 3  # the verdict asks for nothing, but someone should look
-    WAIT = 4
-    OVER = 5
+    KEEP = 4
+    WAIT = 5
+    OVER = 6
 
 
 class Headline(NamedTuple):
@@ -53,7 +54,8 @@ def headline(row: Listing, now: float) -> Headline:
         exception = f", but not {row.worse_where}" if row.worse_where else ""
         return Headline(Urgency.SHIP, f"{_ship(row).removesuffix('.')}{exception}.")
     if row.action == "keep":
-        return Headline(Urgency.SHIP, "Keep personalising: it beats the best single arm.")
+        better = "beats" if row.lift is None else f"does about {_size(row)} better than"
+        return Headline(Urgency.KEEP, f"Keep personalising: it {better} the best single arm.")
     if row.action == "stop":
         return Headline(Urgency.OVER, _stopped(row))
     if warning := _fault(row, now):
@@ -64,6 +66,8 @@ def headline(row: Listing, now: float) -> Headline:
         return Headline(Urgency.WINNER_WAITING, f"{named(row.winner)} is winning, but {wait}.")
     if row.verdict == "personalise":
         return Headline(Urgency.WINNER_WAITING, f"Personalising is winning: watch it{until}.")
+    if row.verdict == "personalise":
+        return Headline(Urgency.WINNER_WAITING, f"Personalising is winning so far: wait{until}.")
     if not row.decisions:
         return Headline(Urgency.WAIT, "Nobody has taken part yet.")
     if row.status != "open":
@@ -124,13 +128,18 @@ def _ship(row: Listing) -> str:
     # A control that was withdrawn need not have been beaten.
     if row.lift is None or (row.lift > 0) != (row.goal == "max"):
         return f"Ship {winner}: it beats every other active arm."
-    return f"Ship {winner}: it does about {row.lift_cells()[0][1:]} better than the control."
+    return f"Ship {winner}: it does about {_size(row)} better than the control."
+
+
+def _size(row: Listing) -> str:
+    """Of the lift, without its sign."""
+    return row.lift_cells()[0][1:]
 
 
 def _stopped(row: Listing) -> str:
     if row.verdict in _ENDINGS:
         return _ENDINGS[row.verdict]
-    if row.status != "open" and not row.trial:
+    if row.status != "open" and not row.trial and row.verdict != "personalise":
         found = "no winner" if row.winner is None else f"{named(row.winner)} ahead"
         return f"Closed to newcomers, with {found}."
     return row.reason or ""
@@ -142,5 +151,7 @@ def _rolled_out(row: Listing, arm: Arm) -> Headline:
     if row.rolled_out_worse:
         but = "it is proven worse" if row.winner is None else f"the winner is {named(row.winner)}"
         return Headline(Urgency.WARNING, f"{done}, but {but}.")
+    if row.verdict == "personalise":
+        return Headline(Urgency.WARNING, f"{done}, but personalising is proven better.")
     proof = "before any arm had won" if row.winner is None else "and it is the proven winner"
     return Headline(Urgency.OVER, f"{done}, {proof}.")

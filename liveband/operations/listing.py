@@ -21,6 +21,8 @@ TREND_POINTS = 10
 _LONG_WEEKEND, _OVERDUE = 3 * DAY, 1.5
 # Decisions within so many seconds of each other may belong to one batch.
 _ONE_BATCH = 3_600
+# On a chart, this share of an interval cannot be seen.
+_CLOSE = 0.02
 
 
 @dataclass(slots=True)
@@ -41,7 +43,8 @@ class Listing:
     worse_where: str | None  # the segment in which another arm beats the winner, in words
     since: float | None
     ready_at: float | None  # only if it lies ahead
-    # Against the control: the winner, or else the arm that is most surely good.
+    # Against the control: the winner, or else the arm that is most surely good. If the verdict
+    # is "personalise", it is instead the best single arm, and the lift is personalising's over it.
     compared: Arm | None
     lift: float | None
     lift_interval: tuple[float, float] | None
@@ -93,8 +96,8 @@ def listing(
     ledger = ledger_of(experiment)
     snapshot, names = ledger.snapshot(), ledger.view.names
     lineup, summary = snapshot.config.lineup, snapshot.summary
-    shown, trend = compared(verdict), np.empty(0)
-    if course and shown and shown.lift is not None:
+    shown, trend = featured(verdict), np.empty(0)
+    if course and shown and shown.lift is not None and leads_to(course, verdict, shown):
         trend = course.lifts[:, 0, names.index(shown.arm)]
     rolled_out = None if lineup.rollout is None else names[lineup.rollout]
     lasting = [each.start for each in lineup.rollouts if each.end is None]
@@ -140,6 +143,21 @@ def listing(
 def faults(problems: Sequence[Problem]) -> list[Problem]:
     """A change in the arms is news, not a fault in the data."""
     return [problem for problem in problems if problem.kind != "change"]
+
+
+def featured(verdict: Verdict) -> Difference | None:
+    """The comparison that sums a verdict up."""
+    return verdict.personalising if verdict.status == "personalise" else compared(verdict)
+
+
+def leads_to(course: Course, verdict: Verdict, row: Difference) -> bool:
+    """Whether the course ends at this row. A verdict may go beyond its sums, as for logins."""
+    if row not in verdict.differences or not row.interval or not len(course.times):
+        return False
+    last = course.differences[-1, :, 1 + verdict.differences.index(row)]
+    # Rewards may have come between the two calls.
+    slack = _CLOSE * (row.interval[1] - row.interval[0])
+    return bool(np.allclose(last, [row.difference or 0, *row.interval], 0, slack))
 
 
 def compared(verdict: Verdict) -> Difference | None:

@@ -8,10 +8,10 @@ from liveband.errors import InvalidInput
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment
 from liveband.operations.headlines import named
-from liveband.operations.listing import compared
+from liveband.operations.listing import compared, gains
 from liveband.report import charts, comparison, layout
 from liveband.report.comparison import Line
-from liveband.results import Verdict
+from liveband.results import Difference, Verdict
 
 # Each key has sums of its own, which must be brought up to date for every page.
 _MOST_KEYS = 4
@@ -24,7 +24,8 @@ def segments(experiment: Experiment, verdict: Verdict) -> h.Node:
     if featured is None or not keys:
         return None
     keys.sort(key=lambda key: not verdict.worse_in or key != verdict.worse_in.key)
-    parts = [_by_key(experiment, verdict, featured.arm, key) for key in keys[:_MOST_KEYS]]
+    found = [_by_key(experiment, verdict, featured, key) for key in keys[:_MOST_KEYS]]
+    parts = [part for _, part in sorted(found, key=lambda each: not each[0])]
     if others := keys[_MOST_KEYS:]:
         listed = short(", ".join(others), 300)
         parts.append(h.p(".note.finding")["To see ", h.bdi[listed], ", run: liveband verdict --by"])
@@ -36,25 +37,40 @@ def segments(experiment: Experiment, verdict: Verdict) -> h.Node:
     return layout.section("Segments", note, parts)
 
 
-def _by_key(experiment: Experiment, whole: Verdict, arm: Arm, key: str) -> h.Node:
+def _by_key(
+    experiment: Experiment, whole: Verdict, featured: Difference, key: str
+) -> tuple[bool, h.Node]:
+    """Whether any segment has something to add to the whole, and the table. If not, it is folded."""
+    heading = h.h3[h.bdi[key]]
     try:
         found = experiment.verdict(whole.alpha or 0.05, whole.margin, by=key)
     except InvalidInput as error:  # too many arms and segments
-        return [h.h3[h.bdi[key]], h.p(".note")[str(error)]]
-    lines = []
+        return False, [heading, h.p(".note")[str(error)]]
+    usual, lines = {0, _side(featured, whole.goal)}, []
     for value, own in found.items():
         about: list[h.Node] = [counted(own.decisions, "decision")]
         if own.winner is not None:
             about += [" · won by ", h.bdi[named(short(own.winner, 30))]]
         label: h.Node = [h.bdi[found.name_of(value)], " ", h.small[about]]
-        lines += [(own, Line(label, row)) for row in own.differences if row.arm == arm]
-    if len(lines) > _SHOWN:  # what disagrees with the whole must not be folded away
-        lines.sort(key=lambda pair: (pair[0].winner in (None, arm), -pair[0].decisions))
-    table = comparison.table(whole, [line for _, line in lines], shown=_SHOWN, first="Segment")
-    return [h.h3[h.bdi[key]], table]
+        for row in own.differences:
+            if row.arm == featured.arm:
+                agrees = own.winner in (None, whole.winner) and _side(row, whole.goal) in usual
+                lines.append((agrees, -own.decisions, Line(label, row)))
+    if len(lines) > _SHOWN:
+        lines.sort(key=lambda each: each[:2])
+    table = comparison.table(whole, [line for *_, line in lines], shown=_SHOWN, first="Segment")
+    if all(agrees for agrees, *_ in lines):
+        return False, layout.folded(f"By {key}: nothing stands out", heading, table)
+    return True, [heading, table]
 
 
-def personalising(explanation: Explanation, styles: dict[Arm, str]) -> h.Node:
+def _side(row: Difference, goal: str) -> int:
+    """1 if the arm is proven better than the control, -1 if worse, and otherwise 0."""
+    least, most = gains(row, goal)
+    return (least > 0) - (most < 0)
+
+
+def personalising(explanation: Explanation, verdict: Verdict, styles: dict[Arm, str]) -> h.Node:
     rows: list[list[h.Node]] = [
         [
             h.bdi[group.who],
@@ -69,9 +85,14 @@ def personalising(explanation: Explanation, styles: dict[Arm, str]) -> h.Node:
     ]
     points = " in points" * (explanation.reward_kind == "binary")
     header = ["Visitors", "Best arm", "Share of visitors", f"Lead{points}", "How sure"]
+    tested: h.Node = None
+    if gain := verdict.personalising:
+        label: h.Node = ["Against the best single arm, ", h.bdi[named(gain.arm)]]
+        tested = comparison.table(verdict, [Line(label, gain)], shown=1, first="Personalising")
     return layout.section(
         "What personalising has learnt",
-        "A model's view, which steers the traffic. Only the verdict proves anything.",
+        "The groups are a model's view, which steers the traffic. Only the lift is tested.",
         h.p(".finding")[explanation.summary()],
         layout.cards(header, rows, left=(0, 1), shown=8) if rows else None,
+        tested,
     )

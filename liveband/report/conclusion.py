@@ -7,7 +7,7 @@ import htpy as h
 from liveband.display.text import counted, day, moment, short
 from liveband.evidence.arrays import Arm
 from liveband.operations.headlines import Urgency, headline, named, silence
-from liveband.operations.listing import Listing, compared, faults, gains
+from liveband.operations.listing import Listing, compared, faults, featured, gains
 from liveband.report import layout
 from liveband.results import Problem, Verdict
 from liveband.trials.results import TrialVerdict
@@ -17,6 +17,7 @@ TONES = {
     Urgency.SHIP: "good",
     Urgency.WINNER_WAITING: "plain",
     Urgency.WARNING: "warn",
+    Urgency.KEEP: "good",
     Urgency.WAIT: "quiet",
     Urgency.OVER: "quiet",
 }
@@ -38,7 +39,7 @@ def top(row: Listing, verdict: Verdict, now: float) -> h.Node:
 
 
 def _lift(verdict: Verdict) -> Iterator[_Tile]:
-    if (row := compared(verdict)) is None:
+    if (row := featured(verdict)) is None:
         for own in verdict.differences if isinstance(verdict, TrialVerdict) else ():
             if own.arm == verdict.winner or len(verdict.differences) == 1:
                 _, ratio, ends = own.cells(1)
@@ -51,6 +52,8 @@ def _lift(verdict: Verdict) -> Iterator[_Tile]:
         binary = verdict.reward_kind == "binary"
         _, value, ends = row.cells(100 if binary else 1)
         label = [name, " minus the control", ", in points" * binary]
+    if verdict.status == "personalise":
+        label = ["Personalising against ", name]
     yield label, value, f"Likely range {ends}" + ". Lower is better" * (verdict.goal == "min")
 
 
@@ -65,6 +68,12 @@ def _risk(row: Listing, verdict: Verdict) -> Iterator[_Tile]:
         return
     if verdict.action == "fix":
         yield "Risk", "Unknown", "Until this is fixed, the lift may be wrong"
+    elif verdict.status == "personalise":
+        yield (
+            "Risk",
+            f"At most {100 * verdict.alpha:g}%",
+            "Of having named a false gain",
+        )
     elif verdict.winner is not None:
         yield "Risk", f"At most {100 * verdict.alpha:g}%", "Of having named a wrong winner"
     elif row.rolled_out is None and shown.lift_interval and gains(shown, verdict.goal)[0] < 0:

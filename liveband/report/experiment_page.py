@@ -64,14 +64,14 @@ def page(
         ]
         body += [
             comparison.against_control(verdict, stats, metrics),
-            audiences.personalising(experiment.explain(), arms.styles_by_arm(stats))
+            audiences.personalising(experiment.explain(), verdict, arms.styles_by_arm(stats))
             if settings.policy.reads_context
             else None,
             audiences.segments(experiment, verdict),
             trial_sections(verdict, stats),
         ]
         if course:
-            chart = progress.narrowing(row, stats, course, track) if track else None
+            chart = progress.narrowing(verdict, stats, course, track) if track else None
             body.append(
                 h.div(".pair.wide-first")[chart, progress.checklist(row, verdict, course, now)]
             )

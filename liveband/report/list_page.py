@@ -16,7 +16,14 @@ from liveband.report.conclusion import TONES
 from liveband.results import Action
 
 _PER_PAGE = 100
-_FILTERS = {"": "All", "fix": "To fix", "ship": "To ship", "wait": "Waiting", "stop": "Finished"}
+_FILTERS = {
+    "": "All",
+    "fix": "To fix",
+    "ship": "To ship",
+    "keep": "Personalising",
+    "wait": "Waiting",
+    "stop": "Finished",
+}
 ARCHIVED = "archived"
 
 
@@ -80,9 +87,11 @@ def _filters(rows: Sequence[Row], query: Query) -> h.Node:
         current = "page" if kind == query.show else None
         return h.a(href=Query(query.q, kind).link(), aria_current=current)[label]
 
-    links = [link(kind, label, " ", h.b[f"{counts[kind]:,}"]) for kind, label in _FILTERS.items()]
-    if counts["keep"]:
-        links.append(link("keep", "Personalising ", h.b[f"{counts['keep']:,}"]))
+    links = [
+        link(kind, label, " ", h.b[f"{counts[kind]:,}"])
+        for kind, label in _FILTERS.items()
+        if kind != "keep" or counts[kind]
+    ]
     return h.nav(".filters", aria_label="Filters")[links, link(ARCHIVED, "Archived")]
 
 
@@ -127,9 +136,11 @@ def _line(row: Row, now: float) -> h.Node:
 def _figures(row: Listing, tone: str, now: float) -> h.Node:
     lift: h.Node = None
     if row.lift is not None:
-        proven = row.winner is not None and row.action != "fix"
+        proven = row.since is not None and row.action != "fix"
         value, ends = row.lift_cells()
-        of = h.span(".note")[" for ", h.bdi[short(row.compared, 14)]]
+        of = h.span(".note")[
+            " over " if row.verdict == "personalise" else " for ", h.bdi[short(row.compared, 14)]
+        ]
         lift = [h.b[value], of, " ", h.small[ends] if row.lift_interval else None]
         lift = lift if proven else h.div(".unproven")[lift]
     problem = health(row, now)

@@ -9,7 +9,7 @@ import numpy as np
 from liveband.display.text import counted, day
 from liveband.inputs import durations
 from liveband.operations.headlines import health, named
-from liveband.operations.listing import Listing
+from liveband.operations.listing import Listing, featured, leads_to
 from liveband.report import arms, axes, charts, layout
 from liveband.report.charts import Series
 from liveband.report.track import Track
@@ -20,10 +20,11 @@ from liveband.serving.course import Course
 _WIDEST = 2.5
 
 
-def narrowing(row: Listing, stats: Stats, course: Course, track: Track) -> h.Node:
-    if row.compared is None or not len(course.times):
+def narrowing(verdict: Verdict, stats: Stats, course: Course, track: Track) -> h.Node:
+    if (row := featured(verdict)) is None or not leads_to(course, verdict, row):
         return None
-    place, (x, kept) = row.arms.index(row.compared), track.points(course.times, course.counts)
+    place = 1 + verdict.differences.index(row)
+    x, kept = track.points(course.times, course.counts)
     # A lift has no range while the control's mean could be 0.
     ranged = np.isfinite(course.lifts[kept, 1, place])
     relative = bool(ranged[len(ranged) // 4 :].all())
@@ -38,7 +39,7 @@ def narrowing(row: Listing, stats: Stats, course: Course, track: Track) -> h.Nod
     series = [Series("", style, x, np.where(np.isnan(low), np.nan, middle), (low, high))]
     title = f"{'Lift' if relative else 'Difference'} over time"
     note: list[h.Node] = [
-        h.bdi[named(row.compared)],
+        h.bdi[named(row.arm)],
         " against the control. The shaded range narrows as outcomes come in, and the difference "
         "is proven once it leaves out 0.",
     ]
@@ -67,7 +68,9 @@ def checklist(row: Listing, verdict: Verdict, course: Course, now: float) -> h.N
 
 def _steps(row: Listing, verdict: Verdict, course: Course, now: float) -> Iterator[_Step]:
     counted_so_far, more = counted(verdict.decisions, "decision"), verdict.more_decisions
-    if verdict.winner is not None:
+    if verdict.status == "personalise":
+        yield _Step("A clear winner", 1, f"Personalising beat every arm, over {counted_so_far}.")
+    elif verdict.winner is not None:
         yield _Step("A clear winner", 1, f"It beat every other arm, over {counted_so_far}.")
     elif more:
         by = "" if row.ready_at is None else f", by {day(row.ready_at)}"
@@ -84,7 +87,7 @@ def _steps(row: Listing, verdict: Verdict, course: Course, now: float) -> Iterat
         yield _Step("Long enough", 1 - left / needed, words)
 
     own = [each for each in verdict.guardrails if each.arm == (verdict.winner or row.compared)]
-    if own:
+    if own and verdict.status != "personalise":
         held = sum(each.status == "held" for each in own)
         words = f"{named(own[0].arm)} is proven to hold {held} of {len(own)}."
         broken = any(each.status == "breached" for each in own)

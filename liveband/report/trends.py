@@ -12,12 +12,17 @@ from liveband.report.track import Track
 from liveband.results import Gain, Stats
 from liveband.serving.snapshot import Snapshot
 
+# As a share of an interval. Rewards may have come between the two readings.
+_CLOSE = 0.1
+
 
 def estimates(stats: Stats, line: Timeline, track: Track) -> h.Node:
     title, drawn = "Estimates over time", arms.styles(stats)
     shown = line.estimates[:, list(drawn)]
     if np.isnan(shown).all():
         return layout.section(title, "No outcomes yet.")
+    if not _end_at(stats, line):
+        return None
     # An arm's first few rewards swing widely, and would flatten everything that follows.
     sizes = np.diff(line.stretches.counts, prepend=0)
     played = (line.stretches.traffic[:, list(drawn)] * sizes[:, None]).cumsum(axis=0)
@@ -44,6 +49,15 @@ def estimates(stats: Stats, line: Timeline, track: Track) -> h.Node:
     if len(drawn) < len(stats):
         note += f" Of {len(stats):,} arms, the control and the busiest are drawn."
     return layout.section(title, note, charts.lines(title, series, track.axis, y, track.marks))
+
+
+def _end_at(stats: Stats, line: Timeline) -> bool:
+    """They do not where `stats` goes beyond the estimator, as when arms had their own audiences."""
+    return all(
+        abs(last - arm.estimate) <= _CLOSE * (arm.interval[1] - arm.interval[0])
+        for arm, last in zip(stats, line.estimates[-1].tolist(), strict=True)
+        if arm.interval and arm.estimate is not None and arm.interval[0] < arm.interval[1]
+    )
 
 
 def traffic(stats: Stats, track: Track) -> h.Node:

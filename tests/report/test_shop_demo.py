@@ -51,6 +51,7 @@ def test_the_page_has_the_librarys_guardrails_and_segments(shop):
         )
         word = {"held": "Holds", "breached": "Broken"}[guardrail.status]
         assert " ".join([*row.lift_cells(), *row.cells(1)[1:], word]) in page
+    assert "By country: nothing stands out" in page and "By device" not in page
     for key in ("device", "country"):
         for value, verdict in checkout.verdict(by=key).items():
             row = verdict.differences[0]
@@ -65,3 +66,8 @@ def test_the_page_says_what_personalising_has_learnt(shop):
     page = text(create_app(shop[1]).test_client().get("/experiment?name=home-banner").text)
     assert explanation.summary() == "The best arm depends on 'device'."
     assert all(f"{group.who} {group.arm}" in page for group in explanation.groups)
+    verdict = Experiment("home-banner", db=shop[1]).verdict()
+    lift, ends = verdict.personalising.lift_cells()
+    assert f"keep Keep personalising: it does about {lift[1:]} better" in page
+    assert f"“{verdict.personalising.arm}” {lift} Likely range {ends}" in page
+    assert "Estimates over time" not in page  # each arm's own audience would flatter it
