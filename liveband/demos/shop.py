@@ -50,13 +50,13 @@ TESTS = (
         },
     ),
     Test("newsletter-box", {"footer": 0.06, "pop-up": 0.07}, 1_200, tracking_breaks=10),
-    Test("free-shipping", {"from-50": 0.08, "from-30": 0.12}, 3_000, starts=10),
+    Test("free-shipping", {"from-50": 0.08, "from-30": 0.13}, 3_000, starts=10),
     Test("search-ranking", {"by-relevance": 0.20, "by-sales": 0.21}, 1_000, starts=5),
     Test(
         "home-banner",
-        {"new-in": 0.08, "get-the-app": 0.04},
+        {"new-in": 0.09, "get-the-app": 0.02},
         2_000,
-        {("get-the-app", "phone"): 0.13},
+        {("get-the-app", "phone"): 0.15},
         settings={"policy": "contextual", "floor": 0.2},
     ),
 )

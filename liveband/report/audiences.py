@@ -40,7 +40,7 @@ def segments(experiment: Experiment, verdict: Verdict) -> h.Node:
 def _by_key(
     experiment: Experiment, whole: Verdict, featured: Difference, key: str
 ) -> tuple[bool, h.Node]:
-    """Whether any segment has something to add to the whole, and the table. If not, it is folded."""
+    """Whether any segment disagrees with the whole, and the table. If none does, it is folded."""
     heading = h.h3[h.bdi[key]]
     try:
         found = experiment.verdict(whole.alpha or 0.05, whole.margin, by=key)
