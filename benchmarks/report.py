@@ -1,16 +1,18 @@
 """Time the pages: one large experiment's, and the list of many.
 
 python benchmarks/report.py page [--decisions N] [--arms K] [--keep FOLDER]
-python benchmarks/report.py list [--experiments N] [--keep FOLDER]
+python benchmarks/report.py list [--experiments N] [--times K] [--keep FOLDER]
 """
 
 import argparse
 import os
+import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from liveband import Experiment
 from liveband.integrations.prometheus import LivebandCollector
 from liveband.report.dashboard import create_app
+from liveband.store import schema
 
 DAY = 86_400
 DAYS, BATCHES = 28, 336
@@ -58,6 +61,29 @@ def many(db, count):
         test.record_many(generator.random(200) < rates, decisions=made)
 
 
+def multiplied(db, times):
+    """A database with so many copies of each experiment, its stored rows included."""
+    target = db.with_name("multiplied.db")
+    for old in target.parent.glob("multiplied.db*"):
+        old.unlink()
+    with closing(sqlite3.connect(db)) as source:
+        source.execute("VACUUM INTO ?", [str(target)])
+    with closing(sqlite3.connect(target)) as copy, copy:
+        (last,) = copy.execute("SELECT max(id) FROM liveband_experiments").fetchone()
+        for shift in range(last, times * last, last):
+            changed = {"name": f"name || '-{shift}'"}
+            for table in (schema.experiments, *schema.OF_EXPERIMENTS):
+                key = "id" if table is schema.experiments else "experiment"
+                new = changed | {key: f"{key} + {shift}"}
+                names = [f'"{column.name}"' for column in table.c]
+                values = [new.get(column.name, f'"{column.name}"') for column in table.c]
+                copy.execute(
+                    f"INSERT INTO {table.name} ({', '.join(names)}) "
+                    f"SELECT {', '.join(values)} FROM {table.name} WHERE {key} <= {last}"
+                )
+    return target
+
+
 def timed(label, work, repeats=REPEATS):
     """Medians. The CPU time is this process's and its children's."""
     walls, cpus = [], []
@@ -80,6 +106,12 @@ def get(client, path):
         assert client.get(path).status_code == 200
 
     return fetch
+
+
+def scrape(db):
+    registry = CollectorRegistry()
+    registry.register(LivebandCollector(db=db))
+    return lambda: generate_latest(registry)
 
 
 def time_page(db, options):
@@ -108,14 +140,15 @@ def time_page(db, options):
 def time_list(db, options):
     if not db.exists():
         many(db, options.experiments)
-    registry = CollectorRegistry()
-    registry.register(LivebandCollector(db=db))
-    timed("liveband list --wait, the first time", command("list", "--wait", "--db", db), 1)
-    timed("liveband list, with Python's start", command("list", "--db", db))
-    timed("liveband list --json", command("list", "--json", "--db", db))
-    timed("the dashboard's list", get(create_app(db).test_client(), "/"))
-    timed("a scrape, the first time", lambda: generate_latest(registry), 1)
-    timed("a scrape", lambda: generate_latest(registry))
+    print(f"{options.experiments:,} experiments, before any row is stored")
+    timed("liveband list --wait", command("list", "--wait", "--db", db), 1)
+    timed("a scrape", scrape(db), 1)
+    for times, each in ((1, db), (options.times, multiplied(db, options.times))):
+        print(f"{times * options.experiments:,} experiments")
+        timed("liveband list, with Python's start", command("list", "--db", each))
+        timed("liveband list --json", command("list", "--json", "--db", each))
+        timed("the dashboard's list", get(create_app(each).test_client(), "/"))
+        timed("a scrape", scrape(each))
 
 
 def main():
@@ -125,6 +158,7 @@ def main():
     parser.add_argument("--arms", type=int, default=4)
     parser.add_argument("--full", action="store_true", help="also the page with every chart")
     parser.add_argument("--experiments", type=int, default=1_000)
+    parser.add_argument("--times", type=int, default=10, help="copies for a longer list")
     parser.add_argument("--keep", type=Path, help="a folder for the database, to use again")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -17,7 +17,7 @@ _FAULTS = {
     "missing_outcomes": ("Lost outcomes", "Outcomes are missing unevenly: find them first."),
     "short_window": ("Short window", "Rewards come too late to be counted: lengthen the window."),
     "metric": ("Faulty metric", "A metric's data has a fault: check how it is recorded."),
-    "guardrail": ("Guardrail broken", ""),
+    "guardrail": ("Harmful arm paused", ""),
 }
 _OTHER_FAULT = "Fault", "The data has a fault: fix it before you decide."
 _ENDINGS = {

@@ -1,11 +1,13 @@
 """The page of a live experiment."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import htpy as h
 
 from liveband.display.text import counted, day, moment, settings_line
 from liveband.experiment import Experiment, ledger_of
+from liveband.operations.headlines import named
 from liveband.operations.listing import Listing, listing
 from liveband.report import (
     arms,
@@ -21,6 +23,7 @@ from liveband.report.timeline import timeline
 from liveband.report.track import Track
 from liveband.report.trial import trial_sections
 from liveband.results import Verdict
+from liveband.serving.snapshot import Snapshot
 
 _POINTS = 30
 # Two charts read every decision, and so many take about a quarter of a second. The rest of the
@@ -83,11 +86,9 @@ def page(
             fine_print.append(_left_out(row, live=refresh is not None))
         fine_print.append(trends.delay(snapshot))
 
-    facts = [_STATUSES.get(row.status, row.status.capitalize()), counted(len(row.arms), "arm")]
-    facts += [f"started {day(snapshot.first_time)}"] * bool(snapshot.count)
     return layout.document(
         stats.name,
-        " · ".join([*facts, f"as of {moment(now)}"]),
+        " · ".join([*_facts(row, snapshot), f"as of {moment(now)}"]),
         conclusion.top(row, verdict, now),
         conclusion.unsaid(row, verdict, problems, now),
         body,
@@ -96,6 +97,20 @@ def page(
         home=refresh is not None,
         refresh=refresh or 0,
     )
+
+
+def _facts(row: Listing, snapshot: Snapshot) -> Iterator[str]:
+    settings, lineup = snapshot.config.settings, snapshot.config.lineup
+    yield _STATUSES.get(row.status, row.status.capitalize())
+    yield counted(len(row.arms), "arm")
+    if settings.exposure < 1:
+        yield f"{100 * settings.exposure:g}% of visitors take part"
+    if settings.within:
+        yield f"within {', '.join(map(named, settings.within))}"
+    if snapshot.count:
+        yield f"started {day(snapshot.first_time)}"
+    if lineup.ends_at is not None and row.status == "open":
+        yield f"ends {moment(lineup.ends_at)}"
 
 
 def _method(verdict: Verdict, charts: list[h.Node], settings: dict[str, Any]) -> h.Node:

@@ -34,7 +34,7 @@ def test_it_has_a_winner_a_broken_guardrail_and_a_segment_that_differs(shop):
     assert [g.arm for g in verdict.guardrails if g.status == "breached"] == ["with-video"]
     rows = [line.split()[:2] for line in printed.splitlines()[1:4]]
     assert rows == [["newsletter-box", "fix"], ["checkout", "ship"], ["free-shipping", "wait"]]
-    assert "but not where device is 'tablet'" in printed and "guardrail broken" in printed
+    assert "but not where device is 'tablet'" in printed and "harmful arm paused" in printed
 
 
 def test_it_refuses_a_database_that_has_its_names(shop):
