@@ -79,8 +79,7 @@ class _SortedOut(NamedTuple):
 def choose(
     handle: Handle, unit: str | None, context: str | None = None, screened: bool = False
 ) -> Choice:
-    row: dict[str, Any] = {"unit": unit, "turn": None, "context": context}
-    row["unit_type"] = unit_types.CODES.get(type(unit))
+    row: dict[str, Any] = {"context": context}
     view = handle.view
     while True:
         if unit is not None:
@@ -92,6 +91,7 @@ def choose(
                     raise Unscreened
                 if held and (kept := _kept(view, held)):
                     return repeat(session, view, [kept])[0]
+            row["unit"], row["unit_type"] = unit, unit_types.CODES.get(type(unit))
             row["turn"] = _next_turn(held)
             row["context"] = held[0].context if held else context
         elif view.screens and not screened:
@@ -112,9 +112,9 @@ def choose(
             arm, chance, row["chances"] = drawn
         else:
             arm = bisect_right(lease.cumulative, handle.uniform() * lease.cumulative[-1])
-            chance, row["chances"] = lease.chances[arm], None
+            chance = lease.chances[arm]
         row["arm"], row["time"], row["token"] = arm, float(now), ids.new_token()
-        statement = writer.decision if unit or context or lease.chooser else writer.plain_decision
+        statement = writer.decision(unit is not None, bool(row["context"]), bool(lease.chooser))
         if logged := handle.database.commit(statement, row):
             allocation_cache.note_row(handle, view, "decision_limit", logged)
             return view.names[arm], ids.write(logged, row["token"]), chance

@@ -45,5 +45,8 @@ class Dialect(Protocol):
     def rows_with(self, table: sa.Table, column: str, names: Sequence[str]) -> sa.ClauseElement:
         """Some columns of the rows whose `column` is in the list `wanted`, each found by index."""
 
+    def rows_with_one(self, table: sa.Table, column: str, names: Sequence[str]) -> sa.ClauseElement:
+        """The same where `wanted` is one value, which is quicker than a list of one."""
+
     def joined(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
         """All values, with commas between. The columns of one query come in the same order."""

@@ -37,16 +37,31 @@ class Logged(NamedTuple):
     chances: bytes | None
 
 
+class _Finder:
+    """Some columns of the rows whose `column` has one of the wanted values."""
+
+    def __init__(self, table: sa.Table, column: str, names: Sequence[str]) -> None:
+        self.many = Statement(lambda sql: sql.rows_with(table, column, names))
+        self._one = Statement(lambda sql: sql.rows_with_one(table, column, names))
+
+    def __call__(
+        self, session: Session, experiment: int, wanted: Sequence[int] | Sequence[str]
+    ) -> list[Row]:
+        if len(wanted) == 1:
+            return session.rows(self._one, experiment=experiment, wanted=wanted[0])
+        return session.rows(self.many, experiment=experiment, wanted=session.listed(wanted))
+
+
 _TURN = ("id", "time", "arm", "round", "unit")
 _ENTRY = ("id", "decision", *Entry._fields)
-_of_units = Statement(lambda sql: sql.rows_with(decisions, "unit", Logged._fields))
-_issued = Statement(lambda sql: sql.rows_with(decisions, "id", ("id", "token", "time", "arm")))
-_entries = Statement(lambda sql: sql.rows_with(rewards, "decision", _ENTRY))
-_chances = Statement(lambda sql: sql.rows_with(allocations, "id", ("id", "chances")))
-_own_chances = Statement(lambda sql: sql.rows_with(decisions, "id", ("id", "chances")))
-_kinds = Statement(lambda sql: sql.rows_with(decisions, "id", ("id", "unit", "pinned")))
-_contexts = Statement(lambda sql: sql.rows_with(decisions, "id", ("id", "context")))
-_turns = Statement(lambda sql: sql.rows_with(decisions, "unit", _TURN))
+_of_units = _Finder(decisions, "unit", Logged._fields)
+_issued = _Finder(decisions, "id", ("id", "token", "time", "arm"))
+_entries = _Finder(rewards, "decision", _ENTRY)
+_chances = _Finder(allocations, "id", ("id", "chances"))
+_own_chances = _Finder(decisions, "id", ("id", "chances"))
+_kinds = _Finder(decisions, "id", ("id", "unit", "pinned"))
+_contexts = _Finder(decisions, "id", ("id", "context"))
+_turns = _Finder(decisions, "unit", _TURN)
 
 
 def allocation_of(decided: sa.FromClause) -> sa.ColumnElement[int]:
@@ -58,19 +73,19 @@ def allocation_of(decided: sa.FromClause) -> sa.ColumnElement[int]:
 def of_units(session: Session, experiment: int, units: Sequence[str]) -> dict[str, list[Logged]]:
     """Each enrolled unit's decisions, in the order of their turns."""
     found: dict[str, list[Logged]] = {}
-    for row in sorted(session.rows(_of_units, experiment=experiment, wanted=session.listed(units))):
+    for row in sorted(_of_units(session, experiment, units)):
         found.setdefault(row[6], []).append(Logged(*row))
     return found
 
 
 def turns(session: Session, experiment: int, units: Sequence[str]) -> list[Row]:
     """The id, time, arm, round and unit of these units' decisions, in no order."""
-    return session.rows(_turns, experiment=experiment, wanted=session.listed(units))
+    return _turns(session, experiment, units)
 
 
 def unpinned(session: Session, experiment: int, ids: Sequence[int]) -> dict[int, str]:
     """The unit of each of those decisions whose unit would move if its arm were withdrawn."""
-    rows = session.rows(_kinds, experiment=experiment, wanted=session.listed(ids))
+    rows = _kinds(session, experiment, ids)
     return {id: unit for id, unit, pinned in rows if unit is not None and not pinned}
 
 
@@ -114,14 +129,14 @@ def nth_id(session: Session, experiment: int, after: int, upto: int, n: int) -> 
 def contexts(session: Session, experiment: int, ids: Floats) -> list[dict[str, Any]]:
     """Of these decisions, in their order. Empty where there is none."""
     listed = ids.astype(np.int64).tolist()
-    rows = session.rows(_contexts, experiment=experiment, wanted=session.listed(listed))
+    rows = _contexts(session, experiment, listed)
     stored: dict[int, str | None] = dict(rows)
     return parsed(list(map(stored.get, listed)))
 
 
 def issued(session: Session, experiment: int, ids: Sequence[int]) -> list[list[Any]]:
     """The ids, tokens, times and arms of those decisions that exist."""
-    return session.columns(_issued, experiment=experiment, wanted=session.listed(ids))
+    return session.columns(_issued.many, experiment=experiment, wanted=session.listed(ids))
 
 
 def entries(
@@ -129,7 +144,7 @@ def entries(
 ) -> dict[int, list[Entry]]:
     """Each decision's rewards with an id up to `upto`; a reward's index is its revision."""
     found: dict[int, list[Entry]] = {}
-    rows = session.rows(_entries, experiment=experiment, wanted=session.listed(decision_ids))
+    rows = _entries(session, experiment, decision_ids)
     for id, decision, value, at, key, corrects in sorted(rows):
         if id <= upto:
             found.setdefault(decision, []).append(Entry(value, at, key, bool(corrects)))
@@ -140,9 +155,9 @@ def chances(session: Session, experiment: int, ids: Sequence[int], arms: int) ->
     """Shape (len(ids), arms). Arms added later, and ids that do not exist, have the chance 0."""
     stored: dict[int, bytes] = {}
     if shared := [id for id in ids if id < OWN]:
-        stored.update(session.rows(_chances, experiment=experiment, wanted=session.listed(shared)))
+        stored.update(_chances(session, experiment, shared))
     if own := [id - OWN for id in ids if id >= OWN]:
-        rows = session.rows(_own_chances, experiment=experiment, wanted=session.listed(own))
+        rows = _own_chances(session, experiment, own)
         stored.update((id + OWN, chances) for id, chances in rows)
     return unpacked(list(map(stored.get, ids)), arms)
 

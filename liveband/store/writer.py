@@ -41,20 +41,13 @@ def _lease_stands(dialect: Dialect) -> list[Condition]:
     ]
 
 
-def _decision(dialect: Dialect, *optional: str) -> sa.ClauseElement:
-    names = ("token", "arm", "allocation", "time", *optional)
+@cache
+def decision(has_unit: bool, has_context: bool, has_chances: bool) -> Statement:
+    """Only while its lease stands. It leaves out what it lacks, since a None is slow to bind."""
+    names = ["token", "arm", "time", "chances" if has_chances else "allocation"]
+    names += ["unit", "unit_type", "turn"] * has_unit + ["context"] * has_context
     values = {name: sa.bindparam(name, type_=decisions.c[name].type) for name in names}
-    return dialect.append_if(decisions, values, *_lease_stands(dialect))
-
-
-@Statement
-def decision(dialect: Dialect) -> sa.ClauseElement:
-    """Only while its lease stands."""
-    return _decision(dialect, "unit", "unit_type", "turn", "context", "chances")
-
-
-# For one that has none of those, since SQLite's driver is slow to bind a None.
-plain_decision = Statement(_decision)
+    return Statement(lambda dialect: dialect.append_if(decisions, values, *_lease_stands(dialect)))
 
 
 @cache

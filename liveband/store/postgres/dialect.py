@@ -114,6 +114,10 @@ class PostgresDialect(Dialect):
         joined, found = self.looked_up(wanted, table, matching)
         return sa.select(*found.c[*names]).select_from(joined).where(found.c[column].is_not(None))
 
+    def rows_with_one(self, table: sa.Table, column: str, names: Sequence[str]) -> sa.ClauseElement:
+        wanted = sa.bindparam("wanted", type_=table.c[column].type)
+        return sa.select(*table.c[*names]).where(mine(table), table.c[column] == wanted)
+
     def joined(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
         return sa.func.string_agg(sa.cast(column, sa.Text), ",")
 

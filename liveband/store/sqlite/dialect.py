@@ -61,6 +61,13 @@ class SqliteDialect(Dialect):
         ids = sa.select(indexed.c[1]).where(mine(indexed), indexed.c[column].in_(wanted))
         return rows.where(table.c[1].in_(ids))
 
+    def rows_with_one(self, table: sa.Table, column: str, names: Sequence[str]) -> sa.ClauseElement:
+        # An outer join fixes the order: first the index, and then the row.
+        indexed = table.alias()
+        joined = indexed.outerjoin(table, mine(table) & (table.c.id == indexed.c.id))
+        wanted = mine(indexed), indexed.c[column] == sa.bindparam("wanted")
+        return sa.select(*table.c[*names]).select_from(joined).where(*wanted)
+
     def joined(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
         return sa.func.group_concat(column)
 
