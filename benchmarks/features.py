@@ -22,20 +22,26 @@ from liveband import Experiment
 
 ARMS = ["a", "b", "c"]
 COMMAND = str(Path(sys.executable).with_name("liveband"))
+clock = time.perf_counter
+
+
+def cpu_time():
+    """Of this process and the commands that it has run."""
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def median_seconds(work, repeats):
     times = []
     for _ in range(repeats):
-        started = time.perf_counter()
+        started = clock()
         work()
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
     return statistics.median(times)
 
 
-def show_rate(name, pair, seconds=2):
-    started, count = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - started) < seconds:
+def show_rate(name, pair):
+    started, count = clock(), 0
+    while (elapsed := clock() - started) < options.seconds:
         pair()
         count += 1
     print(f"  {name:44} {count / elapsed:9,.0f} /s", flush=True)
@@ -102,8 +108,8 @@ def cli(*arguments):
     subprocess.run([COMMAND, *arguments], capture_output=True)
 
 
-def history(folder, sizes):
-    for size in sizes:
+def history(folder):
+    for size in (size for size in (10_000, 1_000_000, 10_000_000) if size <= options.largest):
         db = f"{folder}/{size}.db"
         with Experiment("x", ARMS, db=db) as experiment:
             fill(experiment, size)
@@ -150,13 +156,20 @@ def worker_memory(db):
     print(f"A worker's peak MB after each 100,000 calls: {peaks}")
 
 
+def memory(folder):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        fresh.submit(worker_memory, f"{folder}/memory.db").result()
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--largest", type=int, default=10_000_000, help="decisions")
-    largest = parser.parse_args().largest
+    parser.add_argument("--cpu", action="store_true", help="go by CPU time, on a busy machine")
+    parser.add_argument("--seconds", type=float, default=2, help="for each rate")
+    parser.add_argument("--only", choices=["start", "memory", "serving", "history"], nargs="+")
+    options = parser.parse_args()
+    clock = cpu_time if options.cpu else clock
     with tempfile.TemporaryDirectory() as folder:
-        start_up(folder)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            fresh.submit(worker_memory, f"{folder}/memory.db").result()
-        serving(folder)
-        history(folder, [size for size in (10_000, 1_000_000, 10_000_000) if size <= largest])
+        parts = {"start": start_up, "memory": memory, "serving": serving, "history": history}
+        for name in options.only or parts:
+            parts[name](folder)

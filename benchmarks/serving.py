@@ -16,7 +16,7 @@ POLICIES = ["top-two", "greedy", "epsilon-greedy", "softmax", "ucb", "ucb1-norma
 POLICIES += ["gradient", "fixed"]
 
 
-def measure(build, place, processes, seconds):
+def measure(build, place, processes, seconds, clock=time.perf_counter):
     """Pairs a second, and the 99th percentile and the worst of a pair's time, in seconds."""
     start, results = FORK.Barrier(processes), FORK.SimpleQueue()
 
@@ -24,10 +24,10 @@ def measure(build, place, processes, seconds):
         pair, stamps = build(place), []
         pair()
         start.wait()
-        stamps.append(time.perf_counter())
+        stamps.append(clock())
         while stamps[-1] < stamps[0] + seconds:
             pair()
-            stamps.append(time.perf_counter())
+            stamps.append(clock())
         results.put(stamps)
 
     # Set up once, in a process of its own: not every peer survives a race, or a fork.
@@ -45,9 +45,9 @@ def measure(build, place, processes, seconds):
     return len(times) / elapsed, np.quantile(times, 0.99), times.max()
 
 
-def on_disk(build, processes, seconds):
+def on_disk(build, processes, seconds, clock=time.perf_counter):
     with tempfile.TemporaryDirectory() as folder:
-        return measure(build, f"{folder}/store", processes, seconds)
+        return measure(build, f"{folder}/store", processes, seconds, clock)
 
 
 def with_a_million_waiting(place):
@@ -66,23 +66,27 @@ def show(name, figures, best=None, target=None):
     print(line + (f"   {rate / best:5.1f}x (target {target}x)" if best else ""), flush=True)
 
 
-def sqlite(seconds):
+def sqlite(seconds, *, quick, cpu):
     ours = functools.partial
     contenders = {
-        "liveband": (peers.liveband, 10),
+        "liveband": (peers.liveband, 12),
         "liveband, a million waiting": (with_a_million_waiting, 8),
         "liveband, constant α 0.1": (ours(peers.liveband, estimator="constant-alpha:alpha=0.1"), 2),
     }
-    contenders |= {f"liveband, {p}": (ours(peers.liveband, policy=p), 1) for p in POLICIES}
-    for processes in (1, 8):
+    policies = POLICIES[:1] if quick else POLICIES
+    contenders |= {f"liveband, {p}": (ours(peers.liveband, policy=p), 1) for p in policies}
+    # CPU time cannot show what a second core adds, nor a wait for the disk.
+    for processes in (1,) if cpu else (1, 8):
         print(f"On disk, {processes} process{'es' * (processes > 1)}")
-        rates = []
+        clock = time.process_time if cpu else time.perf_counter
+        timed, rates = ours(on_disk, processes=processes, seconds=seconds, clock=clock), []
         for name, build in peers.DURABLE.items():
-            show(name, figures := on_disk(build, processes, seconds))
+            show(name, figures := timed(build))
             rates.append(figures[0])
         for name, (build, target) in contenders.items():
-            show(name, on_disk(build, processes, seconds), max(rates), target)
-        show("liveband, sync=True", on_disk(ours(peers.liveband, sync=True), processes, seconds))
+            show(name, timed(build), max(rates), target)
+        if not cpu:
+            show("liveband, sync=True", timed(ours(peers.liveband, sync=True)))
 
 
 def postgres(seconds):
@@ -90,7 +94,7 @@ def postgres(seconds):
     from support import PostgresServer, postgres_binaries
 
     with PostgresServer(postgres_binaries(), fsync=True) as server:
-        for processes, target in ((1, 1), (8, 3)):
+        for processes, target in ((1, 1), (8, 4)):
             print(f"PostgreSQL, {processes} process{'es' * (processes > 1)}")
             # A young experiment recomputes its allocation at nearly every call, so go on with it.
             places = server.new_database(), server.new_database()
@@ -124,12 +128,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--only", choices=["sqlite", "postgres", "batches"])
+    parser.add_argument("--quick", action="store_true", help="leave out most policies")
+    parser.add_argument("--cpu", action="store_true", help="time SQLite by one process's CPU time")
     options = parser.parse_args()
     # Forked workers then start without importing.
     import diskcache, optuna, river.bandit, liveband.experiment  # noqa: E401, F401, I001
 
     if options.only in (None, "sqlite"):
-        sqlite(options.seconds)
+        sqlite(options.seconds, quick=options.quick, cpu=options.cpu)
     if options.only in (None, "postgres"):
         postgres(options.seconds)
     if options.only in (None, "batches"):

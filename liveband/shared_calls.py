@@ -8,6 +8,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from types import NoneType
 from typing import Any, ClassVar, Protocol, TypeVar, cast
 
 from liveband.serving.service import Service
@@ -68,8 +69,8 @@ class _Shared(ABC):
             return object()
         kind: list[Hashable] = [arguments.get("unit") is None]
         for name, value in arguments.items():
-            if name in self.common:
-                kind.append((name, repr(value)))
+            if name in self.common and type(value) in (str, bool, NoneType):
+                kind.append((name, value))
             elif name not in self.lists:
                 return object()
         return tuple(kind)

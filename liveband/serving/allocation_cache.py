@@ -53,7 +53,8 @@ def current(handle: Handle, view: View, now: float) -> Lease | None:
 def note_row(handle: Handle, view: View, limit: str, row: int) -> None:
     """Spare the next call an insert that is bound to be refused."""
     lease = handle.database.cache.of(_LEASES).get(view.audience)
-    if lease and row > lease.guard[limit]:
+    # A metric's rows have ids of their own, and end no lease.
+    if lease and row > lease.guard[limit] and handle.metric is None:
         # Where ids have gaps, this proves little unless the lease was short.
         lease.spent = lease.spent or lease.terms.rewards < handle.database.pacing.short_lease
 

@@ -200,7 +200,9 @@ def _answer(calls: list[_Call]) -> None:
 def _resolve(calls: list[_Call]) -> None:
     for call in calls:
         if (future := call.future) and not future.cancelled():
-            if call.error:
+            if isinstance(call.error, StopIteration):  # which a future refuses to hold
+                future.set_exception(RuntimeError(f"The call raised {call.error!r}"))
+            elif call.error:
                 future.set_exception(call.error)
             else:
                 future.set_result(call.result)

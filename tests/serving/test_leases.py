@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from liveband import Experiment
+from liveband import Experiment, Metric
 from liveband.serving import allocation_cache, leases
 
 ARMS = ["a", "b"]
@@ -66,3 +66,12 @@ def test_a_claim_that_is_not_kept_delays_one_call(workers, monkeypatch, policy):
     monkeypatch.setattr(time, "sleep", pauses.append)
     assert workers[2].choose().id and workers[3].choose().id and workers[1].choose().id
     assert tuple(pauses) == leases.PAUSES
+
+
+def test_readings_of_a_metric_end_no_lease(sqlite_db, clock, monkeypatch):
+    experiment = Experiment("x", ARMS, db=sqlite_db, clock=clock, metrics={"ms": Metric("mean")})
+    decision = experiment.choose()
+    for reading in range(5):
+        decision.record(reading, metric="ms")
+    monkeypatch.delattr(allocation_cache, "renew")
+    assert experiment.choose().id
