@@ -44,7 +44,7 @@ class Service(Handle):
 
     # Whether a timely first reward may be written without going through `plan`.
     has_shortcut = True
-    _unsummarised = 0
+    _unsummarised = _unread = 0
 
     @property
     def rows_at_once(self) -> int:
@@ -196,12 +196,14 @@ class Service(Handle):
     def _wrote(self, rows: int) -> None:
         """Single decisions summarise as their leases end; batches and rewards do it here."""
         self._unsummarised += rows
+        self._unread += rows * (rows > SMALL_BATCH)  # a huge batch comes in parts of any size
         if self._unsummarised >= _REWARDS_PER_SUMMARY:
             self._unsummarised = 0
             with suppress(StoreUnavailable):  # the rows are committed, and the caller must hear so
                 marks = self.summarise()
-                if rows > _QUICK_TO_READ:
-                    recent_needs(self, marks, rows)
+                if (unread := self._unread) > _QUICK_TO_READ:
+                    self._unread = 0
+                    recent_needs(self, marks, unread)
                 if self.metric:  # a breach may show without any new visitor
                     guarding.watch(self.for_metric(None), marks.decision, rows * (rows > 1))
 

@@ -12,7 +12,15 @@ from liveband.store import ledgers
 from liveband.store.database import Marks, Session
 from liveband.store.dialect import Dialect
 from liveband.store.schema import allocations, decisions, experiments, log, rewards
-from liveband.store.statement import Statement, experiment_number, head, integer, mine, string
+from liveband.store.statement import (
+    Statement,
+    constant,
+    experiment_number,
+    head,
+    integer,
+    mine,
+    string,
+)
 
 
 class Heads(NamedTuple):
@@ -25,11 +33,11 @@ class Heads(NamedTuple):
 
 @Statement
 def _heads(_: Dialect) -> sa.ClauseElement:
-    newest = mine(allocations) & (allocations.c.id == head(allocations))
-    shared = (allocations.c.id, allocations.c.chances, allocations.c.lease)
+    shared = sa.select(*allocations.c["id", "chances", "lease"]).where(mine(allocations))
+    newest = shared.order_by(allocations.c.id.desc()).limit(constant(1)).subquery()
     return (
-        sa.select(experiments.c.stamp, head(decisions), head(rewards), *shared)
-        .select_from(experiments.outerjoin(allocations, newest))
+        sa.select(experiments.c.stamp, head(decisions), head(rewards), *newest.c)
+        .select_from(experiments.outerjoin(newest, sa.true()))
         .where(experiments.c.id == experiment_number())
     )
 
