@@ -28,5 +28,5 @@ def test_an_installed_copy(tmp_path, source):
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     env = os.environ | {"PYTHONPATH": str(site)}
     where = run(sys.executable, "-c", f"{example}\nimport liveband; print(liveband)", env=env)
-    assert str(site) in where
+    assert str(site) in where and "ship green" in where
     assert "patients cured" in run(site / "bin" / "liveband", "demo", "--patients", "1", env=env)
