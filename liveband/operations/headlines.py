@@ -74,6 +74,8 @@ def headline(row: Listing, now: float) -> Headline:
         return Headline(Urgency.WAIT, f"Closed to newcomers: wait{until} for the last outcomes.")
     if row.trial:
         return Headline(Urgency.WAIT, "The trial goes on to its next look.")
+    if not row.live:
+        return Headline(Urgency.WAIT, "There is no winner in the data so far.")
     return Headline(Urgency.WAIT, f"No winner yet: keep it running{_forecast(row, now)}.")
 
 

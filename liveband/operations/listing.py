@@ -54,6 +54,7 @@ class Listing:
     cause: str | None  # the kind of fault that most needs attention
     last_decision: float | None
     last_reward: float | None
+    live: bool  # whether time brings more decisions, as it does not to a list or a past test
     idle_after: float | None  # from then on, its traffic counts as stopped
     rolled_out: Arm | None
     rolled_out_at: float | None
@@ -101,7 +102,7 @@ def listing(
         trend = course.lifts[:, 0, names.index(shown.arm)]
     rolled_out = None if lineup.rollout is None else names[lineup.rollout]
     lasting = [each.start for each in lineup.rollouts if each.end is None]
-    expects_traffic = course is not None and course.live
+    live = course is not None and course.live
     of_metrics = tuple(f"{quoted(name)}: " for name in snapshot.config.settings.metrics)
     kinds = {p: "metric" if p.message.startswith(of_metrics) else p.kind for p in faults(problems)}
     causes = [kind for kind in kinds.values() if kind not in ("guardrail", "metric")]
@@ -131,7 +132,8 @@ def listing(
         cause=next(iter(causes), None),
         last_decision=float(summary.latest.max()) if snapshot.count else None,
         last_reward=float(summary.last_event[0]) if np.isfinite(summary.last_event[0]) else None,
-        idle_after=_idle_after(snapshot) if expects_traffic and snapshot.count else None,
+        live=live,
+        idle_after=_idle_after(snapshot) if live and snapshot.count else None,
         rolled_out=rolled_out,
         rolled_out_at=max(lasting, default=None),
         rolled_out_worse=rolled_out is not None and _proven_worse(verdict, rolled_out),

@@ -8,7 +8,7 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from liveband import Experiment
+from liveband import Experiment, files
 from liveband.cli import main
 from liveband.display.text import day, moment
 from liveband.report import report
@@ -141,3 +141,10 @@ def test_the_command_prints_the_best_arm(run, sqlite_db):
 def test_a_lift_is_shown_without_an_interval_if_it_has_none():
     row = Difference("b", 0.01, (-0.01, 0.03), lift=0.25)
     assert row.cells(100) + row.lift_cells() == ["b", "+1.00", "-1.00 to +3.00", "+25%", "-"]
+
+
+def test_a_past_test_is_not_told_to_keep_running(sqlite_db, tmp_path):
+    (path := tmp_path / "past.csv").write_text("arm,reward\n" + "a,1\nb,0\nb,1\na,0\n" * 50)
+    files.import_history("past", path, db=sqlite_db, split="equal")
+    top = banner(report(Experiment("past", db=sqlite_db)))[1]
+    assert top.startswith("waitThere is no winner in the data so far.")
