@@ -19,7 +19,7 @@ from liveband.store import lookup, reader, urls
 
 # Raise this when a `Listing` or a verdict changes its meaning: stored ones are then made again.
 _RECIPE = "listing/3"
-# A verdict takes about 20 ms, so more experiments than these could keep a reader waiting for
+# A row takes about 30 ms, so more experiments than these could keep a reader waiting for
 # minutes. They get so many seconds.
 _ALWAYS_CURRENT, _PATIENCE = 1_000, 0.5
 

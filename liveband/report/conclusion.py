@@ -27,13 +27,13 @@ _Tile = tuple[h.Node, str, str]
 
 def top(row: Listing, verdict: Verdict, now: float) -> h.Node:
     urgency, sentence = headline(row, now)
-    shown = featured(verdict)
+    gained = (shown := featured(verdict)) is not None and gains(shown, verdict.goal)[0] > 0
     tiles = [*_lift(verdict), *_risk(row, verdict), *_dates(row), _size(row)]
     return h.section(f".banner.top.{TONES[urgency]}")[
         layout.pill(TONES[urgency], verdict.action),
         h.p(".headline")[sentence],
         h.p(".reason")[verdict.reason] if verdict.reason != sentence else None,
-        h.dl(".tiles", class_={"gained": shown is not None and gains(shown, verdict.goal)[0] > 0})[
+        h.dl(".tiles" + ".gained" * gained)[
             (h.div[h.dt[label], h.dd[h.b[value], " ", h.small[why]]] for label, value, why in tiles)
         ],
     ]

@@ -26,7 +26,7 @@ from liveband.results import Verdict
 from liveband.serving.snapshot import Snapshot
 
 _POINTS = 30
-# Two charts read every decision, and so many take about a quarter of a second. The rest of the
+# Two charts read every decision, and so many take nearly half a second. The rest of the
 # page comes from stored sums.
 MOST_TO_REPLAY = 100_000
 _STATUSES = {"open": "Running", "closed": "Closed to newcomers"}

@@ -125,6 +125,7 @@ def test_the_top_of_a_winners_page_needs_no_scrolling(browser, run, tmp_path):
             page.set_viewport_size({"width": width, "height": 640})
             box = page.locator(".top").bounding_box()
             assert box["y"] + box["height"] < 640
+        assert len({tile.bounding_box()["y"] for tile in page.locator(".top dt").all()}) == 1
         top = page.inner_text(".top")
     wanted = ["Ship “b”", *verdict.differences[0].lift_cells(), "At most 5%", moment(verdict.since)]
     assert all(part in top for part in wanted)
