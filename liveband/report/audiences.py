@@ -28,7 +28,9 @@ def segments(experiment: Experiment, verdict: Verdict) -> h.Node:
     parts = [part for _, part in sorted(found, key=lambda each: not each[0])]
     if others := keys[_MOST_KEYS:]:
         listed = short(", ".join(others), 300)
-        parts.append(h.p(".note.finding")["To see ", h.bdi[listed], ", run: liveband verdict --by"])
+        parts.append(
+            h.p(".note.finding")["To see ", h.bdi[listed], ", ask for the verdict by each."]
+        )
     note: list[h.Node] = [
         h.bdi[named(featured.arm)],
         " against the control, for each kind of visitor. "
