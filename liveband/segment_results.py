@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Generic, NoReturn, TypeVar
 
-from liveband.display.blocks import Block, Described, Table
+from liveband.display.blocks import Advice, Block, Described, Table
 from liveband.display.text import quoted
 from liveband.inputs.contexts import Value
 from liveband.results import Stats, Verdict
@@ -52,8 +52,8 @@ class Segments(dict[Value, Result], Described, Generic[Result]):
     def blocks(self) -> list[Block]:
         first = next(iter(self.values()), None)
         if not isinstance(first, Verdict):
-            caution = "Some segments differ by chance alone. To test them, run: liveband verdict"
-            return [self.table(), f"{caution} --by {self.key}"]
+            caution = "Some segments differ by chance alone. To test them, ask for"
+            return [self.table(), Advice(f"{caution} verdict(by={json.dumps(self.key)}).")]
         reasons = (
             f"{self.name_of(value)}: {result.reason}"
             for value, result in self.items()

@@ -177,17 +177,8 @@ def hear(handle: Handle, alpha: float, margin: float | None) -> Hearing:
 
 
 def _advise(heard: Hearing, margin: float | None) -> Advice:
-    (
-        snapshot,
-        present,
-        steering,
-        guardrails,
-        measured,
-        faults,
-        (gate, won, equivalent),
-        overtaker,
-        *_,
-    ) = heard
+    snapshot, measured, faults = heard.snapshot, heard.measured, heard.faults
+    guardrails, (gate, won, equivalent) = heard.guardrails, heard.ruling
     case, lineup = measured.case, snapshot.config.lineup
     arms, name = case.settings.arms, quoted(case.settings.arms[case.leader[0]])
     claim = f"{name} is ahead" if won[0] else f"The arms differ by less than {margin or 0:g}"
@@ -207,7 +198,7 @@ def _advise(heard: Hearing, margin: float | None) -> Advice:
         case Gate.GUARDRAIL_FAULT:
             return guardrails.fault(leader)
         case Gate.GUARDRAIL_OPEN:
-            return guardrails.pending(leader, outlook.chances_now(steering))
+            return guardrails.pending(leader, outlook.chances_now(heard.steering))
         case Gate.PASSED if not won[0] and (doubt := guardrails.not_held(snapshot.config.active)):
             return Advice("stop", f"{claim}. Keep the control, since {doubt}.")
         case Gate.ONE_ARM if len(lineup.retired) == len(arms) - 1 > 0:
@@ -260,13 +251,13 @@ def _advise(heard: Hearing, margin: float | None) -> Advice:
                 "stop", f"The active arms differ by less than {margin:g}: keep whichever you like."
             )
     # A bandit that follows a change starves the former leader, so contrasts are slow to show it.
-    if overtaker is not None:
+    if (overtaker := heard.overtaker) is not None:
         return wait(
             heard,
             f"{name} leads over the whole period, but {quoted(arms[overtaker])} seems to be "
             "ahead since a recent change.",
         )
-    return outlook.outlook(measured, snapshot, present, steering, margin)
+    return outlook.outlook(measured, snapshot, heard.present, heard.steering, margin)
 
 
 def wait(heard: Hearing, reason: str) -> Advice:
