@@ -83,7 +83,7 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
     stored, terms = _allocate(handle, view, snapshot)
     if claimed and heads.chances == stored:
         allocation = heads.allocation
-        leases.extend(handle, view, heads, claimed, terms)
+        leases.rewrite(handle, view, heads, claimed, terms)
     elif own and own.stored == stored and not claimed:
         allocation = own.guard["allocation"]
     else:
@@ -98,7 +98,8 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
 
 def _adopt_or_claim(handle: Handle) -> tuple[View, catalog.Heads, Lease | None, Terms | None]:
     """Another process's lease; or else the terms of the one whose successor others wait for."""
-    database, asked_at, pauses = handle.database, None, iter(leases.PAUSES)
+    database, asked, began = handle.database, handle.clock(), time.monotonic()
+    asked_at, awaited, pauses = None, None, iter(leases.PAUSES)
     while True:
         with database.read() as session:
             view, heads = handle.heads(session)
@@ -107,15 +108,22 @@ def _adopt_or_claim(handle: Handle) -> tuple[View, catalog.Heads, Lease | None, 
                 return view, heads, None, None
             known = database.cache.of(_LEASES)
             own = known[view.audience].guard["allocation"] if view.audience in known else None
-            alone = not leases.has_company(handle, view, heads, own) and terms.seconds > 0
-            if lease := _adopt(session, view, heads, terms, asked_at):
+            has_company, is_claimed = (
+                leases.has_company(handle, view, heads, own),
+                terms.seconds < 0,
+            )
+            if asked - terms.time < 1 and (lease := _adopt(session, view, heads, terms, asked_at)):
                 known[view.audience] = lease
                 return view, heads, lease, None
-        if alone:
+        waited_enough = time.monotonic() - began > min(leases.LONGEST_WAIT, database.timeout / 2)
+        if waited_enough or not (has_company or is_claimed):
             return view, heads, None, None
-        if leases.claim(handle, view, heads, terms) or not (pause := next(pauses, None)):
-            return view, heads, None, terms
-        time.sleep(pause)
+        if terms != awaited:
+            awaited, pauses = terms, iter(leases.PAUSES)
+        if is_claimed and (pause := next(pauses, None)):
+            time.sleep(pause)
+        elif claimed := leases.claim(handle, view, heads, terms):
+            return view, heads, None, claimed
 
 
 def _on_model(handle: Handle) -> tuple[View, Lease] | None:

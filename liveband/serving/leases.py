@@ -1,7 +1,7 @@
 """The terms of the newest allocation, through which processes share the work of allocating.
 
 Busy processes all notice a lease's end at once. One claims the next allocation, and the others
-wait a moment for it. A claim locks nothing: if it is not kept, they work out their own.
+wait a moment for it. A claim locks nothing: if it is not kept, another takes it over.
 """
 
 import math
@@ -16,8 +16,13 @@ from liveband.store.catalog import Heads
 from liveband.store.database import Marks
 
 _PACKED = struct.Struct("<qqqHHdf")
-# Seconds between looks for a claimed allocation. After the last, its process may have died.
+# Seconds between looks for a claimed allocation. After the last, one waiter takes the claim over.
 PAUSES = (0.002, 0.004, 0.008, 0.016, 0.032, 0.064)
+# Seconds after which a waiter works out its own, or half of its timeout if that is less.
+LONGEST_WAIT = 1.0
+# Seconds without an allocation after which processes are unlikely to need one at the same time.
+# It is well over a lease's second, which one allocation can take on an overloaded host.
+_LATELY = 10.0
 _COMPANY = Kind[int, float]()  # by experiment: when we last saw another process's allocation
 
 
@@ -28,7 +33,7 @@ class Terms(NamedTuple):
     decisions: int  # it is stale once it has missed this many
     rewards: int
     time: float
-    seconds: float  # negative once its successor is claimed
+    seconds: float  # negative once its successor is claimed, and lower with each takeover
 
     def stood_at(self, marks: Marks) -> bool:
         """Whether the allocation had surely missed few enough rows when the ledger ended there."""
@@ -45,32 +50,25 @@ def recent_terms(view: View, heads: Heads, now: float) -> Terms | None:
     if heads.lease is None:
         return None
     terms = Terms(*_PACKED.unpack(heads.lease))
-    return terms if terms.audience == view.audience and 0 <= now - terms.time < 1 else None
+    return terms if terms.audience == view.audience and 0 <= now - terms.time < _LATELY else None
 
 
 def has_company(handle: Handle, view: View, heads: Heads, own_allocation: int | None) -> bool:
-    """Whether another process has issued an allocation within about a second."""
+    """Whether another process has issued an allocation lately."""
     seen, now = handle.database.cache.of(_COMPANY), time.monotonic()
     if heads.allocation != own_allocation:
         seen[view.id] = now
-    return now - seen.get(view.id, -math.inf) < 1
+    return now - seen.get(view.id, -math.inf) < _LATELY
 
 
-def claim(handle: Handle, view: View, heads: Heads, terms: Terms) -> bool:
-    """Whether this process is to work out the successor of the newest allocation."""
-    return terms.seconds > 0 and _rewrite(handle, view, heads, terms, _claimed(terms))
+def claim(handle: Handle, view: View, heads: Heads, terms: Terms) -> Terms | None:
+    """Claim the successor of the newest allocation. None if another process was quicker."""
+    claimed = terms._replace(seconds=min(math.floor(terms.seconds), 0) - 1)
+    return claimed if rewrite(handle, view, heads, terms, claimed) else None
 
 
-def extend(handle: Handle, view: View, heads: Heads, old: Terms, new: Terms) -> None:
-    """Keep a claim, where the chances have come out the same as before."""
-    _rewrite(handle, view, heads, _claimed(old), new)
-
-
-def _claimed(terms: Terms) -> Terms:
-    return terms._replace(seconds=-abs(terms.seconds))
-
-
-def _rewrite(handle: Handle, view: View, heads: Heads, old: Terms, new: Terms) -> bool:
+def rewrite(handle: Handle, view: View, heads: Heads, old: Terms, new: Terms) -> bool:
+    """Whether the newest allocation still had the `old` terms."""
     row = {"number": view.id, "allocation": heads.allocation}
     with handle.database.write() as session:
         return bool(session.run(writer.lease, **row, old=old.packed(), new=new.packed()))
