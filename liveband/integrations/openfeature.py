@@ -4,9 +4,9 @@ import asyncio
 import logging
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any
 
+from liveband.config.metrics import REWARD
 from liveband.errors import (
     InvalidInput,
     InvalidReward,
@@ -16,14 +16,13 @@ from liveband.errors import (
     UnknownExperiment,
 )
 from liveband.evidence.arrays import Arm
-from liveband.experiment import Experiment, ledger_of
+from liveband.experiment import Experiment
 from liveband.inputs import checks, limits
 from liveband.inputs.contexts import Context
 from liveband.inputs.flags import context_of, fitted, flag_value
 from liveband.inputs.values import is_placeholder
 from liveband.serving import declaring
 from liveband.store import connect, urls
-from liveband.store.database import Database
 
 try:
     from openfeature import exception
@@ -44,10 +43,6 @@ def _unit(context: EvaluationContext | None) -> str | None:
 
 def _listed(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
-
-
-def _database_of(experiment: Experiment) -> Database:
-    return ledger_of(experiment).database
 
 
 def _resolver(kind: type) -> Callable[..., Any]:
@@ -103,13 +98,7 @@ class LivebandProvider(AbstractProvider):
             flag: {str(arm): value for arm, value in given.items()}
             for flag, given in (values or {}).items()
         }
-        # The database of each experiment that was given. None stands for the one that is searched.
-        self._homes = {each.name: each.database for each in experiments}
-        self._sources: dict[str | None, Callable[[], Database]] = {
-            each.database: partial(_database_of, each) for each in experiments
-        }
-        if self._searches:
-            self._sources[None] = partial(connect.open_database, db)
+        self._given = experiments
         self._vetted: set[tuple[str, type]] = set()
         self._down: set[str] = set()  # flags that an outage has kept from being vetted
 
@@ -154,13 +143,16 @@ class LivebandProvider(AbstractProvider):
         """Asked anew each time, since another process may have served the flag, or added the
         metric. It takes one query for each database."""
         flags: list[str] = []
-        for label, source in self._sources.items():
+        for given in [*self._given, *[None] * self._searches]:
             try:
-                found = declaring.measuring(source(), metric)
+                if given is None:
+                    found = declaring.measuring(connect.open_database(self._db), metric)
+                    named = {each.name for each in self._given}
+                    flags += [name for name in found if name not in named]
+                elif metric in given.settings.metrics:
+                    flags.append(given.name)
             except LivebandError as error:
                 _logger.error("The event for the metric %r was not recorded. %s", metric, error)
-            else:
-                flags += [name for name in found if self._homes.get(name) == label]
         return flags
 
     def _experiment(self, flag: str) -> Experiment:
@@ -247,7 +239,9 @@ class LivebandProvider(AbstractProvider):
         details: TrackingEventDetails,
         metric: str | None = None,
     ) -> None:
-        settings, reward = ledger_of(experiment, metric).reload().config.settings, details.value
+        settings, reward = experiment.settings, details.value
+        if metric is not None and metric != REWARD:
+            settings = settings.for_metric(metric)
         if settings.trial or unit is None:
             raise InvalidInput("Tracking needs a targeting key, and cannot serve a trial")
         if settings.binary:
