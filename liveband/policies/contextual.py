@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import ndtr
 
 from liveband.errors import InvalidInput
 from liveband.estimators import Auto, Estimator
@@ -19,8 +18,8 @@ from liveband.policies.thompson import Thompson
 GREED = 2.0
 # The gaps may vary in ways that no term has caught. This many times an arm's overall variance is
 # added for that.
-UNSEEN = 1.0
-EARLY, EARLY_ROWS = 10.0, 100.0
+UNSEEN = 0.0
+EARLY, EARLY_ROWS = 3.0, 200.0
 # A model stands until the history has grown by this share, or by so many times its square root.
 GROWTH, _ROOTS = 0.05, 3.0
 _CHUNK = 1024
@@ -71,8 +70,7 @@ class Chooser:
         model = self._model
         best, behind, variance = model.behind(model.columns(levels))
         variance += self._unseen + self._unseen[best, None]
-        ahead = ndtr(-behind / np.sqrt(variance))
-        odds = (ahead / (1 - ahead)) ** GREED
+        odds = np.exp(-GREED * behind * behind / variance)
         chances = np.zeros((len(levels), self._arms))
         shares = odds / odds.sum(axis=1, keepdims=True)
         chances[:, self._offered] = shares * (1 - self._floor) + self._floor / len(self._offered)

@@ -12,6 +12,7 @@ from liveband.evidence.arrays import Floats
 
 # The prior variance of an arm's overall difference from the others. The rewards' variance is 1.
 ARM_VARIANCE = 0.25
+KEPT = 0.3
 # Without noise the equations would have no stable solution in single precision.
 _LEAST_NOISE = 1e-4
 # An arm's own noise is believed as if so many more of its rewards had the pooled noise.
@@ -58,6 +59,7 @@ class Regression:
         self.divisor = np.ones(len(rows))  # see `even_out`
         self.changed = False  # whether older rows were set aside
         self.terms: list[Term] = []
+        self.relevance = None
         self._design = np.empty((PERIODS + 1 + room, len(rows)), np.float32)
         self._weight = rows.weight.astype(np.float32)
         self._gram: Floats = np.zeros((rows.arms, 0, 0))
@@ -99,6 +101,10 @@ class Regression:
         left = pull - ((gram * of_others) @ self.mean[:, :, None])[:, :, 0]
         judged = self.judge(Scores(gram.diagonal(axis1=1, axis2=2), left), self.priors)
         judged.own[:, :PERIODS], judged.own[:, PERIODS], judged.shared[PERIODS] = 0, ARM_VARIANCE, 1
+        if self.relevance:
+            arms, width = self.relevance.own.shape
+            judged.own[:, :width] = np.maximum(judged.own[:, :width], KEPT * self.relevance.own)
+            judged.shared[:width] = np.maximum(judged.shared[:width], KEPT * self.relevance.shared)
         self.relevance, self.posterior = judged, solve(gram, pull, judged.own, judged.shared)
         self.mean = self.posterior.mean
 

@@ -17,8 +17,10 @@ from liveband.evidence.arrays import Floats, Ints
 # The smallest size is this share of the noise's deviation; the largest, of the rewards'.
 SMALLEST, LARGEST = 0.025, 0.8
 # How likely each size is, if there is an effect at all; and for a niche.
-SIZES = np.array([0.2, 0.3, 0.25, 0.15, 0.07, 0.03])
+SIZES = np.array([0.03, 0.2, 0.3, 0.22, 0.15, 0.1])
 NICHE_SIZES = np.array([0.0, 0.0, 0.3, 0.4, 0.25, 0.05])
+# A term that moves all arms is this many times as likely to move single ones too.
+TOGETHER = 1.0
 _LEAST_ODDS = 1e-300
 
 
@@ -85,6 +87,7 @@ def judge(scores: Scores, priors: Priors, noise: float) -> Relevance:
     logs = np.add.reduceat(log_likelihood(scores, priors.free, grid, grid), priors.starts, axis=2)
     logs[1:] += np.log(SIZES[:, None] * priors.shared_odds)[:, None]
     logs[:, 1:] += np.log(SIZES[:, None] * priors.odds)
+    logs[1:, 1:] += np.log(TOGETHER)
     by_own, by_shared = log_sum(logs), log_sum(logs.swapaxes(0, 1))
     whole = log_sum(by_own)
     own_chance, shared_chance = np.exp(by_own - whole), np.exp(by_shared - whole)

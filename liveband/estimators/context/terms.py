@@ -9,9 +9,9 @@ from liveband.evidence.arrays import Floats, Ints
 from liveband.evidence.features import Feature, Layout
 
 # How many terms of each kind are expected to favour some arm, among all that a context allows.
-VALUES, SLOPES, CURVES, STEPS, PAIRS = 0.5, 0.25, 0.15, 0.1, 0.2
+VALUES, SLOPES, CURVES, STEPS, PAIRS = 2.5, 1.5, 0.8, 0.3, 1.5
 # How many single values, or cells of a pair, are expected to favour one arm strongly.
-NICHES = 0.2
+LONE_VALUES, NICHES = 0.5, 1.0
 # The odds that a feature's term moves all arms together.
 SHARED = 0.5
 _WAVES = 6
@@ -56,7 +56,7 @@ def of_one_feature(layout: Layout, arms: int) -> tuple[list[Term], list[Term]]:
         # A few distinct numbers may be codes, such as weekdays, in no meaningful order.
         first = 0 if feature.exact else bands
         if len(flags := np.flatnonzero(shares[first:]) + first):
-            table, niche = np.eye(feature.size)[:, flags], NICHES / (values * arms)
+            table, niche = np.eye(feature.size)[:, flags], LONE_VALUES / (values * arms)
             broad.append(Term((key,), (table,), 1 - shares[flags], VALUES / keys, SHARED, niche))
         if bands > 2:
             waves = feature.waves(_WAVES)
