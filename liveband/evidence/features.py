@@ -25,6 +25,7 @@ Value = str | bool
 
 MISSING, OTHER = "(missing)", "(other)"
 BANDS, VALUES = 16, 64
+_NO_NUMBER = str, bool, type(None)
 # A value that is seen less often than this is pooled with the other rare ones.
 _FEWEST = 3
 # If the common values cover less than this share of a key's text, that text is an id.
@@ -114,7 +115,7 @@ class Feature:
 
     def level(self, value: object) -> int:
         """The level of one value, as `levels` would give it."""
-        if isinstance(value, str | bool) or value is None:
+        if isinstance(value, _NO_NUMBER):
             return self._places.get(value, len(self.counts) - 2)
         if not self.starts:
             return len(self.counts) - 2
@@ -132,7 +133,7 @@ class Feature:
         bands = np.full(len(numbers), 0 if self.starts else self.size - 2, np.int16)
         for start in self.starts[1:]:  # several times faster than a binary search
             bands += numbers >= start
-        return np.where(np.isnan(numbers), otherwise, bands).astype(np.int64)
+        return np.where(np.isnan(numbers), otherwise, bands.astype(np.int64))
 
     def waves(self, count: int) -> Floats:
         """Cosines of each band's rank, shape (levels, count), and 0 off the bands.
@@ -235,9 +236,9 @@ def split(column: Column) -> tuple[Floats, Column | None]:
     if column.dtype.kind in "fiu":
         return column.astype(float, copy=False), None
     column, numbers = column.astype(object, copy=False), np.full(len(column), np.nan)
-    if set(map(type, column.tolist())) <= {str, bool, type(None)}:
+    if set(map(type, column.tolist())) <= set(_NO_NUMBER):
         return numbers, column
-    numeric = np.array([not isinstance(value, str | bool | None) for value in column.tolist()])
+    numeric = np.array([not isinstance(value, _NO_NUMBER) for value in column.tolist()])
     numbers[numeric] = column[numeric]
     return numbers, np.where(numeric, None, column)  # type: ignore[call-overload]
 
@@ -257,11 +258,10 @@ def _rounded(ascending: Floats, cuts: list[int]) -> Iterable[float]:
     """For each cut, a short number that moves it by at most a tenth of the bands beside it."""
     sizes = [end - start for start, end in pairwise([0, *cuts, len(ascending)])]
     for cut, (before, after) in zip(cuts, pairwise(sizes), strict=True):
-        low, at, high = (
-            ascending.item(i) for i in (cut - 1 - before // 10, cut, cut + after // 10)
-        )
-        coarsest = -math.ceil(math.log10(max(abs(low), abs(high))))
-        tried = (round(at, digits) for digits in range(max(coarsest, -307), coarsest + 16))
+        low, high = ascending.item(cut - 1 - before // 10), ascending.item(cut + after // 10)
+        at = ascending.item(cut)
+        coarsest = -math.ceil(math.log10(high - low))
+        tried = (round(at, digits) for digits in range(max(coarsest, -307), coarsest + 3))
         yield next((start for start in tried if low < start <= high), at)
 
 

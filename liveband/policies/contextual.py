@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from liveband.errors import InvalidInput
 from liveband.estimators import Auto, Estimator
 from liveband.estimators.context.model import Model
-from liveband.evidence.arrays import Arm, Floats, Ints
+from liveband.evidence.arrays import Arm, Floats
 from liveband.evidence.features import Columns
 from liveband.policies.base import register
 from liveband.policies.thompson import Thompson
@@ -18,11 +19,12 @@ from liveband.policies.thompson import Thompson
 GREED = 2.0
 # The gaps may vary in ways that no term has caught. This many times an arm's overall variance is
 # added for that.
-UNSEEN = 0.0
 EARLY, EARLY_ROWS = 3.0, 200.0
 # A model stands until the history has grown by this share, or by so many times its square root.
-GROWTH, _ROOTS = 0.05, 3.0
+GROWTH, _ROOTS = 0.07, 5.0
 _CHUNK = 1024
+# Matrices are kept ready for so many favourites.
+_FAVOURITES = 16
 
 
 @register
@@ -49,32 +51,45 @@ class Chooser:
 
     def __init__(self, model: Model, offered: Sequence[int], *, floor: float) -> None:
         """`offered` holds ascending places among the model's arms."""
-        self._arms, self._offered, self._floor = model.arms, np.array(offered), floor
-        self._model = model.of_arms(self._offered)
         self.keys = [feature.key for feature in model.layout.features]  # those that it reads
-        doubt = self._model.doubt
-        self._unseen = doubt * (UNSEEN + EARLY / (1 + 1 / (doubt * EARLY_ROWS)))
+        self._model, is_offered = model, np.isin(np.arange(model.arms), offered)
+        self._offered = is_offered.astype(float)
+        self._penalty = np.where(is_offered, 0.0, np.inf)
+        self._earned, self._floor = (1 - floor) * is_offered, floor / len(offered) * is_offered
+        self._against = lru_cache(_FAVOURITES)(partial(_against, model))
 
     def one(self, context: Mapping[str, object]) -> Floats:
         """Shape (arms,)."""
-        return np.asarray(self._chances(np.array([self._model.layout.place(context)], np.int64))[0])
+        columns = self._model.columns(self._model.layout.place(context))
+        return self._chances(columns, int((self._model.mean.dot(columns) - self._penalty).argmax()))
 
     def many(self, contexts: Columns, rows: int) -> Floats:
         """Shape (rows, arms)."""
-        levels = self._model.layout.levels(contexts, rows).T
-        return np.vstack(
-            [self._chances(levels[i : i + _CHUNK]) for i in range(0, rows or 1, _CHUNK)]
-        )
-
-    def _chances(self, levels: Ints) -> Floats:
-        model = self._model
-        best, behind, variance = model.behind(model.columns(levels))
-        variance += self._unseen + self._unseen[best, None]
-        odds = np.exp(-GREED * behind * behind / variance)
-        chances = np.zeros((len(levels), self._arms))
-        shares = odds / odds.sum(axis=1, keepdims=True)
-        chances[:, self._offered] = shares * (1 - self._floor) + self._floor / len(self._offered)
+        model, chances = self._model, np.empty((rows, self._model.arms))
+        levels = model.layout.levels(contexts, rows).T
+        for start in range(0, rows, _CHUNK):
+            columns = model.columns(levels[start : start + _CHUNK])
+            favourites = (columns @ model.mean.T - self._penalty).argmax(axis=1)
+            for favourite in np.unique(favourites).tolist():
+                alike = np.flatnonzero(favourites == favourite)
+                chances[start + alike] = self._chances(columns[alike], favourite)
         return chances
+
+    def _chances(self, columns: Floats, favourite: int) -> Floats:
+        """For one visitor's columns, or for a row of them for each visitor."""
+        gaps, spread = self._against(favourite)
+        spread = columns.dot(spread).reshape(*columns.shape[:-1], len(gaps.T), -1)
+        odds = np.exp(columns.dot(gaps) ** 2 / np.vecdot(spread, columns[..., None, :]))
+        total = odds.dot(self._offered)
+        return odds * self._earned / total[..., None] + self._floor  # type: ignore[no-any-return]
+
+
+def _against(model: Model, favourite: int) -> tuple[Floats, Floats]:
+    """Matrices for each arm's gap to the favourite, and for its variance over −GREED."""
+    gaps, covariance = model.gaps(favourite)
+    early = model.doubt * EARLY / (1 + 1 / (model.doubt * EARLY_ROWS))
+    covariance[:, 0, 0] += early + early[favourite]  # the first column is always 1
+    return gaps.T.copy(), np.hstack(list(covariance / -GREED))
 
 
 def lifetime(model: Model | None, kept: int) -> int:

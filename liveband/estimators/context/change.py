@@ -31,8 +31,14 @@ def since_change(fit: Regression) -> Bools | None:
     starts = _starts(fit, np.array([1.0, *ages[::-1]]))
     weight = (rows.weight / fit.noise[rows.arm]).astype(np.float32)
     columns, residual = fit.design[PERIODS:], fit.residual.astype(np.float32)
-    weighted = columns * weight
-    counts, pulls = _by_block(weighted * columns, starts), _by_block(weighted * residual, starts)
+    pulled, ends = weight * residual, np.append(starts, len(rows))[1:].reshape(starts.shape)
+    counts, pulls = np.zeros((2, *starts.shape, len(columns)))
+    for cell in zip(*np.nonzero(ends > starts), strict=True):
+        span = slice(starts[cell], ends[cell])
+        counts[cell], pulls[cell] = (
+            columns[:, span] ** 2 @ weight[span],
+            columns[:, span] @ pulled[span],
+        )
 
     grid = relevance.variances(fit.noise.min())[[0, 3, 4, 6]]
     scores = _contrast(counts, pulls).tempered(fit.skew)
@@ -48,7 +54,8 @@ def since_change(fit: Regression) -> Bools | None:
     gaps = log_sum(logs[1:]) - logs[0] + np.log(beforehand / beforehand.sum() / (len(grid) - 1))
 
     unexplained = fit.residual + fit.mean[0, :PERIODS].take(rows.period)
-    level = _by_block((weight * unexplained)[None], starts).sum(axis=0)[:, 0]
+    running = np.append(0.0, (weight * unexplained).cumsum())
+    level = (running[ends] - running[starts]).sum(axis=0)
     fall = _fall(counts[:, :, 0].sum(axis=0), level, grid[1], fit.skew)
     odds = np.log(ODDS / len(ages)) + np.maximum(fall, 0.0)
     log_odds = log_sum(gaps.T) + np.minimum(odds, np.log(ODDS_AFTER_FALL))
@@ -63,15 +70,6 @@ def _starts(fit: Regression, ages: Floats) -> Ints:
     """Each arm's first row in each block, shape (arms, blocks)."""
     rows = fit.rows
     return np.array([span.start + (-rows.age[span]).searchsorted(-ages) for span in rows.by_arm])
-
-
-def _by_block(values: Floats, starts: Ints) -> Floats:
-    """From (columns, rows) to sums of shape (arms, blocks, columns)."""
-    flat = starts.ravel()
-    filled = np.diff(flat, append=values.shape[1]) > 0
-    sums = np.zeros((len(flat), len(values)))
-    sums[filled] = np.add.reduceat(values, flat[filled], axis=1).T
-    return sums.reshape(*starts.shape, -1)
 
 
 def _contrast(counts: Floats, pulls: Floats) -> Scores:

@@ -66,11 +66,11 @@ def _fitted(rows: Rows, sign: float, room: int, familiar: list[Term]) -> Regress
     if rows.weight.sum() < _FEWEST or not np.ptp(rows.reward):
         return None
     fit = Regression(rows, sign, room)
-    counts = rows.totals(rows.weight)
-    broad, steps = terms.of_one_feature(rows.layout, rows.arms)
+    counts = rows.totals(rows.weight, range(len(rows.levels)))
+    broad = terms.of_one_feature(rows.layout, rows.arms)
     judged = _judged(fit, broad, counts)
     promise = np.maximum(judged.log_odds, np.where(judged.shared_chance > 0.8, -1.0, -np.inf))
-    chosen, waiting, width = list(familiar), steps, sum(term.width for term in familiar)
+    chosen, waiting, width = list(familiar), [], sum(term.width for term in familiar)
     for place in np.argsort(-promise, kind="stable").tolist():
         term = broad[place]
         if any(term.same_columns(other) for other in familiar):
@@ -87,6 +87,10 @@ def _fitted(rows: Rows, sign: float, room: int, familiar: list[Term]) -> Regress
     fit.update()
     fit.find_residuals()
 
+    # A threshold shows as a slope or a curve, so only numbers that hint at one are searched.
+    judged_terms = zip(fit.terms, fit.log_odds, strict=True)
+    for key in sorted({term.keys[0] for term, odds in judged_terms if odds > -1}):
+        waiting += terms.thresholds(rows.layout, key)
     pairs = Pairs(rows, _by_promise(broad, promise))
     for _ in range(_MOST_SEARCHES):
         found = [pair] if (pair := pairs.likeliest(fit)) else []
@@ -107,9 +111,10 @@ def _fitted(rows: Rows, sign: float, room: int, familiar: list[Term]) -> Regress
     return fit
 
 
-def _judged(fit: Regression, candidates: list[Term], counts: list[Floats]) -> Relevance:
+def _judged(fit: Regression, candidates: list[Term], counts: dict[int, Floats]) -> Relevance:
     """Terms of one feature each, by the residuals."""
-    pulls, noise = fit.rows.totals(fit.rows.weight * fit.residual), fit.noise[:, None]
+    keys, noise = (term.keys[0] for term in candidates), fit.noise[:, None]
+    pulls = fit.rows.totals(fit.rows.weight * fit.residual, keys)
     precision = np.hstack([counts[term.keys[0]] @ term.tables[0] ** 2 for term in candidates])
     pull = np.hstack([pulls[term.keys[0]] @ term.tables[0] for term in candidates])
     return fit.judge(Scores(precision / noise, pull / noise), Priors.of(candidates))

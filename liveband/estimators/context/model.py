@@ -57,27 +57,16 @@ class Model:
         parts = self.mean[arms], self.own[arms], self.shared[arms], self.doubt[arms]
         return Model(self.layout, self.factors, *parts, self.remembered)
 
-    def columns(self, levels: Ints) -> Floats:
-        """From levels of shape (visitors, features) to (visitors, columns)."""
-        return np.asarray(self.factors.take(levels + self._firsts, axis=0).prod(axis=1))
+    def columns(self, levels: Ints | list[int]) -> Floats:
+        """From levels of shape (..., features) to (..., columns)."""
+        places = np.add(levels, self._firsts, dtype=np.int64, casting="unsafe")
+        return np.multiply.reduce(self.factors.take(places, axis=0), axis=-2)  # type: ignore[no-any-return]
 
-    def behind(self, columns: Floats) -> tuple[Ints, Floats, Floats]:
-        """Each visitor's best arm; how far each arm is behind it; and the variance of that."""
-        count, width = columns.shape
-        visitors, products = (
-            np.arange(count),
-            (columns @ self._stacked).reshape(count, self.arms, -1),
-        )
-        mean, own, shared = (
-            products[:, :, 0],
-            products[:, :, 1 : width + 1],
-            products[:, :, width + 1 :],
-        )
-        best = mean.argmax(axis=1)
-        variance = np.vecdot(own, columns[:, None])
-        shared = shared - shared[visitors, best, None]
-        variance += variance[visitors, best, None] + np.vecdot(shared, shared)
-        return best, mean[visitors, best, None] - mean, variance
+    def gaps(self, arm: int) -> tuple[Floats, Floats]:
+        """Each arm's coefficients less this arm's: their mean, and their covariance."""
+        shared = self.shared - self.shared[arm]
+        covariance = self.own + self.own[arm] + shared @ shared.swapaxes(1, 2)
+        return self.mean - self.mean[arm], covariance
 
     def combined(self, weights: Floats) -> tuple[float, float]:
         """The mean and the variance of a sum of coefficients, with weights (arms, columns)."""
@@ -98,9 +87,3 @@ class Model:
     @cached_property
     def _firsts(self) -> Ints:
         return np.cumsum([1, *(feature.size for feature in self.layout.features)])[:-1]
-
-    @cached_property
-    def _stacked(self) -> Floats:
-        """All three parts side by side, so that one product serves a visitor."""
-        parts = np.concatenate([self.mean[:, :, None], self.own, self.shared], axis=2)
-        return np.ascontiguousarray(parts.swapaxes(0, 1)).reshape(self.mean.shape[1], -1)

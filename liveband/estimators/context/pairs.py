@@ -18,7 +18,6 @@ _COMMONEST = 8
 _VIEWS = np.eye(4), np.eye(2).repeat(2, axis=0), np.array([[-0.9], [-0.3], [0.3], [0.9]])
 # Bounds the work: the square of the cells that take part, times the arms.
 _MOST_CELLS, _MOST_WORK = 160, 150_000
-_CHUNK = 4096
 
 
 class _View(NamedTuple):
@@ -89,17 +88,18 @@ class Pairs:
 
     def _flagged(self) -> Floats:
         """Shape (cells, rows)."""
-        levels = self._rows.levels
-        return np.vstack([cells.T.take(levels[key], axis=1) for key, cells in self._cells])
+        flags, end = np.empty((len(self._map), len(self._rows)), np.float32), 0
+        for key, cells in self._cells:
+            own = flags[end : (end := end + cells.shape[1])]
+            cells.T.take(self._rows.levels[key], axis=1, out=own, mode="clip")
+        return flags  # type: ignore[return-value]
 
     def _sums(self, values: Floats, columns: Floats) -> Floats:
         """Over the rows of each arm and pair of columns; shape (arms, pairs)."""
         flags, single = self._flags, values.astype(np.float32)
         sums = np.zeros((self._rows.arms, len(flags), len(flags)))
-        for arm, span in enumerate(self._rows.by_arm):
-            for start in range(span.start, span.stop, _CHUNK):
-                rows = slice(start, min(start + _CHUNK, span.stop))
-                sums[arm] += (flags[:, rows] * single[rows]) @ flags[:, rows].T
+        for arm, rows in self._rows.chunks:
+            sums[arm] += (flags[:, rows] * single[rows]) @ flags[:, rows].T
         return np.ascontiguousarray((columns.T @ sums @ columns)[:, self._one, self._other])
 
 

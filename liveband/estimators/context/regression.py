@@ -12,6 +12,8 @@ from liveband.evidence.arrays import Floats
 
 # The prior variance of an arm's overall difference from the others. The rewards' variance is 1.
 ARM_VARIANCE = 0.25
+# Of two terms that say the same, each looks needless beside the other. So that they are not both
+# dropped at once, an update leaves each prior variance at least this share of what it was.
 KEPT = 0.3
 # Without noise the equations would have no stable solution in single precision.
 _LEAST_NOISE = 1e-4
@@ -59,16 +61,19 @@ class Regression:
         self.divisor = np.ones(len(rows))  # see `even_out`
         self.changed = False  # whether older rows were set aside
         self.terms: list[Term] = []
-        self.relevance = None
+        self._kept: tuple[Floats, Floats] = np.zeros((rows.arms, 0)), np.zeros(0)
         self._design = np.empty((PERIODS + 1 + room, len(rows)), np.float32)
         self._weight = rows.weight.astype(np.float32)
         self._gram: Floats = np.zeros((rows.arms, 0, 0))
         self._counts = np.bincount(rows.arm, rows.weight, rows.arms)
         self.noise = np.ones(rows.arms)
         self.mean = np.zeros((rows.arms, 0))
-        self._extend(
-            np.vstack([rows.period == np.arange(PERIODS)[:, None], np.ones(len(rows), bool)])
+        self._design[:PERIODS], self._design[PERIODS] = (
+            rows.period == np.arange(PERIODS)[:, None],
+            1,
         )
+        self._pull: Floats = np.zeros((rows.arms, 0))
+        self._extend(PERIODS + 1)
         self.mean[:, PERIODS] = self._pull[:, PERIODS] / (self._counts + 1 / ARM_VARIANCE)
         self.find_residuals()
 
@@ -88,8 +93,10 @@ class Regression:
 
     def include(self, terms: list[Term]) -> None:
         self.terms += terms
-        if terms:
-            self._extend(np.vstack([term.columns(self.rows.levels) for term in terms]))
+        end = len(self.design)
+        for term in terms:
+            term.write(self.rows.levels, self._design[end : (end := end + term.width)])
+        self._extend(end)
 
     def update(self) -> None:
         """Judge each term by what the others leave, and then solve for all together."""
@@ -101,10 +108,10 @@ class Regression:
         left = pull - ((gram * of_others) @ self.mean[:, :, None])[:, :, 0]
         judged = self.judge(Scores(gram.diagonal(axis1=1, axis2=2), left), self.priors)
         judged.own[:, :PERIODS], judged.own[:, PERIODS], judged.shared[PERIODS] = 0, ARM_VARIANCE, 1
-        if self.relevance:
-            arms, width = self.relevance.own.shape
-            judged.own[:, :width] = np.maximum(judged.own[:, :width], KEPT * self.relevance.own)
-            judged.shared[:width] = np.maximum(judged.shared[:width], KEPT * self.relevance.shared)
+        for now, before in zip(judged[:2], self._kept, strict=True):
+            known = now[..., : before.shape[-1]]
+            np.maximum(known, before, out=known)
+        self._kept = KEPT * judged.own, KEPT * judged.shared
         self.relevance, self.posterior = judged, solve(gram, pull, judged.own, judged.shared)
         self.mean = self.posterior.mean
 
@@ -143,13 +150,15 @@ class Regression:
         weighted = self._weight * values.astype(np.float32)
         return np.array([columns[:, span] @ weighted[span] for span in self.rows.by_arm], float)
 
-    def _extend(self, columns: Floats) -> None:
+    def _extend(self, width: int) -> None:
+        """Take in the columns that have been written, up to this width."""
         arms, old = self.mean.shape
-        self.mean = np.hstack([self.mean, np.zeros((arms, len(columns)))])
-        self.design[old:] = columns
-        gram, weighted = np.zeros((arms, *[len(self.design)] * 2)), self.design[old:] * self._weight
+        self.mean = np.hstack([self.mean, np.zeros((arms, width - old))])
+        gram = np.zeros((arms, width, width))
         gram[:, :old, :old] = self._gram
-        for arm, span in enumerate(self.rows.by_arm):
-            gram[arm, old:] = weighted[:, span] @ self.design[:, span].T
+        for arm, span in self.rows.chunks:
+            columns = self.design[:, span]
+            gram[arm, old:] += (columns[old:] * self._weight[span]) @ columns.T
         gram[:, :old, old:] = gram[:, old:, :old].swapaxes(1, 2)
-        self._gram, self._pull = gram, self._by_arm(self.design, self.reward)
+        self._gram = gram
+        self._pull = np.hstack([self._pull, self._by_arm(self.design[old:], self.reward)])

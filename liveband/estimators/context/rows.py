@@ -1,5 +1,6 @@
 """The sample as a regression reads it: levels, rewards, and weights for delay."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -14,6 +15,7 @@ from liveband.evidence.sample import NEWEST, Sample
 
 # The history is cut into this many periods, each of which may have its own level of rewards.
 PERIODS = 12
+_CHUNK = 2048
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,15 @@ class Rows:
         return [slice(*span) for span in pairwise(ends)]
 
     @cached_property
+    def chunks(self) -> list[tuple[int, slice]]:
+        """Each arm's rows, in pieces that fit the processor's cache."""
+        return [
+            (arm, slice(start, min(start + _CHUNK, span.stop)))
+            for arm, span in enumerate(self.by_arm)
+            for start in range(span.start, span.stop, _CHUNK)
+        ]
+
+    @cached_property
     def age(self) -> Floats:
         """From nearly 0 for the newest row to 1 for the oldest."""
         newer: Ints = self.place.max() + 1 - self.place
@@ -68,17 +79,14 @@ class Rows:
         """The rows of the latest decisions. Unlike older ones, they are typical of the visitors."""
         return np.flatnonzero(self.place > self.place.max() - NEWEST)
 
-    def totals(self, values: Floats) -> list[Floats]:
-        """For each feature, the sum of `values` by arm and level."""
-        return [
-            self.by_level(levels, feature.size, values)
-            for feature, levels in zip(self.layout.features, self.levels, strict=True)
-        ]
+    def totals(self, values: Floats, keys: Iterable[int]) -> dict[int, Floats]:
+        """For some features, the sum of `values` by arm and level."""
+        return {key: self._by_level(key, values) for key in set(keys)}
 
-    def by_level(self, levels: Ints, size: int, values: Floats) -> Floats:
-        """Shape (arms, size)."""
-        sums = np.bincount(self.arm * size + levels, values, self.arms * size)
-        return sums.astype(float, copy=False).reshape(self.arms, size)
+    def _by_level(self, key: int, values: Floats) -> Floats:
+        cells = self.levels[key] * self.arms + self.arm
+        sums = np.bincount(cells, values, self.layout.features[key].size * self.arms)
+        return sums.reshape(-1, self.arms).T.astype(float)
 
 
 def weighed(sample: Sample, delay: Delay, history: History) -> tuple[Floats, Floats]:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from liveband.evidence.arrays import Floats, Ints
-from liveband.evidence.features import Feature, Layout
+from liveband.evidence.features import Layout
 
 # How many terms of each kind are expected to favour some arm, among all that a context allows.
 VALUES, SLOPES, CURVES, STEPS, PAIRS = 2.5, 1.5, 0.8, 0.3, 1.5
@@ -38,18 +38,17 @@ class Term:
     def same_columns(self, other: "Term") -> bool:
         return self.keys == other.keys and all(map(np.array_equal, self.tables, other.tables))
 
-    def columns(self, levels: list[Ints]) -> Floats:
-        """Shape (columns, rows)."""
-        first, *others = (
-            table.T.astype(np.float32).take(levels[key], axis=1)
-            for key, table in zip(self.keys, self.tables, strict=True)
-        )
-        return np.asarray(first * others[0] if others else first)
+    def write(self, levels: list[Ints], out: Floats) -> None:
+        """Fill `out`, of shape (columns, rows)."""
+        first, *others = (table.T.astype(out.dtype) for table in self.tables)
+        first.take(levels[self.keys[0]], axis=1, out=out, mode="clip")  # which needs no buffer
+        for key, table in zip(self.keys[1:], others, strict=True):
+            out *= table.take(levels[key], axis=1)
 
 
-def of_one_feature(layout: Layout, arms: int) -> tuple[list[Term], list[Term]]:
-    """The terms to try first, and the thresholds of numbers, which are tried one at a time."""
-    keys, broad, steps = len(layout.features) + 1, [], []
+def of_one_feature(layout: Layout, arms: int) -> list[Term]:
+    """Each feature's values, and each number's slope and curve."""
+    keys, broad = len(layout.features) + 1, []
     values = sum(len(feature.values) + 1 for feature in layout.features)
     for key, feature in enumerate(layout.features):
         shares, bands = feature.shares, len(feature.starts)
@@ -66,14 +65,14 @@ def of_one_feature(layout: Layout, arms: int) -> tuple[list[Term], list[Term]]:
                 broad.append(
                     Term((key,), (table,), np.ones(table.shape[1]), expected / keys, SHARED)
                 )
-        odds = STEPS / (keys * max(bands, 1))
-        steps += [Term((key,), (step,), np.ones(1), odds, odds) for step in _steps(feature)]
-    return broad, steps
+    return broad
 
 
-def _steps(feature: Feature) -> Floats:
-    """Shape (thresholds, levels, 1): whether a number reaches each band, less the average."""
+def thresholds(layout: Layout, key: int) -> list[Term]:
+    """For each band of a number but the first: whether the number reaches it."""
+    feature = layout.features[key]
     levels, bands = np.arange(feature.size), len(feature.starts)
     above = (levels >= np.arange(1, bands)[:, None]) & (levels < bands)
-    centred: Floats = above - (above @ feature.shares)[:, None]
-    return centred[:, :, None]
+    centred = above - (above @ feature.shares)[:, None]
+    odds = STEPS / ((len(layout.features) + 1) * max(bands, 1))
+    return [Term((key,), (step[:, None],), np.ones(1), odds, odds) for step in centred]
