@@ -16,7 +16,7 @@ from liveband.policies.base import register
 from liveband.policies.thompson import Thompson
 
 # An arm's chance goes with its odds of beating the favourite, to this power.
-GREED = 2.0
+GREED = 3.0
 # The gaps may vary in ways that no term has caught. This many times an arm's overall variance is
 # added for that.
 EARLY, EARLY_ROWS = 3.0, 200.0

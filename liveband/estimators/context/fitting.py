@@ -55,7 +55,7 @@ def _fit(sample: Sample, weight: Floats, reward: Floats, arms: int, goal: str) -
     while fitted and (recent := change.since_change(fitted)) is not None:
         # What mattered before a change is likely to matter after it.
         earlier = zip(fitted.terms, fitted.log_odds, strict=True)
-        familiar = [replace(term, odds=1.0) for term, odds in earlier if odds > 0]
+        familiar = [replace(term, odds=1.0) for term, odds in earlier if odds > 0 and term.keys]
         if not (again := _fitted(fitted.rows.only(recent), sign, room, familiar)):
             break
         fitted, again.changed = again, True
@@ -89,7 +89,7 @@ def _fitted(rows: Rows, sign: float, room: int, familiar: list[Term]) -> Regress
 
     # A threshold shows as a slope or a curve, so only numbers that hint at one are searched.
     judged_terms = zip(fit.terms, fit.log_odds, strict=True)
-    for key in sorted({term.keys[0] for term, odds in judged_terms if odds > -1}):
+    for key in sorted({key for term, odds in judged_terms if odds > -1 for key in term.keys}):
         waiting += terms.thresholds(rows.layout, key)
     pairs = Pairs(rows, _by_promise(broad, promise))
     for _ in range(_MOST_SEARCHES):

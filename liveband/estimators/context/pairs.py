@@ -62,13 +62,15 @@ class Pairs:
         free = 1 - self._count.sum(axis=0) / self._rows.weight.sum()
         pair = self._view[self._one] * len(self._views) + self._view[self._other]
         pairs, pair = np.unique(pair, return_inverse=True)
-        # Every other size is enough to find the likeliest.
-        logs = relevance.log_likelihood(scores, free, grid[::2], grid[:1])[0]
-        logs = np.array([np.bincount(pair, row) for row in logs[1:]])
+        # Every other size is enough to find the likeliest. An effect on all arms counts too.
+        logs = relevance.log_likelihood(scores, free, grid[::2], grid[:3:2])
+        logs = np.array([np.bincount(pair, row) for row in (*logs[0, 1:], logs[1, 0])])
         weights = np.array([view.weight for view in self._views])
         weights = np.outer(weights, weights).ravel()[pairs]
         prior = terms.PAIRS * weights / weights.sum()
-        broad = log_sum(logs + np.log(prior * SIZES.reshape(-1, 2).sum(axis=1)[:, None]))
+        broad = log_sum(
+            logs + np.log(prior * np.append(SIZES.reshape(-1, 2).sum(axis=1), 1.0)[:, None])
+        )
         niche_odds = terms.NICHES / scores.pull.size
         narrow = log_sum(relevance.niches(scores, 0.0, grid[1], grid)).max(axis=0)
         narrow += np.log(niche_odds)

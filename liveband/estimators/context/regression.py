@@ -8,15 +8,17 @@ from liveband.estimators.context import relevance
 from liveband.estimators.context.relevance import Priors, Relevance, Scores
 from liveband.estimators.context.rows import PERIODS, Rows
 from liveband.estimators.context.terms import Term
-from liveband.evidence.arrays import Floats
+from liveband.evidence.arrays import Floats, Ints
 
 # The prior variance of an arm's overall difference from the others. The rewards' variance is 1.
 ARM_VARIANCE = 0.25
 # Of two terms that say the same, each looks needless beside the other. So that they are not both
 # dropped at once, an update leaves each prior variance at least this share of what it was.
 KEPT = 0.3
+GUESS = 1.0
 # Without noise the equations would have no stable solution in single precision.
 _LEAST_NOISE = 1e-4
+_LEAST_PRECISION = 1e-3
 # An arm's own noise is believed as if so many more of its rewards had the pooled noise.
 _BORROWED = 10.0
 # No visitor's noise is taken to be less than this share of the average.
@@ -31,10 +33,11 @@ class Posterior(NamedTuple):
     shared: Floats  # (arms, columns, columns)
 
 
-def solve(gram: Floats, pull: Floats, own: Floats, shared: Floats) -> Posterior:
+def solve(gram: Floats, pull: Floats, own: Floats, shared: Floats) -> tuple[Posterior, Floats]:
     """From each arm's XᵀX and Xᵀy over the noise, and the prior variances of both parts.
 
-    Given the shared part the arms are independent, so each is solved by itself.
+    Given the shared part the arms are independent, so each is solved by itself. The shared
+    part's mean is returned too.
     """
     unit, deviation, common = np.eye(len(shared)), np.sqrt(own), np.sqrt(shared)
     scale = deviation[:, :, None] * deviation[:, None, :]
@@ -44,9 +47,35 @@ def solve(gram: Floats, pull: Floats, own: Floats, shared: Floats) -> Posterior:
     root = common[:, None] * np.linalg.inv(np.linalg.cholesky(precision)).T
     loading = follows @ root
     standard = np.einsum("ac,acz->z", pull, loading)
-    return Posterior(
-        (covariance @ pull[:, :, None])[:, :, 0] + loading @ standard, covariance, loading
-    )
+    mean = (covariance @ pull[:, :, None])[:, :, 0] + loading @ standard
+    return Posterior(mean, covariance, loading), root @ standard
+
+
+def left_out(
+    gram: Floats, pull: Floats, own: Floats, covariance: Floats, common: Floats, term: Ints
+) -> tuple[Scores, Floats]:
+    """What the rows say of each term, were it not in the model; and each column's `Term.free`.
+
+    The other terms' effects on each arm are integrated out, as in Tipping and Faul (2003), "Fast
+    marginal likelihood maximisation for sparse Bayesian models". Holding them fixed would let a
+    term confirm itself, once an arm is served mostly to one kind of visitor. `own`, `covariance`
+    and `common` come from a solution for the first columns; any later ones had no part in it.
+    """
+    width, same = len(common), term == term[:, None]
+    explained = gram[:, :, :width] @ covariance
+    rest = pull - gram[:, :, :width] @ common
+    rest -= (explained @ rest[:, :width, None])[:, :, 0]
+    precision = (gram - explained @ gram[:, :width]) * same
+    held = np.zeros_like(precision)
+    held[:, :, :width] = precision[:, :, :width] * own[:, None]
+    restored = np.linalg.inv(np.eye(len(term)) - held)
+    precision = restored @ precision
+    pull = (restored @ rest[:, :, None])[:, :, 0] + precision[:, :, :width] @ common
+    # Columns of one term that say the same must not each count in full.
+    pooled = precision.sum(axis=0)
+    size = np.maximum(pooled.diagonal(), _LEAST_PRECISION)
+    free = 1 / np.maximum((pooled**2 / size / size[:, None]).sum(axis=1), 1.0)
+    return Scores(np.maximum(precision.diagonal(axis1=1, axis2=2), 0.0) / free, pull), free
 
 
 class Regression:
@@ -61,8 +90,7 @@ class Regression:
         self.divisor = np.ones(len(rows))  # see `even_out`
         self.changed = False  # whether older rows were set aside
         self.terms: list[Term] = []
-        self._kept: tuple[Floats, Floats] = np.zeros((rows.arms, 0)), np.zeros(0)
-        self._design = np.empty((PERIODS + 1 + room, len(rows)), np.float32)
+        self._design = np.empty((PERIODS + 2 + room, len(rows)), np.float32)
         self._weight = rows.weight.astype(np.float32)
         self._gram: Floats = np.zeros((rows.arms, 0, 0))
         self._counts = np.bincount(rows.arm, rows.weight, rows.arms)
@@ -74,7 +102,8 @@ class Regression:
         )
         self._pull: Floats = np.zeros((rows.arms, 0))
         self._extend(PERIODS + 1)
-        self.mean[:, PERIODS] = self._pull[:, PERIODS] / (self._counts + 1 / ARM_VARIANCE)
+        intercept = np.arange(PERIODS + 1) == PERIODS
+        self._solve(np.tile(ARM_VARIANCE * intercept, (rows.arms, 1)), intercept.astype(float))
         self.find_residuals()
 
     @property
@@ -103,17 +132,18 @@ class Regression:
         periods = Term((), (), np.full(PERIODS, 1 - 1 / PERIODS), 0.0, 0.2)
         intercept = Term((), (), np.ones(1), 0.0, 0.0)
         self.priors = Priors.of([periods, intercept, *self.terms])
-        gram, pull = self._gram / self.noise[:, None, None], self._pull / self.noise[:, None]
-        of_others = self.priors.term != self.priors.term[:, None]
-        left = pull - ((gram * of_others) @ self.mean[:, :, None])[:, :, 0]
-        judged = self.judge(Scores(gram.diagonal(axis1=1, axis2=2), left), self.priors)
-        judged.own[:, :PERIODS], judged.own[:, PERIODS], judged.shared[PERIODS] = 0, ARM_VARIANCE, 1
-        for now, before in zip(judged[:2], self._kept, strict=True):
+        gram, pull = self._over(self._solved_noise)
+        solution = self._own, self.posterior.own, self._common
+        scores, free = left_out(gram, pull, *solution, self.priors.term)
+        rescaled = (part * (self._solved_noise / self.noise)[:, None] for part in scores)
+        judged = self.judge(Scores(*rescaled), self.priors._replace(free=free))
+        judged.own[:, self.priors.odds[self.priors.term] == 0] = 0
+        judged.own[:, PERIODS], judged.shared[PERIODS] = ARM_VARIANCE, 1
+        for now, before in ((judged.own, self._own), (judged.shared, self._shared)):
             known = now[..., : before.shape[-1]]
-            np.maximum(known, before, out=known)
-        self._kept = KEPT * judged.own, KEPT * judged.shared
-        self.relevance, self.posterior = judged, solve(gram, pull, judged.own, judged.shared)
-        self.mean = self.posterior.mean
+            np.maximum(known, KEPT * before, out=known)
+        self.relevance = judged
+        self._solve(judged.own, judged.shared)
 
     def judge(self, scores: Scores, priors: Priors) -> Relevance:
         return relevance.judge(scores.tempered(self.skew), priors, self.noise.min())
@@ -133,15 +163,31 @@ class Regression:
     def even_out(self) -> None:
         """Rescale rewards so that each visitor's noise is alike.
 
-        Keen visitors' rewards vary more, and the arms tend to differ more for them too.
+        Keen visitors' rewards vary more, and the arms tend to differ more for them too. Where that
+        is so, the features multiply the reward rather than add to it. The bend that a logistic
+        link would then have is taken out, and a column of its own corrects that guess. Otherwise
+        an arm that is served to keen visitors would be credited with the bend.
         """
         usual = (self._counts @ self.mean / self._counts.sum()).astype(np.float32) @ self.design
         level, squares = usual - usual.mean(dtype=float), self._squares(self.residual)
         # A slope that is not clearly there is shrunk to nothing.
         slope = level @ squares / (level @ level + _BORROWED) / (squares.mean() + _LEAST_NOISE)
         self.divisor = np.sqrt(np.maximum(1 + slope * level, _QUIETEST))
-        self.reward = usual + (self.reward - usual) / self.divisor
+        bend = level * level - np.mean(level * level)
+        guessed = usual + GUESS * slope * bend / 2
+        self.reward = usual + (self.reward - guessed) / self.divisor
         self._pull = self._by_arm(self.design, self.reward)
+        self.terms.append(Term((), (), np.ones(1), 0.0, 1.0))
+        self._design[len(self.design)] = bend / (bend.std() + _LEAST_NOISE)
+        self._extend(len(self.design) + 1)
+
+    def _solve(self, own: Floats, shared: Floats) -> None:
+        self._own, self._shared, self._solved_noise = own, shared, self.noise
+        self.posterior, self._common = solve(*self._over(self.noise), own, shared)
+        self.mean = self.posterior.mean
+
+    def _over(self, noise: Floats) -> tuple[Floats, Floats]:
+        return self._gram / noise[:, None, None], self._pull / noise[:, None]
 
     def _squares(self, residual: Floats) -> Floats:
         return self.rows.weight * residual * residual

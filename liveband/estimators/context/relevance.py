@@ -53,7 +53,7 @@ class Priors(NamedTuple):
     @classmethod
     def of(cls, terms: Sequence[Term]) -> "Priors":
         widths = np.array([term.width for term in terms])
-        odds = np.array([(t.odds, t.shared_odds, t.niche_odds) for t in terms]).T + _LEAST_ODDS
+        odds = np.array([(t.odds, t.shared_odds, t.niche_odds) for t in terms]).T
         free = np.concatenate([term.free for term in terms])
         return cls(widths.cumsum() - widths, np.arange(len(terms)).repeat(widths), free, *odds)
 
@@ -85,22 +85,20 @@ def log_likelihood(scores: Scores, free: Floats, own: Floats, shared: Floats) ->
 def judge(scores: Scores, priors: Priors, noise: float) -> Relevance:
     grid, precision = variances(noise), scores.precision
     logs = np.add.reduceat(log_likelihood(scores, priors.free, grid, grid), priors.starts, axis=2)
-    logs[1:] += np.log(SIZES[:, None] * priors.shared_odds)[:, None]
-    logs[:, 1:] += np.log(SIZES[:, None] * priors.odds)
+    logs[1:] += np.log(SIZES[:, None] * priors.shared_odds + _LEAST_ODDS)[:, None]
+    logs[:, 1:] += np.log(SIZES[:, None] * priors.odds + _LEAST_ODDS)
     logs[1:, 1:] += np.log(TOGETHER)
     by_own, by_shared = log_sum(logs), log_sum(logs.swapaxes(0, 1))
     whole = log_sum(by_own)
-    own_chance, shared_chance = np.exp(by_own - whole), np.exp(by_shared - whole)
-    own = _equivalent(own_chance[:, None, priors.term], grid, precision)
-    shared = _equivalent(shared_chance[:, None, priors.term], grid, precision.sum(axis=0))[0]
+    own, shared = ((grid @ np.exp(logs - whole))[priors.term] for logs in (by_own, by_shared))
 
-    logs = niches(scores, own, shared, grid) + np.log(priors.niche_odds)[priors.term]
+    logs = niches(scores, own, shared, grid) + np.log(priors.niche_odds + _LEAST_ODDS)[priors.term]
     of_niche = log_sum(logs)
     chances = np.exp(np.concatenate([0 * logs[:1], logs]) - np.logaddexp(of_niche, 0.0))
-    own += _equivalent(chances, np.append(0.0, grid[1:][NICHE_SIZES > 0]), precision)
+    own = own + _equivalent(chances, np.append(0.0, grid[1:][NICHE_SIZES > 0]), precision)
     any_niche = np.logaddexp.reduceat(log_sum(of_niche), priors.starts)
     log_odds = np.logaddexp(log_sum(by_own[1:]) - by_own[0], any_niche)
-    return Relevance(own, shared, log_odds, 1 - shared_chance[0])
+    return Relevance(own, shared, log_odds, 1 - np.exp(by_shared[0] - whole))
 
 
 def niches(scores: Scores, own: Floats | float, shared: Floats | float, grid: Floats) -> Floats:
