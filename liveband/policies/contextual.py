@@ -15,13 +15,14 @@ from liveband.evidence.features import Columns
 from liveband.policies.base import register
 from liveband.policies.thompson import Thompson
 
-# An arm's chance goes with its odds of beating the favourite, to this power.
-GREED = 3.0
-# The gaps may vary in ways that no term has caught. This many times an arm's overall variance is
-# added for that.
-EARLY, EARLY_ROWS = 3.0, 200.0
+# An arm that is z standard errors behind the favourite gets exp(−GREED·z²) of its chance. That is
+# a little greedier than Thompson sampling, which explores more than pays.
+GREED = 1.7
+# An unlucky start must not bury an arm, so the variance of its mean counts this many times more.
+# That fades once it has about so many rewards.
+EARLY, EARLY_ROWS = 4.0, 200.0
 # A model stands until the history has grown by this share, or by so many times its square root.
-GROWTH, _ROOTS = 0.07, 5.0
+GROWTH, _ROOTS = 0.045, 5.0
 _CHUNK = 1024
 # Matrices are kept ready for so many favourites.
 _FAVOURITES = 16
@@ -85,11 +86,13 @@ class Chooser:
 
 
 def _against(model: Model, favourite: int) -> tuple[Floats, Floats]:
-    """Matrices for each arm's gap to the favourite, and for its variance over −GREED."""
+    """Matrices for each arm's gap to the favourite, and for its variance over the greed, negated."""
     gaps, covariance = model.gaps(favourite)
     early = model.doubt * EARLY / (1 + 1 / (model.doubt * EARLY_ROWS))
     covariance[:, 0, 0] += early + early[favourite]  # the first column is always 1
-    return gaps.T.copy(), np.hstack(list(covariance / -GREED))
+    # Hopeful priors widen the errors, and spread the favourites, which explores by itself.
+    greed = GREED * (1 + model.hope)
+    return gaps.T.copy(), np.hstack(list(covariance / -greed))
 
 
 def lifetime(model: Model | None, kept: int) -> int:

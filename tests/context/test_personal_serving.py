@@ -61,6 +61,7 @@ def test_arms_are_drawn_with_the_chances_that_are_logged():
 def test_every_way_of_choosing_gives_a_visitor_the_same_chances(tmp_path, clock):
     experiment = personal(clock=clock)
     serve(experiment, CROSSED, 2000)
+    start_afresh(experiment, keep_stored=False)  # so that no refit falls among the calls
     contexts = [PHONE | {"years": 30}, LAPTOP, {"device": "watch", "new": True}, None]
 
     async def together():

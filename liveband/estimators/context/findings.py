@@ -15,7 +15,11 @@ from liveband.evidence.features import Feature
 
 # A feature is named once it has this chance of affecting single arms, and this chance that
 # choosing by it gains something.
-SURE = 0.975
+SURE = 0.95
+# The priors are hopeful, so that features get explored. Naming one takes this much more evidence.
+SCEPTICISM = 2.0
+# Features with less than this chance are dropped together, to save time.
+_HOPELESS = 0.01
 # Averages are taken over at most so many visitors.
 _VISITORS = 4000
 # Groups are told apart by as many features as keeps them this few, and by the first in any case.
@@ -49,13 +53,13 @@ class Findings:
     @classmethod
     def of(cls, fit: Regression, offered: Ints | None = None) -> "Findings":
         """`offered` holds the places of the arms that may be recommended; by default all."""
-        everyone = _Visitors(fit, np.arange(fit.rows.arms))
-        visitors = everyone if offered is None else _Visitors(fit, offered)
+        every_arm = np.arange(fit.rows.arms)
+        means, errors = _Visitors(fit, every_arm).overall()
+        visitors = _Visitors(_proven(fit), every_arm if offered is None else offered)
         named = _influences(visitors)
         keys = [key for key, _ in named[:_MOST_FEATURES]]
         while len(groups := _groups(visitors, keys)) > _MOST_GROUPS and len(keys) > 1:
             keys.pop()
-        means, errors = everyone.overall()
         influences = [influence for _, influence in named]
         return cls(influences, groups, means.tolist(), errors.tolist(), len(fit.rows), fit.changed)
 
@@ -102,18 +106,30 @@ class _Visitors:
         return level + np.sign(fit.unit) * (means - expected), np.sqrt(variances)
 
 
-def _influences(visitors: _Visitors) -> list[tuple[int, Influence]]:
-    """Drop the least useful feature until all that are left are proven.
+def _affecting(fit: Regression) -> dict[int, float]:
+    """For each feature that may still affect single arms, the chance that it does."""
+    log_odds: dict[int, float] = {}
+    for term, own in zip(fit.terms, fit.log_odds, strict=True):
+        for key in term.keys if term.odds else ():
+            log_odds[key] = np.logaddexp(log_odds.get(key, -np.inf), own)
+    return {key: float(expit(odds - np.log(SCEPTICISM))) for key, odds in log_odds.items()}
 
-    One at a time, since of two features that say the same, neither is needed beside the other.
+
+def _proven(fit: Regression) -> Regression:
+    """The fit, with only those features left that surely affect single arms.
+
+    The doubtful ones go one at a time, since of two that say the same, each looks needless.
     """
-    fit, everyone = visitors.fit, np.ones(len(visitors.levels))
-    judged = list(zip(fit.terms, fit.log_odds, strict=True))
-    affects = [
-        float(expit(np.logaddexp.reduce([odds for term, odds in judged if place in term.keys])))
-        for place in visitors.places
-    ]
-    known = [key for key, chance in enumerate(affects) if chance > 1 - SURE]
+    while (chances := _affecting(fit)) and (least := min(chances.values())) < SURE:
+        fit = fit.without([key for key in chances if chances[key] <= max(least, _HOPELESS)])
+    return fit
+
+
+def _influences(visitors: _Visitors) -> list[tuple[int, Influence]]:
+    """Drop the least useful feature, until choosing by each of the rest is proven to gain."""
+    chances, everyone = _affecting(visitors.fit), np.ones(len(visitors.levels))
+    affects = {key: chances[p] for key, p in enumerate(visitors.places) if p in chances}
+    known = list(affects)
     while known:
         best, found = visitors.best(visitors.levels[:, known], known), []
         for key in known:

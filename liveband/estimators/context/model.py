@@ -23,6 +23,7 @@ class Model:
     shared: Floats
     doubt: Floats  # (arms,), the variance of an arm's mean over all visitors
     remembered: int  # the decisions that it rests on
+    hope: float  # see `Relevance`
 
     @classmethod
     def of(cls, fit: Regression) -> "Model":
@@ -42,6 +43,7 @@ class Model:
             shared[:, PERIODS:],
             fit.noise / (counts + 1),
             len(fit.rows),
+            fit.relevance.hope,
         )
 
     @property
@@ -55,7 +57,7 @@ class Model:
 
     def of_arms(self, arms: Ints) -> "Model":
         parts = self.mean[arms], self.own[arms], self.shared[arms], self.doubt[arms]
-        return Model(self.layout, self.factors, *parts, self.remembered)
+        return Model(self.layout, self.factors, *parts, self.remembered, self.hope)
 
     def columns(self, levels: Ints | list[int]) -> Floats:
         """From levels of shape (..., features) to (..., columns)."""
@@ -76,13 +78,13 @@ class Model:
 
     def to_bytes(self) -> bytes:
         arrays = self.factors, self.mean, self.own, self.shared, self.doubt
-        return pack([self.layout.to_json(), self.remembered], *arrays)
+        return pack([self.layout.to_json(), self.remembered, self.hope], *arrays)
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> "Model":
         """Raises ValueError if the bytes are cut short."""
-        (layout, remembered), (factors, mean, own, shared, doubt) = unpack(stored)
-        return cls(Layout.from_json(layout), factors, mean, own, shared, doubt, remembered)
+        (layout, remembered, hope), (factors, mean, own, shared, doubt) = unpack(stored)
+        return cls(Layout.from_json(layout), factors, mean, own, shared, doubt, remembered, hope)
 
     @cached_property
     def _firsts(self) -> Ints:

@@ -1,8 +1,12 @@
 """Bayesian linear regression in which an arm's coefficients are shared ones plus its own."""
 
-from typing import NamedTuple
+import copy
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from liveband.estimators.context import relevance
 from liveband.estimators.context.relevance import Priors, Relevance, Scores
@@ -12,10 +16,6 @@ from liveband.evidence.arrays import Floats, Ints
 
 # The prior variance of an arm's overall difference from the others. The rewards' variance is 1.
 ARM_VARIANCE = 0.25
-# Of two terms that say the same, each looks needless beside the other. So that they are not both
-# dropped at once, an update leaves each prior variance at least this share of what it was.
-KEPT = 0.3
-GUESS = 1.0
 # Without noise the equations would have no stable solution in single precision.
 _LEAST_NOISE = 1e-4
 _LEAST_PRECISION = 1e-3
@@ -70,12 +70,15 @@ def left_out(
     held[:, :, :width] = precision[:, :, :width] * own[:, None]
     restored = np.linalg.inv(np.eye(len(term)) - held)
     precision = restored @ precision
-    pull = (restored @ rest[:, :, None])[:, :, 0] + precision[:, :, :width] @ common
     # Columns of one term that say the same must not each count in full.
     pooled = precision.sum(axis=0)
     size = np.maximum(pooled.diagonal(), _LEAST_PRECISION)
     free = 1 / np.maximum((pooled**2 / size / size[:, None]).sum(axis=1), 1.0)
-    return Scores(np.maximum(precision.diagonal(axis1=1, axis2=2), 0.0) / free, pull), free
+    alone = np.maximum(precision.diagonal(axis1=1, axis2=2), 0.0) / free
+    pull = (restored @ rest[:, :, None])[:, :, 0]
+    # Column by column, so that a shared effect looks the same from every arm's audience.
+    pull[:, :width] += alone[:, :width] * common
+    return Scores(alone, pull), free
 
 
 class Regression:
@@ -90,7 +93,7 @@ class Regression:
         self.divisor = np.ones(len(rows))  # see `even_out`
         self.changed = False  # whether older rows were set aside
         self.terms: list[Term] = []
-        self._design = np.empty((PERIODS + 2 + room, len(rows)), np.float32)
+        self._design: NDArray[Any] = np.empty((PERIODS + 2 + room, len(rows)), np.float32)
         self._weight = rows.weight.astype(np.float32)
         self._gram: Floats = np.zeros((rows.arms, 0, 0))
         self._counts = np.bincount(rows.arm, rows.weight, rows.arms)
@@ -109,7 +112,7 @@ class Regression:
     @property
     def design(self) -> Floats:
         """Shape (columns, rows)."""
-        return self._design[: self.mean.shape[1]]  # type: ignore[return-value]
+        return self._design[: self.mean.shape[1]]
 
     @property
     def room(self) -> int:
@@ -139,14 +142,25 @@ class Regression:
         judged = self.judge(Scores(*rescaled), self.priors._replace(free=free))
         judged.own[:, self.priors.odds[self.priors.term] == 0] = 0
         judged.own[:, PERIODS], judged.shared[PERIODS] = ARM_VARIANCE, 1
-        for now, before in ((judged.own, self._own), (judged.shared, self._shared)):
-            known = now[..., : before.shape[-1]]
-            np.maximum(known, KEPT * before, out=known)
         self.relevance = judged
         self._solve(judged.own, judged.shared)
 
+    def without(self, keys: Collection[int]) -> "Regression":
+        """Solved again, as if these features could only move all arms together."""
+        other = copy.copy(self)
+        other.terms = [
+            replace(term, odds=0.0, niche_odds=0.0) if set(term.keys) & set(keys) else term
+            for term in self.terms
+        ]
+        # The first update takes their effects out, and the second judges the rest without them.
+        other.update()
+        other.update()
+        return other
+
     def judge(self, scores: Scores, priors: Priors) -> Relevance:
-        return relevance.judge(scores.tempered(self.skew), priors, self.noise.min())
+        return relevance.judge(
+            scores.tempered(self.skew), priors, self.noise.min(), self._counts.sum()
+        )
 
     def find_residuals(self) -> None:
         rows, mean = self.rows, self.mean.astype(np.float32)
@@ -174,7 +188,7 @@ class Regression:
         slope = level @ squares / (level @ level + _BORROWED) / (squares.mean() + _LEAST_NOISE)
         self.divisor = np.sqrt(np.maximum(1 + slope * level, _QUIETEST))
         bend = level * level - np.mean(level * level)
-        guessed = usual + GUESS * slope * bend / 2
+        guessed = usual + slope * bend / 2
         self.reward = usual + (self.reward - guessed) / self.divisor
         self._pull = self._by_arm(self.design, self.reward)
         self.terms.append(Term((), (), np.ones(1), 0.0, 1.0))
@@ -182,7 +196,7 @@ class Regression:
         self._extend(len(self.design) + 1)
 
     def _solve(self, own: Floats, shared: Floats) -> None:
-        self._own, self._shared, self._solved_noise = own, shared, self.noise
+        self._own, self._solved_noise = own, self.noise
         self.posterior, self._common = solve(*self._over(self.noise), own, shared)
         self.mean = self.posterior.mean
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from liveband.estimators.context.terms import Term
 from liveband.evidence.arrays import Floats, Ints
@@ -17,10 +18,14 @@ from liveband.evidence.arrays import Floats, Ints
 # The smallest size is this share of the noise's deviation; the largest, of the rewards'.
 SMALLEST, LARGEST = 0.025, 0.8
 # How likely each size is, if there is an effect at all; and for a niche.
-SIZES = np.array([0.03, 0.2, 0.3, 0.22, 0.15, 0.1])
+SIZES = np.array([0.02, 0.15, 0.28, 0.25, 0.22, 0.08])
 NICHE_SIZES = np.array([0.0, 0.0, 0.3, 0.4, 0.25, 0.05])
-# A term that moves all arms is this many times as likely to move single ones too.
-TOGETHER = 1.0
+# A doubtful term's variance can be the one that shrinks as its mixture does, or the mixture's mean,
+# which is far larger. The second learns sooner, but splits the traffic by features that may not
+# matter, and each part must then find its best arm alone. So it is used for about the first YOUNG
+# rows, while little is known anyway, and later for a share HOPE more with each proven term.
+YOUNG, HOPE = 2000.0, 0.3
+_PROVEN = 3.0  # log odds
 _LEAST_ODDS = 1e-300
 
 
@@ -63,6 +68,7 @@ class Relevance(NamedTuple):
     shared: Floats  # (columns,)
     log_odds: Floats  # (terms,), that it has effects on single arms
     shared_chance: Floats  # (terms,)
+    hope: float  # from 0 to 1, how far doubtful terms get the benefit of the doubt
 
 
 def variances(noise: float) -> Floats:
@@ -82,23 +88,27 @@ def log_likelihood(scores: Scores, free: Floats, own: Floats, shared: Floats) ->
     return np.asarray((by_arm + together) / 2)
 
 
-def judge(scores: Scores, priors: Priors, noise: float) -> Relevance:
+def judge(scores: Scores, priors: Priors, noise: float, rows: float) -> Relevance:
     grid, precision = variances(noise), scores.precision
     logs = np.add.reduceat(log_likelihood(scores, priors.free, grid, grid), priors.starts, axis=2)
     logs[1:] += np.log(SIZES[:, None] * priors.shared_odds + _LEAST_ODDS)[:, None]
     logs[:, 1:] += np.log(SIZES[:, None] * priors.odds + _LEAST_ODDS)
-    logs[1:, 1:] += np.log(TOGETHER)
     by_own, by_shared = log_sum(logs), log_sum(logs.swapaxes(0, 1))
     whole = log_sum(by_own)
-    own, shared = ((grid @ np.exp(logs - whole))[priors.term] for logs in (by_own, by_shared))
+    own_chances, term_odds = np.exp(by_own - whole), log_sum(by_own[1:]) - by_own[0]
+    shared = (grid @ np.exp(by_shared - whole))[priors.term]
+    own = _equivalent(own_chances[:, None, priors.term], grid, precision.mean(axis=0))
+    proven = expit(2 * (term_odds - _PROVEN)).sum()
+    hope = 1 - (1 - HOPE) ** proven * rows**2 / (rows**2 + YOUNG**2)
+    own += hope * ((grid @ own_chances)[priors.term] - own)
 
     logs = niches(scores, own, shared, grid) + np.log(priors.niche_odds + _LEAST_ODDS)[priors.term]
     of_niche = log_sum(logs)
     chances = np.exp(np.concatenate([0 * logs[:1], logs]) - np.logaddexp(of_niche, 0.0))
     own = own + _equivalent(chances, np.append(0.0, grid[1:][NICHE_SIZES > 0]), precision)
     any_niche = np.logaddexp.reduceat(log_sum(of_niche), priors.starts)
-    log_odds = np.logaddexp(log_sum(by_own[1:]) - by_own[0], any_niche)
-    return Relevance(own, shared, log_odds, 1 - np.exp(by_shared[0] - whole))
+    log_odds = np.logaddexp(term_odds, any_niche)
+    return Relevance(own, shared, log_odds, 1 - np.exp(by_shared[0] - whole), float(hope))
 
 
 def niches(scores: Scores, own: Floats | float, shared: Floats | float, grid: Floats) -> Floats:

@@ -99,7 +99,7 @@ def weighed(sample: Sample, delay: Delay, history: History) -> tuple[Floats, Flo
     cell = summary.bucket_of(sample.ids.astype(float)) * summary.arms + sample.arms
     silent = np.isnan(sample.scores)
     gain = np.where(silent, 0.0, sample.scores - summary.default)
-    if not history.binary:
+    if len(gain) and not history.binary:
         each = Sums(*(values[None, :, None] for values in (np.ones(len(gain)), gain, gain * gain)))
         gain = giants.tamed(each).total.ravel()
     if delay.only_conversions[0]:

@@ -8,9 +8,10 @@ import numpy as np
 from liveband.evidence.arrays import Floats, Ints
 from liveband.evidence.features import Layout
 
-# How many terms of each kind are expected to favour some arm, among all that a context allows.
-VALUES, SLOPES, CURVES, STEPS, PAIRS = 2.5, 1.5, 0.8, 0.3, 1.5
-# How many single values, or cells of a pair, are expected to favour one arm strongly.
+# The odds that a term favours some arm, summed over all terms of its kind. These constants, and
+# those of `relevance`, were chosen by regret on the worlds of benchmarks/context.py.
+VALUES, SLOPES, CURVES, STEPS, PAIRS = 2.5, 3.0, 0.8, 0.3, 1.5
+# Likewise, that a single value, or a single cell of a pair, strongly favours one arm.
 LONE_VALUES, NICHES = 0.5, 1.0
 # The odds that a feature's term moves all arms together.
 SHARED = 0.5

@@ -83,7 +83,7 @@ class Job:
             stop=None if stop is None else checks.one_of("stop", stop, ("verdict",)),
             alpha=checks.number("alpha", options.get("alpha", 0.05), 0, 0.5, above=True),
             margin=margin if margin is None else checks.number("margin", margin, 0, above=True),
-            ends=None if personalises else draw_ends(world),
+            ends=None if world.contexts else draw_ends(world),
         )
 
     @property
