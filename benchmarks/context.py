@@ -10,6 +10,7 @@ import argparse
 import runpy
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +42,9 @@ def simulated(policy):
     return run
 
 
-def live(columns, means, more, seed):
+@contextmanager
+def served(columns, means, more, seed, batch=BATCH):
+    """An experiment that has served these visitors, and the arm that each got."""
     earned = rewards(means, np.random.default_rng(seed), **more)
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     contexts = [{k: v for k, v in zip(columns, row, strict=True) if v == v} for row in rows]
@@ -54,12 +57,17 @@ def live(columns, means, more, seed):
             rewards="number" if more else "binary",
             db=f"{folder}/context.db",
         )
-        for start in range(0, len(means), BATCH):
-            decisions = list(experiment.choose_many(contexts=contexts[start : start + BATCH]))
+        for start in range(0, len(means), batch):
+            decisions = list(experiment.choose_many(contexts=contexts[start : start + batch]))
             arms += [decision.arm for decision in decisions]
             gains = earned[np.arange(start, len(arms)), arms[start:]]
             experiment.record_many(gains.tolist(), decisions=[each.id for each in decisions])
-    return regret(means, arms)
+        yield experiment, arms
+
+
+def live(columns, means, more, seed):
+    with served(columns, means, more, seed) as (_, arms):
+        return regret(means, arms)
 
 
 def vowpal_wabbit(columns, means, more, seed):
@@ -108,16 +116,33 @@ def measure(make, rival, runs):
     return np.mean(regrets), (time.process_time() - started) / runs
 
 
+def false_names(make, runs):
+    """In how many live runs, of the first 20,000 visitors, `explain` names a feature."""
+    named = 0
+    for seed in range(runs):
+        columns, means = make(np.random.default_rng([seed, 2]))
+        first = {key: column[:20_000] for key, column in columns.items()}
+        with served(first, means[:20_000], {}, seed, batch=400) as (experiment, _):
+            named += bool(experiment.explain().features)
+    return named
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="worlds, or the groups open, tuned and aside")
     parser.add_argument("--worlds")
     parser.add_argument("--runs", type=int, default=4)
     parser.add_argument("--rivals", default="contextual,vw")
+    parser.add_argument("--explain", action="store_true", help="count runs that name a feature")
     asked = parser.parse_args()
     own = runpy.run_path(str(Path(__file__).with_name("context_worlds.py")))
     groups = {"open": runpy.run_path(asked.worlds)["OPEN"]} if asked.worlds else {}
     groups |= {"tuned": own["TUNED"], "aside": own["ASIDE"]}
+    if asked.explain:
+        every = {name: make for worlds in groups.values() for name, make in worlds.items()}
+        for name in asked.names:
+            print(f"{name}: a feature is named in {false_names(every[name], asked.runs)} runs")
+        return
     rivals = asked.rivals.split(",")
     print(f"{'':16}" + "".join(f"{rival:>20}" for rival in rivals))
     for group, worlds in groups.items():
