@@ -86,7 +86,7 @@ class Chooser:
 
 
 def _against(model: Model, favourite: int) -> tuple[Floats, Floats]:
-    """Matrices for each arm's gap to the favourite, and for its variance over the greed, negated."""
+    """Matrices for each arm's gap to the favourite, and for its variance over −greed."""
     gaps, covariance = model.gaps(favourite)
     early = model.doubt * EARLY / (1 + 1 / (model.doubt * EARLY_ROWS))
     covariance[:, 0, 0] += early + early[favourite]  # the first column is always 1

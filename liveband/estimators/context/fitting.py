@@ -27,7 +27,7 @@ _WIDEST, _MOST_WORK = 128, 160_000
 EXPLORED = 48
 # A further term is included from these log odds, and the search goes on while they are above 0.
 WORTH_TRYING = -3.0
-_MOST_SEARCHES = 4
+_MOST_SEARCHES = 5
 # Fewer decisions than this say nothing about any feature.
 _FEWEST = 16
 

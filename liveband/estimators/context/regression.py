@@ -15,7 +15,7 @@ from liveband.estimators.context.terms import Term
 from liveband.evidence.arrays import Floats, Ints
 
 # The prior variance of an arm's overall difference from the others. The rewards' variance is 1.
-ARM_VARIANCE = 0.25
+ARM_VARIANCE = 0.5
 # Without noise the equations would have no stable solution in single precision.
 _LEAST_NOISE = 1e-4
 _LEAST_PRECISION = 1e-3

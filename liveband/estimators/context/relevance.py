@@ -24,7 +24,7 @@ NICHE_SIZES = np.array([0.0, 0.0, 0.3, 0.4, 0.25, 0.05])
 # which is far larger. The second learns sooner, but splits the traffic by features that may not
 # matter, and each part must then find its best arm alone. So it is used for about the first YOUNG
 # rows, while little is known anyway, and later for a share HOPE more with each proven term.
-YOUNG, HOPE = 2000.0, 0.3
+YOUNG, HOPE = 2000.0, 0.4
 _PROVEN = 3.0  # log odds
 _LEAST_ODDS = 1e-300
 
@@ -97,7 +97,7 @@ def judge(scores: Scores, priors: Priors, noise: float, rows: float) -> Relevanc
     whole = log_sum(by_own)
     own_chances, term_odds = np.exp(by_own - whole), log_sum(by_own[1:]) - by_own[0]
     shared = (grid @ np.exp(by_shared - whole))[priors.term]
-    own = _equivalent(own_chances[:, None, priors.term], grid, precision.mean(axis=0))
+    own = _equivalent(own_chances[:, None, priors.term], grid, precision)
     proven = expit(2 * (term_odds - _PROVEN)).sum()
     hope = 1 - (1 - HOPE) ** proven * rows**2 / (rows**2 + YOUNG**2)
     own += hope * ((grid @ own_chances)[priors.term] - own)

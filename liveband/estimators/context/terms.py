@@ -10,7 +10,7 @@ from liveband.evidence.features import Layout
 
 # The odds that a term favours some arm, summed over all terms of its kind. These constants, and
 # those of `relevance`, were chosen by regret on the worlds of benchmarks/context.py.
-VALUES, SLOPES, CURVES, STEPS, PAIRS = 2.5, 3.0, 0.8, 0.3, 1.5
+VALUES, SLOPES, CURVES, STEPS, PAIRS = 2.5, 3.0, 0.8, 0.3, 3.0
 # Likewise, that a single value, or a single cell of a pair, strongly favours one arm.
 LONE_VALUES, NICHES = 0.5, 1.0
 # The odds that a feature's term moves all arms together.
