@@ -14,13 +14,13 @@ from contextlib import closing
 
 import numpy as np
 
-from liveband import Experiment, files
+from liveband import Experiment, files, operations
 from liveband.experiment import ledger_of
 from liveband.inference.offpolicy.personalised import Personalised
 from liveband.serving import context_model
 
 FORK = multiprocessing.get_context("fork")
-ARMS = list(range(5))
+ARMS, POLICIES = list(range(5)), ("thompson", "contextual")
 
 
 def visitors(count, rng):
@@ -83,25 +83,28 @@ def pairs(db, count, processes):
 
 def speed(size=20_000, runs=1):
     """Both policies are given the same contexts, and store them."""
-    for history in (0, 150_000):
-        for processes in (1, 8):
-            found = {"thompson": [], "contextual": []}
-            for policy in [*found] * runs:
-                with tempfile.TemporaryDirectory() as folder:
-                    experiment = Experiment("bench", ARMS, policy=policy, db=f"{folder}/db")
-                    fill(experiment, history, np.random.default_rng(0))
-                    found[policy].append(pairs(f"{folder}/db", size, processes))
-            plain, personal = (np.median(each, axis=0) for each in found.values())
-            print(f"{size:,} pairs after {history:,}, processes: {processes}")
-            for name, (cpu, wall, worst) in zip(found, (plain, personal), strict=True):
-                print(
-                    f"  {name:11}{cpu * 1e6:5.0f} µs of CPU {1 / wall:7,.0f}/s  worst {worst:.2f} s"
+    with tempfile.TemporaryDirectory() as folder:
+        for history in (0, 130_000):
+            for policy in POLICIES:
+                experiment = Experiment(
+                    "bench", ARMS, policy=policy, db=f"{folder}/{policy}{history}"
                 )
-            print(
-                "  speed against thompson: {:.2f} by CPU, {:.2f} by the clock".format(
-                    *plain / personal
-                )
-            )
+                fill(experiment, history, np.random.default_rng(0))
+            for processes in (1, 8):
+                found = {policy: [] for policy in POLICIES}
+                for number, policy in enumerate(POLICIES * runs):
+                    db = f"{folder}/{history}-{processes}-{number}"
+                    operations.backup(db, db=f"{folder}/{policy}{history}")
+                    found[policy].append(pairs(db, size, processes))
+                print(f"{size:,} pairs after {history:,}, processes: {processes}")
+                compare(*(np.median(each, axis=0) for each in found.values()))
+
+
+def compare(plain, personal):
+    for name, (cpu, wall, worst) in zip(POLICIES, (plain, personal), strict=True):
+        print(f"  {name:11}{cpu * 1e6:5.0f} µs of CPU {1 / wall:7,.0f}/s  worst {worst:.2f} s")
+    by_cpu, by_clock, _ = plain / personal
+    print(f"  speed against thompson: {by_cpu:.2f} by CPU, {by_clock:.2f} by the clock", flush=True)
 
 
 def repeat_ledger(db, times):
