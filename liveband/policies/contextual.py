@@ -1,5 +1,6 @@
 """The best arm for each visitor."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -56,13 +57,23 @@ class Chooser:
         self._model, is_offered = model, np.isin(np.arange(model.arms), offered)
         self._offered = is_offered.astype(float)
         self._penalty = np.where(is_offered, 0.0, np.inf)
-        self._earned, self._floor = (1 - floor) * is_offered, floor / len(offered) * is_offered
+        self._places, self._earned_share = list(offered), 1 - floor
+        self._least = floor / len(offered)
         self._against = lru_cache(_FAVOURITES)(partial(_against, model))
 
-    def one(self, context: Mapping[str, object]) -> Floats:
-        """Shape (arms,)."""
-        columns = self._model.columns(self._model.layout.place(context))
-        return self._chances(columns, int((self._model.mean.dot(columns) - self._penalty).argmax()))
+    def one(self, context: Mapping[str, object]) -> list[float]:
+        """A row of `many`, mostly in plain Python: just after a commit, each NumPy call is slow."""
+        model = self._model
+        columns = model.columns_of(context)
+        means = model.mean.dot(columns).tolist()
+        favourite = max(self._places, key=means.__getitem__)
+        spread = columns.dot(self._against(favourite)[1]).reshape(len(means), -1)
+        variances, top = spread.dot(columns).tolist(), means[favourite]
+        odds = [math.exp((means[arm] - top) ** 2 / variances[arm]) for arm in self._places]
+        chances, earned = [0.0] * len(means), self._earned_share / sum(odds)
+        for arm, own in zip(self._places, odds, strict=True):
+            chances[arm] = own * earned + self._least
+        return chances
 
     def many(self, contexts: Columns, rows: int) -> Floats:
         """Shape (rows, arms)."""
@@ -77,12 +88,12 @@ class Chooser:
         return chances
 
     def _chances(self, columns: Floats, favourite: int) -> Floats:
-        """For one visitor's columns, or for a row of them for each visitor."""
+        """From a row of columns for each visitor who has this favourite."""
         gaps, spread = self._against(favourite)
         spread = columns.dot(spread).reshape(*columns.shape[:-1], len(gaps.T), -1)
         odds = np.exp(columns.dot(gaps) ** 2 / np.vecdot(spread, columns[..., None, :]))
-        total = odds.dot(self._offered)
-        return odds * self._earned / total[..., None] + self._floor  # type: ignore[no-any-return]
+        shares = odds / odds.dot(self._offered)[:, None]
+        return np.asarray((shares * self._earned_share + self._least) * self._offered)
 
 
 def _against(model: Model, favourite: int) -> tuple[Floats, Floats]:

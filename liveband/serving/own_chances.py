@@ -1,11 +1,12 @@
 """Draw arms where each visitor has chances of their own, which are logged with the decision."""
 
-import json
+import struct
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from liveband.evidence import contexts
@@ -17,11 +18,10 @@ from liveband.serving import ids
 
 def draw(chooser: Chooser, context: str | None, uniform: float) -> tuple[int, float, bytes]:
     """The arm, its chance, and every arm's chance as it is stored."""
-    own = chooser.one(json.loads(context) if context else {}).astype("<f8", copy=False)
-    chances = own.tolist()
+    chances = chooser.one(msgspec.json.decode(context) if context else {})
     edges = list(accumulate(chances))
     arm = bisect_right(edges, uniform * edges[-1])
-    return arm, chances[arm], own.tobytes()
+    return arm, chances[arm], struct.pack(f"<{len(chances)}d", *chances)
 
 
 def draw_many(
