@@ -42,21 +42,22 @@ class _Tally(NamedTuple):
 
 def tally(cells: Sums) -> Floats:
     """From sums of the shape (runs, cells, arms). The tallies of different cells add up."""
-    count, total, squares = cells
+    # NumPy is slow along short axes, so the runs go last meanwhile.
+    count, total, squares = (np.ascontiguousarray(values.T) for values in cells)
     mean = total / np.maximum(count, 1)
     scatter = np.maximum(squares - total * mean, 0)
     by_arm = []
-    for arm in range(count.shape[2]):
-        n, spread = count[:, :, arm, None], scatter[:, :, arm, None]
+    for arm in range(len(count)):
+        n, spread = count[arm], scatter[arm]
         both = np.minimum(n * count, 1)
         q = both * count / np.maximum(n + count, 1)
-        d, own = mean[:, :, arm, None] - mean, n * q * q
+        d, own = mean[arm] - mean, n * q * q
         fourth = own * q * q
         terms = _Tally(
             cells=both,
             outcomes=both * n,
             weight=n * q,
-            level=n * q * mean[:, :, arm, None],
+            level=n * q * mean[arm],
             gap=n * q * d,
             residual=both * spread + own * d * d,
             own=own,
@@ -65,7 +66,7 @@ def tally(cells: Sums) -> Floats:
             quadratic=fourth,
         )
         by_arm.append([term.sum(axis=1) for term in terms])
-    return np.array(by_arm, dtype=float).transpose(1, 2, 0, 3)
+    return np.array(by_arm, dtype=float).transpose(1, 3, 0, 2)
 
 
 def information(tallied: Floats) -> Floats:
@@ -86,7 +87,9 @@ def contrasts(tallied: Floats, *, binary: bool) -> Contrasts:
     robust = _both_ways(robust) * outcomes / freedom / weight**2
     variance = np.maximum(spread / weight, robust)
     if not binary:  # widened until its tail is that of Student's t, near the usual thresholds
-        variance *= (special.stdtrit(freedom, SUPERIORITY) / special.ndtri(SUPERIORITY)) ** 2
+        distinct, which = np.unique(freedom, return_inverse=True)  # the quantile is slow
+        widening = (special.stdtrit(distinct, SUPERIORITY) / special.ndtri(SUPERIORITY)) ** 2
+        variance *= widening[which]
     enough = sums.outcomes >= FEWEST_OUTCOMES
     known = enough & enough.swapaxes(1, 2) & ~np.eye(enough.shape[1], dtype=bool)
     patients = weight**2 / np.maximum(sums.own, 1e-18)

@@ -16,7 +16,9 @@ from liveband.inference.trial.rates import Rates
 
 # The trapezoid rule over an arm's own noise, in standard deviations.
 _NODES = np.linspace(-5.5, 5.5, 56)
-_WEIGHTS = special.softmax(-(_NODES**2) / 2)
+# The rule's error is about exp(−2π² × (width / spacing)²), for an integrand of that width. So most
+# runs can skip nodes: this many to a width keep the error near 1e-9.
+_NODES_TO_A_WIDTH, _LONGEST_STRIDE = 1.05, 3
 # Beyond this part of a variance, a rival's distribution would fall between two nodes.
 _MOST_SHARED = 0.98
 _HALVINGS = 30  # in the search for the end of an interval
@@ -111,15 +113,28 @@ class Contrasts:
     def _against_all(self, active: Bools, chance: Callable[[Floats, Floats], Floats]) -> Floats:
         """For each active arm, the chance that its lead over every rival meets a condition."""
         result = np.zeros(active.shape)
-        # Against a single rival nothing is shared, and the answer is exact.
-        several = active.sum(axis=1) > 2
-        for arm in range(active.shape[1]):
-            product = _WEIGHTS * active[:, arm, None]
-            for rival in np.delete(np.arange(active.shape[1]), arm):
-                runs = np.flatnonzero(active[:, arm] & active[:, rival])
-                pair = runs, arm, rival, None
-                own = np.minimum(self.own[pair], _MOST_SHARED) * several[runs, None]
-                lead = self.difference[pair] + self.error[pair] * np.sqrt(own) * _NODES
-                product[runs] *= chance(lead, self.error[pair] * np.sqrt(1 - own))
-            result[:, arm] = product.sum(axis=1)
+        run, arm = np.nonzero(active)
+        rivals = active[run] & (np.arange(active.shape[1]) != arm[:, None])
+        # Against a single rival nothing is shared, so any one node gives the exact answer.
+        several = rivals.sum(axis=1) > 1
+        own = np.minimum(self.own[run, arm], _MOST_SHARED) * (rivals & several[:, None])
+        difference, error = self.difference[run, arm], self.error[run, arm]
+        shared, apart = error * np.sqrt(own), error * np.sqrt(1 - own)
+        strides = np.where(several, _strides(own), len(_NODES))
+        for stride in np.unique(strides):
+            rows, nodes = np.flatnonzero(strides == stride), _NODES[::stride]
+            product = np.ones((len(rows), len(nodes)))
+            for rival in range(active.shape[1]):
+                met = rivals[rows, rival]
+                pair = rows[met], rival, None
+                product[met] *= chance(difference[pair] + shared[pair] * nodes, apart[pair])
+            weights = special.softmax(-(nodes**2) / 2)
+            result[run[rows], arm[rows]] = np.einsum("rn,n->r", product, weights)
         return result
+
+
+def _strides(own: Floats) -> Ints:
+    """Every how many nodes to take, given the shared part of each comparison (rows, rivals)."""
+    width = 1 / np.sqrt(1 + (own / (1 - own)).sum(axis=1))
+    strides = width / (_NODES_TO_A_WIDTH * (_NODES[1] - _NODES[0]))
+    return np.asarray(strides.clip(1, _LONGEST_STRIDE), dtype=np.int64)

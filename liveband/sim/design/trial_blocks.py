@@ -18,28 +18,41 @@ class Blocks:
 
     def deal(self, runs: Ints, patients: Ints, shares: Floats, random: np.random.Generator) -> Ints:
         """Split `patients` (runs, strata) into (runs, strata, arms), by `shares` (runs, arms)."""
-        distinct, which = np.unique(shares, axis=0, return_inverse=True)
-        ratio = np.array([whole_ratio(row) for row in distinct])[which.ravel()]
+        ratio = _whole_ratios(shares)
         # A change of shares ends the unfinished blocks.
         kept = (ratio == self._ratio[runs]).all(axis=1)
         left = self._left[runs] * kept[:, None, None]
 
         # Start blocks until they hold everyone. Only the last can then be unfinished.
-        last, length = left.copy(), ratio.sum(axis=1)
-        short = patients - left.sum(axis=2)
-        equal = np.full(len(self._repeats), 1 / len(self._repeats))
-        while len((needy := np.nonzero(short > 0))[0]):
-            run = needy[0]
-            surely_full = (short[needy] - 1) // (length[run] * self._repeats.max())
-            newest = random.choice(self._repeats, len(run))
-            started = random.multinomial(surely_full, equal) @ self._repeats + newest
-            left[needy] += started[:, None] * ratio[run]
-            last[needy] = newest[:, None] * ratio[run]
-            short[needy] -= started * length[run]
-        unused = _sample(last, -short, random)
+        length, short = ratio.sum(axis=1)[:, None], patients - left.sum(axis=2)
+        started, newest = self._started(-(-short // length), random)
+        last = np.where(started[:, :, None] > 0, newest[:, :, None] * ratio[:, None], left)
+        unused = _sample(last, started * length - short, random)
         self._ratio[runs], self._left[runs] = ratio, unused
-        taken: Ints = left - unused
+        taken: Ints = left + started[:, :, None] * ratio[:, None] - unused
         return taken
+
+    def _started(self, needed: Ints, random: np.random.Generator) -> tuple[Ints, Ints]:
+        """Draw blocks that repeat the ratio `needed` times. The repeats in all, and in the last."""
+        repeats, shape, needed = self._repeats, needed.shape, needed.ravel()
+        started, newest = np.zeros((2, len(needed)), dtype=np.int64)
+        equal, needy = np.full(len(repeats), 1 / len(repeats)), np.flatnonzero(needed > 0)
+        while len(needy):
+            surely_full = (needed[needy] - started[needy] - 1) // repeats.max()
+            newest[needy] = drawn = repeats[random.integers(len(repeats), size=len(needy))]
+            started[needy] += random.multinomial(surely_full, equal) @ repeats + drawn
+            needy = needy[started[needy] < needed[needy]]
+        return started.reshape(shape), newest.reshape(shape)
+
+
+def _whole_ratios(shares: Floats) -> Ints:
+    """Runs differ only by the arms that they have dropped, so there are few distinct rows."""
+    ratio, left = np.empty(shares.shape, dtype=np.int64), np.arange(len(shares))
+    while len(left):
+        alike = (shares[left] == shares[left[0]]).all(axis=1)
+        ratio[left[alike]] = whole_ratio(shares[left[0]])
+        left = left[~alike]
+    return ratio
 
 
 def _sample(urns: Ints, size: Ints, random: np.random.Generator) -> Ints:

@@ -40,7 +40,7 @@ class Counted:
         # Measuring numbers from one of the means keeps their squares precise.
         self.origin = 0.0 if analysis.binary else float(truth.means[0, 0])
         self._period = np.zeros((3, runs, len(truth.strata.shares), truth.means.shape[1]))
-        self._earlier = analysis.tally(Sums(*self._period[:, :, :1]))
+        self._earlier = np.ascontiguousarray(analysis.tally(Sums(*self._period[:, :, :1])))
 
     def add(self, runs: Ints, patients: Ints, means: Floats, random: np.random.Generator) -> Floats:
         """`patients` is (runs, strata, arms). Returns the count and the sum of their outcomes."""
@@ -64,7 +64,9 @@ class Counted:
         return self._analysis.belief(self._tally(runs), self.origin)
 
     def _tally(self, runs: Ints) -> Floats:
-        return self._earlier[:, runs] + self._analysis.tally(Sums(*self._period[:, runs]))
+        earlier, period = (values.take(runs, axis=1) for values in (self._earlier, self._period))
+        earlier += self._analysis.tally(Sums(*period))
+        return earlier
 
 
 class Timed:
