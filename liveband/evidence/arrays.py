@@ -3,8 +3,8 @@
 Every array has a leading runs axis. Serving is the case of one run.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,7 +44,9 @@ class History:
     # (runs, buckets, arms), the variance that delay adds to a total, over (mean − default)²
     unsettled: Floats | None = None
     default: float = 0.0  # the default reward, from origin
-    wants_doubt: bool = True  # False spares the work of `Evidence.doubt`
+    # Whether the policy sends traffic to arms in doubt. If so, Auto can raise a doubt about a
+    # suspect fall and wait for the comparisons. If not, none would come: it must decide at once.
+    doubt_steers: bool = True
 
 
 @dataclass(slots=True)
@@ -63,3 +65,11 @@ class Evidence:
     # (runs, arms). While all arms move together, their present level is less sure than the gaps
     # between them. `weight` then holds for comparing arms, and this for an arm's own interval.
     present_weight: Floats | None = None
+
+    def by_run(self) -> dict[str, Any]:
+        """The fields that hold an array, by name."""
+        values = {name: getattr(self, name) for name in self.__slots__}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+    def of_runs(self, runs: Ints) -> "Evidence":
+        return replace(self, **{name: values[runs] for name, values in self.by_run().items()})

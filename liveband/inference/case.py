@@ -242,6 +242,8 @@ class Case:
     @cached_property
     def fading(self) -> Bools:
         """The rivals over which the lead is falling, and may by now be gone."""
+        if not self.tracker.dated:
+            return np.zeros_like(self.rivals)
         slope, present = self.tracker.trend(self.leader)
         # While more traffic can settle it, a hint is reason enough to wait.
         hint = -ndtri(_HINT / max(self.tracker.running.sum() - 1, 1))
@@ -251,6 +253,8 @@ class Case:
     @cached_property
     def patchy(self) -> Bools:
         """The rivals that do better when they are compared least, and may be as good overall."""
+        if not self.tracker.dated:
+            return np.zeros_like(self.rivals)
         change, lead = self.tracker.evenly(self.leader)
         return self.rivals & (change < -_DOUBTFUL) & (lead < _EVIDENT) & self.more_to_come
 
@@ -274,7 +278,9 @@ class Case:
             elapsed = self.tracker.time_together(self.leader) / self.min_duration
             proof /= np.where(elapsed < 1, np.sqrt(1 + (_WATCHED**2 - 1) * elapsed), 1.0)
         need = ((1 + _TAPER - proof) / _TAPER).clip(0.0, 1.0)
-        need[~self.beaten | self.erased_by(self.late) | self.fading | self.patchy] = 1.0
+        if self.beaten.any():
+            need[self.erased_by(self.late) | self.fading | self.patchy] = 1.0
+        need[~self.beaten] = 1.0
         # Whether a lead lasts shows best at the end of `min_duration`, and by then one is waiting.
         need *= 1 + np.minimum(elapsed, 1.0) ** 2
         return need

@@ -1,5 +1,7 @@
 """From evidence to a drawn arm: the one path that serving and simulation share."""
 
+import dataclasses
+
 import numpy as np
 
 from liveband.errors import InvalidInput
@@ -28,25 +30,16 @@ def situation(
     needs: Needs | None = None,
 ) -> Situation:
     """What a policy reads. The inputs cover all arms; `offered` holds ascending places in them."""
-    mean, weight, variance = evidence.mean, evidence.weight, evidence.variance
-    step = np.add.reduce(decisions, axis=1)
-    silence, doubt = default_reward or 0.0, evidence.doubt
-    if len(offered) < len(arms):
-        mean, weight, variance, decisions, waiting = (
-            values[:, offered] for values in (mean, weight, variance, decisions, waiting)
-        )
-        state = None if state is None else state[:, :, offered]
-        doubt = None if doubt is None else doubt[:, offered]
-        needs = needs and Needs(*(values[:, offered] for values in needs))
+    mean, silence = evidence.mean, default_reward or 0.0
     if goal == "min":
         mean, silence = (1 - mean if binary else -mean), -silence
-    return Situation(
+    of_all = Situation(
         mean=mean,
-        weight=weight,
-        variance=variance,
+        weight=evidence.weight,
+        variance=evidence.variance,
         decisions=decisions,
         waiting=waiting,
-        step=step,
+        step=np.add.reduce(decisions, axis=1),
         memory=evidence.memory,
         binary=binary,
         has_initial=evidence.initial is not None,
@@ -56,8 +49,27 @@ def situation(
         implicit=implicit,
         restarts=evidence.change is not None,
         silence=silence,
-        doubt=doubt,
+        doubt=evidence.doubt,
         needs=needs,
+    )
+    return narrowed(of_all, offered)
+
+
+def narrowed(of_all: Situation, offered: Ints) -> Situation:
+    """A situation that covers all arms, cut down to those at the ascending places `offered`."""
+    if len(offered) == len(of_all.arms):
+        return of_all
+    return dataclasses.replace(
+        of_all,
+        mean=of_all.mean[:, offered],
+        weight=of_all.weight[:, offered],
+        variance=of_all.variance[:, offered],
+        decisions=of_all.decisions[:, offered],
+        waiting=of_all.waiting[:, offered],
+        offered=offered,
+        state=None if of_all.state is None else of_all.state[:, :, offered],
+        doubt=None if of_all.doubt is None else of_all.doubt[:, offered],
+        needs=of_all.needs and Needs(*(values[:, offered] for values in of_all.needs)),
     )
 
 

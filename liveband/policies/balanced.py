@@ -82,7 +82,8 @@ def _urgency(situation: Situation, favourite: Ints) -> Floats:
     need = need * lacking(uncounted)
     rivals = need > 0
     rivals[top] = False
-    closest = (gap + np.hypot(error, error[top]) / 2).min(axis=1, where=rivals, initial=np.inf)
+    apart = gap + np.sqrt(error * error + error[top] ** 2) / 2
+    closest = np.where(rivals, apart, np.inf).min(axis=1)
     hurried = (1 / np.maximum(gap / closest[:, None], 1.0)) ** 2
     thrifty = 1 / np.maximum(gap * gap / (_WIDE_GAP**2 * spread), 1.0)
     steady = situation.memory + situation.waiting.sum(axis=1) > _REMEMBERED * situation.step

@@ -20,8 +20,8 @@ _UNTRIED = 0.25  # the weight of an arm without rewards: its error is twice a re
 def chance_of_best(situation: Situation) -> Floats:
     """The posterior chance that each arm has the highest mean. Rows sum to 1."""
     if situation.binary:
-        return quadrature.largest_beta(*_successes_and_trials(situation))
-    return quadrature.largest_normal(*mean_and_error(situation))
+        return quadrature.largest_beta(*_successes_and_trials(situation), rough=True)
+    return quadrature.largest_normal(*mean_and_error(situation), rough=True)
 
 
 def mean_and_error(situation: Situation) -> tuple[Floats, Floats]:

@@ -4,6 +4,9 @@ It is ∫ fᵢ·∏ⱼ≠ᵢ Fⱼ, taken on one grid for all arms, so the cost i
 The grid starts at the highest of the arms' lower ends, since the maximum cannot lie below that.
 Every arm that matters straddles that point, so a grid whose spacing grows in step with the
 distance from it resolves narrow and wide posteriors alike. Inputs have the shape (runs, arms).
+
+With `rough`, densities are in single precision. That halves the time, and moves a chance by about
+a millionth, far less than the grid does.
 """
 
 import functools
@@ -21,7 +24,7 @@ _FEW_REWARDS, _FEW_ARMS, _FIXED_NODES = 50, 12, 40
 _CELLS = 1 << 17  # of (arms, runs, nodes) at a time, to stay in the processor's cache
 
 
-def largest_beta(successes: Floats, trials: Floats) -> Floats:
+def largest_beta(successes: Floats, trials: Floats, *, rough: bool = False) -> Floats:
     """For Beta(1 + successes, 1 + trials − successes).
 
     The variable is θ = arcsin √x, whose deviation is about 1/(2√trials) at any rate.
@@ -38,10 +41,10 @@ def largest_beta(successes: Floats, trials: Floats) -> Floats:
     angle, log_spacing = _grid(low, high, error)
     tangent = np.tan(angle)
     terms = (np.log(tangent), np.log1p(tangent * tangent), log_spacing)
-    return _from_log_density((2 * a - 1, -1 - trials, math.log(2) - betaln(a, b)), terms)
+    return _from_log_density((2 * a - 1, -1 - trials, math.log(2) - betaln(a, b)), terms, rough)
 
 
-def largest_normal(mean: Floats, error: Floats) -> Floats:
+def largest_normal(mean: Floats, error: Floats, *, rough: bool = False) -> Floats:
     """For normal variables with the deviations `error`, all above 0."""
     low = (mean - _REACH * error).max(axis=1, keepdims=True)
     unit = error.max(axis=1, keepdims=True)
@@ -52,7 +55,7 @@ def largest_normal(mean: Floats, error: Floats) -> Floats:
     slope = mean / (error * error)
     constant = -0.5 * mean * slope - np.log(error * math.sqrt(2 * math.pi))
     return _from_log_density(
-        (slope, -0.5 / (error * error), constant), (place, place * place, log_spacing)
+        (slope, -0.5 / (error * error), constant), (place, place * place, log_spacing), rough
     )
 
 
@@ -71,7 +74,7 @@ def _grid(low: Floats | float, high: Floats, error: Floats) -> tuple[Floats, Flo
 
 
 def _from_log_density(
-    factors: tuple[Floats, Floats, Floats], terms: tuple[Floats, Floats, Floats]
+    factors: tuple[Floats, Floats, Floats], terms: tuple[Floats, Floats, Floats], rough: bool
 ) -> Floats:
     """The log density is f₀·t₀ + f₁·t₁ + f₂ + t₂: factors vary by arm, and terms by node."""
     (runs, arms), nodes = factors[0].shape, terms[0].shape[1]
@@ -79,18 +82,22 @@ def _from_log_density(
     by_arm[:, :, 0], by_arm[:, :, 1], by_arm[:, :, 2] = factors
     by_node[0], by_node[1], by_node[3], by_node[2] = *terms, 1.0
     by_node = by_node.swapaxes(0, 1)
-    _, weights, above = _rule(nodes)
+    kind = np.float32 if rough else np.float64
+    _, weights, above = _rule(nodes, kind)
     chances = np.empty((arms, runs)).T
     step = min(max(_CELLS // (arms * nodes), 1), runs)
-    room = np.empty((2, arms, step, nodes))
+    # The log density is a small difference of large terms, so it always needs double precision.
+    logs, room = np.empty((arms, step, nodes)), np.empty((2, arms, step, nodes), kind)
+    least_log, least_below = (-60.0, 1e-7) if rough else (-200.0, 1e-12)
     for start in range(0, runs, step):
         part = slice(start, start + step)
-        density, below = room[:, :, : runs - start]
-        np.matmul(by_arm[part], by_node[part], out=density.swapaxes(0, 1))
+        log_density, (density, below) = logs[:, : runs - start], room[:, :, : runs - start]
+        np.matmul(by_arm[part], by_node[part], out=log_density.swapaxes(0, 1))
+        density[:] = log_density
         # exp is slow where it underflows.
-        np.exp(density.clip(-200.0, 200.0, out=density), out=density)
+        np.exp(density.clip(least_log, -least_log, out=density), out=density)
         np.matmul(density, above, out=below)
-        np.subtract(1.0, below.clip(0.0, 1 - 1e-12, out=below), out=below)
+        np.subtract(1.0, below.clip(0.0, 1 - least_below, out=below), out=below)
         chances[part] = _integrate(density, below, weights)
     return _normalised(chances)
 
@@ -110,12 +117,12 @@ def _normalised(chances: Floats) -> Floats:
 
 
 @functools.cache
-def _rule(count: int) -> tuple[Floats, Floats, Floats]:
+def _rule(count: int, kind: type = np.float64) -> tuple[Floats, Floats, Floats]:
     """Gauss-Legendre nodes on [0, 1], their weights, and the matrix that integrates up to 1."""
     nodes, weights = legendre.leggauss(count)
     series = (legendre.legvander(nodes, count - 1) * weights[:, None] * (np.arange(count) + 0.5)).T
     above = -legendre.legval(nodes, legendre.legint(series, lbnd=1))
-    return (nodes + 1) / 2, weights / 2, np.ascontiguousarray(above / 2)
+    return (nodes + 1) / 2, (weights / 2).astype(kind), np.ascontiguousarray(above / 2, kind)
 
 
 @functools.cache

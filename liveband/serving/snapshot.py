@@ -34,7 +34,7 @@ class Snapshot:
         self.known_through = float(self.delay.known_through[0])
         self.history = weighing.history(self.delay)
         self.reports_only_conversions = bool(self.delay.only_conversions[0])
-        self.history.wants_doubt = settings.policy.reads_doubt
+        self.history.doubt_steers = settings.policy.reads_doubt
         self.evidence = settings.estimator.evidence(self.comparable)
         self.decisions: Floats = self.history.decisions.sum(axis=1)
         self.parts: tuple[Snapshot, ...] = ()  # of a ratio: see `ratios`

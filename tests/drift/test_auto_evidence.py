@@ -96,7 +96,7 @@ def test_an_arm_unserved_since_a_change_keeps_an_estimate_without_weight():
     keep = (arm[0] == 0) | (np.arange(6_000) < 4_000)
     past = history(arm[:, keep], reward[:, keep] * 1.0, 3, binary=False)
     assert Auto().evidence(past).doubt[0, 1] > 0.5
-    past.wants_doubt = False
+    past.doubt_steers = False
     evidence = Auto().evidence(past)
     assert evidence.mean[0, 0] == pytest.approx(0.2, abs=0.05)
     assert 0 < evidence.weight[0, 1] < 10

@@ -141,8 +141,8 @@ def test_best_is_not_fooled_by_a_ramp_before_a_sale():
 @pytest.mark.parametrize("rates", [[0.05, 0.06], [0.05, 0.2], [0.1, 0.1, 0.1, 0.14]], ids=str)
 def test_balanced_takes_at_most_twice_an_equal_splits_visitors_and_loses_less(rates):
     ours, equal = (
-        simulate(World(rates, 300_000), policy=policy, stop="verdict", runs=200, seed=1, workers=1)
-        for policy in ("balanced", "fixed")
+        simulate(World(rates, 300_000), stop="verdict", runs=200, seed=1, workers=1, **design)
+        for design in ({"policy": "balanced"}, {"policy": "fixed", "estimator": "sample-average"})
     )
     assert np.median(ours.stopped_at) < 2 * np.median(equal.stopped_at)
     assert ours.right.all() and ours.regret.mean() < 0.85 * equal.regret.mean()
@@ -152,6 +152,13 @@ def test_a_simulated_arm_without_weight_is_neither_served_nor_compared():
     design = {"policy": "fixed:weights=1/1/0", "floor": 0.1, "warmup": 50, "stop": "verdict"}
     result = simulate(World([0.1, 0.3, 0.9], 20_000), runs=20, seed=1, workers=1, **design)
     assert not result.pulls[:, 2].any() and (result.winner == 1).all()
+
+
+def test_a_simulated_arm_without_weight_has_no_part_in_the_floor_or_the_best():
+    design = {"policy": "fixed:weights=9/1/0", "floor": 0.5}
+    result = simulate(World([0.1, 0.3, 0.9], 2_000), runs=50, seed=1, workers=1, **design)
+    assert result.pulls.mean(axis=0) / 2_000 == pytest.approx([0.7, 0.3, 0], abs=0.01)
+    assert (result.best == 1).all()
 
 
 def share_of(arm, decisions):

@@ -13,7 +13,7 @@ from liveband.evidence.arrays import Bools, Floats, History, Ints, Sums
 
 TINY = 1e-100  # keeps a division by an empty cell finite
 MOST = 0.75  # an arm with this share of the traffic is the leader
-_LONG_ROW = 1_000
+_LARGE = 16_000  # cells
 
 
 class Cells(NamedTuple):
@@ -50,25 +50,30 @@ class Cells(NamedTuple):
 
 def since(values: Floats) -> Floats:
     """Sum along the first axis, from each bucket to the newest."""
-    # A matrix product is several times faster than cumsum, and on long rows a loop is faster yet.
+    # A matrix product is several times faster than cumsum, and on large arrays a loop beats both.
     rows = values.reshape(len(values), -1)
-    if rows.shape[1] < _LONG_ROW:
+    if rows.size < _LARGE:
         return (_triangle(len(rows)) @ rows).reshape(values.shape)
     tails = np.empty(rows.shape)
-    tails[-1] = rows[-1]
-    for bucket in reversed(range(len(rows) - 1)):
-        np.add(tails[bucket + 1], rows[bucket], out=tails[bucket])
+    later = tails[-1] = rows[-1]
+    for row, tail in zip(rows[-2::-1], tails[-2::-1], strict=True):
+        later = np.add(later, row, tail)
     return tails.reshape(values.shape)
 
 
 def over_arms(values: Floats) -> Floats:
-    summed: Floats = np.add.reduce(values, axis=-2)
+    summed: Floats = _ones(values.shape[-2]) @ values  # faster than a sum over the middle axis
     return summed
 
 
 def over_buckets(values: Floats) -> Floats:
     summed: Floats = np.add.reduce(values)
     return summed
+
+
+@lru_cache(maxsize=64)
+def _ones(size: int) -> Floats:
+    return np.ones(size)
 
 
 @lru_cache(maxsize=64)

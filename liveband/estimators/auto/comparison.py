@@ -28,8 +28,9 @@ class Comparison(NamedTuple):
     level: Cells  # all rewards less their arm's gap, as if of one arm
     spread: Floats  # (buckets, runs), the variance of a reward over its usual one
     stretch: Floats  # (buckets, runs), the gaps over their usual size
-    residual: Floats  # (buckets, arms, runs), each total less its fit
-    overlap: Floats  # (buckets, arms, runs), how many rewards each comparison is worth
+    # These two are (buckets, arms, runs), and cover the time since each bucket began.
+    residual: Floats  # the total less its fit
+    overlap: Floats  # how many rewards the comparisons are worth
     jumps: Floats  # (buckets - 1, runs), see `_jumps`
     trust: Floats  # (runs,), from 0 to 1: how well the gaps have held when the level moved
 
@@ -75,7 +76,11 @@ class Comparison(NamedTuple):
 
         fitted = level[:, None] + stretch[:, None] * gap
         squares = total if cells.squares is None else cells.squares
-        misfit = squares - fitted * (total + total - weight * fitted)
+        misfit = weight * fitted
+        misfit -= total
+        misfit -= total
+        misfit *= fitted
+        misfit += squares
         variance = np.maximum(over_buckets(misfit), 0.0) / (over_buckets(scaled) + TINY)
         as_one = Cells(
             sizes[:, None],
@@ -86,9 +91,11 @@ class Comparison(NamedTuple):
         )
 
         jumps = _jumps(rough, sizes, np.maximum(spread, 1.0) * noise)
-        worth = 1 / (1 + _unevenness(shares) * overlap * (over_buckets(jumps) * trust / noise))
-        residual *= worth
-        overlap *= worth
+        if (swing := over_buckets(jumps) * trust / noise).any():
+            discount = 1 + _unevenness(shares) * overlap * swing
+            residual /= discount
+            overlap /= discount
+        residual, overlap = since(residual), since(overlap)
         return cls(gap, variance, as_one, spread, stretch, residual, overlap, jumps, trust)
 
 
@@ -151,7 +158,7 @@ def _trust(
     level: Floats, residual: Floats, overlap: Floats, shares: Floats, noise: Floats
 ) -> Floats:
     """If the arm with most traffic moves alone, its residuals rise and fall with the level."""
-    most = shares > 0.5
+    most = (shares > 0.5).astype(float)
     overlaps = np.einsum("bar,bar->br", overlap, most)
     level = level - over_buckets(overlaps * level) / (over_buckets(overlaps) + TINY)
     score = np.einsum("bar,bar,br->r", residual, most, level)

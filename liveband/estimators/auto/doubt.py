@@ -41,7 +41,8 @@ def overtaking(moves: Moves, counts: Floats, ages: Floats, default: float) -> Fl
         # Young rewards are noisier than their weight says.
         spread = noise * moves.weight + (moves.mean[leader] - default) ** 2 * moves.unsettled
         ratios *= 2 * gap * moves.weight / (spread + _TINY)
-    np.exp(ratios.clip(-30.0, 30.0, out=ratios), out=ratios)
+    # Single precision is ample for odds, and its exp is several times faster.
+    np.exp(ratios.clip(-30.0, 30.0, out=ratios), out=ratios, dtype=np.float32)
 
     widths = ages.copy()
     widths[:-1] -= ages[1:]

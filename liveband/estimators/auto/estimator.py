@@ -1,6 +1,6 @@
 """The default estimator."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -12,14 +12,15 @@ from liveband.estimators.auto.moves import Moves
 from liveband.estimators.base import Estimator, in_reward_units
 from liveband.estimators.sample_average import SampleAverage
 from liveband.evidence import buckets
-from liveband.evidence.arrays import Evidence, Floats, History, Ints
+from liveband.evidence.arrays import Bools, Evidence, Floats, History, Ints
 
 # So few decisions can prove no change.
 _TOO_FEW = 2 * buckets.SMALLEST
 # A steady history scores above this z² about one moment in 300. After a change, half of it is
 # enough for the level: traffic has changed hands, and then plain means hide most of its move.
 _MOVED = 16.0
-_BY_RUN = [field.name for field in fields(Evidence) if field.name != "initial"]
+# Copying some runs out of the arrays pays only if they are less than this share of all.
+_FEW_RUNS = 0.5
 
 
 @dataclass(frozen=True)
@@ -57,16 +58,14 @@ def _believed(cells: Cells, history: History, trust: Floats | None = None) -> Ev
     moves = Moves.of(cells)
     counts, ages = moves.weight[0], over_arms(moves.weight)
     evidence = Evidence(moves.mean.T, counts.T, moves.variance.T, ages[0])
-    if history.wants_doubt:
-        evidence.doubt = doubt.overtaking(moves, counts, ages, cells.default).T
     enough = _MOVED if trust is None else _MOVED * (1 - trust / 2)
     level_moved = np.maximum.reduce(moves.shared()) > enough
-    runs = np.flatnonzero(level_moved | (np.maximum.reduce(moves.scores()) > _MOVED))
-    bucket = moves.handover(ages) * ~level_moved
+    arm_moved, bucket, evidence.doubt = _by_plain_means(moves, ages, level_moved, history)
+    runs = np.flatnonzero(level_moved | arm_moved)
     if not (len(runs) or bucket.any()):
         return evidence
 
-    patient, moved = history.wants_doubt and trust is None, np.zeros(counts.shape)
+    patient, moved = history.doubt_steers and trust is None, np.zeros(counts.shape)
     trust = np.ones(len(bucket)) if trust is None else trust
     if len(runs):
         some, moves = cells.of_runs(runs), moves.of_runs(runs)
@@ -76,7 +75,7 @@ def _believed(cells: Cells, history: History, trust: Floats | None = None) -> Ev
         bucket[runs] = np.where(found.bucket > 0, found.bucket, bucket[runs])
         moved[:, runs], trust[runs] = found.moved, fit.trust
         if len(held := np.flatnonzero(level_moved[runs] & (found.bucket == 0))):
-            restated = _restated(some, moves, level.present(some, fit, steps), history)
+            restated = _restated(some, moves, level.present(some, moves, fit, steps), history)
             _put(evidence, runs[held], restated, held)
         if evidence.doubt is not None:
             evidence.doubt[runs] = np.maximum(evidence.doubt[runs], found.doubt.T)
@@ -91,11 +90,39 @@ def _believed(cells: Cells, history: History, trust: Floats | None = None) -> Ev
     return evidence
 
 
+def _by_plain_means(
+    moves: Moves, ages: Floats, level_moved: Bools, history: History
+) -> tuple[Bools, Ints, Floats | None]:
+    """Whether an arm has moved, the bucket of a `Moves.handover`, and the doubt (runs, arms).
+
+    Where the level has moved the comparisons say all that, so those runs can be passed over.
+    """
+
+    def of(moves: Moves, ages: Floats) -> tuple[Bools, Ints, Floats | None]:
+        doubts = None
+        if history.doubt_steers:
+            doubts = doubt.overtaking(moves, moves.weight[0], ages, history.default).T
+        return np.maximum.reduce(moves.scores()) > _MOVED, moves.handover(ages), doubts
+
+    arms, count = moves.mean.shape
+    if len(level_held := np.flatnonzero(~level_moved)) > _FEW_RUNS * count:
+        arm_moved, bucket, doubts = of(moves, ages)
+        return arm_moved, bucket * ~level_moved, doubts
+    arm_moved, bucket = np.zeros(count, dtype=bool), np.zeros(count, dtype=np.int64)
+    doubts = np.zeros((arms, count)).T if history.doubt_steers else None
+    if len(level_held):
+        found = of(moves.of_runs(level_held), ages[:, level_held])
+        arm_moved[level_held], bucket[level_held] = found[:2]
+        if doubts is not None:
+            doubts[level_held] = found[2]
+    return arm_moved, bucket, doubts
+
+
 def _restated(cells: Cells, moves: Moves, now: level.Present, history: History) -> Evidence:
     counts, ages = moves.weight[0], over_arms(moves.weight)
     evidence = Evidence(now.mean.T, now.weight.T, now.variance.T, ages[0])
     evidence.present_weight = now.present_weight.T
-    if history.wants_doubt:
+    if history.doubt_steers:
         moves = moves._replace(
             mean=now.mean, variance=now.variance, weight=now.weights, excess=now.excess
         )
@@ -130,12 +157,11 @@ def _after(cells: Cells, bucket: Ints) -> Cells:
 def _put(evidence: Evidence, rows: Ints, part: Evidence, chosen: Ints) -> None:
     """Replace some runs of the evidence by the `chosen` ones of another."""
     if evidence.present_weight is None:
-        evidence.present_weight = evidence.weight.copy()
+        evidence.present_weight = evidence.weight.copy(order="K")
     if part.present_weight is None:
         part.present_weight = part.weight
-    for name in _BY_RUN:
-        if (values := getattr(part, name)) is not None:
-            if getattr(evidence, name) is None:
-                shape = (len(evidence.memory), *values.shape[1:])
-                setattr(evidence, name, np.zeros(shape, values.dtype))
-            getattr(evidence, name)[rows] = values[chosen]
+    for name, values in part.by_run().items():
+        if getattr(evidence, name) is None:
+            shape = (len(evidence.memory), *values.shape[1:])
+            setattr(evidence, name, np.zeros(shape, values.dtype, order="F"))
+        getattr(evidence, name)[rows] = values[chosen]

@@ -46,7 +46,7 @@ def steps(level: Cells) -> Floats:
         level = level.of_runs(stepped).only(np.arange(len(scores))[:, None, None] >= bucket)
 
 
-def present(cells: Cells, fit: Comparison, steps: Floats) -> Present:
+def present(cells: Cells, moves: Moves, fit: Comparison, steps: Floats) -> Present:
     sizes, totals = fit.level.weight[:, 0], fit.level.total[:, 0]
     ages = since(sizes)
     # Weights rise from 0 at the latest step, since the level may still be on the move.
@@ -59,7 +59,7 @@ def present(cells: Cells, fit: Comparison, steps: Floats) -> Present:
     shares = np.einsum("br,bar->ar", ramp, cells.weight)
 
     # An arm that never met another keeps a trace of weight, and with it an estimate.
-    weights, excess = since(fit.overlap + 1e-9 * cells.weight), since(fit.residual)
+    weights, excess = fit.overlap + 1e-9 * moves.weight, fit.residual
     overlap = weights[0] + TINY
     # Policies take the arms' errors to be independent. A comparison's error is split between its
     # two sides, which is exact for an equal split and for one leader among any number of rivals.

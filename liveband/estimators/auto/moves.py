@@ -90,6 +90,8 @@ class Moves(NamedTuple):
         old mean from coming back.
         """
         runs = np.arange(ages.shape[1])
+        if ages[0].max() <= _SETTLED:
+            return np.zeros(len(runs), dtype=np.int64)
         first = (self.weight[0] - self.weight[min(1, len(ages) - 1)]).argmax(axis=0)
         weight = self.weight[:, first, runs]
         served = weight[:-1] - weight[1:] > (1 - MOST) * (ages[:-1] - ages[1:])

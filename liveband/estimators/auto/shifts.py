@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from liveband.estimators.auto.cells import TINY, over_arms, since
+from liveband.estimators.auto.cells import TINY, over_arms
 from liveband.estimators.auto.comparison import Comparison
 from liveband.estimators.auto.moves import Moves
 from liveband.evidence.arrays import Floats
@@ -20,9 +20,9 @@ class Shifts(NamedTuple):
 
     @classmethod
     def of(cls, moves: Moves, fit: Comparison) -> "Shifts":
-        overlap, excess = since(fit.overlap), since(fit.residual)
+        overlap = fit.overlap
         after = overlap / (overlap[0] + TINY)
-        excess -= after * excess[0]
+        excess = fit.residual - after * fit.residual[0]
         information = overlap - overlap * after
 
         # The variance of one reward. `Moves` has allowed for large and for young rewards, but

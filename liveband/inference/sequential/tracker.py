@@ -91,6 +91,7 @@ class Tracker:
         self._level = alpha / max((2 if self.running.all() else arms) * (arms - 1), 1)
         self.sign = -1.0 if minimise else 1.0
         self._leaves_out = leaves_out
+        self.dated = False  # whether blocks came with times, which `trend` and `evenly` need
         # Everything below has the runs as its last axis.
         self.paused = np.zeros((arms, runs), dtype=bool)  # in single runs, by a guardrail
         self._recent_rewards = np.zeros((2, runs))  # their total and their number
@@ -122,6 +123,7 @@ class Tracker:
             self._tails = np.concatenate([older, tails], axis=1)
         self.decisions += (counted * self.in_period).sum(axis=0)
         if times is not None:
+            self.dated = True
             first = times[0].min(axis=0, where=self.in_period, initial=np.inf)
             last = times[1].max(axis=0, where=self.in_period, initial=-np.inf)
             self.period = np.array(

@@ -16,6 +16,7 @@ from liveband.inference.sequential.tracker import Tracker
 from liveband.sim.engine.job import Job
 
 _DEVIATIONS = 5
+_CELLS, _FEWEST_RUNS = 2**14, 32  # draws × pairs × runs in one step
 
 
 def reward_bounds(job: Job) -> Bounds:
@@ -98,9 +99,20 @@ class PromptBook(_Book):
             total /= bounds.width
             squares /= bounds.width**2
         times = np.array([[self._taken], [step - 1]]) / job.world.per_second
-        sums = weigh(self._pairs, chances, count.sum(axis=1), table)
+        sums = _weighed(self._pairs, chances, table)
         self._running.add(sums, times if job.has_calendar else None)
         self._draws, self._taken = [], step
+
+
+def _weighed(pairs: Pairs, chances: Floats, table: Floats) -> PairSums:
+    """`weigh`, for a few runs at a time, so that its arrays stay in the processor's cache."""
+    draws, _, runs = chances.shape
+    step = max(_CELLS // (draws * len(pairs)), _FEWEST_RUNS)
+    parts = []
+    for start in range(0, runs, step):
+        own = table[..., start : start + step]
+        parts.append(weigh(pairs, chances[..., start : start + step], own[0].sum(axis=1), own))
+    return PairSums(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
 
 
 class DelayedBook(_Book):

@@ -44,7 +44,7 @@ class DelayedFeed:
         settings, summary = self._job.settings, self.summary
         delay = self.delay(step)
         history = weighing.history(delay)
-        self._history, history.wants_doubt = history, settings.policy.reads_doubt
+        self._history, history.doubt_steers = history, settings.policy.reads_doubt
         waiting = np.maximum((history.decisions - history.sums.weight).sum(axis=1), 0.0)
         state = summary.state.transpose(2, 0, 1)
         return Known(settings.estimator.evidence(history), waiting, state, delay.only_conversions)

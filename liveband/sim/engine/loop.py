@@ -21,11 +21,11 @@ from liveband.policies.scores import highest
 from liveband.sim.engine.context_feed import ContextFeed
 from liveband.sim.engine.curves import Curves
 from liveband.sim.engine.delayed_feed import DelayedFeed
-from liveband.sim.engine.feed import Feed
+from liveband.sim.engine.feed import Feed, Known
 from liveband.sim.engine.guards import Guards
 from liveband.sim.engine.job import Chunk, Job
 from liveband.sim.engine.prompt_feed import PromptFeed
-from liveband.sim.engine.referee import Referee, under_auto
+from liveband.sim.engine.referee import Referee, situation_of, under_auto
 from liveband.sim.runs import Ends
 from liveband.sim.world.truth import Truth
 
@@ -63,18 +63,18 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
     # These cover the runs under way.
     live, step = np.arange(runs), np.zeros(runs, dtype=np.int64)
     sums, pulls = np.zeros((3, runs)), np.zeros((world.arms, runs))
-    situation = _situation(job, feed, step, pulls)
+    situation = _situation(job, feed.known(step), pulls)
 
     while len(live):
+        on_offer = allocation.narrowed(situation, job.offered)
         chances = allocation.allocate(
-            settings.policy, situation, floor=settings.floor_in_force, warmup=settings.warmup
+            settings.policy, on_offer, floor=settings.floor_in_force, warmup=settings.warmup
         )
-        if not job.running.all():  # the floor and the warm-up reach only the other arms
-            chances = chances * job.running / (chances @ job.running)[:, None]
+        chances = job.for_all_arms(chances)
         if guards and guards.paused.any():
             chances = (chances + 1e-300) * (job.running & ~guards.paused)
             chances /= chances.sum(axis=1, keepdims=True)
-        size = _standing(job, situation, step)
+        size = _standing(job, on_offer, step)
         if isinstance(feed, ContextFeed):
             size = feed.standing(size)
         size = np.minimum(size, world.horizon - step)
@@ -95,13 +95,14 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
         sums += gained
         pulls += count.T
 
-        situation = _situation(job, feed, step, pulls)
+        known = feed.known(step)
+        situation = _situation(job, known, pulls)
         if guards:
             situation = guards.without_paused(situation)
         going = step < world.horizon
         # A draw's few visitors do not show which single arm is the best.
         best = highest(-truth.regret_of_arms(step)).astype(float) if world.contexts else span.best
-        if referee and (looked := referee.look(feed, step, pulls)):
+        if referee and (looked := referee.look(feed, known.evidence, step, pulls)):
             going &= looked[1].gate != Gate.PASSED.value
             if guards:
                 going &= looked[1].actions(looked[0]) != "stop"
@@ -115,11 +116,11 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
             ends.reward[rows], ends.optimal[rows] = reward + job.origin * steps, optimal / steps
             ends.regret[rows] = np.maximum(regret, 0.0)
             ends.regret_of_arms[rows] = truth.regret_of_arms(step)[~going]
-            belief = posterior.chance_of_best(_of_runs(situation, ~going))
+            belief = _belief(job, _of_runs(situation, ~going))
             ends.certainty[rows] = (belief * best[~going]).sum(axis=1)
             if job.bucketed and not isinstance(settings.estimator, Auto):
-                recent = under_auto(job, feed.history(), np.flatnonzero(~going))[0]
-                belief = posterior.chance_of_best(recent)
+                recent = under_auto(feed.history(), np.flatnonzero(~going))
+                belief = _belief(job, situation_of(job, recent, pulls.T[~going]))
             ends.best[rows] = np.where(
                 ends.winner[rows] < 0, belief.argmax(axis=1), ends.winner[rows]
             )
@@ -161,8 +162,13 @@ def _note_verdicts(
     )
 
 
-def _situation(job: Job, feed: Feed, step: Ints, pulls: Floats) -> Situation:
-    known, settings = feed.known(step), job.settings
+def _belief(job: Job, situation: Situation) -> Floats:
+    """Each arm's chance of being the best of the running ones."""
+    return job.for_all_arms(posterior.chance_of_best(allocation.narrowed(situation, job.offered)))
+
+
+def _situation(job: Job, known: Known, pulls: Floats) -> Situation:
+    settings = job.settings
     return allocation.situation(
         known.evidence,
         decisions=pulls.T,

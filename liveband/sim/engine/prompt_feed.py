@@ -119,7 +119,7 @@ class PromptFeed:
         """From (fields, arms, buckets, runs), and faded sums (fields, arms, runs) of one bucket."""
         job, sums = self._job, rewards.as_sums(table)
         history = History(sums, sums.weight, job.settings.binary, job.origin)
-        history.wants_doubt = job.settings.policy.reads_doubt
+        history.doubt_steers = job.settings.policy.reads_doubt
         if faded is not None and job.settings.estimator.fades:
             history.faded = rewards.as_sums(faded[:, :, None])
             history.age = np.full((faded.shape[2], 1), 1 / job.world.per_second)

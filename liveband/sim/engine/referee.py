@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from liveband.estimators import Auto
-from liveband.evidence.arrays import Bools, Floats, History, Ints, Sums
+from liveband.evidence.arrays import Bools, Evidence, Floats, History, Ints, Sums
 from liveband.inference import gates, guardrails
 from liveband.inference.case import LOOK_AGAIN, Case, keeps_needs
 from liveband.policies import Situation, allocation
@@ -34,7 +34,9 @@ class Referee:
         share = LOOK_AGAIN.share if self._job.one_by_one else allocation.STALENESS
         return np.maximum((step * share).astype(np.int64), _FEWEST_BETWEEN_LOOKS)
 
-    def look(self, feed: Feed, step: Ints, pulls: Floats) -> tuple[Case, gates.Ruling] | None:
+    def look(
+        self, feed: Feed, evidence: Evidence, step: Ints, pulls: Floats
+    ) -> tuple[Case, gates.Ruling] | None:
         """Update `needs` if that is due. If runs may stop now, give the ruling."""
         job, rows = self._job, step * self._rows_a_step
         ended = step.max() == job.world.horizon
@@ -61,7 +63,7 @@ class Referee:
             case,
             job.margin,
             gates.Health(),
-            lambda runs: self._gaps(feed, runs),
+            lambda runs: self._gaps(feed, evidence, pulls, runs),
             guards.standings if guards else (),
             only_to_pass=True,
         )
@@ -70,32 +72,42 @@ class Referee:
         self._due = self._due[rows]
         self.needs = self.needs and Needs(*(values[rows] for values in self.needs))
 
-    def _gaps(self, feed: Feed, runs: Ints) -> Floats | None:
-        recent, restarted = under_auto(self._job, feed.history(), runs)
-        if restarted is None:
+    def _gaps(self, feed: Feed, evidence: Evidence, pulls: Floats, runs: Ints) -> Floats | None:
+        """As in serving, they rest on Auto's evidence, which the policy may already have had."""
+        job = self._job
+        if isinstance(job.settings.estimator, Auto):
+            evidence = evidence.of_runs(runs)
+        else:
+            evidence = under_auto(feed.history(), runs)
+        if (restarted := evidence.restarted) is None:
             return None
         if self._guards:  # a paused arm overtakes nobody
             restarted = restarted[:, None] & ~self._guards.paused[runs]
-        return np.where(restarted.reshape(len(runs), -1, 1), gates.clear_gaps(recent), -np.inf)
+        gaps = gates.clear_gaps(situation_of(job, evidence, pulls.T[runs]))
+        counts = restarted.reshape(len(runs), -1, 1) & job.running & job.running[:, None]
+        return np.where(counts, gaps, -np.inf)
 
 
-def under_auto(job: Job, history: History, runs: Ints) -> tuple[Situation, Bools | None]:
-    """What Auto makes of some runs, and whether it sees a change in their gaps."""
+def under_auto(history: History, runs: Ints) -> Evidence:
+    """What Auto makes of some runs."""
     history = dataclasses.replace(
         history,
         sums=Sums(*(values[runs] for values in history.sums)),
         decisions=history.decisions[runs],
         unsettled=None if history.unsettled is None else history.unsettled[runs],
-        wants_doubt=False,
     )
-    settings, evidence = job.settings, Auto().evidence(history)
-    recent = allocation.situation(
+    return Auto().evidence(history)
+
+
+def situation_of(job: Job, evidence: Evidence, decisions: Floats) -> Situation:
+    """For comparing all arms' posteriors, which take no notice of waiting decisions."""
+    settings = job.settings
+    return allocation.situation(
         evidence,
-        decisions=history.decisions.sum(axis=1),
+        decisions=decisions,
         waiting=np.zeros_like(evidence.weight),
         arms=settings.arms,
         offered=np.arange(len(settings.arms)),
         binary=settings.binary,
         goal=settings.goal,
     )
-    return recent, evidence.restarted
