@@ -1,5 +1,7 @@
 """Small seeded versions of benchmarks/drift.py and benchmarks/delay.py."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from liveband.sim import World, named_world, simulate
 from liveband.sim.world.builtin import DRIFT_WORLDS
 
 
+@functools.cache
 def regret(world, runs, **settings):
     return simulate(
         world, policy="thompson", runs=runs, seed=1, workers=1, **settings
@@ -29,7 +32,7 @@ def serve(experiment, clock, reward_of, batches, size=20):
 def test_auto_beats_plain_thompson_on_the_eight_worlds():
     ratios = {}
     for name in DRIFT_WORLDS:
-        runs = 400 if name == "steady" else 40
+        runs = {"steady": 400, "riser": 150}.get(name, 40)
         ratios[name] = regret(name, runs) / regret(name, runs, estimator="sample-average", floor=0)
     assert np.exp(np.log(list(ratios.values())).mean()) < 0.42
     assert max(ratios["steady"], ratios["steady-low"]) < 2.5
@@ -38,7 +41,7 @@ def test_auto_beats_plain_thompson_on_the_eight_worlds():
 def test_minimising_a_cost_is_as_good_as_maximising_its_opposite():
     riser = named_world("riser")
     mirrored = regret(World(1 - riser.means[0]), 150, goal="min", default_reward=1)
-    assert mirrored == pytest.approx(regret(riser, 150), rel=0.25)
+    assert mirrored == pytest.approx(regret("riser", 150), rel=0.25)
 
 
 def test_a_day_of_delay_about_doubles_the_cost_of_a_switch_at_most():

@@ -34,14 +34,17 @@ def serve(db, clock, run, design):
 @pytest.mark.parametrize("design", DESIGNS, ids=lambda design: " ".join(map(str, design.values())))
 def test_every_policy_agrees_with_a_real_experiment(sqlite_db, clock, design):
     rng, pulls = np.random.default_rng(1), np.zeros((20, 3))
+    # Auto is at work from 33 decisions on, and caching, which all policies share, from 100.
+    horizon = 120 if design == {"policy": "thompson"} else 50
     for run in range(len(pulls)):
         with serve(sqlite_db, clock, run, design) as experiment:
-            for _ in range(120):
+            for _ in range(horizon):
                 decision = experiment.choose()
                 decision.record(int(rng.random() < RATES[decision.arm]))
                 pulls[run, decision.arm] += 1
                 clock.advance(1)
-    assert_same_distribution(pulls, simulate(World(RATES, 120), runs=500, seed=1, **design).pulls)
+    simulated = simulate(World(RATES, horizon), runs=500, seed=1, **design)
+    assert_same_distribution(pulls, simulated.pulls)
 
 
 @pytest.mark.parametrize("policy", ["ucb", "ucb:c=2", "ucb1-tuned"])

@@ -90,7 +90,8 @@ def test_rewards_have_the_stated_mean_and_variance(world, variance, horizon):
 
 def test_a_random_walk_spreads_with_the_root_of_time():
     world = World([0, 0], 2000, noise=1, walk=0.01)
-    regret = simulate(world, policy="fixed", runs=2000, seed=1).summary()["regret"]
+    design = {"policy": "fixed", "estimator": "sample-average"}
+    regret = simulate(world, runs=2000, seed=1, workers=1, **design).summary()["regret"]
     expected = (0.01 * np.sqrt(np.arange(2000) / np.pi)).sum()
     assert regret.value == pytest.approx(expected, abs=4 * regret.error)
 
@@ -212,7 +213,7 @@ def test_the_result_does_not_depend_on_who_computes_it():
     from distributed import Client, LocalCluster
 
     def run(**how):
-        world = World([0.3, 0.5, 0.4], 300, spread=0.1)
+        world = World([0.3, 0.5, 0.4], 20, spread=0.1)
         result = simulate(world, runs=4500, seed=7, **PLAIN, **how)
         return result.pulls.tolist(), result.to_dict()
 

@@ -10,6 +10,7 @@ from liveband import Experiment, Trial
 from liveband.errors import InvalidInput
 from liveband.sim.design import design
 from liveband.sim.design.plot import save
+from liveband.sim.design.results import FIXED, NULL, PLANNED, TREND
 from liveband.sim.design.trial_blocks import Blocks
 
 EXAMPLE = ROOT / "examples" / "trial.toml"
@@ -60,7 +61,8 @@ def test_adaptation_biases_estimates_and_a_fixed_trial_does_not(adaptr):
     assert all(abs(b.value) < 4 * b.error for b in adaptr.under("null", "fixed equal").bias)
 
 
-def test_a_fixed_binary_trial_has_the_textbook_power_and_size(spec):
+def test_a_fixed_binary_trial_has_the_textbook_power_and_size(spec, design_only):
+    design_only((PLANNED, NULL), (PLANNED, "alternative"), (PLANNED, TREND))
     path = spec("looks = [600]\nsuperiority = 0.975", "means = [0.2, 0.3]")
     pooled, apart = math.sqrt(2 * 0.25 * 0.75), math.sqrt(0.2 * 0.8 + 0.3 * 0.7)
     result = design(path, runs=10_000)
@@ -75,14 +77,16 @@ def test_a_fixed_binary_trial_has_the_textbook_power_and_size(spec):
 
 
 @pytest.mark.parametrize(("effect", "dropout"), [(0.5, 0), (0.02, 0.2)])
-def test_a_fixed_numeric_trial_has_the_textbook_size(spec, effect, dropout):
+def test_a_fixed_numeric_trial_has_the_textbook_size(spec, design_only, effect, dropout):
+    design_only()
     world = f"means = [1e9, {1e9 + 3 * effect}]\nnoise = 3\ndropout = {dropout}"
     path = spec("superiority = 0.975", world, 'policy = "fixed"\nrewards = "number"')
     size = (4 * (1.96 + stats.norm.ppf(0.8)) ** 2 / effect**2 + 2) / (1 - dropout)
     assert design(path, power=0.8, runs=5000).trial["looks"] == [pytest.approx(size, rel=0.035)]
 
 
-def test_calibration_finds_pococks_boundary_and_confirms_it(spec):
+def test_calibration_finds_pococks_boundary_and_confirms_it(spec, design_only):
+    design_only((PLANNED, NULL), (PLANNED, TREND))
     path = spec(
         "looks = { every = 1000, last = 5000 }",
         "means = [0, 0.1]\nnoise = 1",
@@ -96,7 +100,8 @@ def test_calibration_finds_pococks_boundary_and_confirms_it(spec):
     assert "changed protocol" in result.warnings[0]
 
 
-def test_calibration_against_a_common_control_finds_dunnetts_boundary(spec):
+def test_calibration_against_a_common_control_finds_dunnetts_boundary(spec, design_only):
+    design_only()
     path = spec(
         "looks = [3000]\ncommon_control = true\ninferiority = 0",
         "means = [0, 0, 0.1]\nnoise = 1",
@@ -144,8 +149,9 @@ def test_a_protocol_without_looks_is_offered_some(spec):
     assert design(spec("", "means = [0.2, 0.4]\nhorizon = 150"), runs=50).changes == "looks = [150]"
 
 
-def test_strata_that_differ_make_an_unadjusted_test_conservative(spec):
+def test_strata_that_differ_make_an_unadjusted_test_conservative(spec, design_only):
     """Blocks take the variance between strata out of the difference, but not out of its error."""
+    design_only((PLANNED, NULL))
     world = "means = [0, 0]\nnoise = 1\nstrata = { x = {}, y = { shift = 2 } }"
     top = 'rewards = "number"\npolicy = "fixed"'
     for repeats, expected in (("[1, 2]", 2 * stats.norm.sf(1.2816 * 2**0.5)), ("[]", 0.2)):
@@ -219,7 +225,8 @@ def test_the_command_gives_json_a_plot_and_a_page(tmp_path):
         ("alpha = 0.05", 0.1),
     ],
 )
-def test_a_protocol_is_calibrated_to_the_alpha_that_it_spends(spec, sides, wanted):
+def test_a_protocol_is_calibrated_to_the_alpha_that_it_spends(spec, design_only, sides, wanted):
+    design_only((PLANNED, NULL), (FIXED, NULL))
     path = spec(f'looks = [600, 1200]\nspending = "obrien-fleming"\n{sides}', "means = [0.2, 0.2]")
     result, error = design(path, calibrate=True, runs=4000), math.sqrt(wanted / 4000)
     assert result.alpha == wanted

@@ -7,6 +7,7 @@ from scipy import stats
 
 from liveband.errors import InvalidInput
 from liveband.sim.design import design, trial
+from liveband.sim.design.results import NULL, PLANNED, TREND
 
 THREE, FIVE_LOOKS = '["usual", "low", "high"]', "looks = { every = 300, last = 1500 }"
 
@@ -38,8 +39,9 @@ def simulate(tmp_path, monkeypatch):
     ],
 )
 def test_the_default_protocol_keeps_its_error_where_the_unadjusted_one_does_not(
-    simulate, shape, change
+    simulate, design_only, shape, change
 ):
+    design_only((PLANNED, TREND))
     world, plan = f"means = [0.3, 0.3, 0.3]\n{change}", f'shape = "{shape}"\ntrend = -0.2'
     assert simulate(FIVE_LOOKS, world, plan).under("null with a trend").winner <= 0.05
     unadjusted = simulate(f'{FIVE_LOOKS}\nadjust = "none"', world, plan, runs=400)
@@ -50,14 +52,16 @@ def test_the_default_protocol_keeps_its_error_where_the_unadjusted_one_does_not(
     ("arms", "rules"),
     [(2, "looks = { every = 100, last = 2000 }"), (4, f"{FIVE_LOOKS}\ncommon_control = true")],
 )
-def test_default_thresholds_allow_for_the_looks_and_the_rivals(simulate, arms, rules):
+def test_default_thresholds_allow_for_the_looks_and_the_rivals(simulate, design_only, arms, rules):
+    design_only((PLANNED, NULL))
     options = {"arms": list(range(arms)), "top": 'policy = "fixed"', "runs": 1500}
     world = f"means = {[0.3] * arms}"
     assert simulate(rules, world, **options).type_i_error < 0.06
     assert simulate(f"{rules}\nsuperiority = 0.99", world, **options).type_i_error > 0.07
 
 
-def test_the_default_protocol_loses_little_power_to_the_unadjusted_one(simulate):
+def test_the_default_protocol_loses_little_power_to_the_unadjusted_one(simulate, design_only):
+    design_only((PLANNED, "alternative"))
     world = "means = [0.3, 0.27, 0.2]"
     unadjusted = simulate(f'{FIVE_LOOKS}\nadjust = "none"', world)
     assert simulate(FIVE_LOOKS, world).power > unadjusted.power - 0.05
@@ -68,7 +72,8 @@ def test_a_paused_arm_never_wins_however_good(simulate):
     assert simulate(FIVE_LOOKS, world, runs=200).under("alternative").wins[2] == 0
 
 
-def test_non_inferiority_has_the_textbook_error_and_power(simulate):
+def test_non_inferiority_has_the_textbook_error_and_power(simulate, design_only):
+    design_only((PLANNED, NULL), (PLANNED, "alternative"))
     rules = "looks = [800]\ncommon_control = true\nnoninferiority_margin = 0.08\ninferiority = 0"
     options = {"arms": ["old", "new"], "top": 'policy = "fixed"', "runs": 4000}
     result = simulate(f"{rules}\nsuperiority = 0.975", "means = [0.2, 0.2]", **options)
@@ -78,7 +83,8 @@ def test_non_inferiority_has_the_textbook_error_and_power(simulate):
     assert result.power == pytest.approx(power, abs=0.025)
 
 
-def test_times_to_an_event_have_schoenfelds_power(simulate):
+def test_times_to_an_event_have_schoenfelds_power(simulate, design_only):
+    design_only((PLANNED, NULL), (PLANNED, "alternative"))
     rules, rival = "looks = [400]\ntime_to_event = true\nsuperiority = 0.975", 1 - 0.5**0.65
     options = {"arms": ["old", "new"], "top": 'policy = "fixed"'}
     result = simulate(rules, f"means = [0.5, {rival}]\ndropout = 0.3", **options)

@@ -99,8 +99,8 @@ def test_intervals_cover_at_every_look_while_traffic_chases_luck_and_all_arms_ri
 def test_top_two_decides_sooner_and_cheaper_than_an_equal_split():
     world = World([0.04, 0.05, 0.045, 0.03], 1_500_000)
     equal, top = (
-        simulate(world, policy=policy, stop="verdict", runs=200, seed=1, workers=1)
-        for policy in ("fixed", "top-two")
+        simulate(world, stop="verdict", runs=200, seed=1, workers=1, **design)
+        for design in ({"policy": "fixed", "estimator": "sample-average"}, {"policy": "top-two"})
     )
     assert (top.winner == 1).mean() > 0.98
     assert top.regret.mean() < 0.3 * equal.regret.mean()
