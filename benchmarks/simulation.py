@@ -1,36 +1,38 @@
 """The simulator's speed on one core beside loops over river's policies, and its memory.
 
-python benchmarks/simulation.py            about two minutes
-python benchmarks/simulation.py --memory   also 10,000 runs of a million steps
+python benchmarks/simulation.py            about three minutes; --rounds 1 takes one
+python benchmarks/simulation.py --memory   instead, 10,000 runs of a million steps
 
-River has no counterpart of Auto, so those rows stand beside its plain sample averages.
+River has no counterpart of Auto or `balanced`, so the defaults stand beside its plain Thompson
+sampling.
 """
 
 import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+import argparse
+import functools
 import random
 import resource
-import sys
 import time
 
+import numpy as np
 from river import bandit, proba, stats
 
 from liveband.sim import World, named_world, simulate
 
-REPEATS = 3
 PLAIN = {"estimator": "sample-average"}
+PLAIN_THOMPSON = {"policy": "thompson", **PLAIN}
+# River takes as long for every step, so a part of a long run shows its speed.
+RIVER_STEPS = 30_000
 
 
-def best_rate(work):
+def rate(work):
     """Steps a second of processor time; `work` returns its number of steps."""
-    rates = []
-    for _ in range(REPEATS):
-        start = time.process_time()
-        steps = work()
-        rates.append(steps / (time.process_time() - start))
-    return max(rates)
+    start = time.process_time()
+    steps = work()
+    return steps / (time.process_time() - start)
 
 
 def river_on_testbed(make_policy, runs=30):
@@ -50,45 +52,50 @@ def normal_thompson():
 def river_thompson(world):
     rng, arms = random.Random(1), list(range(world.arms))
     policy = bandit.ThompsonSampling(reward_obj=proba.Beta(), seed=1)
-    rows = world.means[0].tolist()
-    for means in rows * (world.horizon // len(rows)):
+    for means in np.resize(world.means[0], (RIVER_STEPS, world.arms)).tolist():
         arm = policy.pull(arms)
         policy.update(arm, rng.random() < means[arm])
-    return world.horizon
+    return RIVER_STEPS
 
 
-def compare(label, theirs, target, world, runs, **design):
-    def work():
+def compare(label, river, target, world, runs, design, rounds):
+    """The two take turns, so that both meet the same load on the machine."""
+
+    def liveband():
         return simulate(world, runs=runs, seed=1, workers=1, **design).pulls.sum()
 
-    ours = best_rate(work)
-    ratio = ours / theirs
+    theirs, ours = [rate(river)], []
+    for _ in range(rounds):
+        ours.append(rate(liveband))
+        theirs.append(rate(river))
+    ratio = max(ours) / max(theirs)
     mark = "" if ratio >= target else "  BELOW TARGET"
-    print(f"{label:44}{ours:>13,.0f}{theirs:>10,.0f}{ratio:>8.0f}x{target:>7}x{mark}", flush=True)
+    figures = f"{max(ours):>13,.0f}{max(theirs):>10,.0f}{ratio:>8.0f}x{target:>7}x"
+    print(f"{label:44}{figures}{mark}", flush=True)
 
 
-def speed():
+def speed(rounds):
     print(f"{'steps a second':44}{'liveband':>13}{'river':>10}{'ratio':>9}{'target':>8}")
     testbed = named_world("testbed")
     for label, make_policy, design in (
         ("ε=0.1", lambda: bandit.EpsilonGreedy(0.1), {"policy": "epsilon-greedy", **PLAIN}),
-        ("ε=0.1, Auto", lambda: bandit.EpsilonGreedy(0.1), {"policy": "epsilon-greedy"}),
         (
             "ε=0.1, α=0.1",
             lambda: bandit.EpsilonGreedy(0.1, reward_obj=stats.EWMean(0.1)),
             {"policy": "epsilon-greedy", "estimator": "constant-alpha"},
         ),
         ("UCB", lambda: bandit.UCB(delta=2**0.5), {"policy": "ucb:c=2", **PLAIN}),
-        ("Thompson", normal_thompson, PLAIN),
-        ("Thompson, Auto (the default)", normal_thompson, {}),
+        ("Thompson, sample average", normal_thompson, PLAIN_THOMPSON),
+        ("Thompson, Auto", normal_thompson, {"policy": "thompson"}),
+        ("the defaults", normal_thompson, {}),
     ):
-        theirs = best_rate(lambda make_policy=make_policy: river_on_testbed(make_policy))
-        compare(f"testbed, {label}", theirs, 20, testbed, 2000, **design)
+        river = functools.partial(river_on_testbed, make_policy)
+        compare(f"testbed, {label}", river, 20, testbed, 2000, design, rounds)
     for name in ("steady-low", "tide", "fatigue"):
         world = named_world(name)
-        theirs = best_rate(lambda world=world: river_thompson(world))
-        compare(f"{name}, Thompson, sample average", theirs, 100, world, 500, **PLAIN)
-        compare(f"{name}, Thompson, Auto (the default)", theirs, 100, world, 500)
+        river = functools.partial(river_thompson, world)
+        for label, design in (("Thompson, sample average", PLAIN_THOMPSON), ("the defaults", {})):
+            compare(f"{name}, {label}", river, 100, world, 500, design, rounds)
 
 
 def memory():
@@ -103,6 +110,11 @@ def memory():
 
 
 if __name__ == "__main__":
-    if "--memory" in sys.argv:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--memory", action="store_true")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if options.memory:
         memory()
-    speed()
+    else:
+        speed(options.rounds)
