@@ -80,16 +80,18 @@ def test_multiplying_rewards_changes_no_decision(tmp_path, clock):
 
 @pytest.mark.parametrize("when", [0, 5, 60])
 def test_one_giant_order_does_not_capture_the_traffic(sqlite_db, clock, when):
-    rng, giants = np.random.default_rng(when), [1e6]
+    rng, came_in = np.random.default_rng(when), []
 
     def orders(batch, arms):
         values = (rng.random(20) < np.where(arms, 0.1, 0.2)) * rng.lognormal(4, 0.6, 20)
-        if batch >= when and giants and arms.any():
-            values[arms.argmax()] = giants.pop()
+        if batch >= when and not came_in and arms.any():
+            values[arms.argmax()] = 1e6
+            came_in.append(batch)
         return values
 
     settings = {"db": sqlite_db, "rewards": "number", "clock": clock, "seed": 0}
     with Experiment("x", [0, 1], policy="thompson", **settings) as experiment:
         arms = serve(experiment, clock, orders, 200)
-    assert not giants
+        # The worse arm may go unserved for a while, which puts off the giant and all that follows.
+        arms = np.r_[arms, serve(experiment, clock, orders, came_in[0] - when)]
     assert arms[-2_000:].mean() < 0.15
