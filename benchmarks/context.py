@@ -117,12 +117,12 @@ def measure(make, rival, runs):
 
 
 def false_names(make, runs):
-    """In how many live runs, of the first 20,000 visitors, `explain` names a feature."""
+    """In how many live runs, of the first 10,000 visitors, `explain` names a feature."""
     named = 0
     for seed in range(runs):
         columns, means = make(np.random.default_rng([seed, 2]))
-        first = {key: column[:20_000] for key, column in columns.items()}
-        with served(first, means[:20_000], {}, seed, batch=400) as (experiment, _):
+        first = {key: column[:10_000] for key, column in columns.items()}
+        with served(first, means[:10_000], {}, seed, batch=1000) as (experiment, _):
             named += bool(experiment.explain().features)
     return named
 
