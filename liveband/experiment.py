@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType  # `...` is the default where None has a meaning of its own
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast, get_args, overload
 
 from liveband import shared_calls
 from liveband.analysis.explanation import Explanation
@@ -241,6 +241,8 @@ class Experiment:
         known = None
         if contexts is not None:
             alone = n is None and units is None
+            if hasattr(contexts, "itertuples"):  # a data frame, which iterates over its columns
+                contexts = cast(Any, contexts).to_dict("records")
             contexts = values.batch("contexts", contexts, None if alone else count)
             known, count = all_stored(contexts), len(contexts)
         groups = None

@@ -74,7 +74,7 @@ class Guardrails:
         if message := next(filter(None, self._faults.values()), None):
             return Advice("fix", message)
         each = next(each for each in self.judged if each.standing.faulty[0, winner])
-        if each.measured.case.window_too_short[0]:
+        if each.snapshot.delay.late.proven.any():
             cut = f"Values of {quoted(each.metric)} that come too late could breach its guardrail."
             return Advice("fix", f"{cut} {wording.lengthen(each.snapshot)}.")
         cut = f"The cap on {quoted(each.metric)} hides values that could breach its guardrail."

@@ -49,8 +49,8 @@ def _of_metrics(handle: Handle) -> Iterator[Problem]:
         if metric.kind == "ratio":
             continue  # its parts are checked
         snapshot, measured = known.get(name) or _measured(own)
-        # Only a reading is due from everyone, and other metrics may be rare, or loaded at the end.
-        if snapshot.rewarded or (metric.kind == "mean" and name in known):
+        # A metric without a guardrail holds nothing up, and may be loaded only at the end.
+        if snapshot.rewarded or name in known:
             yield from starmap(Problem, of_metric(own, snapshot, measured).items())
     lineup, arms = handle.lineup, handle.settings.arms
     for breach in lineup.breaches:

@@ -82,12 +82,11 @@ def outlook(
             settles = None
         return Advice("wait", reason, ready_at=settles)
     if measured.rewards_to_cap:
-        return Advice(
-            "wait",
-            f"Wait for {measured.rewards_to_cap} more rewards other than zero or the default, "
-            "which fix the cap. To go ahead sooner, set it with "
-            f"{wording.setting(settings, 'cap=...')}.",
-        )
+        reason = f"Wait for {measured.rewards_to_cap} more rewards other than zero or the default"
+        if settings.ratio:
+            return Advice("wait", f"{reason}, in each of its parts.")
+        sooner = f"To go ahead sooner, set it with {wording.setting(settings, 'cap=...')}."
+        return Advice("wait", f"{reason}, which fix the cap. {sooner}")
     name, rivals = quoted(settings.arms[case.leader[0]]), (case.rivals & ~case.beaten)[0]
     favourite, chance = (0, 0.0) if present is None else recent.likeliest_best(present)
     if favourite != case.leader[0] and chance > _LIKELY and case.more_to_come:

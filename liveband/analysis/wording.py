@@ -32,7 +32,8 @@ def setting(settings: Settings, change: str) -> str:
     """How a user makes this change to the reward, or to the metric that these settings are of."""
     if settings.metric is None:
         return f"configure({change})"
-    return f"configure(metrics={{{quoted(settings.metric)}: Metric(..., {change})}})"
+    kind = "mean" if settings.averaged else settings.rewards
+    return f"configure(metrics={{{quoted(settings.metric)}: Metric({kind!r}, {change})}})"
 
 
 def risk(alpha: float) -> str:
@@ -117,9 +118,13 @@ def what_was_measured(measured: Measured, snapshot: Snapshot) -> Iterator[str]:
         yield f"The window leaves out {late}. {lengthen(snapshot)}."
     if cut := int(plain[columns.IS_CAPPED]):
         yield f"The cap cuts {counted(cut, 'reward')}. {raise_cap(case)} to count more of that."
+    uncounted = "without a reward in the window"
+    if sums.earliest.min(initial=math.inf) <= sums.measured_from:
+        uncounted = "from before it was added (to count them, record their values with at=)"
+        uncounted += ", or without a value" * (settings.default_reward is None)
     omitted = {
         "not yet settled": sums.unsettled.sum(),
-        "without a reward in the window": plain[columns.DECISIONS] - plain[columns.COUNTED],
+        uncounted: plain[columns.DECISIONS] - plain[columns.COUNTED],
         "imported, and unfit for a comparison": sums.count - sums.observed.sum(),
     }
     if parts := [f"{number:,.0f} {why}" for why, number in omitted.items() if number]:

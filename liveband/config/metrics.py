@@ -38,7 +38,15 @@ class Metric:
     of: str | None = None
     per: str | None = None
 
+    def __new__(cls, *_: object, **named: object) -> "Metric":
+        # A stored metric keeps each setting that a change leaves out, such as its guardrail.
+        metric = super().__new__(cls)
+        vars(metric)["_named"] = tuple(named)
+        return metric
+
     def __post_init__(self) -> None:
+        if isinstance(self.guardrail, str) and self.guardrail.lower() == "none":
+            object.__setattr__(self, "guardrail", None)  # TOML and the command line have no None
         checks.one_of("A metric's kind", self.kind, KINDS)
         for key in ("goal", "window", "cap", "reports", "default_reward"):
             if (value := getattr(self, key)) is not None or key in ("goal", "reports"):
@@ -55,6 +63,10 @@ class Metric:
         if self.kind == "mean" and self.default_reward:
             raise InvalidInput("A mean leaves out silent decisions, so it takes no default_reward")
         check_silence(self.kind == "binary", self.reports, self.default_reward)
+
+    def over(self, stored: "Metric") -> "Metric":
+        """The stored one, with the settings that this one was given."""
+        return dataclasses.replace(stored, **{k: getattr(self, k) for k in vars(self)["_named"]})
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, without those that are the default."""
@@ -157,4 +169,5 @@ def amended(stored: Mapping[str, Metric], given: Mapping[str, Metric]) -> dict[s
                 f"The metric {name!r} is stored as a {stored[name].kind}, and its kind cannot "
                 "change; add one under another name"
             )
-    return {**stored, **given}
+    changed = {name: given[name].over(old) for name, old in stored.items() if name in given}
+    return {**stored, **given, **changed}

@@ -89,6 +89,11 @@ def admit(
     if new.key is None and any(e.key is None and e.value == new.value for e in standing):
         return None
     holder = "This decision" if new.key is None else f"The key {new.key!r}"
+    if new.value < 0 < current:
+        raise RewardConflict(
+            f"{holder} already has the reward {current:.15g}. Give a refund a key= of its own, or "
+            f"pass replace=True if {new.value:.15g} is to be the whole reward"
+        )
     raise RewardConflict(
         f"{holder} already has the reward {current:.15g}, not {new.value:.15g}. Pass a new key= "
         "to add a further reward, or replace=True to correct this one"

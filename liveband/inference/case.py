@@ -204,8 +204,8 @@ class Case:
         settings = self.settings
         if self.totals is None or settings.reports == "conversions":
             return None
-        if settings.averaged or settings.ratio:
-            return None  # a mean is of those who have a reading, and a ratio's parts are checked
+        if settings.ratio:
+            return None  # its parts are checked
         expects_all = settings.default_reward is None or settings.reports == "all"
         found = attrition.losses(
             self.tracker.pairs,
@@ -214,6 +214,8 @@ class Case:
             expects_all=expects_all,
             binary=settings.binary,
         )
+        if settings.averaged:
+            return attrition.of_readings(found)
         if expects_all or self.delay is None:
             return found
         # Where most decisions are silent and few report the default, those are refunded orders.

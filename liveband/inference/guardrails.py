@@ -61,6 +61,11 @@ def standing(case: Case, limit: float, alpha: float, guardrails: int) -> Standin
 
     held, hidden = proven(-1.0, alpha / rivals)
     held &= ~tracker.lately_beyond(limit, _SUSPECT)
+    if case.delay is not None:  # more traffic is no help where most values miss the window
+        mostly_late = (case.delay.late.proven & (case.delay.late.share > 0.5)).any(
+            axis=1, keepdims=True
+        )
+        hidden |= mostly_late & ~held & ~is_control
     level = PAUSING_ALPHA / (rivals * guardrails)
     breached = proven(1.0, level * (1 - _FOR_LATE_HARM))[0]
     lately = tracker.lately_beyond(limit, level * _FOR_LATE_HARM / _BLOCKS) & heard & ~is_control

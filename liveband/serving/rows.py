@@ -83,7 +83,7 @@ class Rows:
             snapshot = own.snapshot()
             closed = snapshot.known_through - own.settings.window + settling.ROUNDING
             end = max(closed, settling.settled_to(snapshot))
-            start = settling.measured_from(own.database, own.id, snapshot.config)
+            start = settling.measured_from(own.database, own.id, snapshot)
             self._settled[metric] = start, end
         start, end = self._settled[metric]
         return (start <= times) & (times <= end)

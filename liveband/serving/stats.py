@@ -1,5 +1,6 @@
 """Describe each arm."""
 
+import copy
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,12 +10,19 @@ from scipy.special import ndtri
 
 from liveband.config.unregistered import Unregistered
 from liveband.estimators import SampleAverage
-from liveband.evidence.arrays import Floats
+from liveband.evidence.arrays import Floats, Sums
 from liveband.inference.case import Case
 from liveband.inference.sequential import quotients
 from liveband.policies import posterior
 from liveband.results import ArmStats, LogEntry, Stats
-from liveband.serving import context_findings, detected_changes, guarding, ratios, verdict_cache
+from liveband.serving import (
+    context_findings,
+    detected_changes,
+    guarding,
+    ratios,
+    settling,
+    verdict_cache,
+)
 from liveband.serving.handle import Handle, View
 from liveband.serving.pending import count_pending
 from liveband.serving.snapshot import Snapshot
@@ -33,12 +41,25 @@ def stats(handle: Handle) -> Stats:
     with handle.database.read() as session:
         log = [] if handle.metric else catalog.read_log(session, view.id)
     change = detected_changes.latest(snapshot, log)
+    snapshot = _while_measured(handle, snapshot)
     evened = context_findings.on_everyone(handle, snapshot)
     found = described(handle, view, evened, pending, steering(handle, snapshot), change)
     if evened is snapshot:
         return found
     # A plain mean would say as much about an arm's audience as about the arm.
     return replace(found, arms=tuple(replace(row, mean=row.estimate) for row in found))
+
+
+def _while_measured(handle: Handle, snapshot: Snapshot) -> Snapshot:
+    """For a metric that was added later, estimates rest on the buckets from then on."""
+    start = settling.measured_from(handle.database, handle.id, snapshot)
+    measured = (snapshot.summary.earliest > start)[None, :, None]
+    if measured.all():
+        return snapshot
+    own, history = copy.copy(snapshot), snapshot.history
+    own.history = replace(history, sums=Sums(*(part * measured for part in history.sums)))
+    own.evidence = snapshot.config.settings.estimator.evidence(own.history)
+    return own
 
 
 class Steering(NamedTuple):

@@ -107,6 +107,7 @@ def weigh_up(summed: Summed, snapshot: Snapshot, alpha: float) -> Measured:
     running[: len(settings.arms)] = snapshot.config.running  # personalising may follow the arms
     tracker = new_tracker(runs, blocks.pairs, settings, bounds, alpha, running)
     tracker.add(blocks.sums, blocks.times)
+    tracker.period[0] = np.maximum(tracker.period[0], sums.measured_from)
     case = Case(
         tracker,
         settings,
@@ -133,7 +134,7 @@ def _cuts(handle: Handle, snapshot: Snapshot) -> frozenset[Cut]:
     for breach in lineup.breaches:
         if breach.metric == handle.metric and (resumed := lineup.resumed_after(breach)) is not None:
             cuts.add(Cut(breach.arm, -math.inf, resumed - settling.ROUNDING))
-    if (start := settling.measured_from(handle.database, handle.id, snapshot.config)) > -math.inf:
+    if (start := settling.measured_from(handle.database, handle.id, snapshot)) > -math.inf:
         cuts.add(Cut(-1, -math.inf, start))
     return frozenset(cuts)
 

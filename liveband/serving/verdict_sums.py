@@ -80,6 +80,12 @@ class VerdictSums:
         counted = self.blocks.sums.plain[columns.DECISIONS, :, :, 0]
         return np.asarray((self.observed - counted).sum(axis=0).round())
 
+    @property
+    def measured_from(self) -> float:
+        """Earlier decisions are from before the metric was added."""
+        ends = (cut.end for cut in self.cuts if cut.arm < 0 and cut.start == -math.inf)
+        return max(ends, default=-math.inf)
+
     def of_segment(self, run: int) -> "VerdictSums":
         """As if there were no other visitors. It is only for reading."""
         own = copy.copy(self)
@@ -335,10 +341,9 @@ class CatchUp:
 
     def _if_measured(self, values: Floats, times: Floats) -> Floats:
         """Decisions from before the metric was measured count as decisions, and nothing more."""
-        for arm, start, end in self.cuts:
-            if arm < 0 and start == -math.inf:
-                values = values * ((times > end) | (np.c_[: len(values)] == columns.DECISIONS))
-        return values
+        if (start := self._sums.measured_from) == -math.inf:
+            return values
+        return np.asarray(values * ((times > start) | (np.c_[: len(values)] == columns.DECISIONS)))
 
     def _of_page(self, page: reader.Page) -> Floats:
         return self._columns(page.timely, np.where(page.reported, page.whole, np.nan))

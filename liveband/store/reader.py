@@ -378,13 +378,17 @@ def _first_timely(dialect: Dialect) -> sa.ClauseElement:
     decided = mine(decisions) & (decisions.c.id == rewards.c.decision)
     joined, made = dialect.looked_up(rewards, decisions, decided)
     timely = rewards.c.at <= made.c.time + real("window")
-    rows = sa.select(made.c.time).select_from(joined).where(mine(rewards), timely)
-    return rows.order_by(rewards.c.decision).limit(constant(1)).offset(constant(0))
+    early = rewards.c.decision <= integer("upto"), rewards.c.at <= real("by")
+    rows = sa.select(made.c.time).select_from(joined).where(mine(rewards), timely, *early)
+    return rows.order_by(rewards.c.decision).limit(integer("count"))
 
 
-def first_rewarded(session: Session, ledger: int, window: float) -> float:
-    """The time of the first decision that has a reward within its window; infinite if none has."""
-    return float((session.first(_first_timely, experiment=ledger, window=window) or [math.inf])[0])
+def first_rewarded(
+    session: Session, ledger: int, window: float, upto: int, by: float, count: int
+) -> list[float]:
+    """The times of the first decisions, up to an id, with a timely reward that is dated `by`."""
+    asked = {"window": window, "upto": upto, "by": by, "count": count}
+    return [time for (time,) in session.rows(_first_timely, experiment=ledger, **asked)]
 
 
 class Changes(NamedTuple):

@@ -144,6 +144,63 @@ def test_a_metric_that_is_added_later_ignores_earlier_silence_until_it_is_loaded
     assert verdict.differences[0].difference == pytest.approx(2, abs=0.15)
 
 
+def test_what_earlier_visitors_do_after_a_metric_is_added_does_not_bring_them_in():
+    shop = Shop({}, window="5h")
+    earlier, *_ = shop.visit(3000)
+    shop.experiment.configure(metrics={"spend": Metric("number")})
+    later, *_ = shop.visit(1000, spend=lambda arm: shop.rng.normal(9, 1, len(arm)))
+    shop.experiment.record_many([3] * 500, decisions=earlier[:500], metric="spend")
+    shop.now += HOUR
+    shop.experiment.record_many([1] * 1000, decisions=later, metric="spend", keys=["next"] * 1000)
+    shop.now += 5 * HOUR
+    verdict = shop.experiment.verdict(metric="spend")
+    assert verdict.period[0] == pytest.approx(1.8e9 + HOUR, abs=1)
+    assert verdict.decisions == 1000
+    rows = shop.experiment.stats(metric="spend")
+    assert [row.mean for row in rows] == pytest.approx([10, 10], abs=0.3)
+    assert sum(row.rewards for row in rows) == 1500
+
+
+def test_values_that_are_loaded_as_a_metric_is_added_need_no_dates():
+    shop = Shop({}, window="5h")
+    earlier, *_ = shop.visit(1000)
+    shop.experiment.configure(metrics={"spend": Metric("number", reports="all")})
+    shop.experiment.record_many(shop.rng.normal(10, 1, 1000), decisions=earlier, metric="spend")
+    shop.now += 5 * HOUR
+    assert shop.experiment.verdict(metric="spend").decisions == 1000
+
+
+def test_a_change_to_a_metric_keeps_what_it_leaves_out():
+    shop = Shop(SLOW).experiment
+    shop.configure(metrics={"latency": Metric("mean", cap=2000)})
+    assert shop.settings.metrics["latency"] == Metric("mean", goal="min", guardrail=0.05, cap=2000)
+    shop.configure(metrics={"latency": "mean:guardrail=none"})
+    assert shop.settings.metrics["latency"] == Metric("mean", goal="min", cap=2000)
+
+
+def test_a_guardrail_is_not_held_on_the_readings_that_an_arm_did_not_lose():
+    shop = Shop(SLOW)
+
+    def losing(arm):
+        lost = (arm == 1) & (shop.rng.random(len(arm)) < 0.3)
+        return np.where(lost, np.nan, shop.latency(1, 1)(arm))
+
+    shop.visit(15_000, latency=losing)
+    assert shop.experiment.verdict().action == "fix"
+    assert [problem.kind for problem in shop.experiment.check()] == ["missing_outcomes"]
+    shop.experiment.configure(metrics={"latency": Metric("mean", reports="conversions")})
+    assert shop.experiment.verdict().action == "ship"
+
+
+def test_a_guardrail_whose_values_miss_the_window_is_a_fault():
+    shop = Shop({"refunded": Metric("binary", goal="min", guardrail=0.2)})
+    made, *_ = shop.visit(3000)
+    shop.now += 2 * HOUR
+    shop.experiment.record_many([1] * 150, decisions=made[:150], metric="refunded")
+    verdict = shop.experiment.verdict()
+    assert verdict.action == "fix" and "window=" in verdict.reason
+
+
 def baskets(shop, count, orders, sizes):
     counts = {}
 

@@ -22,6 +22,8 @@ _FAILURES = 5
 _VAGUE = 0.3
 # This share of an always-valid interval is some one and a half standard errors.
 _LEANING = 0.4
+# Shares of an arm's visitors with a reading.
+_NEARLY_ALL, _SIZEABLE = 0.8, 0.05
 
 
 class Grade(IntEnum):
@@ -38,6 +40,18 @@ class Losses(NamedTuple):
     grade: Ints  # (runs,)
     arms: Ints  # (2, runs), the one that misses more comes first
     missing: Floats  # (2, runs), their shares of settled decisions without a report
+
+
+def of_readings(found: Losses) -> Losses:
+    """For a mean, which an arm may rightly have for fewer visitors, as with the size of an order.
+
+    It is suspect where nearly everyone else has a reading, or where a rival has far fewer.
+    """
+    fewer, more = 1 - found.missing
+    suspect = (more > _NEARLY_ALL) & (more - fewer > _SIZEABLE)
+    suspect |= (fewer < more / 2) & (found.arms[0] != 0)
+    proven = suspect & (found.grade > Grade.UNPROVEN.value)
+    return found._replace(grade=proven * Grade.AMBIGUOUS.value)
 
 
 def losses(

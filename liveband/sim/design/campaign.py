@@ -144,6 +144,8 @@ def _sentences(
             reach = f"only {row.power:.1%} of runs have the right winner by the horizon"
             if row.design == PLANNED:
                 hint = ', or policy = "balanced"' * (result.settings.policy.name == "thompson")
+                if result.settings.guardrails:
+                    hint += ", or see whether looser guardrails would end it sooner"
                 warnings.append(
                     f"Under {quoted(row.scenario)}, {reach}. Try a longer horizon{hint}."
                 )
