@@ -1,6 +1,9 @@
 """Helpers that tests of every area share."""
 
+import atexit
+import functools
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -14,6 +17,8 @@ import pytest
 from liveband.inference.sequential.pairs import weigh
 
 ROOT = Path(__file__).parent.parent
+# As it was before any test changed it.
+_ENVIRONMENT = dict(os.environ)
 
 
 class Clock:
@@ -36,9 +41,32 @@ def need(found, what):
     return found
 
 
+@functools.cache
+def warm_program():
+    """A `liveband` program whose processes are forked with the slow imports already made."""
+    folder, scripts = Path(tempfile.mkdtemp(prefix="liveband-warm-")), ROOT / "tests" / "warm"
+    address, program = folder / "socket", folder / "liveband"
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    server = subprocess.Popen(
+        [sys.executable, scripts / "server.py", address], cwd=folder, env=_ENVIRONMENT, **pipes
+    )
+    atexit.register(shutil.rmtree, folder)
+    atexit.register(server.kill)
+    assert server.stdout.readline(), server.stderr.read()
+    # -S spares the client the search for installed packages.
+    client = shlex.join([sys.executable, "-S", str(scripts / "client.py"), str(address)])
+    program.write_text(f'#!/bin/sh\nexec {client} "$@"\n')
+    program.chmod(0o755)
+    return program
+
+
 def liveband(*arguments, check=True, **options):
-    """Run the real command in a process of its own."""
-    command = [sys.executable, "-m", "liveband", *map(str, arguments)]
+    """Run the real command in a process of its own.
+
+    With `env` it gets a new interpreter, because Python reads some variables only as it starts.
+    """
+    program = [sys.executable, "-m", "liveband"] if "env" in options else [warm_program()]
+    command = [*program, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert "Traceback" not in done.stderr, done.stderr
     assert not check or done.returncode == 0, done.stderr
@@ -92,6 +120,8 @@ class PostgresServer:
 
     def new_database(self, options=""):
         self.databases += 1
+        if int((self.folder / "data" / "PG_VERSION").read_text()) >= 15:
+            options += " STRATEGY FILE_COPY"  # quicker, and all that older versions do
         self._administer(f"CREATE DATABASE test{self.databases} {options}")
         return self.url(f"test{self.databases}")
 

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, warm_program
 
 from liveband.cli import JOBS
 from liveband.inputs import limits
@@ -31,7 +31,8 @@ def test_the_examples_run(page):
         elif language in ("python", "sh"):
             steps.append(text if language == "python" else SHELL.format(text))
     shutil.copytree(ROOT / "examples", "examples")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    programs = [warm_program().parent, Path(sys.executable).parent, os.environ["PATH"]]
+    path = os.pathsep.join(map(str, programs))
     done = subprocess.run(
         [sys.executable, "-c", "\n".join(steps)],
         env=os.environ | {"PATH": path},
