@@ -5,6 +5,10 @@ UV ?= $(BIN)/uv
 NEWEST ?= 3.14
 TESTS ?= -n auto --dist worksteal
 
+# Most installed modules are never imported, so each is compiled on first use, and must be cached.
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+
 .PHONY: demo demo-medicine test test-oldest test-newest lint bench
 
 demo: .venv/with-dashboard
@@ -13,9 +17,7 @@ demo: .venv/with-dashboard
 demo-medicine: .venv/with-core
 	$(BIN)/liveband demo medicine
 
-# Tests start hundreds of processes, and each would compile the package if it may not cache that.
 test: .venv/with-test
-	$(BIN)/python -m compileall -q liveband migrations
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q $(TESTS)
 
 # The lower bounds of pyproject.toml, with whichever test tools fit them.
@@ -45,8 +47,8 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 $(BIN)/uv: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check "uv>=0.8"
+	$(INSTALL) "uv>=0.8"
 
 .venv/with-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".$(if $(filter core,$*),,[$*])"
+	$(INSTALL) -e ".$(if $(filter core,$*),,[$*])"
 	touch $@
