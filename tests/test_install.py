@@ -18,7 +18,8 @@ def run(*command, **options):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy(tmp_path, source):
     if source == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
+        # The other case builds in isolation, which checks the build's requirements.
+        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)
         (package,) = tmp_path.glob("*.whl")
     else:
         package = f"git+{ROOT.as_uri()}"
