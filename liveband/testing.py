@@ -2,24 +2,25 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from liveband import policies
 from liveband.analysis.service import AnalysedService
-from liveband.config import audience
+from liveband.config import audience, changes
 from liveband.config.lineup import Config
 from liveband.config.settings import Settings, check_arm
-from liveband.errors import InvalidInput
+from liveband.errors import InvalidInput, StoreUnavailable
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment
 from liveband.inputs import checks, limits
 from liveband.results import Status
 from liveband.serving import declaring
 from liveband.serving.choosing import Choice, Choices, Request
+from liveband.serving.handle import view_of
 from liveband.serving.recording import Rewards
-from liveband.store import connect
+from liveband.store import catalog, connect
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,8 +109,12 @@ def _stand_in(experiment: Experiment, made: Override) -> AnalysedService:
     declaration, real = experiment._declaration, vars(experiment)["_service"]
     if real:
         settings = replace(real.settings, arms=real.view.names)
+    elif found := _stored(experiment):
+        view = view_of(found, declaration.given.get("arms"))
+        known = Config(replace(view.config.settings, arms=view.names))
+        settings = changes.configure(known, declaration.given).settings
     else:
-        # Code that names no arms leaves the settings to the database, so take any reward.
+        # Neither the code nor a database need say what the rewards are, so then take any.
         unknown = {} if "arms" in declaration.given else {"arms": [made.arm], "rewards": "number"}
         settings = Settings.declare(unknown | declaration.given)
     if settings.trial:
@@ -122,6 +127,15 @@ def _stand_in(experiment: Experiment, made: Override) -> AnalysedService:
     service = _Watched(database, experiment.name, stored, declared=None, clock=clock, seed=None)
     service.seen = made
     return service
+
+
+def _stored(experiment: Experiment) -> catalog.Stored | None:
+    """It creates and upgrades nothing, and a test may run where the database is out of reach."""
+    with suppress(StoreUnavailable):
+        if experiment._database.revision() is not None:
+            with experiment._database.read() as session:
+                return catalog.find(session, experiment.name)
+    return None
 
 
 class _Watched(AnalysedService):

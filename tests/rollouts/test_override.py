@@ -55,3 +55,19 @@ def test_a_misspelt_arm_and_a_trial_are_refused(sqlite_db):
     for experiment, arm, message in [(shop, "gren", "Did you mean"), (trial, "a", "unlogged")]:
         with pytest.raises(InvalidInput, match=message), override(experiment, arm):
             pass
+
+
+def test_by_name_it_reads_the_stored_settings(db):
+    real = Experiment("shop", ["blue", "green"], db=db, metrics={"revenue": Metric("number")})
+    for arms in (None, ["blue", "green"], ["blue", "green", "red"]):
+        with override("shop", "green") as seen:
+            shop = Experiment("shop", arms, db=db)
+            assert shop.choose("ann").arm == "green"
+            assert shop.arms == tuple(arms or ["blue", "green"])
+            shop.record(9.5, unit="ann", metric="revenue")
+            with pytest.raises(InvalidReward):
+                shop.record(7, unit="ann")
+        assert [(each.metric, each.status) for each in seen.records] == [("revenue", "recorded")]
+    with pytest.raises(InvalidInput, match="Did you mean 'green'"), override("shop", "gren"):
+        Experiment("shop", db=db)
+    assert len(real.history()) == 1 and sum(row.decisions for row in real.stats()) == 0
