@@ -7,14 +7,15 @@ across workers, restarts and kills.
 
 import asyncio
 import hashlib
+import time
 from datetime import datetime
 
 from msgspec import UNSET
 
 from liveband import results
-from liveband.config.settings import Settings
+from liveband.config.settings import DAY, Settings
 from liveband.errors import InvalidInput
-from liveband.inputs import checks, limits
+from liveband.inputs import checks, limits, times
 from liveband.inputs.values import is_placeholder, missing_id
 from liveband.web import bodies
 from liveband.web.messages import Request, Response, as_json
@@ -78,7 +79,7 @@ async def record_many(catalog: Catalog, request: Request) -> Response:
         units=body.units,
         metric=body.metric,
         keys=keys,
-        at=list(map(_time, body.at)) if isinstance(body.at, list) else _time(body.at),
+        at=_times(body.at) if isinstance(body.at, list) else _time(body.at),
         replace=body.replace,
     )
     return as_json(bodies.Receipts([receipt.status for receipt in receipts]))
@@ -135,10 +136,29 @@ async def _reading_keys(catalog: Catalog, request: Request, count: int) -> list[
     return ids if metric in metrics and metrics[metric].kind == "mean" else None
 
 
+def _times(given: list[str | float | None]) -> list[str | float | None]:
+    for place, at in enumerate(given):
+        try:
+            _time(at)
+        except InvalidInput as error:
+            raise error.at_item(place, len(given)) from None
+    return given
+
+
 def _time(at: str | float | None) -> str | float | None:
+    """A day's grace covers a local time that is sent without its zone, and a fast clock."""
+    if isinstance(at, str):
+        _require_iso(at)
+    if at is not None and times.span("at", at).start > time.time() + DAY:
+        raise InvalidInput(
+            f"at is {checks.brief(at)}, which is over a day ahead of the server's clock. Send the "
+            "time at which the event happened, or leave at out to mean now"
+        )
+    return at
+
+
+def _require_iso(at: str) -> None:
     """The library reads many more forms, but a program that sends one has probably slipped."""
-    if not isinstance(at, str):
-        return at
     if at.replace(".", "", 1).isdecimal():
         raise InvalidInput(f"at is {checks.brief(at)}. Send Unix seconds as a number, not as text")
     try:
@@ -148,4 +168,3 @@ def _time(at: str | float | None) -> str | float | None:
             f"at must be ISO text, such as 2026-03-31T14:05:00Z, or Unix seconds; "
             f"got {checks.brief(at)}"
         ) from None
-    return at

@@ -214,3 +214,17 @@ def test_a_read_that_hangs_holds_up_no_decision(sqlite_db, monkeypatch, tmp_path
         finally:
             (tmp_path / "done").touch()
         assert read.result().body == "read"
+
+
+def test_a_time_far_in_the_future_is_refused(sqlite_db):
+    shop = Experiment("shop", ARMS, db=sqlite_db)
+    shop.choose_many(units=["ann", "bob"])
+    with serving(sqlite_db) as http:
+        for at in (time.time() + 25 * 3600, "2099-01-01", "2099-01-01T12:00:00Z"):
+            one = http.call("record", reward=1, unit="ann", at=at)
+            many = http.call("record_many", rewards=[1, 1], units=["ann", "bob"], at=[None, at])
+            assert (one.status, many.status, many.body["index"]) == (400, 400, 1)
+            assert "over a day ahead" in one.body["message"]
+        assert sum(arm.rewards for arm in shop.stats()) == 0
+        soon = http.call("record", reward=1, unit="ann", at=time.time() + 23 * 3600)
+        assert soon.body["status"] == "recorded"
