@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol, overload
 
 from liveband.display.blocks import Advice, Block, Described, Heading, Table
-from liveband.display.text import counted, moment, percent, quoted, settings_line, signed
+from liveband.display.text import counted, moment, percent, percents, quoted, settings_line, signed
 from liveband.evidence.arrays import Arm
 from liveband.inputs import checks, durations
 
@@ -148,7 +148,7 @@ class Stats(Sequence[ArmStats], Described, _Plain):
         return write
 
     def table(self) -> Table:
-        show = self.reward_format()
+        show, shares = self.reward_format(), percents([arm.probability for arm in self])
         header = ["arm", "estimate", "95% interval", "chance of best", "traffic"]
         # The plain mean is left out: under a ramp or a trend it compares different times.
         rows = [
@@ -157,10 +157,10 @@ class Stats(Sequence[ArmStats], Described, _Plain):
                 show(arm.estimate),
                 " to ".join(map(show, arm.interval)) if arm.interval else "-",
                 percent(arm.chance_of_best, 0),
-                percent(arm.probability, 0) if arm.status == "active" else arm.status,
+                traffic if arm.status == "active" else arm.status,
                 *(f"{count:,}" for count in (arm.decisions, arm.rewards, arm.pending)),
             ]
-            for arm in self
+            for arm, traffic in zip(self, shares, strict=True)
         ]
         title = (
             f"{_titled(self.name, self.metric)} ({self.status}): {self.policy}, {self.estimator}"

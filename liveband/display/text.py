@@ -10,6 +10,7 @@ from liveband.inputs import durations
 
 # Controls would steer a terminal or reorder what follows a name; the rest cannot be encoded.
 _HARMFUL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_DECIMALS = (1, 2, 3)  # of a percentage; more would not be read
 
 
 def printable(text: object) -> str:
@@ -75,11 +76,31 @@ def percent(share: float | None, digits: int = 1) -> str:
     if share is None:
         return "-"
     step = 10.0 ** -(digits + 2)
-    if 0 < share < step / 2:
+    text = f"{share:.{digits}%}"
+    if share > 0 and text == f"{0:.{digits}%}":
         return f"<{step:.{digits}%}"
-    if 1 - step / 2 < share < 1:
+    if share < 1 and text == f"{1:.{digits}%}":
         return f">{1 - step:.{digits}%}"
-    return f"{share:.{digits}%}"
+    return text
+
+
+def percents(shares: Sequence[float | None]) -> list[str]:
+    """The parts of a whole, with enough digits to add up and to show the smallest.
+
+    >>> percents([0.005, 0.995]), percents([0.5, 0.5, None]), percents([1 / 3] * 3)
+    (['0.5%', '99.5%'], ['50%', '50%', '-'], ['33.3%', '33.3%', '33.3%'])
+    """
+    parts = [100 * share for share in shares if share]
+
+    def adds_up(digits: int) -> bool:
+        return math.isclose(sum(round(part, digits) for part in parts), sum(parts))
+
+    if all(math.isclose(part, round(part)) for part in parts):
+        return [percent(share, 0) for share in shares]
+    visible = [digits for digits in _DECIMALS if round(min(parts), digits)] or [_DECIMALS[-1]]
+    # Thirds add up at no length.
+    digits = next(filter(adds_up, visible), visible[0])
+    return [percent(share, digits) for share in shares]
 
 
 def signed(spread: float, size: float) -> Callable[[float], str]:

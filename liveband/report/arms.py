@@ -2,7 +2,7 @@
 
 import htpy as h
 
-from liveband.display.text import percent
+from liveband.display.text import percent, percents
 from liveband.evidence.arrays import Arm
 from liveband.report import axes, charts, layout
 from liveband.results import ArmStats, Stats
@@ -34,6 +34,7 @@ def order(stats: Stats) -> list[int]:
 
 def arms_section(stats: Stats) -> h.Node:
     show, drawn, places = stats.reward_format(), styles(stats), order(stats)
+    traffic = percents([arm.probability for arm in stats])
     # Among many arms, one that has barely been tried would squeeze the others into dots.
     axis = axes.numbers([end for p in places[:_UNSORTED] for end in stats[p].interval or ()])
 
@@ -45,7 +46,7 @@ def arms_section(stats: Stats) -> h.Node:
         if arm.interval and arm.estimate is not None:
             estimate.append(h.small[" to ".join(map(show, arm.interval))])
             plot = charts.interval(axis, arm.estimate, arm.interval, style)
-        shares = [percent(share, 0) for share in (arm.chance_of_best, arm.probability)]
+        shares = [percent(arm.chance_of_best, 0), traffic[place]]
         counts = [f"{arm.decisions:,}", f"{arm.pending:,}"]
         return [name, plot, estimate, *shares, *counts]
 
