@@ -5,7 +5,7 @@ from itertools import starmap
 
 import numpy as np
 
-from liveband.analysis import recent, wording
+from liveband.analysis import newcomers, recent, wording
 from liveband.config.metrics import REWARD
 from liveband.config.settings import DAY
 from liveband.display.text import moment, quoted
@@ -37,6 +37,8 @@ def check(handle: Handle, *, every_arm: bool = False) -> list[Problem]:
     # A gap in the rewards looks like a fall in every arm.
     if "rewards_stopped" not in found and (news := _change(handle, snapshot)):
         found["change"] = news
+    if reason := newcomers.shut_out(handle):
+        found = {"shut_out": reason} | found
     return [*starmap(Problem, found.items()), *_of_metrics(handle)]
 
 

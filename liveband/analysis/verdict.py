@@ -73,7 +73,7 @@ def written(handle: Handle, heard: Hearing, alpha: float, margin: float | None) 
     measured, winner, names = heard.measured, heard.winner, names_of(handle, snapshot)
     case, tracker, proven = measured.case, measured.case.tracker, heard.ruling.proven[0]
 
-    advice = unless_shut_out(_advise(heard, margin), handle, measured)
+    advice = unless_shut_out(_advise(heard, margin), handle, measured, heard.faults)
     remarks = [
         *heard.faults.values(),
         *heard.guardrails.notes(),

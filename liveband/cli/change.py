@@ -94,7 +94,25 @@ def configure(experiment: "liveband.Experiment", reason: str | None, **options: 
     if "arms" in given:
         given["arms"] = [like(experiment.arms, arm) for arm in given["arms"]]
     experiment.configure(reason=reason, **given)
-    _show_changed(experiment, f"Configured {experiment.name}.")
+    end = _end(experiment) if "ends" in given else ""
+    _show_changed(experiment, f"Configured {experiment.name}.{end}")
+
+
+def _end(experiment: "liveband.Experiment") -> str:
+    from liveband.display.text import counted, moment
+    from liveband.experiment import ledger_of
+
+    config = ledger_of(experiment).view.config
+    ends, ends_at = config.settings.ends, config.lineup.ends_at
+    if ends is None:
+        return " It does not end by itself."
+    if config.lineup.status != "open":
+        return f" It stays {config.lineup.status} until you reopen it."
+    if config.lineup.ending:
+        return " It has been reopened since that end, and goes on."
+    if ends_at is not None:
+        return f" It ends at {moment(ends_at)}."
+    return f" It ends when it has {counted(int(ends), 'decision')} in all."
 
 
 @experiment_command()

@@ -16,6 +16,7 @@ _FAULTS = {
     ),
     "missing_outcomes": ("Lost outcomes", "Outcomes are missing unevenly: find them first."),
     "short_window": ("Short window", "Rewards come too late to be counted: lengthen the window."),
+    "shut_out": ("Shut out", "No newcomer can get in: check the experiments that it is within."),
     "metric": ("Faulty metric", "A metric's data has a fault: check how it is recorded."),
     "guardrail": ("Harmful arm paused", ""),
 }
@@ -46,7 +47,7 @@ class Headline(NamedTuple):
 
 
 def headline(row: Listing, now: float) -> Headline:
-    if row.rolled_out is not None:
+    if row.rolled_out is not None and row.action != "fix":
         return _rolled_out(row, row.rolled_out)
     if row.action == "fix":
         return Headline(Urgency.FIX, _fault(row, now) or _first_sentence(row.reason or ""))

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from liveband.config import changes
 from liveband.config.changes import Change
-from liveband.errors import ConfigConflict
+from liveband.config.lineup import Config
+from liveband.display.text import counted, moment
+from liveband.errors import ConfigConflict, InvalidInput
 from liveband.inputs import checks, limits
 from liveband.results import LogEntry
 from liveband.serving import census_cache, context_model, nesting
@@ -46,6 +48,10 @@ def apply(handle: Handle, change: Change) -> bool:
             )
         if new.settings.within != view.config.settings.within:
             nesting.check(handle.database, handle.name, new.settings.within)
+        if new.lineup.archived and not view.config.lineup.archived:
+            nesting.refuse_to_shut_out(handle.database, handle.name, new)
+        if new.settings.ends != view.config.settings.ends:
+            _refuse_past_end(new, now, handle.snapshot_at(session, view, heads.marks).count)
         if personalised:
             new = replace(new, lineup=replace(new.lineup, personalised=personalised))
         if new.to_json() == view.config.to_json():
@@ -65,3 +71,18 @@ def apply(handle: Handle, change: Change) -> bool:
     if policy.reads_context and not view.config.settings.policy.reads_context:
         context_model.prepare(handle)
     return changed
+
+
+def _refuse_past_end(new: Config, now: float, decisions: int) -> None:
+    """A slip must not close a live experiment, or roll an arm out."""
+    ends, ends_at = new.settings.ends, new.lineup.ends_at
+    if isinstance(ends, int) and decisions >= ends:
+        cause = f"That end means {counted(ends, 'decision')}, and there are {decisions:,} already"
+    elif ends_at is not None and ends_at <= now:
+        cause = f"That end, {moment(ends_at)}, has already passed"
+    else:
+        return
+    raise InvalidInput(
+        f'{cause}, so nothing was changed. Give a later one, such as ends="14d" for 14 days from '
+        "now. To end it now, use close_enrolment() or liveband close"
+    )

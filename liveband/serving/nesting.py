@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from liveband.config.audience import Within, arms_of
-from liveband.config.lineup import Config, parents_of
+from liveband.config.lineup import Config, is_archived, parents_of
 from liveband.errors import ConfigConflict, InvalidInput, UnknownExperiment
 from liveband.inputs import checks
 from liveband.store import catalog
@@ -49,11 +49,43 @@ def refuse_if_needed(database: Database, name: str) -> None:
     """Inside the write that deletes an experiment."""
     with database.write(_ALL_EXPERIMENTS) as session:
         configs = catalog.configs(session)
-    if inside := sorted(other for other, text in configs.items() if name in parents_of(text)):
+    if inside := _inside(configs, name):
         raise ConfigConflict(
             f"{inside[0]!r} is within {name!r}, so nothing was deleted. Delete that one first, or "
             "configure it with another within, or with none"
         )
+
+
+def refuse_to_shut_out(database: Database, name: str, archived: Config) -> None:
+    """Inside the write that archives an experiment, after which it draws for no newcomer."""
+    with database.write(_ALL_EXPERIMENTS) as session:
+        configs = catalog.configs(session)
+    rollout = archived.lineup.rollout
+    served = None if rollout is None else str(archived.settings.arms[rollout])
+    needs = {
+        inner: arms_of(_parsed(configs[inner]).settings.within, name)
+        for inner in _inside(configs, name)
+        if _in_use(configs, inner)
+    }
+    if shut_out := [inner for inner, arms in needs.items() if served not in arms]:
+        remedy = f"Configure {shut_out[0]!r} with another within, or with none"
+        if common := set.intersection(*needs.values()):
+            remedy = f'Roll out the arm that it needs first: rollout("{min(common)}")'
+        raise ConfigConflict(
+            f"{shut_out[0]!r} is within {name!r} and depends on it for newcomers, so nothing was "
+            f"archived. {remedy}"
+        )
+
+
+def _inside(configs: dict[str, str], name: str) -> list[str]:
+    return sorted(other for other, text in configs.items() if name in parents_of(text))
+
+
+def _in_use(configs: dict[str, str], name: str) -> bool:
+    """An archived experiment still serves its rollout, and those that are within it."""
+    if not is_archived(configs[name]) or _parsed(configs[name]).lineup.rollout not in (None, 0):
+        return True
+    return any(_in_use(configs, inner) for inner in _inside(configs, name))
 
 
 def _path(configs: dict[str, str], start: str, goal: str) -> list[str] | None:

@@ -59,3 +59,47 @@ def test_the_commands():
     assert "--archived" in run("list").stderr
     (row,) = json.loads(run("list --archived --json").stdout)["experiments"]
     assert row["status"] == "archived"
+
+
+def nested(db):
+    def split(name, arms, **within):
+        return Experiment(name, arms, db=db, policy="fixed", within=within)
+
+    holdout, page = split("holdout", ["held", "live"]), split("page", ["a", "b"], holdout="live")
+    return holdout, page, split("banner", ["none", "sale"], page="b")
+
+
+def test_a_holdout_is_rolled_out_before_it_is_archived(db):
+    holdout, page, banner = nested(db)
+    page.rollout("b")
+    page.archive()
+    for step in (holdout.reopen, partial(holdout.rollout, "held")):
+        step()
+        with pytest.raises(ConfigConflict, match=r'rollout\("live"\)'):
+            holdout.archive()
+    assert not holdout.archived
+    holdout.rollout("live")
+    holdout.archive()
+    assert all(made.id for made in banner.choose_many(units=range(20))) and not banner.check()
+
+
+def test_it_can_be_archived_after_those_within_it(sqlite_db):
+    for experiment in reversed(nested(sqlite_db)):
+        experiment.archive()
+    assert liveband.experiments(sqlite_db) == []
+
+
+def test_closing_a_holdout_is_a_fault_of_all_that_are_within_it(sqlite_db):
+    holdout, page, banner = nested(sqlite_db)
+    banner.choose_many(units=range(40))
+    page.rollout("b")
+    holdout.close_enrolment()
+    for inner in (page, banner):
+        verdict, (problem,) = inner.verdict(), inner.check()
+        assert (verdict.action, problem.kind) == ("fix", "shut_out")
+        assert verdict.reason == problem.message and "'holdout' is closed" in verdict.reason
+    assert CliRunner().invoke(main, ["list", "--db", sqlite_db]).stdout.count("No newcomer") == 2
+    holdout.rollout("live")
+    assert [inner.verdict().action for inner in (page, banner)] == ["stop", "wait"]
+    banner.configure(within={"page": "b", "holdout": ["held"]})
+    assert "two arms of 'holdout'" in banner.verdict().reason

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from liveband import Experiment, Metric
+from liveband import Experiment, InvalidInput, Metric
 from liveband.operations.overview import overview
 
 HOUR = 3600
@@ -159,3 +159,19 @@ def test_it_can_be_reopened_and_given_another_end(sqlite_db, clock):
     assert shop.choose().id is None
     shop.configure(ends=None)
     assert shop.settings.then == "close"
+
+
+def test_an_end_that_has_passed_is_refused_unless_it_is_the_stored_one(db, clock):
+    end = clock() + HOUR
+    shop = shop_on(db, clock, ends=end)
+    shop.choose_many(14)
+    for past in (14, "3", clock(), "2026-01-16"):
+        with pytest.raises(InvalidInput, match=r"already.*14d.*close"):
+            shop.configure(ends=past, then="best")
+    assert shop.stats().status == "open" and actions(shop) == []
+    clock.advance(2 * HOUR)
+    assert shop_on(db, clock, ends=end).stats().status == "closed"
+    shop.reopen()
+    shop.configure(ends=end)
+    shop.configure(ends=15)
+    assert [bool(made.id) for made in shop.choose_many(2)] == [True, False]

@@ -103,3 +103,29 @@ def test_link_and_assignment():
     first = run("choose shop --unit cookie")
     run("link shop cookie ann")
     assert run("assignment shop ann") == first
+
+
+def test_configure_says_when_it_will_end():
+    run("create shop --arm a --arm b")
+    assert "It ends at 2099-03-01 00:00 UTC." in run("configure shop --ends 2099-03-01")
+    assert "when it has 14 decisions" in run("configure shop --ends 14")
+    assert "does not end" in run("configure shop --ends none")
+    refused = CliRunner().invoke(main, "configure shop --ends 2020-01-16")
+    assert refused.exit_code and "--ends 14d" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("weights", "shown"),
+    [
+        ("1/199", "0.5% 99.5%"),
+        ("1/9999", "0.01% 99.99%"),
+        ("1/7", "12.5% 87.5%"),
+        ("0/1", "0% 100%"),
+    ],
+)
+def test_shares_of_traffic_add_up(weights, shown):
+    run(f"create shop --arm a --arm b --policy fixed:weights={weights}")
+    Experiment("shop").choose()
+    run("report shop -o shop.html")
+    for share in shown.split():
+        assert share in run("stats shop").split() and f">{share}<" in Path("shop.html").read_text()
