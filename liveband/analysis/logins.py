@@ -4,8 +4,12 @@ An arm can make people log in. When a login joins two decisions, the later one's
 earlier from then on, so that arm would hand its buyers to the others. Nobody can tell which of a
 person's rewards each device would have had. A result must therefore also hold if the later device
 had kept them all.
+
+A login can also take someone off the arms that the experiment is within, and their later rewards
+are then not logged. A result must also hold if each of them would have had one.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,7 +22,9 @@ from liveband.evidence import scoring
 from liveband.evidence.arrays import Floats, Ints
 from liveband.evidence.scoring import Entry
 from liveband.inference.sequential.omitted import Shift
+from liveband.serving import stand_ins, standing
 from liveband.serving.handle import Handle
+from liveband.serving.links import all_ids
 from liveband.serving.verdict_cache import Measured
 from liveband.store import links, lookup
 from liveband.store.database import Session
@@ -30,10 +36,15 @@ _STRETCHED = (
     "Logins have moved rewards from one arm to another, and the intervals are wider to allow for "
     "it. To avoid that, record each reward by the decision that its device got before the login."
 )
+_CUT_OFF = (
+    "Logins have taken visitors out of the experiment or moved their rewards, more in some arms "
+    "than in others, and the intervals are wider to allow for it. To avoid that, use accounts as "
+    "units and enrol after the login."
+)
 
 
 class Moved(NamedTuple):
-    """How each arm's mean would change if superseded decisions had kept their rewards."""
+    """How each arm's mean would change if no link had taken rewards from its decisions."""
 
     amounts: Floats
     errors: Floats
@@ -46,16 +57,20 @@ class Moved(NamedTuple):
 def moved(handle: Handle, measured: Measured) -> Moved | None:
     """Where silence is left out, a superseded decision is a missing outcome, and counts as one."""
     settings, tracker = measured.case.settings, measured.case.tracker
-    if not handle.lineup.linked or settings.default_reward is None or settings.ratio:
+    touched = handle.lineup.linked or handle.view.nested
+    if not touched or settings.default_reward is None or settings.ratio:
         return None
     with handle.database.read() as session:
-        returned = list(_returned(session, handle.id, binary=settings.binary))
-    if not returned:
+        changed = [
+            (turn, [_timely(own, turn, settings) for own in (now, unlinked)])
+            for turn, now, unlinked in _returned(session, handle.id, binary=settings.binary)
+        ]
+        changed += _cut_off(handle, session, measured)
+    if not changed:
         return None
     sums = np.zeros((2, len(settings.arms)))
-    for decision, now, unlinked in returned:
+    for decision, worth in changed:
         if decision.time <= tracker.period[1, 0]:
-            worth = [_timely(own, decision, settings) for own in (now, unlinked)]
             change = np.diff(np.clip(worth, tracker.bounds.low, tracker.bounds.high))[0]
             sums[:, decision.arm] += change, change**2
     settled = np.maximum(measured.sums.observed.sum(axis=0) - measured.sums.unsettled, 1)
@@ -88,6 +103,42 @@ def _returned(
             yield decisions[id], now.get(id, []), own
 
 
+def _cut_off(
+    handle: Handle, session: Session, measured: Measured
+) -> Iterator[tuple[Logged, list[float]]]:
+    """Each decision whose unit a link took out within its window, with its worth as it is, and as
+    it would be with one more reward of the size that is usual among those who log in."""
+    settings, bounds = measured.case.settings, measured.case.tracker.bounds
+    left = _left_by_links(handle.for_metric(None), session)
+    turns = [
+        turn for own in lookup.of_units(session, handle.id, list(left)).values() for turn in own
+    ]
+    entries = lookup.entries(session, handle.id, [turn.id for turn in turns])
+    worth = [_timely(entries.get(turn.id, []), turn, settings) for turn in turns]
+    silence = settings.default_reward or 0.0
+    earned = [value for value in worth if value != silence]
+    most = bounds.high if silence < bounds.high else bounds.low
+    step = float(np.mean(earned or [most])) - silence
+    for turn, value in zip(turns, worth, strict=True):
+        if not turn.pinned and left[turn.unit or ""] < turn.time + settings.window:
+            yield turn, [value, value + step]
+
+
+def _left_by_links(handle: Handle, session: Session) -> dict[str, float]:
+    """For each id of those who had two decisions in an outer experiment: when a link took them off
+    the arms that this one needs, or infinity if none did."""
+    left: dict[str, float] = {}
+    for outer, wanted in standing.outer_arms(handle):
+        joined = links.superseding(session, outer.id)
+        held = lookup.of_units(session, outer.id, [id for link in joined for id in link[:2]])
+        on = {id for id, own in held.items() if stand_ins.in_force(outer.lineup, own).arm in wanted}
+        ids = all_ids(session, outer.id, [link.person for link in joined])
+        for unit, person, time in joined:
+            when = time if time is not None and unit in on and person not in on else math.inf
+            left |= {id: min(when, left.get(id, math.inf)) for id in ids[person]}
+    return left
+
+
 def _timely(entries: list[Entry], decision: Logged, settings: Settings) -> float:
     deadline = decision.time + settings.window
     value = scoring.score(entries, deadline, binary=settings.binary).timely if entries else None
@@ -95,10 +146,9 @@ def _timely(entries: list[Entry], decision: Logged, settings: Settings) -> float
 
 
 def notes(handle: Handle, measured: Measured, found: Moved | None) -> list[str]:
-    if not handle.lineup.linked:
-        return []
     evident = found is not None and np.ptp(found.amounts) > _EVIDENT * found.errors.max()
-    return [_STRETCHED] * bool(evident) + _uneven(handle, measured)
+    stretched = [_CUT_OFF if handle.view.nested else _STRETCHED] * bool(evident)
+    return stretched + (_uneven(handle, measured) if handle.lineup.linked else [])
 
 
 def _uneven(handle: Handle, measured: Measured) -> list[str]:

@@ -224,7 +224,7 @@ def _advise(heard: Hearing, margin: float | None) -> Advice:
             cut = f"The cap of {case.tracker.bounds.high:.6g} hides rewards that could matter."
             return Advice("fix", f"{cut} {wording.raise_cap(case)}.")
         case Gate.MOVED_REWARDS:
-            doubt = "rewards that logins moved from one arm to another could explain that"
+            doubt = "rewards that logins moved or cut off could explain that"
             return wait(heard, f"{claim} as measured, but {doubt}.")
         case Gate.LOST_REPORTS:
             return wait(heard, f"{claim} as measured, but lost reports could explain that.")

@@ -124,7 +124,8 @@ def outcomes(
     each, notes = {}, [*table.notes(), *meaning]
     for load in loads:
         counts = _counts(load.statuses(lines), rows)
-        overridden = counts["unlogged"] - load.reader.outside  # by a rollout
+        rolled_out = load.service.lineup.rollouts
+        overridden = counts["unlogged"] - load.reader.outside if rolled_out else 0
         covered = load.reader.covered(overridden)
         if covered is not None and not dry_run:
             load.service.set_through(covered)

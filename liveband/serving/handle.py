@@ -1,6 +1,7 @@
 """One process's view of a stored experiment: its configuration and its evidence."""
 
 import functools
+import math
 import os
 import random
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from liveband.errors import UnknownExperiment
 from liveband.evidence.arrays import Arm, Floats
 from liveband.inputs import checks
 from liveband.policies.base import registry
-from liveband.serving import rollouts
+from liveband.serving import nesting, rollouts
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.summary_cache import SummaryCache, recipe_for
 from liveband.store import catalog, ledgers
@@ -45,6 +46,7 @@ class View:
     audience: int  # equal in processes that may share an allocation
     recipe: str
     screens: bool  # whether calls must go through `audience`
+    nested: bool  # whether the experiment is within another, so that units can leave it
 
 
 def view_of(
@@ -79,6 +81,7 @@ def _view(
         audience=hash((stored.stamp, offered)),
         recipe=recipe_for(config.settings),
         screens=whole.screens,
+        nested=bool(whole.settings.within),
     )
 
 
@@ -195,10 +198,9 @@ class Handle:
         return snapshot
 
     def snapshot_at(self, session: Session, view: View, marks: Marks) -> Snapshot:
-        cached, until = (
-            self.summary_cache(view),
-            rollouts.heard_until(session, view.id, view.config.lineup),
-        )
+        cached = self.summary_cache(view)
+        emptied = nesting.emptied_at(session, self.name) if view.nested else math.inf
+        until = rollouts.heard_until(session, view.id, view.config.lineup, emptied)
         with holding(cached.lock):
             summary, reached = cached.advance(self.database, session, view.config.settings, marks)
             if session.was_replaced():

@@ -118,6 +118,25 @@ def evictions(
                 yield from evictions(session, parent, since, until)
 
 
+def emptied_at(session: Session, name: str) -> float:
+    """When every unit had to leave, or infinity unless they are all still out."""
+    if not _keeps_nobody(session, name):
+        return math.inf
+    return max(evictions(session, name), default=math.inf)
+
+
+def _keeps_nobody(session: Session, name: str) -> bool:
+    stored = catalog.find(session, name)
+    within = _parsed(stored.config).settings.within if stored else {}
+    for parent in within:
+        if found := catalog.find(session, parent):
+            outer = _parsed(found.config)
+            served = outer.active if outer.lineup.rollout is None else [outer.lineup.rollout]
+            if arms_of(within, parent).isdisjoint(str(outer.settings.arms[arm]) for arm in served):
+                return True
+    return any(_keeps_nobody(session, parent) for parent in within)
+
+
 def _versions(session: Session, name: str) -> list[tuple[float, Config]]:
     stored = catalog.find(session, name)
     versions = catalog.versions(session, stored.id) if stored else []

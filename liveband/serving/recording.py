@@ -121,7 +121,7 @@ def _timely_columns(view: View, rewards: Rewards, now: float) -> dict[str, Seque
 def _needs_a_plan(view: View, amount: float, for_unit: bool, at: float | None) -> bool:
     """Whether the reward may belong to another decision than the obvious one, or to none."""
     lineup = view.config.lineup
-    if lineup.withdrawals and (amount < 0 or lineup.rolled_out_at(at)):
+    if view.nested or (lineup.withdrawals and (amount < 0 or lineup.rolled_out_at(at))):
         return True
     return bool(view.config.settings.ratio or (lineup.linked and (for_unit or amount < 0)))
 
@@ -153,6 +153,7 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
     decisions, made, _ = found
     entries = lookup.entries(session, view.id, decisions)
     overridden = rollouts.overridden(session, view.id, lineup, decisions, ends)
+    overridden |= standing.after_leaving(handle, session, decisions, times)
     ats = [now if time is None else time for time in times]
     if ends != times:
         # Of a whole day, take the first moment at which it can have happened.

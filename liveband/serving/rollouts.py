@@ -44,9 +44,11 @@ def concerns_the_past(earlier: Sequence[Entry], new: Entry) -> bool:
     return refunds.offsets(earlier, new.value)
 
 
-def heard_until(session: Session, experiment: int, lineup: Lineup) -> float:
-    """Visitors' rewards stop at a rollout that still lasts, so their silence means no more."""
-    if lineup.rollout is None or not lineup.rollouts:
-        return math.inf
+def heard_until(session: Session, experiment: int, lineup: Lineup, emptied: float) -> float:
+    """Visitors' rewards stop at a rollout that still lasts, or when an outer experiment `emptied`
+    this one, so their silence means no more."""
+    lasts = lineup.rollout is not None and lineup.rollouts
+    if (until := min(lineup.rollouts[-1].start if lasts else math.inf, emptied)) == math.inf:
+        return until
     mostly_visitors = lookup.unpinned_share(session, experiment, _SAMPLE) > 0.5
-    return lineup.rollouts[-1].start if mostly_visitors else math.inf
+    return until if mostly_visitors else math.inf

@@ -86,8 +86,7 @@ class Service(Handle):
 
     def assignment(self, unit: str) -> Choice | None:
         with self.database.read() as session:
-            (held,) = standing.in_force(self, session, [unit])
-            if held is None:
+            if (held := standing.assigned(self, session, unit)) is None:
                 return None
             ((arm, id, chance),) = choosing.repeat(session, self.view, [held], as_logged=True)
         return arm, id, chance if self.visible(["probability"]) else None

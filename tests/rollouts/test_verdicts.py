@@ -46,14 +46,16 @@ def test_visitors_who_lose_their_place_do_not_water_the_difference_down(sqlite_d
     for group in range(2):
         units = [f"{group}-{number}" for number in range(1500)]
         shop.choose_many(units=units)
-        clock.advance(DAY)
+        clock.advance(DAY / 2)
         if group:
             UPSETS[upset](page, shop)
+        clock.advance(DAY / 2)
         # They buy on their second visit, by what they see then.
         seen = shop.choose_many(units=units)
         shop.record_many([rng.random() < (0.2, 0.6)[d.arm == "b"] for d in seen], units=units)
         clock.advance(2 * DAY)
     assert shop.verdict().differences[0].difference == pytest.approx(0.4, abs=0.07)
+    assert [problem.kind for problem in shop.check()] == ["shut_out"]
 
 
 @pytest.mark.parametrize("upset", [*UPSETS, "no exposure"])
