@@ -23,8 +23,7 @@ def stands_until(snapshot: Snapshot) -> float:
     settings, delay, summary = snapshot.config.settings, snapshot.delay, snapshot.summary
     lineup = snapshot.config.lineup
     # Only asking holds a trial's look that is due, and a link changes answers without a new row.
-    # So does a change to an outer experiment.
-    if settings.trial or lineup.linked or settings.within:
+    if settings.trial or lineup.linked:
         return snapshot.now
     ends = math.inf if lineup.ends_at is None or lineup.status != "open" else lineup.ends_at
     if not snapshot.count:

@@ -10,6 +10,7 @@ from liveband.errors import InvalidInput, StoreUnavailable
 from liveband.evidence.arrays import Arm
 from liveband.results import Baseline, ClosedReport, Gain, Problem, Stats, Verdict
 from liveband.segment_results import Segments
+from liveband.serving import standing
 from liveband.serving.course import Course, course
 from liveband.serving.handle import View
 from liveband.serving.service import Service
@@ -79,7 +80,11 @@ class AnalysedService(Service):
     def stands_until(self) -> float:
         from liveband.analysis.expiry import stands_until
 
-        return stands_until(self.snapshot())
+        snapshot = self.snapshot()
+        # A link in an outer experiment takes units out of this one, and writes no row here.
+        if any(outer.lineup.linked for outer, _ in standing.outer_arms(self.for_metric(None))):
+            return snapshot.now
+        return stands_until(snapshot)
 
     def explain(self) -> Explanation:
         from liveband.analysis.explain import explain
