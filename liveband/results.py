@@ -382,24 +382,30 @@ class Gain(Described, _Plain):
             return f"No gain: it has served just as {rival} would have."
         write, lower_is_better = signed((high - low) / 2, abs(self.total)), self.goal == "min"
         if low <= 0 <= high:
+            gain = "saving" if lower_is_better else "gain"
             return (
-                f"It is unclear whether it did better than {rival} would have. The gain's estimate "
-                f"is {write(self.total)}, and its 95% interval is {write(low)} to {write(high)}."
+                f"It is unclear whether it did better than {rival} would have. The {gain}'s "
+                f"estimate is {write(self.total)}, and its 95% interval is {write(low)} to "
+                f"{write(high)}."
             )
         less, what = "less", "in total reward"
         if self.reward_kind == "binary":
             less, what = "fewer", "events" if lower_is_better else "successes"
         way = less if (self.total < 0) != lower_is_better else "more"
-        return (
-            f"About {write(self.total)[1:]} {way} {what} than {rival} would have had. The gain's "
-            f"95% interval is {write(low)} to {write(high)}."
-        )
+        about = f"About {write(self.total)[1:]} {way} {what} than {rival} would have had."
+        if lower_is_better:  # a plus sign would contradict "less"
+            least, most = (write(end)[1:] for end in sorted((low, high), key=abs))
+            return f"{about} The 95% interval is {least} to {most} {way}."
+        return f"{about} The gain's 95% interval is {write(low)} to {write(high)}."
 
     def about_decisions(self) -> str:
         if self.per_decision is None:
             return ""
         of_all = f" of {self.decisions + self.left_out:,}" * bool(self.left_out)
-        return f"That is {self.per_decision:+.3g} each, over {self.decisions:,}{of_all} decisions."
+        each = f"{self.per_decision:+.3g}"
+        if self.goal == "min":
+            each = f"{each[1:]} {'more' if self.per_decision < 0 else 'less'}"
+        return f"That is {each} each, over {self.decisions:,}{of_all} decisions."
 
     def blocks(self) -> list[Block]:
         return [Advice(self), self.about_decisions()]

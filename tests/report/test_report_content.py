@@ -90,7 +90,9 @@ def test_the_page_opens_with_the_verdict_and_has_every_part(run):
 def test_the_gain_matches_a_known_split(run, goal, words):
     weights = "fixed:weights=1/4" if goal == "max" else "fixed:weights=4/1"
     shop = run(["a", "b"], coin, 20, 500, policy=weights, goal=goal, default_reward=None)
-    found = re.search(rf"About ([\d,]+) {words} .* is \+([\d,]+) to \+([\d,]+)", text(report(shop)))
+    found = re.search(
+        rf"About ([\d,]+) {words} .* is \+?([\d,]+) to \+?([\d,]+)", text(report(shop))
+    )
     gain, low, high = (int(figure.replace(",", "")) for figure in found.groups())
     assert low < 10_000 * 0.3 * 0.4 < high < low + 400
     assert low < gain < high
