@@ -183,8 +183,8 @@ def _personalise(service: Ledger, rival: Settings, alpha: float) -> Evaluation:
     objection = sums.objection()
     if not (objection or sums.has_learnt):
         objection = (
-            "the log has no contexts that tell visitors apart. Import it with its features, as in "
-            'import_history(context=["country", "age"])'
+            "the log has no contexts that tell visitors apart. Import it under a new name with "
+            'its features, as in import_history(context=["country", "age"])'
         )
     result = log.result(str(rival.policy), sums.effective_sample_size, objection)
     if result.trusted:

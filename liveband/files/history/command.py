@@ -130,12 +130,12 @@ def import_history(
         with service.database.roomy():
             added = load.write(service, lambda done, _: progress(0.3 + 0.7 * done, 1))
         linked.restore(service, joined)
-    notes = [*rows.notes(), *addresses.notes()]
+    notes = [*rows.notes(any_added=added["decisions"] > 0), *addresses.notes()]
     if not (existing or rows.config or declared or control is not None):
         notes += _control_notes(planned.arms)
     notes += load.notes(added) if added["decisions"] else [_KEPT] * bool(split)
     if context and added["decisions"] < ready.rows:
-        notes.append("A decision keeps the context of its first row, or the lack of one.")
+        notes.append(_about_contexts(added["decisions"], created=existing is None))
     if added["decisions"] and rows.config:
         notes += _export_notes(rows.config, service)
     return Imported(
@@ -149,6 +149,17 @@ def import_history(
         notes=tuple(notes),
         skipped=rows.table.skipped,
     )
+
+
+def _about_contexts(added: int, *, created: bool) -> str:
+    """For an import in which some rows made no new decision."""
+    kept = "A decision keeps the context of its first row, or the lack of one."
+    if created:
+        return kept
+    stored = "No context was stored, since no decision is new."
+    if added:
+        stored = f"Contexts were stored only for the new decisions ({added:,})."
+    return f"{stored} {kept} To add or change contexts, import under a new name."
 
 
 def _control_notes(arms: Sequence[Arm]) -> Iterator[str]:

@@ -130,10 +130,11 @@ class HistoryRows:
         if not all(column.all_binary for column in self.outcomes.values()):
             self.others.refuse_mixed_currencies()
 
-    def notes(self) -> Iterator[str]:
+    def notes(self, *, any_added: bool) -> Iterator[str]:
         yield from self.table.notes()
         yield from self.others.undone_notes()
-        yield from self.context.notes()
+        if any_added:
+            yield from self.context.notes()
         for metric, column in () if self._exported else self.outcomes.items():
             if column.blanks:
                 what = f"a value of {metric!r}" if metric else "a reward"
