@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from liveband.analysis.explanation import Explanation, Feature, Group
 from liveband.errors import InvalidInput
-from liveband.serving.context_findings import findings
+from liveband.serving.context_findings import findings, ignored_keys
 from liveband.serving.handle import Handle
 
 
@@ -20,6 +20,7 @@ def explain(handle: Handle) -> Explanation:
     whole, settings = handle.for_metric(None).reload(), view.config.settings
     nothing = Explanation(
         name=handle.name,
+        ignored=ignored_keys(handle, snapshot),
         served=whole.config.settings.policy.reads_context and whole.config.lineup.status == "open",
         reward_kind=settings.rewards,
         goal=settings.goal,

@@ -8,6 +8,9 @@ from liveband.display.blocks import Advice, Block, Described, Heading, Table
 from liveband.display.text import counted, percent, printable, quoted
 from liveband.evidence.arrays import Arm
 
+# A group is called mixed if its arm is the best for less than this share of it.
+_MOSTLY = 0.8
+
 
 @dataclass(frozen=True, slots=True)
 class Feature:
@@ -28,6 +31,12 @@ class Group:
     runner_up: Arm | None  # None if no other arm is active
     lead: float  # over the runner-up, in reward for each decision. Above 0 is better
     chance: float  # that the arm beats the runner-up for this group as a whole
+    suited: float = 1.0  # the share of the group for whom the arm is the best
+
+    @property
+    def mixed(self) -> bool:
+        """Whether many of its visitors do better on another arm."""
+        return self.suited < _MOSTLY
 
     @property
     def who(self) -> str:
@@ -45,6 +54,7 @@ class Explanation(Described):
     name: str
     features: tuple[Feature, ...] = ()  # the largest gain first
     groups: tuple[Group, ...] = ()  # the largest first; empty while there is nothing to learn from
+    ignored: tuple[str, ...] = ()  # keys whose text is not read, since nearly every value differs
     decisions: int = 0  # those that it rests on
     changed: bool = False  # whether older ones were set aside, because the gaps between arms moved
     served: bool  # whether the policy acts on it
@@ -80,7 +90,10 @@ class Explanation(Described):
                     str(group.arm),
                     "-" if group.runner_up is None else str(group.runner_up),
                 ),
-                *(percent(group.share, 0), self._figure(group.lead), _sure(group.chance)),
+                *(percent(group.share, 0), self._figure(group.lead)),
+                f"mixed: best for {percent(group.suited, 0)}"
+                if group.mixed
+                else _sure(group.chance),
             ]
             for group in self.groups
         ]
@@ -109,18 +122,29 @@ class Explanation(Described):
         )
         if group.runner_up is None:
             return f"- {who}: {quoted(group.arm)}, the only active arm."
+        if group.mixed:
+            return (
+                f"- {who}: mixed. {quoted(group.arm)} is the best on average, but only for "
+                f"{percent(group.suited, 0)} of them."
+            )
         return (
             f"- {who}: {quoted(group.arm)}, better than {quoted(group.runner_up)} by about "
             f"{self._amount(group.lead)} ({_sure(group.chance)} sure)."
         )
 
     def _remarks(self) -> list[str]:
+        remarks = []
+        if self.ignored:
+            remarks.append(
+                f"The text in {', '.join(map(quoted, self.ignored))} is ignored, since nearly "
+                'every value differs. Pass numbers as numbers: 34.5, not "34.5".'
+            )
         if not self.groups:
-            return []
+            return remarks
         since = ", made since the gaps between the arms last moved" * self.changed
-        remarks = [f"This is a model's view of {counted(self.decisions, 'decision')}{since}."]
+        remarks.append(f"This is a model's view of {counted(self.decisions, 'decision')}{since}.")
         if self.metric is None and self.served:
-            remarks.append("Each group mostly gets its best arm. For proof, ask for the verdict.")
+            remarks.append("Visitors mostly get their best arm. For proof, ask for the verdict.")
         elif self.metric is None and self.features:
             remarks.append('To give each group its best arm, use configure(policy="contextual").')
         return remarks

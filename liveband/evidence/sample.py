@@ -19,6 +19,8 @@ from liveband.evidence.packing import pack, unpack
 from liveband.inputs import limits
 
 NEWEST, DRAWN = 30_000, 90_000
+# With fewer values than this, even those of an ordinary key may not have repeated yet.
+_PLENTY = 100
 # Multiples of this, modulo 1, are spread evenly and follow no rhythm that traffic could have.
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -75,15 +77,8 @@ class Sample:
     def features(self, values: int) -> Iterator[tuple[Feature, Ints]]:
         """Each key that tells rows apart, with at most so many values; and each row's level."""
         for key in self._keys():
-            numbers = self._numbers.get(key)
+            numbers, feature = self._numbers.get(key), self._feature(key, values)
             codes, listed = self._codes.get(key), self._values.get(key, {})
-            counts = [] if codes is None else np.bincount(codes, minlength=len(listed)).tolist()
-            feature = Feature.counted(
-                key,
-                np.full(len(self), np.nan) if numbers is None else numbers,
-                dict(zip(listed, counts, strict=True)),
-                values=values,
-            )
             if feature.varies:
                 levels = np.array([*map(feature.level, listed)], np.int64)
                 others = feature.size - 1 if codes is None else levels.take(codes)
@@ -93,6 +88,15 @@ class Sample:
                     if numbers is None
                     else feature.with_numbers(numbers, others),
                 )
+
+    def unrepeated_keys(self) -> Iterator[str]:
+        """Those with plenty of text but no common value, such as an id."""
+        for key, codes in sorted(self._codes.items()):
+            if (
+                np.count_nonzero(codes) >= _PLENTY
+                and not self._feature(key, features.VALUES).values
+            ):
+                yield key
 
     def contexts(self) -> dict[str, Column]:
         """The columns of the rows that are kept."""
@@ -132,6 +136,17 @@ class Sample:
         sample._codes = dict(zip(values, columns[len(numeric) :], strict=True))
         sample._values = {key: _numbered(listed) for key, listed in values.items()}
         return sample
+
+    def _feature(self, key: str, values: int) -> Feature:
+        numbers = self._numbers.get(key)
+        codes, listed = self._codes.get(key), self._values.get(key, {})
+        counts = [] if codes is None else np.bincount(codes, minlength=len(listed)).tolist()
+        return Feature.counted(
+            key,
+            np.full(len(self), np.nan) if numbers is None else numbers,
+            dict(zip(listed, counts, strict=True)),
+            values=values,
+        )
 
     def _keys(self) -> list[str]:
         return sorted(self._numbers.keys() | self._codes.keys())

@@ -41,6 +41,13 @@ def findings(handle: Handle, snapshot: Snapshot) -> Findings | None:
     return found.findings if found else None
 
 
+def ignored_keys(handle: Handle, snapshot: Snapshot) -> tuple[str, ...]:
+    """Those whose text the model does not read, since it hardly ever repeats."""
+    sample = context_sample.sample_at(handle, handle.view, snapshot.marks)
+    assert sample is not None
+    return tuple(sample.unrepeated_keys())
+
+
 def was_personalised(handle: Handle) -> bool:
     """Whether the arms may have served different kinds of visitors."""
     config = handle.for_metric(None).view.config

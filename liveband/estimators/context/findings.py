@@ -1,17 +1,17 @@
 """What a fit says, for people: which features change the best arm, and who should get which."""
 
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit, ndtr
 
+from liveband.estimators.context import grouping
 from liveband.estimators.context.model import Model
 from liveband.estimators.context.regression import Regression
 from liveband.evidence.arrays import Floats, Ints
-from liveband.evidence.features import Feature
 
 # A feature is named once it has this chance of affecting single arms, and this chance that
 # choosing by it gains something.
@@ -22,8 +22,8 @@ SCEPTICISM = 2.0
 _HOPELESS = 0.01
 # Averages are taken over at most so many visitors.
 _VISITORS = 4000
-# Groups are told apart by as many features as keeps them this few, and by the first in any case.
-_MOST_GROUPS, _MOST_FEATURES = 12, 3
+# To bound the work, groups are made from at most so many combinations of the features' levels.
+_MOST_CELLS = 50_000
 
 
 class Influence(NamedTuple):
@@ -39,6 +39,7 @@ class Group(NamedTuple):
     runner_up: int
     lead: float  # over the runner-up, in reward for each decision
     chance: float  # that the arm beats the runner-up for this group as a whole
+    suited: float  # the share of the group for whom the arm is the best
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,7 @@ class Findings:
         means, errors = _Visitors(fit, every_arm).overall()
         visitors = _Visitors(_proven(fit), every_arm if offered is None else offered)
         named = _influences(visitors)
-        keys = [key for key, _ in named[:_MOST_FEATURES]]
-        while len(groups := _groups(visitors, keys)) > _MOST_GROUPS and len(keys) > 1:
-            keys.pop()
+        groups = _groups(visitors, [key for key, _ in named])
         influences = [influence for _, influence in named]
         return cls(influences, groups, means.tolist(), errors.tolist(), len(fit.rows), fit.changed)
 
@@ -147,50 +146,38 @@ def _influences(visitors: _Visitors) -> list[tuple[int, Influence]]:
 
 
 def _groups(visitors: _Visitors, keys: list[int]) -> list[Group]:
-    features = [visitors.features[key] for key in keys]
-    seen = [np.unique(visitors.levels[:, key]) for key in keys]
-    sizes = [len(levels) for levels in seen]
-    cells = np.array(np.meshgrid(*seen, indexing="ij"), np.int64).reshape(
-        len(keys), -1 if keys else 1
-    )
-    best = visitors.best(cells.T, keys).reshape(sizes)
-    groups = []
-    for parts, arm in _merged(best, features, seen):
-        inside = np.ones(len(visitors.levels))
-        conditions = {}
-        for key, feature, levels, part in zip(keys, features, seen, parts, strict=True):
-            inside *= np.isin(visitors.levels[:, key], part)
-            if len(part) < len(levels):
-                conditions[feature.key] = _label(feature, part)
-        if inside.any():
-            means = inside @ (visitors.columns * visitors.scale) @ visitors.model.mean.T
-            means[arm] = -np.inf
-            rival = int(means.argmax())
-            lead, chance = visitors.advantage(
-                np.full(len(inside), arm), np.full(len(inside), rival), inside
-            )
-            places = int(visitors.offered[arm]), int(visitors.offered[rival])
-            groups.append(Group(conditions, float(inside.mean()), *places, lead, chance))
-    return sorted(groups, key=lambda group: -group.share)
+    """Of the ways to group by the first few keys, the one that suits the most visitors."""
+    levels = visitors.levels[:, keys]
+    favourites = visitors.best(levels, keys)
+    seen = [np.unique(column) for column in levels.T]
+    ways = []
+    for count in range(bool(keys), len(keys) + 1):
+        sizes = [len(each) for each in seen[:count]]
+        if math.prod(sizes) > _MOST_CELLS:
+            break
+        cells = np.array(list(product(*seen[:count])), np.int64)
+        best = visitors.best(cells, keys[:count]).reshape(sizes)
+        parts = grouping.groups(best, seen[:count], levels[:, :count])
+        if count <= 1 or len(parts) <= grouping.MOST:
+            by_key = (dict(zip(keys, part, strict=False)) for part in parts)
+            ways.append([_group(visitors, part, favourites) for part in by_key])
+    # Among equals, the first has the fewest features.
+    chosen = max(ways, key=lambda way: round(sum(each.share * each.suited for each in way), 9))
+    return sorted(chosen, key=lambda group: -group.share)
 
 
-def _merged(
-    best: NDArray[np.int64], features: list[Feature], seen: list[Ints]
-) -> Iterator[tuple[list[list[int]], int]]:
-    """Each group's levels by feature, and its arm. Levels that lead to the same arms are joined."""
-    if not features:
-        yield [], int(best)
-        return
-    alike: dict[bytes, list[int]] = {}
-    for place, arms in enumerate(best):
-        alike.setdefault(arms.tobytes(), []).append(place)
-    for places in alike.values():
-        for parts, arm in _merged(best[places[0]], features[1:], seen[1:]):
-            yield [seen[0][places].tolist(), *parts], arm
-
-
-def _label(feature: Feature, levels: list[int]) -> str:
-    bands = np.array([level for level in levels if level < len(feature.starts)])
-    runs = np.split(bands, np.flatnonzero(np.diff(bands) > 1) + 1) if len(bands) else []
-    names = [feature.label(run[0], run[-1]) for run in runs]
-    return ", ".join([*names, *(feature.labels[level] for level in levels[len(bands) :])])
+def _group(visitors: _Visitors, levels: dict[int, list[int]], favourites: Ints) -> Group:
+    inside, conditions = np.ones(len(favourites)), {}
+    for key, part in levels.items():
+        feature, column = visitors.features[key], visitors.levels[:, key]
+        inside *= np.isin(column, part)
+        if rest := np.setdiff1d(column, part).tolist():
+            conditions[feature.key] = grouping.label(feature, part, rest)
+    means = inside @ (visitors.columns * visitors.scale) @ visitors.model.mean.T
+    arm = int(means.argmax())
+    means[arm] = -np.inf
+    rival = int(means.argmax())
+    lead = visitors.advantage(np.full(len(inside), arm), np.full(len(inside), rival), inside)
+    places = int(visitors.offered[arm]), int(visitors.offered[rival])
+    suited = float(np.average(favourites == arm, weights=inside))
+    return Group(conditions, float(inside.mean()), *places, *lead, suited)
