@@ -15,7 +15,7 @@ from liveband.analysis import outlook, recent, segments, verdict, wording
 from liveband.analysis.differences import differences
 from liveband.analysis.outlook import Advice
 from liveband.analysis.verdict import Hearing
-from liveband.display.text import quoted
+from liveband.display.text import percent, printable, quoted
 from liveband.estimators.context.findings import Influence
 from liveband.inference import gates, guardrails
 from liveband.inference.gates import Gate, Ruling
@@ -26,7 +26,7 @@ from liveband.inference.sequential.omitted import Shift
 from liveband.inputs import durations
 from liveband.results import Difference, Verdict
 from liveband.serving import verdict_cache
-from liveband.serving.context_findings import findings
+from liveband.serving.context_findings import findings, weak_spot
 from liveband.serving.handle import Handle
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_cache import Grouping, Measured
@@ -63,12 +63,7 @@ class _Question:
         plain = replace(plain, personalising=self._gain())
         evidence = "" if proven else self._evidence_of_differences()
         if not (proven or evidence):
-            if plain.action != "ship":
-                return plain
-            claim = f"{quoted(plain.winner)} beats every other active arm"
-            return replace(
-                plain, reason=f"{claim}, and no feature changes that so far: roll it out."
-            )
+            return self._for_everyone(plain) if plain.action == "ship" else plain
 
         # A fault of the data is the same for both questions.
         advice = Advice("fix", plain.reason) if plain.action == "fix" else self._advice(evidence)
@@ -90,6 +85,26 @@ class _Question:
             more_decisions=advice.more_decisions,
             ready_at=advice.ready_at,
         )
+
+    def _for_everyone(self, plain: Verdict) -> Verdict:
+        """From a verdict to ship, which nothing contradicts. Some visitors may be untested."""
+        snapshot, winner = self.heard.snapshot, cast("int", self.heard.winner)
+        claim = f"{quoted(plain.winner)} beats every other active arm"
+        if snapshot.parts or (spot := weak_spot(self.handle, snapshot, winner)) is None:
+            reason = f"{claim}, and no feature changes that so far: roll it out."
+            return replace(plain, reason=reason)
+        who = printable(f"{spot.key}: {spot.label}")
+        doubt = (
+            f"{claim} overall. But it does poorly for {who} ({percent(spot.share, 1)} of "
+            f"visitors), where {quoted(snapshot.config.settings.arms[spot.rival])} has had too few "
+            f"tries ({spot.tries:,}) to tell whether it does better."
+        )
+        if spot.alike or snapshot.config.lineup.status != "open":
+            return replace(plain, reason=f"{doubt} Roll it out, and watch those visitors.")
+        remedy = "Wait, or roll it out to the other visitors only."
+        if self._floor < _BRISK_FLOOR:
+            remedy += f" configure(floor={_BRISK_FLOOR}) would tell sooner."
+        return replace(plain, action="wait", reason=f"{doubt} {remedy}")
 
     @cached_property
     def _measured(self) -> Measured:

@@ -33,8 +33,9 @@ def evaluate(experiment: "liveband.Experiment", **options: Any) -> None:
     if result.gain and result.gain.value is not None and result.gain.interval:
         low, high = result.gain.interval
         write = signed((high - low) / 2, abs(result.gain.value))
+        gain = "saving" if experiment.settings.goal == "min" else "gain"
         blocks.append(
-            f"Its gain over the best single arm, {quoted(result.best_arm)}, is "
+            f"Its {gain} over the best single arm, {quoted(result.best_arm)}, is "
             f"{write(result.gain.value)} for each decision ({write(low)} to {write(high)})."
         )
     if result.logged_mean is not None:

@@ -8,6 +8,7 @@ import numpy as np
 from liveband.estimators import SampleAverage
 from liveband.estimators.context.findings import Findings
 from liveband.estimators.context.model import Model
+from liveband.estimators.context.weak_spots import WeakSpot, WeakSpots
 from liveband.evidence.arrays import Evidence, Floats
 from liveband.evidence.contexts import columns
 from liveband.policies.contextual import Chooser
@@ -30,6 +31,7 @@ _GUESSED = 0.2
 class _Found(NamedTuple):
     model: Model
     findings: Findings
+    weak_spots: WeakSpots
 
 
 _KEPT = Kind[int, tuple[tuple[int, Marks], float, _Found | None]]()  # by ledger, with its time
@@ -39,6 +41,12 @@ def findings(handle: Handle, snapshot: Snapshot) -> Findings | None:
     """None while the contexts tell no visitors apart, or the rewards no decisions."""
     found = _found(handle, snapshot)
     return found.findings if found else None
+
+
+def weak_spot(handle: Handle, snapshot: Snapshot, winner: int) -> WeakSpot | None:
+    """A segment in which `winner` does poorly, and an active rival might not."""
+    found = _found(handle, snapshot)
+    return found.weak_spots.of(winner, snapshot.config.active) if found else None
 
 
 def ignored_keys(handle: Handle, snapshot: Snapshot) -> tuple[str, ...]:
@@ -101,7 +109,10 @@ def _found(handle: Handle, snapshot: Snapshot) -> _Found | None:
     sample = context_sample.sample_at(handle, view, snapshot.marks)
     assert sample is not None
     fit, active = context_model.fitted(sample, snapshot), np.array(snapshot.config.active)
-    found = _Found(Model.of(fit), Findings.of(fit, active)) if fit else None
+    found = None
+    if fit:
+        weak_spots = WeakSpots(fit.rows, np.sign(fit.unit))
+        found = _Found(Model.of(fit), Findings.of(fit, active), weak_spots)
     if view.config is snapshot.config:
         cache[view.id] = ledger, snapshot.now, found
     return found
