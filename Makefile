@@ -9,7 +9,7 @@ TESTS ?= -n auto --dist worksteal
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 
-.PHONY: demo demo-medicine test test-oldest test-newest lint bench
+.PHONY: demo demo-medicine test test-all test-oldest test-newest lint bench
 
 demo: .venv/with-dashboard
 	$(BIN)/liveband demo
@@ -18,6 +18,10 @@ demo-medicine: .venv/with-core
 	$(BIN)/liveband demo medicine
 
 test: .venv/with-test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -m "not long" $(TESTS)
+
+# With the longest tests too. Run it after changing an estimator, a policy or the locks.
+test-all: .venv/with-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q $(TESTS)
 
 # The lower bounds of pyproject.toml, with whichever test tools fit them.

@@ -9,6 +9,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from http.cookiejar import CookieJar
 
+import pytest
 from support import ROOT, free_port, liveband
 
 from liveband import Experiment
@@ -38,6 +39,7 @@ def test_real_patients(shared_data):
     assert any(tuple(counted[arm].values()) == published[arm] for arm in published)
 
 
+@pytest.mark.long
 def test_the_demo_shows_a_sample_average_going_stale():
     seasons = json.loads(liveband("demo", "medicine", "--json", "--db", "demo.db").stdout)[
         "seasons"

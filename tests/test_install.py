@@ -15,7 +15,7 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_an_installed_copy(tmp_path, source):
     if source == "wheel":
         # The other case builds in isolation, which checks the build's requirements.

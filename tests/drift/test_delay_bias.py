@@ -90,6 +90,7 @@ SERVICES = {
 
 
 @pytest.mark.parametrize("name", SERVICES)
+@pytest.mark.long
 def test_old_and_new_arms_get_the_true_mean(sqlite_db, clock, name):
     service = SERVICES[name]
     with service.run(sqlite_db, clock) as experiment:

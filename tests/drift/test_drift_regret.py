@@ -29,6 +29,7 @@ def serve(experiment, clock, reward_of, batches, size=20):
     return np.array(served)
 
 
+@pytest.mark.long
 def test_auto_beats_plain_thompson_on_the_eight_worlds():
     ratios = {}
     for name in DRIFT_WORLDS:
@@ -44,6 +45,7 @@ def test_minimising_a_cost_is_as_good_as_maximising_its_opposite():
     assert mirrored == pytest.approx(regret("riser", 150), rel=0.25)
 
 
+@pytest.mark.long
 def test_a_day_of_delay_about_doubles_the_cost_of_a_switch_at_most():
     world = named_world(
         "switch-low", horizon=201_600, switch={"at": 100_800, "means": [0.03, 0.04, 0.05]}

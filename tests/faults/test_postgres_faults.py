@@ -125,10 +125,11 @@ def test_a_worker_frozen_while_it_holds_the_lock(postgres_db):
         worker.start(freeze)
         os.waitpid(worker.pid, os.WUNTRACED)
         assert experiment.choose().record(1).status == "recorded"
+        assert len(experiment.choose_many(5)) == 5  # only a large batch takes the lock
         with refused("lock timeout"):
-            experiment.choose_many(5)
-    patiently(experiment.choose_many, 5)
-    assert decisions(experiment) == 6
+            experiment.choose_many(600)
+    patiently(experiment.choose_many, 600)
+    assert decisions(experiment) == 606
 
 
 def test_a_frozen_server(own_server):

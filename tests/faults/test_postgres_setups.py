@@ -153,7 +153,7 @@ def test_two_schemas_share_nothing(postgres_db):
         one.choose()
         assert len(two.choose_many(600)) == decisions(two) == 600
         with refused("lock timeout"):
-            rival.choose_many(1)
+            rival.choose_many(600)
         # The open transaction in the other schema has not kept these rows from being final.
         marks = "SELECT decision_mark = (SELECT max(id) FROM liveband_decisions)"
         assert sql(second, f"{marks} FROM liveband_summaries") == [(True,)]

@@ -56,6 +56,7 @@ def test_another_split(logged):
     ("policy", "noise", "goal"),
     [("thompson", None, "max"), ("greedy", None, "max"), ("ucb", 0.5, "min")],
 )
+@pytest.mark.long
 def test_replay_agrees_with_the_true_world(logged, policy, noise, goal):
     result = files.evaluate(logged([0.6, 0.2, 0.2], noise=noise, goal=goal), policy)
     steps = int(result.effective_sample_size)

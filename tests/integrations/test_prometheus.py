@@ -34,7 +34,7 @@ def test_metrics_agree_with_what_was_served(db):
         ("rewards_total", 200 - count, count),
         ("reward_value", 0, count),
         ("pending", 0, 0),
-        ("estimate", 0, 1),
+        ("estimate", 0, pytest.approx(1, abs=1e-12)),  # a quotient of weighted sums
         ("allocation", 0.5, 0.5),
     ]:
         assert (found[metric, "10", "shop"], found[metric, odd, "shop"]) == (of_ten, of_odd)

@@ -260,6 +260,7 @@ def test_a_ratio_can_be_a_guardrail():
 
 
 @pytest.mark.parametrize(("later_spend", "action"), [((1, 1), "ship"), ((1, 0.3), "fix")])
+@pytest.mark.long
 def test_visitors_who_keep_returning_hold_a_winner_up_only_if_they_fare_worse(later_spend, action):
     shop = Shop(SLOW | {"spend": Metric("number", guardrail=0.1)})
     cohorts = []

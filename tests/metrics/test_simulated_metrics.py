@@ -62,6 +62,7 @@ noise = 150
 """
 
 
+@pytest.mark.long
 def test_a_design_allows_for_the_traffic_that_a_guardrail_needs(tmp_path):
     def visitors(guardrail):
         (spec := tmp_path / "spec.toml").write_text(SPEC.format(guardrail=guardrail))

@@ -38,6 +38,7 @@ def adaptive_run(generator, means_at, size, *, noise=None, floor=0.01):
         (lambda x: [1e9, 1e9 + 1], 100, 1.0),
     ],
 )
+@pytest.mark.long
 def test_the_interval_covers_the_true_gain(means_at, size, noise):
     generator = np.random.default_rng(1)
     runs = [adaptive_run(generator, means_at, size, noise=noise) for _ in range(120)]

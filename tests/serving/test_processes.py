@@ -41,6 +41,7 @@ def totals(experiment, field):
     return {row.arm: getattr(row, field) for row in experiment.stats()}
 
 
+@pytest.mark.long
 def test_32_processes_lose_and_double_nothing(db):
     experiment = Experiment("x", ARMS, db=db, timeout=60)
 

@@ -32,6 +32,7 @@ def serve(db, clock, run, design):
 
 
 @pytest.mark.parametrize("design", DESIGNS, ids=lambda design: " ".join(map(str, design.values())))
+@pytest.mark.long
 def test_every_policy_agrees_with_a_real_experiment(sqlite_db, clock, design):
     rng, pulls = np.random.default_rng(1), np.zeros((20, 3))
     # Auto is at work from 33 decisions on, and caching, which all policies share, from 100.

@@ -116,6 +116,7 @@ def test_every_built_in_comparison_runs(name):
     assert {result.horizon for result in simulate_spec(name, runs=2, horizon=40)} == {40}
 
 
+@pytest.mark.long
 def test_the_classic_worlds_make_their_points():
     stuck, optimistic, exploring, _ = simulate_spec("medicines", runs=200, seed=1, horizon=500)
     assert stuck.optimal.mean() < 0.6 < min(optimistic.optimal.mean(), exploring.optimal.mean())
@@ -124,6 +125,7 @@ def test_the_classic_worlds_make_their_points():
 
 
 @pytest.mark.parametrize("policy", ["thompson", "ucb", "softmax", "gradient", "ucb1-tuned"])
+@pytest.mark.long
 def test_default_policies_treat_orders_of_80_as_orders_of_1(policy):
     small, large = (
         simulate(World([0.04 * x, 0.12 * x], 1500, order=x, tail=0), policy=policy, runs=40, seed=1)
@@ -169,6 +171,7 @@ def test_runs_stop_at_their_verdicts():
     assert simulate(silent, **design | {"runs": 10}).stopped_at.min() > 24 * 60
 
 
+@pytest.mark.long
 def test_equal_arms_rarely_get_a_winner_and_can_be_found_equivalent():
     design = {"policy": "top-two", "stop": "verdict", "runs": 200, "seed": 1}
     drifting = simulate(World([0.2, 0.2], 20_000, trend={"growth": 1}), **design)
@@ -235,6 +238,7 @@ def test_an_unseeded_result_names_a_seed_that_repeats_it():
     assert simulate("headache", runs=20, seed=first.seed).pulls.tolist() == first.pulls.tolist()
 
 
+@pytest.mark.long
 def test_memory_does_not_grow_with_runs_times_horizon():
     tracemalloc.start()
     simulate(World([0.4, 0.5], 200_000), runs=1000, seed=1, workers=1, **PLAIN)

@@ -38,6 +38,7 @@ def texts(path):
     return {node.text for node in ElementTree.parse(path).iter()}
 
 
+@pytest.mark.long
 def test_the_campaign_is_both_simulated_and_served():
     spec = ROOT / "examples" / "campaign.toml"
     done = liveband("simulate", spec, "--runs", 5, "--horizon", "1d", "--json")

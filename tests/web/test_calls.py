@@ -12,6 +12,7 @@ from service import serving, totals
 
 from liveband import Experiment, Metric, Trial, operations
 from liveband.cli import main
+from liveband.policies.base import registry
 from liveband.web import readings
 
 ARMS = ["blue", "green"]
@@ -201,6 +202,10 @@ def test_a_read_that_hangs_holds_up_no_decision(sqlite_db, monkeypatch, tmp_path
         "        while not os.path.exists('done'): pass\n"
         "    return as_json('read')\n"
     )
+    # Other tests register policies of their own, which would keep reads in this process.
+    for name, policy in list(registry.classes.items()):
+        if not policy.__module__.startswith("liveband."):
+            monkeypatch.delitem(registry.classes, name)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(readings, "listing", __import__("slow").listing)
     Experiment("shop", ARMS, db=sqlite_db)
