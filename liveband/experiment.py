@@ -183,6 +183,11 @@ class Experiment:
         return self._open().reload().config.lineup.archived
 
     @property
+    def ends_at(self) -> float | None:
+        """When `ends` falls due, in Unix seconds, if it is a time or a duration."""
+        return self._open().reload().config.lineup.ends_at
+
+    @property
     def arm_statuses(self) -> dict[Arm, str]:
         """Whether each arm is "active", "paused" or "retired"."""
         view = self._open().reload()

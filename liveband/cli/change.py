@@ -100,15 +100,14 @@ def configure(experiment: "liveband.Experiment", reason: str | None, **options: 
 
 def _end(experiment: "liveband.Experiment") -> str:
     from liveband.display.text import counted, moment
-    from liveband.experiment import ledger_of
 
-    config = ledger_of(experiment).view.config
-    ends, ends_at = config.settings.ends, config.lineup.ends_at
+    ends, ends_at = experiment.settings.ends, experiment.ends_at
     if ends is None:
         return " It does not end by itself."
-    if config.lineup.status != "open":
-        return f" It stays {config.lineup.status} until you reopen it."
-    if config.lineup.ending:
+    if (stats := experiment.stats()).status != "open":
+        return f" It stays {stats.status} until you reopen it."
+    decisions = sum(arm.decisions for arm in stats)
+    if decisions >= int(ends) if ends_at is None else stats.time >= ends_at:
         return " It has been reopened since that end, and goes on."
     if ends_at is not None:
         return f" It ends at {moment(ends_at)}."
