@@ -96,5 +96,21 @@ def browser():
 
 
 @pytest.fixture
+def rows_read(monkeypatch):
+    """The number of rows that each catching up has read."""
+    from liveband.serving.verdict_sums import CatchUp
+
+    counts, apply = [], CatchUp.apply
+
+    def counting(self, *arguments):
+        before, sums = self.rows_read, apply(self, *arguments)
+        counts.append(self.rows_read - before)
+        return sums
+
+    monkeypatch.setattr(CatchUp, "apply", counting)
+    return counts
+
+
+@pytest.fixture
 def clock():
     return Clock()

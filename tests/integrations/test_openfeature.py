@@ -5,7 +5,6 @@ import threading
 import psycopg
 import pytest
 from faults.servers import until
-from openfeature import api
 from openfeature.evaluation_context import EvaluationContext
 from openfeature.exception import ErrorCode
 from openfeature.flag_evaluation import Reason
@@ -15,16 +14,6 @@ from liveband import Experiment, InvalidInput, Trial
 from liveband.integrations.openfeature import LivebandProvider
 
 ANN = EvaluationContext("ann")
-
-
-@pytest.fixture
-def connect():
-    def connect(*experiments, **options):
-        api.set_provider_and_wait(LivebandProvider(*experiments, **options))
-        return api.get_client()
-
-    yield connect
-    api.clear_providers()
 
 
 def total(experiment, field):

@@ -2,26 +2,14 @@ import logging
 from datetime import datetime
 
 import pytest
-from openfeature import api
 from openfeature.evaluation_context import EvaluationContext
 from openfeature.flag_evaluation import Reason
 from openfeature.track import TrackingEventDetails
 
 from liveband import Experiment, files
 from liveband.experiment import ledger_of
-from liveband.integrations.openfeature import LivebandProvider
 
 ANN = EvaluationContext("ann")
-
-
-@pytest.fixture
-def connect():
-    def connect(*experiments, **options):
-        api.set_provider_and_wait(LivebandProvider(*experiments, **options))
-        return api.get_client()
-
-    yield connect
-    api.clear_providers()
 
 
 def context_stored(connect, attributes, **options):

@@ -1,12 +1,10 @@
 """Sums with predictions, and by segment, equal those read afresh, and spare the reading."""
 
 import numpy as np
-import pytest
 
 from liveband.experiment import ledger_of
 from liveband.inference.sequential import columns
 from liveband.serving import baselines, segments, verdict_cache
-from liveband.serving.verdict_sums import CatchUp
 from liveband.store import reader
 
 HOUR = 3_600
@@ -47,19 +45,6 @@ def test_step_by_step_equals_afresh(start, rng, clock, drop_sums, db):
         if hour in (7, 11):
             drop_sums(shop, stored=hour == 11)
             np.testing.assert_allclose(stepwise, all_sums(shop), atol=1e-7)
-
-
-@pytest.fixture
-def rows_read(monkeypatch):
-    counts, apply = [], CatchUp.apply
-
-    def counting(self, *arguments):
-        before, sums = self.rows_read, apply(self, *arguments)
-        counts.append(self.rows_read - before)
-        return sums
-
-    monkeypatch.setattr(CatchUp, "apply", counting)
-    return counts
 
 
 def test_repeated_verdicts_read_only_new_rows(start, serve, rng, drop_sums, rows_read):

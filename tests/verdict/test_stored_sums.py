@@ -8,7 +8,6 @@ from shop import DAY, HOUR, Shop, Trade, pause
 
 from liveband.experiment import ledger_of
 from liveband.serving import kept, verdict_cache
-from liveband.serving.verdict_sums import CatchUp
 from liveband.store import summaries
 
 TROUBLED = Shop(
@@ -22,20 +21,6 @@ TROUBLED = Shop(
     changes=pause(1, 2, 12),
     settings={"window": "2d"},
 )
-
-
-@pytest.fixture
-def rows_read(monkeypatch):
-    """The number of rows that each catching up has read."""
-    counts, apply = [], CatchUp.apply
-
-    def counting(self, *arguments):
-        before, sums = self.rows_read, apply(self, *arguments)
-        counts.append(self.rows_read - before)
-        return sums
-
-    monkeypatch.setattr(CatchUp, "apply", counting)
-    return counts
 
 
 def forget_sums(experiment, *, stored):
