@@ -21,7 +21,7 @@ ENOUGH = 20
 # When this many are expected, none comes once in a thousand times.
 _MISSED = 7.0
 # Rewards have stopped arriving at the age that leaves this share of them.
-_NEGLIGIBLE = 0.02
+NEGLIGIBLE = 0.02
 # A share of rewards, or of decisions, that is too large to overlook.
 _SIZEABLE = 0.1
 # So many lost reports in an arm are an accident.
@@ -94,7 +94,7 @@ class Delay:
         """Whether all reports came together. They then tell nothing of how delays are spread."""
         spread: Floats = self._last_heard - self.summary.first_event
         age: Floats = np.maximum(self._last_heard - self.curves.start, 0.0)
-        return spread <= _NEGLIGIBLE * age
+        return spread <= NEGLIGIBLE * age
 
     @cached_property
     def patience(self) -> Floats:
@@ -109,8 +109,8 @@ class Delay:
         outcomes = curves.defaults if self.rules.binary else curves.reports
         count = outcomes.sum(axis=(1, 2))
         late = count - curves.within(outcomes, window).sum(axis=1)
-        slow = (late > _NEGLIGIBLE * count) & (curves.reports.sum(axis=(1, 2)) >= ENOUGH)
-        slowest = curves.quantile(curves.reports.sum(axis=2, keepdims=True), 1 - _NEGLIGIBLE)
+        slow = (late > NEGLIGIBLE * count) & (curves.reports.sum(axis=(1, 2)) >= ENOUGH)
+        slowest = curves.quantile(curves.reports.sum(axis=2, keepdims=True), 1 - NEGLIGIBLE)
         return np.where(slow, np.maximum(2 * slowest, window), window)
 
     @cached_property
@@ -155,7 +155,7 @@ class Delay:
             return window
         curves, ages = self.curves, self.heard_until[:, None] - self.curves.times
         reports, moved = curves.rate(curves.reports), curves.rate(abs(curves.table[MOVED]))
-        usual = curves.quantile(np.concatenate([reports, moved], axis=2), 1 - _NEGLIGIBLE)
+        usual = curves.quantile(np.concatenate([reports, moved], axis=2), 1 - NEGLIGIBLE)
         all_in = self._reports_are_in(ages, usual)
         # If none is missing, even the youngest decision has settled.
         complete = all_in & ~curves.silent.any(axis=(1, 2))
@@ -193,7 +193,7 @@ class Delay:
             events - curves.defaults, window
         )
         proven = share * (1 - 2 / np.sqrt(np.maximum(count, 1.0))) > _SIZEABLE
-        return Late(share, proven, np.maximum(curves.quantile(moved, 1 - _NEGLIGIBLE), window))
+        return Late(share, proven, np.maximum(curves.quantile(moved, 1 - NEGLIGIBLE), window))
 
     def arrived(self, ages: Floats) -> Floats:
         """The share of each arm's conversions that comes within `ages` (n,); (runs, n, arms)."""
@@ -213,7 +213,7 @@ class Delay:
         ever, halfway = rates.sum(axis=(1, 2)), (self._last_heard - curves.start) / 2
         rising = curves.within(rates, halfway)[:, 0] < (1 - _SIZEABLE) * ever
         slow = (curves.quantile(rates, 0.5) > _SLOW * min(rules.window, DAY)) & ~self.one_load
-        outcomes = rising & (slow | (defaults > _NEGLIGIBLE * curves.conversions.sum(axis=(1, 2))))
+        outcomes = rising & (slow | (defaults > NEGLIGIBLE * curves.conversions.sum(axis=(1, 2))))
         return np.where(certain, True, possible & (ever < 0.5) & ~outcomes)
 
     def _uneven_speeds(self) -> Bools:
@@ -241,7 +241,7 @@ class Delay:
         silent, old = ((x * due).sum(axis=1) for x in (curves.silent, curves.decisions))
         on_the_way = old * (1 - curves.within(shares(curves.rate(curves.reports)), usual))
         # The missing ones may all be slow conversions, so they must be few beside those.
-        few = silent <= on_the_way + _NEGLIGIBLE * curves.conversions.sum(axis=1) + _STRAYS
+        few = silent <= on_the_way + NEGLIGIBLE * curves.conversions.sum(axis=1) + _STRAYS
         shown = (old.sum(axis=1) >= ENOUGH) | ~curves.silent.any(axis=(1, 2))
         return np.where(final, few.all(axis=1) & shown, False)
 
@@ -250,7 +250,7 @@ class Delay:
         curves, conversions = self.curves, self.curves.conversions.sum(axis=1)
         outlived = (curves.decisions * (ages >= 2 * usual[:, None])[:, :, None]).sum(axis=1)
         decisions = curves.decisions.sum(axis=1)
-        shown = (outlived * curves.usual_rate >= 1 / _NEGLIGIBLE) | (2 * outlived >= decisions)
+        shown = (outlived * curves.usual_rate >= 1 / NEGLIGIBLE) | (2 * outlived >= decisions)
         # An arm with far fewer conversions than the rest may be slower than anything seen so far.
         shown &= conversions >= np.minimum(decisions * curves.usual_rate // 4, ENOUGH)
         return np.where(conversions.sum(axis=1) >= ENOUGH, shown.all(axis=1), False)

@@ -47,7 +47,8 @@ def judge(handle: Handle, alpha: float, budget: float = math.inf) -> list[Guarde
         lineup = snapshot.config.lineup
         # The pause cuts visitors out of the sums, which must not undo the proof that led to it.
         for breach in lineup.breaches:
-            if breach[1:3] == (metric, limit) and lineup.resumed_after(breach) is None:
+            same = (breach.metric, breach.limit) == (metric, limit)
+            if same and lineup.resumed_after(breach) is None:
                 found.breached[0, breach.arm] = True
         found = found._replace(held=found.held & ~found.breached)
         judged.append(Guarded(metric, limit, snapshot, measured, found))

@@ -27,14 +27,9 @@ def snapshot(handle: Handle) -> Snapshot:
         return handle.snapshot()
     config = handle.reload().config
     of, per = (handle.for_metric(name).snapshot() for name in config.settings.ratio or ())
-    if (
-        not of.config.lineup.withdrawals
-        == per.config.lineup.withdrawals
-        == config.lineup.withdrawals
-    ):
-        return snapshot(handle)
-    if not of.config.settings.arms == per.config.settings.arms == config.settings.arms:
-        return snapshot(handle)
+    versions = (of.config, per.config, config)
+    if len({(each.settings.arms, each.lineup.withdrawals) for each in versions}) > 1:
+        return snapshot(handle)  # the arms changed meanwhile
     slower = max(of, per, key=lambda part: (part.delay.silent[0], part.delay.wait[0]))
     whole, timing = copy.copy(slower), slower.config.settings
     leaves_out = None in (of.config.settings.default_reward, per.config.settings.default_reward)

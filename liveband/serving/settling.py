@@ -44,9 +44,9 @@ def measured_from(database: Database, ledger: int, snapshot: Snapshot) -> float:
         if key not in known:
             after = summary.span(later[0], upto)[0]
             source = database, ledger, settings, snapshot.marks
-            for page in reader.pages(*source, after=after, between=(start, math.inf), size=1):
+            pages = reader.pages(*source, after=after, between=(start, math.inf), size=1)
+            if page := next(pages, None):
                 known[key] = int(page.id[0]), page.earliest
-                break
         upto, first = known.get(key, (upto, math.inf))
         loaded_by = min(loaded_by, first)
     enough = min(ENOUGH, 1 + snapshot.count // _DECISIONS_FOR_EACH)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.evidence.delay import NEGLIGIBLE
 from liveband.inference import guardrails
 from liveband.inference.case import LOOK_AGAIN, Case
 from liveband.inference.guardrails import MOST_DECISIONS, Standing
@@ -16,8 +17,6 @@ from liveband.sim.engine.books import PromptBook
 from liveband.sim.engine.job import Job
 from liveband.sim.world.truth import Truth
 
-# An automatic window ends where this share of the values has arrived.
-_ARRIVED = 0.98
 # A paused arm looks this surely the worst to the policy, which then serves the others.
 _CERTAIN = 1e9
 
@@ -71,7 +70,7 @@ def _wait(job: Job) -> float:
     world, settings, seconds = job.world, job.settings, job.settings.window
     if settings.auto_window or settings.reports == "all":
         median = 0.0 if world.delay is None else world.delay.max()
-        seconds = min(median * math.exp(ndtri(_ARRIVED) * world.delay_spread), seconds)
+        seconds = min(median * math.exp(ndtri(1 - NEGLIGIBLE) * world.delay_spread), seconds)
     return seconds * world.per_second * world.paced
 
 
