@@ -208,10 +208,11 @@ class Experiment:
         force: Arm | None = None,
         stratum: Unit | None = None,
     ) -> Decision:
-        """Draw an arm and commit the decision. A unit gets its earlier decision back.
+        """Pick an arm for a visitor, and store that decision.
 
-        `context` is what is known about the visitor beforehand.
-        `force` serves that arm unlogged, for QA. `stratum` is for a trial's permuted blocks.
+        `unit` is the visitor's id, and gets the same decision every time. `context` is what is
+        known about them beforehand. `force` serves that arm and stores nothing, for QA. `stratum`
+        is a patient's site or group in a trial.
         """
         if force is not None:
             view = self._open().view
@@ -294,10 +295,10 @@ class Experiment:
         replace: bool = False,
         metric: str | None = None,
     ) -> Receipt:
-        """Commit a reward for a decision, or for a unit's decision in force `at` the event.
+        """Store what a `decision`, or a `unit`, earned. It is safe to repeat.
 
-        It is safe to repeat. Each distinct `key` adds to the reward; `replace` corrects it.
-        With `metric`, it is a value of that metric instead.
+        `at` is when it happened, if not now. `key` is an order's id, and each distinct key adds to
+        the reward once. `replace` corrects a reward. With `metric`, it is a value of that metric.
         """
         checks.flag("replace", replace)
         if isinstance(decision, Decision):
@@ -387,8 +388,8 @@ class Experiment:
     def to_pandas(self, *, with_arms: str | None = None) -> "pandas.DataFrame":
         """A row for each decision, with its reward, metrics and context.
 
-        A settled decision without a reward has the default one. A blinded trial shows no outcomes,
-        and no arms unless `with_arms` gives a reason for the log.
+        A decision whose window passed without a reward has the default one. A blinded trial shows
+        no outcomes, and no arms unless `with_arms` gives a reason for the log.
         """
         from liveband.analysis.frames import frame
 
@@ -448,13 +449,16 @@ class Experiment:
         return self._current(metric).explain()
 
     def add_arm(self, arm: Arm, *, reason: str | None = None) -> None:
+        """Add an arm. A process that named its arms serves it once it names this one too."""
         self._change(changes.add_arm, reason, arm=settings.check_arm(arm))
         self._learn_arms([arm])
 
     def pause_arm(self, arm: Arm, *, reason: str | None = None) -> None:
+        """Stop serving an arm for now. Its visitors get new decisions."""
         self._change(changes.pause_arm, reason, arm=settings.check_arm(arm))
 
     def resume_arm(self, arm: Arm, *, reason: str | None = None) -> None:
+        """Serve a paused arm again. Its visitors get their first decisions back."""
         self._change(changes.resume_arm, reason, arm=settings.check_arm(arm))
 
     def retire_arm(self, arm: Arm, *, reason: str | None = None) -> None:
@@ -483,7 +487,7 @@ class Experiment:
         self._change(changes.unarchive, reason)
 
     def configure(self, *, reason: str | None = None, **new: Any) -> None:
-        """Change stored settings for every process. Estimates are rebuilt from the ledger."""
+        """Change stored settings for every process. All history is kept."""
         given = settings.normalise(new)
         self._current().change(changes.configuring(given, reason))
         self._learn_arms(given.get("arms", ()))

@@ -184,7 +184,7 @@ class Stats(Sequence[ArmStats], Described, _Plain):
         if self.known_through is not None and any(arm.pending for arm in self):
             coverage = (
                 f"Outcomes are known up to {durations.iso(self.known_through)}. "
-                "Silence counts further once you load more, or with outcomes(through=)."
+                "To extend that, load more, or use outcomes(through=)."
             )
         caution = "The chance of best steers traffic and is not a verdict. To decide, run: "
         return [self.table(), self.about_memory(), Advice(coverage), caution + "liveband verdict"]
@@ -357,7 +357,7 @@ class Gain(Described, _Plain):
     """The reward earned, minus what a baseline would have earned from the same visitors.
 
     Above 0 is better: with goal="min" it is the amount saved. The figures are None, with a
-    `reason`, where the ledger cannot support them.
+    `reason`, where the data cannot support them.
     """
 
     name: str

@@ -68,7 +68,7 @@ def override(experiment: Experiment | str, arm: Arm) -> Iterator[Override]:
     """Serve this arm to everyone, keep what is recorded, and leave the database alone.
 
     It holds for every `Experiment` of that name in this process, also for those made meanwhile.
-    Calls are checked as they are in production, against an empty ledger in memory.
+    Calls are checked as they are in production, against an empty database in memory.
 
     >>> with override("checkout", "green") as seen:
     ...     decision = Experiment("checkout", ["blue", "green"]).choose("ann")

@@ -91,10 +91,10 @@ class Guardrails:
         reason = f"{_name(each, winner)} is better, but not yet proven to hold {_named(each)}."
         unsettled = each.measured.sums.unsettled.any()
         if snapshot.config.lineup.status != "open" and not unsettled:
-            return Advice("stop", f"{reason} Enrolment is closed; reopen it to settle that.")
+            return Advice("stop", f"{reason} Enrolment is closed; reopen it to find out.")
         so_far = case.tracker.decisions[0]
         if not so_far or snapshot.delay.silent[0] or each.measured.rewards_to_cap:
-            return Advice("wait", f"{reason} Wait for more of its values to arrive and settle.")
+            return Advice("wait", f"{reason} Wait for more of its values to arrive.")
         overlap = case.tracker.against(np.zeros(1, np.int64)).overlap[0, winner]
         shared = chances[[0, winner]].min() if case.more_to_come else overlap / so_far
         if not shared:

@@ -76,9 +76,9 @@ def outlook(
     if not case.tracker.decisions[0]:
         first = snapshot.first_time + float(snapshot.delay.wait[0])
         settles = first if snapshot.count and first > snapshot.now else None
-        reason = f"Wait{by_then(settles, snapshot)}: no outcomes have settled yet."
+        reason = f"Wait{by_then(settles, snapshot)}: it is too early to count any outcome."
         if lineup.through is not None and snapshot.known_through < snapshot.now:
-            reason = "No outcomes have settled yet. Load newer ones, or use outcomes(through=)."
+            reason = "No outcome can be counted yet. Load newer ones, or use outcomes(through=)."
             settles = None
         return Advice("wait", reason, ready_at=settles)
     if measured.rewards_to_cap:
@@ -86,7 +86,7 @@ def outlook(
         if settings.ratio:
             return Advice("wait", f"{reason}, in each of its parts.")
         sooner = f"To go ahead sooner, set it with {wording.setting(settings, 'cap=...')}."
-        return Advice("wait", f"{reason}, which fix the cap. {sooner}")
+        return Advice("wait", f"{reason}, to learn the cap on outliers. {sooner}")
     name, rivals = quoted(settings.arms[case.leader[0]]), (case.rivals & ~case.beaten)[0]
     favourite, chance = (0, 0.0) if present is None else recent.likeliest_best(present)
     if favourite != case.leader[0] and chance > _LIKELY and case.more_to_come:
@@ -98,7 +98,7 @@ def outlook(
     if (unmet := rivals & (case.contrasts.overlap[0] == 0)).any():
         return Advice(
             "wait",
-            f"Wait: {name} has no settled outcomes from a time when it shared traffic with "
+            f"Wait: {name} has no outcomes yet from a time when it shared traffic with "
             f"{wording.listed(settings, unmet)}.",
         )
     contenders = case.tracker.running & ~case.beaten[0]

@@ -264,5 +264,5 @@ def wait(heard: Hearing, reason: str) -> Advice:
     """Unless nothing more can come."""
     snapshot = heard.snapshot
     if snapshot.config.lineup.status == "open" or heard.measured.sums.unsettled.any():
-        return Advice("wait", f"{reason} Wait for more outcomes to settle it.")
-    return Advice("stop", f"{reason} Enrolment is closed; reopen it to settle that.")
+        return Advice("wait", f"{reason} Wait for more outcomes.")
+    return Advice("stop", f"{reason} Enrolment is closed; reopen it to find out.")

@@ -64,7 +64,7 @@ def missing(case: Case) -> str:
             "are lost for good."
         )
     return (
-        f"{found} If they are lost reports, record them; if silence is their true outcome, say so "
+        f"{found} If they are lost reports, record them; if those visitors did not convert, say so "
         f"with {setting(settings, _CONVERSIONS)}."
     )
 
@@ -123,9 +123,10 @@ def what_was_measured(measured: Measured, snapshot: Snapshot) -> Iterator[str]:
         uncounted = "from before it was added (to count them, record their values with at=)"
         uncounted += ", or without a value" * (settings.default_reward is None)
     omitted = {
-        "not yet settled": sums.unsettled.sum(),
+        "too recent": sums.unsettled.sum(),
         uncounted: plain[columns.DECISIONS] - plain[columns.COUNTED],
-        "imported, and unfit for a comparison": sums.count - sums.observed.sum(),
+        "imported without each arm's chance, or with a repeated unit": sums.count
+        - sums.observed.sum(),
     }
     if parts := [f"{number:,.0f} {why}" for why, number in omitted.items() if number]:
         yield f"Decisions left out: {'; '.join(parts)}."
@@ -139,7 +140,7 @@ def what_was_measured(measured: Measured, snapshot: Snapshot) -> Iterator[str]:
 
 def _why_unsettled(snapshot: Snapshot) -> str:
     settings, delay = snapshot.config.settings, snapshot.delay
-    why = f"A decision is settled {durations.roughly(max(delay.wait[0], 1))} after it was made."
+    why = f"A decision counts once it is {durations.roughly(max(delay.wait[0], 1))} old."
     if snapshot.config.lineup.through is not None and snapshot.known_through < snapshot.now:
         through = moment(snapshot.known_through)
         return f"{why} Outcomes are loaded up to {through}; extend that with outcomes(through=)."

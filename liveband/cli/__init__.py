@@ -15,9 +15,9 @@ from liveband import __version__
 # Job -> command -> its module, and what it does. The module defines a command of that name.
 JOBS = {
     "Serve": {
-        "create": ("serve", "Create an experiment from options or a spec"),
-        "choose": ("serve", "Draw an arm and log the decision"),
-        "record": ("serve", "Record a reward"),
+        "create": ("serve", "Create an experiment from options or a TOML file"),
+        "choose": ("serve", "Pick an arm for a visitor, and store that decision"),
+        "record": ("serve", "Record what a visitor earned, such as a purchase"),
         "serve": ("http", "Serve choose, record and results over HTTP"),
         "key": ("http", "Make, list or revoke the keys of the HTTP service"),
         "assignment": ("serve", "Print a unit's decision, without making one"),
@@ -38,12 +38,12 @@ JOBS = {
     "Change": {
         "arm": ("change", "Add, pause, resume or retire an arm"),
         "configure": ("change", "Change the settings for every process"),
-        "close": ("change", "Stop enrolling"),
+        "close": ("change", "Take no more new visitors"),
         "rollout": ("change", "Serve one arm to everyone"),
         "reopen": ("change", "Undo close, rollout and archive"),
         "archive": ("change", "Hide a finished experiment, and keep its data"),
         "unarchive": ("change", "List an archived experiment again"),
-        "hold-look": ("change", "Hold a trial's look that waits for outcomes"),
+        "hold-look": ("change", "Run an interim analysis that waits for lost outcomes"),
         "unblind": ("change", "Show a trial's results by arm"),
         "forget": ("operate", "Remove a person's identifier for good"),
         "delete": ("operate", "Delete an experiment"),
@@ -52,13 +52,13 @@ JOBS = {
         "assign": ("files", "Assign arms to a list of units"),
         "outcomes": ("files", "Record results from a file"),
         "import": ("files", "Start from the history of a past test"),
-        "export": ("files", "Write the whole ledger to a file"),
+        "export": ("files", "Write every decision and its reward to a file"),
         "evaluate": ("evaluate", "Estimate what another policy would have earned"),
     },
     "Plan": {
-        "simulate": ("simulate", "Simulate a spec or a built-in world"),
-        "design": ("simulate", "Work out a trial's error rates and size"),
-        "demo": ("demo", "Watch several processes run an experiment"),
+        "simulate": ("simulate", "Compare policies on simulated visitors"),
+        "design": ("simulate", "Work out the error rates and size of a test or trial"),
+        "demo": ("demo", "Run a simulated web shop, to try liveband"),
     },
     "Operate": {"db": ("operate", "Upgrade, back up, verify or copy the database")},
 }
@@ -103,7 +103,11 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="liveband")
 def main() -> None:
-    """Durable online A/B decisions that follow drifting arms. Try: liveband demo"""
+    """A/B tests that send more traffic to the better version, and say when to ship it.
+
+    An arm is one of the versions, a unit is a visitor's id, a decision is the arm that a visitor
+    was given, and its reward is what it earned. To see it work, run: liveband demo
+    """
 
 
 def run() -> None:

@@ -39,7 +39,8 @@ def _through(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> A
 
 def _reading_options(*columns: str) -> Callable[[Any], Any]:
     named = (
-        click.option(f"--{c}-column", metavar="HEADER", help=f"Where the {c} is.") for c in columns
+        click.option(f"--{c}-column", metavar="HEADER", help=f"The column with the {c}.")
+        for c in columns
     )
     return option_group(
         *named,
@@ -52,9 +53,9 @@ def _reading_options(*columns: str) -> Callable[[Any], Any]:
         ),
         click.option("--sheet", help="The sheet of a workbook."),
         click.option("--encoding", help="If it is not UTF-8, UTF-16 or Windows-1252."),
-        click.option("--decimal", type=click.Choice(["point", "comma"]), help="Settles 1,234."),
+        click.option("--decimal", type=click.Choice(["point", "comma"]), help="How to read 1,234."),
         click.option(
-            "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="Settles 03/04/2026."
+            "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/2026."
         ),
         click.option("--timezone", help="Of times that name none. [default: UTC]"),
         click.option(
@@ -170,7 +171,7 @@ def _loaded(result: "liveband.files.Loaded") -> Iterator[str]:
         yield f"  {name}: {_counts(own)}{reach}"
     yield _columns_read(result.columns)
     if one_time and result.through is not None:
-        yield f"Silence counts up to {iso(result.through)}. To extend that, pass --through."
+        yield f"Outcomes are complete up to {iso(result.through)}. To extend that, pass --through."
     for row in result.unknown_rows[:_SHOWN]:
         hint = f"; did you mean {row.near!r}?" if row.near else ""
         if row.before_decision:

@@ -60,9 +60,9 @@ def copy(url: str, live: bool, db: str | None) -> None:
 
 
 @command()
-@click.option("--repair", is_flag=True, help="Rebuild whatever can be derived from the ledger.")
+@click.option("--repair", is_flag=True, help="Rebuild the stored totals.")
 def verify(repair: bool, db: str | None) -> None:
-    """Check the ledger, and the summaries against it. Exits with 1 if a fault remains.
+    """Check the decisions, rewards and stored totals. Exits with 1 if a fault remains.
 
     \b
     liveband db verify --db monday.db
@@ -77,7 +77,7 @@ def verify(repair: bool, db: str | None) -> None:
     if not done.ok:
         remedy = "Run again with --repair."
         if not all(fault.repairable for fault in done.faults):
-            remedy = "The ledger itself is damaged; restore a backup."
+            remedy = "Decisions or rewards are damaged; restore a backup."
         raise click.ClickException(f"{printable(done.database)} has faults. {remedy}")
 
 
@@ -92,7 +92,7 @@ database = click.Group(
 @name_argument
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 def delete(name: str, yes: bool, db: str | None) -> None:
-    """Delete an experiment and its whole ledger. It asks first.
+    """Delete an experiment and all its data. It asks first.
 
     \b
     liveband delete checkout

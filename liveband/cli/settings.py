@@ -41,24 +41,32 @@ def _metrics(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> A
 
 settings_options = option_group(
     click.option("--arm", "arms", multiple=True, help="Repeat for each arm, the control first."),
-    click.option("--policy", help="Such as balanced, thompson, fixed or ucb:c=2."),
-    click.option("--estimator", help="Such as auto or constant-alpha:alpha=0.1."),
-    click.option("--rewards", type=click.Choice(["binary", "number"])),
-    click.option("--goal", type=click.Choice(["max", "min"])),
+    click.option("--policy", help="How traffic is shared: balanced, thompson, fixed, ucb:c=2, ..."),
+    click.option("--estimator", help="How old data is forgotten: auto, half-life:duration=7d, ..."),
+    click.option(
+        "--rewards", type=click.Choice(["binary", "number"]), help="0 or 1, or any amount."
+    ),
+    click.option(
+        "--goal", type=click.Choice(["max", "min"]), help="Whether high or low rewards are better."
+    ),
     click.option("--window", metavar="DURATION|auto", help="Time to earn a reward, such as 3d."),
     click.option(
         "--reports",
         type=click.Choice(["auto", "all", "conversions"]),
         help="Whether every decision gets one final report, or only those that convert.",
     ),
-    click.option("--min-duration", metavar="DURATION", help="The shortest period to ship on."),
+    click.option(
+        "--min-duration",
+        metavar="DURATION",
+        help="How long a test must run before it says to ship.",
+    ),
     click.option(
         "--default-reward",
         type=_default_reward,
         metavar="NUMBER|none",
-        help="What silence counts as; none leaves it out.",
+        help="What a decision without a reward counts as; none leaves it out.",
     ),
-    click.option("--cap", type=float, help="The bound on numeric rewards in a verdict."),
+    click.option("--cap", type=float, help="A verdict counts a larger reward as only this much."),
     click.option(
         "--metric",
         "--metrics",
@@ -87,7 +95,7 @@ settings_options = option_group(
         type=click.Choice(["close", "best", "winner"]),
         help="At the end, only close it, or roll out the likeliest best arm or a proven winner.",
     ),
-    click.option("--file", metavar="SPEC.toml", help="Take the settings from a spec."),
+    click.option("--file", metavar="SPEC.toml", help="Take the settings from a TOML file."),
 )
 
 

@@ -75,8 +75,8 @@ def _present(result: Any, plot: str | None, report: str | None) -> None:
 def simulate(source: str, plot: str | None, report: str | None, **options: Any) -> None:
     """Simulate a spec, or a built-in world, with the policies that would serve it.
 
-    The built-in worlds are testbed, medicines, headache, seasonal-medicine and random-walk,
-    and the benchmarks steady, steady-low, switch, switch-low, seasonal, riser, tide and fatigue.
+    A spec is a TOML file with an experiment's settings. Its world is the truth to simulate, such
+    as each arm's conversion rate. Built-in worlds include testbed, medicines, seasonal and switch.
 
     \b
     liveband simulate examples/campaign.toml --plot

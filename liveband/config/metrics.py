@@ -61,7 +61,7 @@ class Metric:
         if unused := [key for key in self.to_dict() if key in _NOT_FOR[self.kind]]:
             raise InvalidInput(f"A {self.kind} metric takes no {unused[0]}; leave it out")
         if self.kind == "mean" and self.default_reward:
-            raise InvalidInput("A mean leaves out silent decisions, so it takes no default_reward")
+            raise InvalidInput("A mean covers only recorded values, so it takes no default_reward")
         check_silence(self.kind == "binary", self.reports, self.default_reward)
 
     def over(self, stored: "Metric") -> "Metric":
@@ -106,8 +106,8 @@ def check_measuring(key: str, value: Any) -> Any:
 def check_silence(binary: bool, reports: str, default_reward: float | None) -> None:
     if reports == "conversions" and default_reward is None:
         raise InvalidInput(
-            'With reports="conversions", silence is an outcome, so default_reward cannot be '
-            "None. Give what a silent decision is worth, such as default_reward=0"
+            'With reports="conversions", default_reward cannot be None. Give what a decision '
+            "without a conversion is worth, such as default_reward=0"
         )
     if binary and default_reward not in (0, 1, None):
         raise InvalidInput("With binary rewards, default_reward must be 0, 1 or None")

@@ -82,8 +82,8 @@ class Settings:
             values |= normalise(trial.defaults(given))
         elif values.get("goal") == "min" and "default_reward" not in given:
             raise InvalidInput(
-                'With goal="min", silence could look like success. Give default_reward: the value '
-                "of a decision that is never reported, or None to leave such decisions out"
+                'With goal="min", a missing report could look like success. Give default_reward: '
+                "the value of a decision that is never reported, or None to leave those out"
             )
         values["auto_window"] = values.get("window", "auto") == "auto"
         if values["auto_window"]:

@@ -55,7 +55,7 @@ def export(
     with_arms: str | None = None,
     progress: Progress = no_progress,
 ) -> Exported:
-    """Write the ledger as it stands when the call starts, as "csv", "jsonl" or "parquet".
+    """Write each decision made before the call starts, as "csv", "jsonl" or "parquet".
 
     The format follows from the file's name by default. A blinded trial leaves out each patient's
     arm, unless `with_arms` gives a reason for the log.

@@ -189,7 +189,7 @@ class OutcomeRows:
             )
         settings = self._service.settings
         if self._reward is not None and settings.default_reward is None and not settings.averaged:
-            yield "This experiment leaves silent units out, so load the other outcomes too."
+            yield "This experiment leaves out units without an outcome, so load the others too."
 
     def _identities(self, batch: Batch, rows: Columns) -> Columns:
         """Hashes of each row's cells that are not read, and of its unit and key."""

@@ -41,7 +41,7 @@ class Forgotten:
 
 
 def delete(name: str, *, db: urls.Source = None) -> Deleted:
-    """Remove an experiment and its whole ledger, without asking. Services that have it open raise
+    """Remove an experiment and all its data, without asking. Services that have it open raise
     UnknownExperiment from their next call, or serve their fallback."""
     database = connect.open_database(db)
     stored = _find(database, name)
@@ -123,7 +123,7 @@ def forget(
         database.wipe()
     except StoreUnavailable as error:
         raise StoreUnavailable(
-            f"The identifier is out of the ledger, but its bytes may be on the disk until you "
+            f"The identifier is out of the tables, but its bytes may be on the disk until you "
             f"forget it again. {error}"
         ) from error
     return forgotten

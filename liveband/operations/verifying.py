@@ -99,7 +99,7 @@ class _Audit:
             for own in _ledgers(self.stored.id, config.settings)
         )
         found = next(filter(None, each), None)
-        message = f"Its stored summary disagrees with the ledger: {found}"
+        message = f"Its stored totals disagree with its rows: {found}"
         return [Fault(self.name, "summary", message, True)] if found else []
 
     def _broken(self, settings: Settings) -> Iterator[str]:
@@ -117,7 +117,7 @@ class _Audit:
             for rows in integrity.own_chances(session, id)
             for _, stored in rows
         )
-        yield from (f"The ledger has {kind}: {count:,}" for kind, count in counts.items() if count)
+        yield from (f"It has {kind}: {count:,}" for kind, count in counts.items() if count)
         if [text for _, text in catalog.versions(session, id)[-1:]] != [self.stored.config]:
             yield "Its settings are not the last ones in its log"
 
@@ -129,7 +129,7 @@ class _Audit:
         marks, heads = Marks(*found[:2]), catalog.heads(session, id)
         assert heads is not None
         if not all(0 <= mark <= end for mark, end in zip(marks, heads.marks, strict=True)):
-            return "it covers rows that the ledger does not have"
+            return "they cover rows that do not exist"
         try:
             stored = settings.new_summary().load(bytes(found[2]))
         except (ValueError, TypeError, ArithmeticError, MemoryError):

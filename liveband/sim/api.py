@@ -44,7 +44,7 @@ def simulate(
 ) -> Simulation:
     """Run one design many times (1,000 by default) in a world, or in a built-in one by name.
 
-    The defaults are an Experiment's: Thompson, with the Auto estimator.
+    The defaults are an Experiment's: the policy `balanced`, with the estimator `auto`.
     Rewards are reported after every `batch` decisions. `stop="verdict"` ends each run at its
     verdict. `more` takes the verdict's `alpha` and `margin`, and other settings of an Experiment,
     such as `goal` and `window`. A large job uses all cores, unless `workers` or an `executor` is

@@ -68,7 +68,7 @@ def _awaited(state: State, size: int, title: str = "The look at") -> tuple[Actio
     trial, patients = state.rules.trial, state.roster
     analysis = f"{title} {size:,} patients"
     if len(patients) < size:
-        return "wait", f"The next look is at {size:,} patients; {len(patients):,} are enrolled."
+        return "wait", f"The next look is at {size:,} patients, with {len(patients):,} enrolled."
     ends = patients.times[:size] + trial.follow_up_seconds
     if ends.max() > state.now:
         return "wait", f"{analysis} waits for follow-up, until {moment(ends.max())}."

@@ -76,7 +76,7 @@ def test_a_damaged_summary_fails_and_is_repaired(db):
     ("statement", "said", "repairable"),
     [
         ("UPDATE liveband_summaries SET state = substr(state, 1, 80)", "cannot be read", True),
-        ("UPDATE liveband_summaries SET reward_mark = 99999", "does not have", True),
+        ("UPDATE liveband_summaries SET reward_mark = 99999", "do not exist", True),
         ("UPDATE liveband_rewards SET value = value + 1 WHERE revision = 0", "sums differ", True),
         ("DELETE FROM liveband_experiments", "deletion has not finished", True),
         ("DELETE FROM liveband_decisions WHERE unit = 'visitor-5'", "decision is missing", False),

@@ -103,7 +103,7 @@ def test_the_verdict_says_what_the_next_look_waits_for(start, clock):
     clock.now += 7 * DAY
     trial.record_many([0] * 5, decisions=trial.choose_many(5))
     trial.close_enrolment(reason="Funding")
-    assert "25 are enrolled. Enrolment is closed" in trial.verdict().reason
+    assert "25 enrolled. Enrolment is closed" in trial.verdict().reason
     with pytest.raises(ConfigConflict, match="goal can no longer change"):
         trial.configure(goal="max", reason="Second thoughts")
     trial.configure(trial=Trial("14d", looks=[20, 25]), reason="Final analysis")

@@ -138,10 +138,10 @@ class HistoryRows:
         for metric, column in () if self._exported else self.outcomes.items():
             if column.blanks:
                 what = f"a value of {metric!r}" if metric else "a reward"
-                yield f"Rows without {what} ({column.blanks:,}) count as silent."
+                yield f"Rows without {what} ({column.blanks:,}) count as unreported."
         for metric in recorded(self.metrics()):
             if metric not in self.outcomes:
-                yield f"There is no column for the metric {metric!r}, so its rows count as silent."
+                yield f"There is no column for the metric {metric!r}, so it counts as unreported."
         if (unread := list(filter(None, self.table.unused))) and not self.counted:
             yield (
                 f"Not stored: {', '.join(map(checks.brief, unread[:20]))}. Name further outcomes "

@@ -236,5 +236,6 @@ def _check_metrics(world: World, settings: Settings) -> None:
             and settings.for_metric(name).default_reward is not None
         ):
             raise InvalidInput(
-                f"Silence counts in {name!r}, so leave out its dropout, and allow for it in means"
+                f"A visitor without a value of {name!r} counts as its default, so leave out its "
+                "dropout, and allow for it in means"
             )
