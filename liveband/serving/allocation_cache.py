@@ -4,6 +4,7 @@ The statement that logs a decision also checks the lease's limits, so reusing an
 nothing, and no other process's reward or change can go unnoticed.
 """
 
+import math
 import time
 from dataclasses import dataclass
 from itertools import accumulate
@@ -15,15 +16,15 @@ from liveband.policies.base import Situation
 from liveband.policies.contextual import Chooser
 from liveband.serving import context_model, detected_changes, guarding, leases, verdict_cache
 from liveband.serving.handle import Handle, View
-from liveband.serving.leases import Terms
+from liveband.serving.leases import MOST_ROWS, Allowance, Terms
 from liveband.serving.snapshot import Snapshot
 from liveband.store import catalog, writer
 from liveband.store.cache import Kind
 from liveband.store.database import Marks, Session
 
-# Keeps each refresh short, and the stored summary close to the ledger's end.
-_MOST_ROWS = 1000
 UNLIMITED = {"decision_limit": 2**62, "reward_limit": 2**62}
+# Seconds for which a crowd is remembered: on SQLite, busy processes take long turns.
+_LATELY = 1.0
 
 
 @dataclass(slots=True)
@@ -33,30 +34,37 @@ class Lease:
     chances: list[float]
     cumulative: list[float]
     guard: dict[str, Any]  # parameters of `writer.decision`
-    spent: bool = False
+    until: float
+    # Less this process's own rows, which spares it an insert that is bound to be refused.
+    decisions_left: int
+    rewards_left: int
+    authored: bool = False  # whether this process is to work out its successor early
     chooser: Chooser | None = None  # if so, each visitor has chances of their own
+
+    def end(self) -> None:
+        self.until = -math.inf
 
 
 _LEASES = Kind[int, Lease]()  # by audience
+_CROWDED_AT = Kind[int, float]()  # by experiment
 
 
 def current(handle: Handle, view: View, now: float) -> Lease | None:
     """This process's lease, unless it is known to be stale."""
     lease = handle.database.cache.of(_LEASES).get(view.audience)
-    if not lease or lease.spent or not 0 <= (age := now - lease.terms.time) < lease.terms.seconds:
+    if not lease or lease.decisions_left <= 0 or lease.rewards_left <= 0:
         return None
-    if age >= 1:  # only in a replay: see `_seconds`
+    if not (made := lease.terms.time) <= now < lease.until:
+        return None
+    if now >= made + 1:  # only in a replay: see `_seconds`
         lease.guard["reward_limit"] = lease.guard["reward_mark"] = lease.terms.reward_mark
     return lease
 
 
-def note_row(handle: Handle, view: View, limit: str, row: int) -> None:
-    """Spare the next call an insert that is bound to be refused."""
-    lease = handle.database.cache.of(_LEASES).get(view.audience)
-    # A metric's rows have ids of their own, and end no lease.
-    if lease and row > lease.guard[limit] and handle.metric is None:
-        # Where ids have gaps, this proves little unless the lease was short.
-        lease.spent = lease.spent or lease.terms.rewards < handle.database.pacing.short_lease
+def note_rewards(handle: Handle, view: View, count: int) -> None:
+    # A metric's rewards end no lease.
+    if handle.metric is None and (lease := handle.database.cache.of(_LEASES).get(view.audience)):
+        lease.rewards_left -= count
 
 
 def renew(handle: Handle) -> tuple[View, Lease | None]:
@@ -64,12 +72,12 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
     database, personal = handle.database, handle.settings.policy.reads_context
     if personal and (found := _on_model(handle)):
         return found
-    view, heads, lease, claimed = _adopt_or_claim(handle)
-    if lease or not view.enrols:
-        return view, lease
-    known = database.cache.of(_LEASES)
-    own = known.get(view.audience)
     with database.read() as session:
+        view, heads = handle.heads(session)
+        if not view.enrols:
+            return view, None
+        if lease := _adopt(handle, session, view, heads):
+            return view, lease
         snapshot = handle.snapshot_at(session, view, heads.marks)
     switched = view.config.settings.policy.reads_context and not personal
     if (
@@ -80,50 +88,69 @@ def renew(handle: Handle) -> tuple[View, Lease | None]:
         return renew(handle)
     needs = verdict_cache.recent_needs(handle, snapshot.marks, seen=snapshot)
     snapshot.needs = guarding.steered(handle, view, needs)
-    stored, terms = _allocate(handle, view, snapshot)
-    if claimed and heads.chances == stored:
-        allocation = heads.allocation
-        leases.rewrite(handle, view, heads, claimed, terms)
-    elif own and own.stored == stored and not claimed:
-        allocation = own.guard["allocation"]
-    else:
-        values = {"experiment": view.id, "chances": stored, "lease": terms.packed()}
-        allocation = database.commit(writer.allocation, values)
-    left = terms.decisions, terms.rewards
-    known[view.audience] = lease = _lease(view, allocation, stored, terms, snapshot.marks, left)
+    lease = _issue(handle, view, snapshot)
     detected_changes.keep(handle, snapshot)
     handle.summary_cache(view).save(database)
     return view, lease
 
 
-def _adopt_or_claim(handle: Handle) -> tuple[View, catalog.Heads, Lease | None, Terms | None]:
-    """Another process's lease; or else the terms of the one whose successor others wait for."""
-    database, asked, began = handle.database, handle.clock(), time.monotonic()
-    asked_at, awaited, pauses = None, None, iter(leases.PAUSES)
-    while True:
-        with database.read() as session:
-            view, heads = handle.heads(session)
-            asked_at = asked_at or heads.marks
-            if not (view.enrols and (terms := leases.recent_terms(view, heads, handle.clock()))):
-                return view, heads, None, None
-            known = database.cache.of(_LEASES)
-            own = known[view.audience].guard["allocation"] if view.audience in known else None
-            has_company, is_claimed = (
-                leases.has_company(handle, view, heads, own),
-                terms.seconds < 0,
-            )
-            if asked - terms.time < 1 and (lease := _adopt(session, view, heads, terms, asked_at)):
-                known[view.audience] = lease
-                return view, heads, lease, None
-        waited_enough = time.monotonic() - began > min(leases.LONGEST_WAIT, database.timeout / 2)
-        if waited_enough or not (has_company or is_claimed):
-            return view, heads, None, None
-        if terms != awaited:
-            awaited, pauses = terms, iter(leases.PAUSES)
-        if is_claimed and (pause := next(pauses, None)):
-            time.sleep(pause)
-        elif claimed := leases.claim(handle, view, heads, terms):
-            return view, heads, None, claimed
+def _adopt(handle: Handle, session: Session, view: View, heads: catalog.Heads) -> Lease | None:
+    """The newest allocation of any process, if it stands for this call."""
+    if not (terms := leases.recent_terms(view, heads, now := handle.clock())):
+        return None
+    known = handle.database.cache.of(_LEASES)
+    own = known.get(view.audience)
+    own = own if own and own.guard["allocation"] == heads.allocation else None
+    if own and not terms.crowded and min(own.decisions_left, own.rewards_left) <= 0:
+        return None
+    missed = session.counts_since(view.id, terms.marks, heads.marks)
+    stored = bytes(heads.chances or b"")
+
+    def standing(*, authored: bool) -> Lease | None:
+        left = terms.allowance(now, authored=authored).less(*missed)
+        if min(left.decisions, left.rewards, left.until - now) <= 0:
+            return None
+        lease = _lease(view, heads.allocation, stored, terms, heads.marks, left)
+        lease.authored, known[view.audience] = authored, lease
+        return lease
+
+    if not (own and own.authored):
+        return standing(authored=False)
+    if not (lease := standing(authored=True)):
+        standing(authored=False)  # for the other threads, while this one works out the next
+    return lease
+
+
+def _issue(handle: Handle, view: View, snapshot: Snapshot) -> Lease:
+    situation = snapshot.situation(view.offered)
+    stored = snapshot.allocate(situation).astype("<f8", copy=False).tobytes()
+    budget, seconds = _budget(snapshot, situation), _seconds(handle, snapshot)
+    crowded = _is_crowded(handle, view, snapshot)
+    terms = Terms(view.audience, *snapshot.marks, *budget, snapshot.now, seconds, crowded)
+    own = handle.database.cache.of(_LEASES).get(view.audience)
+    if own and own.stored == stored and not crowded:
+        allocation = own.guard["allocation"]
+    else:
+        values = {"experiment": view.id, "chances": stored, "lease": terms.packed()}
+        allocation = handle.database.commit(writer.allocation, values)
+    left = terms.allowance(snapshot.now, authored=True)
+    lease = _lease(view, allocation, stored, terms, snapshot.marks, left)
+    lease.authored, handle.database.cache.of(_LEASES)[view.audience] = True, lease
+    return lease
+
+
+def _is_crowded(handle: Handle, view: View, snapshot: Snapshot) -> bool:
+    """Whether others have lately written while this process was working out an allocation.
+
+    Calls that come one after another never count, so each of those sees all that came before it.
+    """
+    if handle.clock is not time.time or snapshot.count < view.config.settings.warmup:
+        return False
+    seen = handle.database.cache.of(_CROWDED_AT)
+    with handle.database.read() as session:
+        if (heads := catalog.heads(session, view.id)) and heads.marks != snapshot.marks:
+            seen[view.id] = snapshot.now
+    return snapshot.now - seen.get(view.id, -math.inf) < _LATELY
 
 
 def _on_model(handle: Handle) -> tuple[View, Lease] | None:
@@ -134,32 +161,11 @@ def _on_model(handle: Handle) -> tuple[View, Lease] | None:
         return _on_model(handle)
     if (model := context_model.standing(handle, view, heads.marks)) is None:
         return None
-    left = min(model.decisions, _MOST_ROWS), min(model.rewards, _MOST_ROWS)
+    left = min(model.decisions, MOST_ROWS), min(model.rewards, MOST_ROWS)
     terms = Terms(view.audience, *heads.marks, *left, handle.clock(), 1.0)
-    lease = _lease(view, None, b"", terms, heads.marks, left)
+    lease = _lease(view, None, b"", terms, heads.marks, Allowance(*left, terms.time + 1))
     lease.chooser, handle.database.cache.of(_LEASES)[view.audience] = model.chooser, lease
     return view, lease
-
-
-def _adopt(
-    session: Session, view: View, heads: catalog.Heads, terms: Terms, asked_at: Marks
-) -> Lease | None:
-    """The newest allocation, if it stands, or stood where the ledger ended as this call began."""
-    seen = Marks(terms.decision_mark, terms.reward_mark)
-    decisions, rewards = session.counts_since(view.id, seen, heads.marks)
-    left = (terms.decisions - decisions, terms.rewards - rewards)
-    if min(left) <= 0 and not terms.stood_at(asked_at):
-        return None
-    lease = _lease(view, heads.allocation, bytes(heads.chances or b""), terms, heads.marks, left)
-    lease.spent = min(left) <= 0
-    return lease
-
-
-def _allocate(handle: Handle, view: View, snapshot: Snapshot) -> tuple[bytes, Terms]:
-    situation = snapshot.situation(view.offered)
-    stored = snapshot.allocate(situation).astype("<f8", copy=False).tobytes()
-    budget, seconds = _budget(snapshot, situation), _seconds(handle, snapshot)
-    return stored, Terms(view.audience, *snapshot.marks, *budget, snapshot.now, seconds)
 
 
 def _budget(snapshot: Snapshot, situation: Situation) -> tuple[int, int]:
@@ -171,7 +177,7 @@ def _budget(snapshot: Snapshot, situation: Situation) -> tuple[int, int]:
     elif not settings.policy.counts_decisions and snapshot.count >= settings.warmup:
         # Decisions add no evidence here; looking now and then shows whether that has changed.
         decisions = max(decisions, snapshot.count // 50, 16)
-    return min(decisions, _MOST_ROWS), min(rewards, _MOST_ROWS)
+    return min(decisions, MOST_ROWS), min(rewards, MOST_ROWS)
 
 
 def _seconds(handle: Handle, snapshot: Snapshot) -> float:
@@ -189,7 +195,7 @@ def _lease(
     stored: bytes,
     terms: Terms,
     heads: Marks,
-    left: tuple[int, int],
+    left: Allowance,
 ) -> Lease:
     chances = np.frombuffer(stored, "<f8").tolist()
     guard = {
@@ -198,7 +204,8 @@ def _lease(
         "allocation": allocation,
         "decision_mark": heads.decision,
         "reward_mark": heads.reward,
-        "decision_limit": heads.decision + left[0] - 1,
-        "reward_limit": heads.reward + left[1] - 1,
+        "decision_limit": heads.decision + left.decisions - 1,
+        "reward_limit": heads.reward + left.rewards - 1,
     }
-    return Lease(terms, stored, chances, list(accumulate(chances)), guard)
+    edges = list(accumulate(chances))
+    return Lease(terms, stored, chances, edges, guard, left.until, left.decisions, left.rewards)

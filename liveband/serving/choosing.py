@@ -116,9 +116,9 @@ def choose(
         row["arm"], row["time"], row["token"] = arm, float(now), ids.new_token()
         statement = writer.decision(unit is not None, bool(row["context"]), bool(lease.chooser))
         if logged := handle.database.commit(statement, row):
-            allocation_cache.note_row(handle, view, "decision_limit", logged)
+            lease.decisions_left -= 1
             return view.names[arm], ids.write(logged, row["token"]), chance
-        lease.spent = True
+        lease.end()
 
 
 def choose_many(handle: Handle, request: Request, screened: bool = False) -> Choices:
@@ -178,13 +178,13 @@ def _on_lease(handle: Handle, request: Request, screened: bool) -> Choices | Non
         stored = writer.with_unit_types(columns) if request.units else columns
         statement = writer.several_decisions(tuple(stored))
         if rows := handle.database.commit_all(statement, guard | {"time": float(now)}, stored):
-            allocation_cache.note_row(handle, view, "decision_limit", rows[-1])
+            lease.decisions_left -= count
             names = [view.names[arm] for arm in columns["arm"]]
             made = Choices(
                 names, list(map(ids.write, rows, columns["token"])), list(chances), count
             )
             return _in_order(request, sorted_out, made)
-        lease.spent = True
+        lease.end()
         if strict:
             return None
 

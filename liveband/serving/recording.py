@@ -78,7 +78,7 @@ def record_timely(
         row["unit"] = unit
     adds = key is not None or (settings.averaged and not replace)
     if logged := handle.database.commit(writer.timely_reward(unit is not None, adds), row):
-        allocation_cache.note_row(handle, view, "reward_limit", logged)
+        allocation_cache.note_rewards(handle, view, 1)
     return bool(logged)
 
 
@@ -93,7 +93,7 @@ def record_all_timely(handle: Handle, rewards: Rewards) -> bool:
             shared = _timely_row(view, now) | {"at": now, "key": None, "count": len(rewards.values)}
             statement = writer.timely_rewards(tuple(columns), adds)
             if logged := handle.database.commit_all(statement, shared, columns):
-                allocation_cache.note_row(handle, view, "reward_limit", logged[-1])
+                allocation_cache.note_rewards(handle, view, len(logged))
                 return True
     return False
 

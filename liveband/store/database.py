@@ -47,7 +47,6 @@ class Pacing(NamedTuple):
 
     rows_to_reread: int = 0  # reading so many again costs less than asking which are final
     rows_at_once: int = 2**62  # a larger batch looks out for writers that it keeps waiting
-    short_lease: float = math.inf  # below so many rewards, an id past its limit ends a lease
 
 
 class Session(ABC):

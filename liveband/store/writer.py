@@ -138,15 +138,6 @@ def allocation(dialect: Dialect) -> sa.ClauseElement:
     return dialect.append_if(allocations, blobs)
 
 
-@Statement
-def lease(_: Dialect) -> sa.ClauseElement:
-    """Replace an allocation's lease, if it is still the `old` one."""
-    old, new = (sa.bindparam(name, type_=sa.LargeBinary) for name in ("old", "new"))
-    own = allocations.c
-    this = own.experiment == integer("number"), own.id == integer("allocation"), own.lease == old
-    return allocations.update().where(*this).values(lease=new)
-
-
 def add_decisions(
     session: Session,
     experiment: int,

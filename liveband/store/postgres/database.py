@@ -28,7 +28,7 @@ _TO_UTF8 = "Make a database with ENCODING 'UTF8'; liveband db copy moves experim
 
 
 class Postgres(Database):
-    pacing = Pacing(rows_to_reread=128, short_lease=16)
+    pacing = Pacing(rows_to_reread=128)
 
     def __init__(self, source: sa.URL | sa.Engine, timeout: float, *, sync: bool) -> None:
         timeouts.require_capable_driver()
