@@ -1,5 +1,6 @@
 """Figures that serving needs only now and then. One process works them out for all."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,7 +11,10 @@ from liveband.evidence.packing import compressed, decompressed, pack, unpack
 from liveband.serving.handle import Handle, View
 from liveband.store import summaries
 from liveband.store.cache import Kind
-from liveband.store.database import Database, Marks
+from liveband.store.database import Marks
+
+# In a burst of traffic, figures that can wait stand for so many seconds, or times their rows.
+_BURST, _LOOSER = 0.25, 16
 
 
 class Found(NamedTuple):
@@ -22,14 +26,10 @@ class Found(NamedTuple):
     since: float
     until: float
 
-    def stands(self, database: Database, marks: Marks, now: float) -> bool:
-        missed = database.rows_between(self.marks, marks)
-        return missed < self.rows and self.since <= now < self.until
-
 
 class Periodic:
-    def __init__(self, recipe: str) -> None:
-        self._recipe, self._kind = recipe, Kind[int, tuple[int, Found]]()
+    def __init__(self, recipe: str, *, can_wait: bool = False) -> None:
+        self._recipe, self._kind, self._can_wait = recipe, Kind[int, tuple[int, Found]](), can_wait
 
     def known(self, handle: Handle, view: View) -> Floats | None:
         """What `recent` last gave. It reads nothing, so it suits a caller that holds a lock."""
@@ -41,30 +41,41 @@ class Periodic:
         stamp, seen = cache.get(view.id, (None, None))
         if stamp != view.stamp:
             seen = None
-        if seen and seen.stands(handle.database, marks, now):
+        if seen and self._stands(handle, seen, marks, now):
             return seen.figures
-        shared = self._load(handle, view, seen.marks if seen else Marks(0, 0))
-        if shared and shared.stands(handle.database, marks, now):
+        if (shared := self._load(handle, view)) and self._stands(handle, shared, marks, now):
             cache[view.id] = view.stamp, shared
             return shared.figures
-        if seen:
-            # Other threads go on with the old ones meanwhile.
-            cache[view.id] = view.stamp, seen._replace(marks=marks, since=now, until=now + 1)
+        if old := shared or seen:
+            # Other threads and processes go on with the old ones meanwhile.
+            self._keep(handle, view, old._replace(marks=marks, since=now, until=now + 1))
         return self.renew(handle, work)
 
     def renew(self, handle: Handle, work: Callable[[], Found]) -> Floats | None:
         view, found = handle.view, work()
         if handle.view.stamp != view.stamp:
             return None
+        self._keep(handle, view, found)
+        return found.figures
+
+    def _stands(self, handle: Handle, found: Found, marks: Marks, now: float) -> bool:
+        rows = found.rows
+        # A seed or a replay asks for results that do not depend on the machine's speed.
+        by_the_clock = self._can_wait and handle.clock is time.time and handle.seed is None
+        if by_the_clock and now < found.since + _BURST:
+            rows *= _LOOSER
+        missed = handle.database.rows_between(found.marks, marks)
+        return missed < rows and found.since <= now < found.until
+
+    def _keep(self, handle: Handle, view: View, found: Found) -> None:
         handle.database.cache.of(self._kind)[view.id] = view.stamp, found
         if found.figures is not None:
             state = view.stamp.to_bytes(8) + compressed(pack(found[2:], found.figures))
             save(handle, view.id, self._recipe, found.marks, state)
-        return found.figures
 
-    def _load(self, handle: Handle, view: View, beyond: Marks) -> Found | None:
+    def _load(self, handle: Handle, view: View) -> Found | None:
         with handle.database.read() as session:
-            stored = summaries.load(session, view.id, self._recipe, beyond)
+            stored = summaries.load(session, view.id, self._recipe, Marks(0, 0))
         with suppress(ValueError):
             if stored and stored[1].startswith(view.stamp.to_bytes(8)):
                 limits, (figures,) = unpack(decompressed(stored[1][8:]))

@@ -63,7 +63,7 @@ class Grouping(NamedTuple):
     pairs: Pairs
 
 
-_NEEDS = Periodic("needs")
+_NEEDS = Periodic("needs", can_wait=True)
 
 
 def measure(handle: Handle, snapshot: Snapshot, alpha: float, budget: float = math.inf) -> Measured:

@@ -33,6 +33,8 @@ from liveband.store import lookup, reader
 from liveband.store.database import Database, Marks, Session
 
 _ALWAYS = -math.inf, math.inf
+# Reading so many decisions takes far longer than asking for them.
+_ROWS_TOGETHER = 4_000
 # From the timely and whole scores before and after some rewards, their columns before and after.
 ColumnsOf = Callable[[Session, reader.Changes, Floats], list[Floats]]
 
@@ -244,19 +246,37 @@ class CatchUp:
         sums = self._sums
         due = (sums.latest > sums.settled_to) & (sums.earliest <= self.settled_to)
         ends = [*(sums.first_ids[1:] - 1).tolist(), sums.marks.decision]
-        for block in np.flatnonzero(due & (sums.settled_to < self.settled_to)).tolist():
+        for blocks in self._alike(np.flatnonzero(due & (sums.settled_to < self.settled_to))):
             if not self.finished:
                 return
-            ids = int(sums.settled_id[block]), int(ends[block])
-            between = (float(sums.settled_to[block]), self.settled_to)
-            young = (self.settled_to + float(sums.disorder[block]), math.inf)
-            stop = next(self._pages(*ids, young, size=1), None)
-            for page in self._pages(ids[0], ids[1] if stop is None else int(stop.id[0]), between):
-                self._add_settled(page, np.full(len(page.id), block), self._runs(page))
-            left = next(self._pages(*ids, (self.settled_to, math.inf), size=1), None)
-            sums.settled_id[block] = ids[1] if left is None else left.id[0] - 1
-            sums.settled_to[block] = self.settled_to
+            first, last = blocks[0], blocks[-1]
+            after, upto = int(sums.settled_id[first]), int(ends[last])
+            between, settled_id = (float(sums.settled_to[first]), self.settled_to), upto
+            if sums.latest[last] > self.settled_to:
+                young = (self.settled_to + float(sums.disorder[last]), math.inf)
+                left = next(self._pages(after, upto, (self.settled_to, math.inf), size=1), None)
+                stop = next(self._pages(after, upto, young, size=1), None)
+                settled_id = upto if left is None else int(left.id[0]) - 1
+                upto = upto if stop is None else int(stop.id[0])
+            for page in self._pages(after, upto, between):
+                block = sums.first_ids[1:].searchsorted(page.id, "right")
+                self._add_settled(page, block, self._runs(page))
+            sums.settled_id[blocks] = [*ends[first:last], settled_id]
+            sums.settled_to[blocks] = self.settled_to
         sums.settled_to[:] = self.settled_to
+
+    def _alike(self, due: Ints) -> list[list[int]]:
+        """Small neighbours that settle whole, from the same time on, share their queries."""
+        sums, groups = self._sums, list[list[int]]()
+        whole = sums.latest <= self.settled_to
+        for block in due.tolist():
+            if groups and groups[-1][-1] == block - 1 and whole[block - 1 : block + 1].all():
+                small = sums.starts[block] - sums.starts[groups[-1][0]] < _ROWS_TOGETHER
+                if small and sums.settled_to[block] == sums.settled_to[block - 1]:
+                    groups[-1].append(block)
+                    continue
+            groups.append([block])
+        return groups
 
     def _add_decisions(self, upto: int) -> None:
         sums = self._sums

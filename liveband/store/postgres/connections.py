@@ -17,8 +17,8 @@ from liveband.store.postgres.dialect import DIALECT
 
 # As in SQLAlchemy's default pool: a burst may use more connections than a quiet process keeps.
 _MOST_IN_USE, _MOST_IDLE = 15, 5
-# psycopg's default. Prepared statements halve the cost of a call.
-_RUNS_BEFORE_PREPARING = 5
+# Planning is over half of a statement's cost, so one that is run again is planned once and for all.
+_RUNS_BEFORE_PREPARING, _PLAN_ONCE = 1, "SET plan_cache_mode = force_generic_plan"
 
 
 @dataclass(slots=True)
@@ -99,7 +99,8 @@ class Own(Source):
             if direct := is_direct(connection):
                 connection.prepare_threshold = _RUNS_BEFORE_PREPARING
                 # Unlike our own cancelling, this also works for a process that has been killed.
-                connection.execute(f"SET lock_timeout = {math.ceil(self._timeout * 1000)}")
+                patience = f"SET lock_timeout = {math.ceil(self._timeout * 1000)}"
+                connection.execute(f"{patience}; {_PLAN_ONCE}")
         except BaseException:
             timeouts.abandon(connection)
             raise

@@ -3,10 +3,8 @@
 import os
 import sys
 import time
-from collections import deque
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
 
 from liveband.inputs.system_errors import failing_quietly
 
@@ -30,8 +28,9 @@ else:
 
 _SPIN, _SHORT_PAUSE, _LONG_PAUSE = 0.0002, 0.0005, 0.05
 _PATIENCE = 0.1  # seconds after which a waiter makes itself known
-# A process writes flat out if most of so many writes came within so many seconds of each other.
-_RECENT, _FLAT_OUT = 32, 0.0002
+# A process writes flat out if nearly all of its recent writes took at most so many seconds, with
+# the work that followed them. Each write has this weight in that share.
+_QUICK, _NEARLY_ALL, _LATEST = 0.0003, 0.75, 1 / 8
 _TAKEN = (BlockingIOError, PermissionError)
 
 
@@ -47,24 +46,24 @@ class FileLock:
         _share_like(self._descriptor, database)
         # Harmless without the lock, and no signal can come between the call and its effect.
         self.release = partial(_flock, self._descriptor, _GIVE)
-        self._asked: deque[float] = deque(maxlen=_RECENT)  # when it was last asked for
+        self._taken, self._share_quick = 0.0, 0.0
 
     def acquire(self, timeout: float) -> bool:
-        self._asked.append(now := time.monotonic())
+        now = time.monotonic()
+        quick, self._taken = now - self._taken < _QUICK, now
+        self._share_quick += _LATEST * (quick - self._share_quick)
         try:
             _flock(self._descriptor, _TAKE)
         except _TAKEN:
             pass
         else:
             return True
-        return self._wait(now, timeout)
+        # After work of its own, such as an allocation, others may be waiting for this write.
+        return self._wait(now, timeout, flat_out=quick and self._share_quick > _NEARLY_ALL)
 
-    def _wait(self, began: float, timeout: float) -> bool:
+    def _wait(self, began: float, timeout: float, *, flat_out: bool) -> bool:
         # A process that can keep the lock busy by itself takes long turns with others like it,
         # since each change of hands empties SQLite's cache. Anyone else gets in quickly.
-        quick = [later - earlier < _FLAT_OUT for earlier, later in pairwise(self._asked)]
-        # After work of its own, such as an allocation, others may be waiting for this write.
-        flat_out = sum(quick) > _RECENT * 3 // 4 and quick[-1]
         pause = _LONG_PAUSE if flat_out else _SHORT_PAUSE
         # A write takes less time than falling asleep does, so they first keep trying for a moment.
         deadline, spin_until = began + timeout, began + _SPIN * (not flat_out)
@@ -78,6 +77,7 @@ class FileLock:
                 pause = max(pause / 2, _SHORT_PAUSE)
             with suppress(*_TAKEN):
                 _flock(self._descriptor, _TAKE)
+                self._taken = time.monotonic()
                 return True
 
     def knocks(self) -> int:
