@@ -1,6 +1,9 @@
 import gc
+import os
+import random
 import shutil
 import signal
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -41,6 +44,22 @@ def isolated(tmp_path, monkeypatch):
     """No test can touch a developer's own liveband.db."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("LIVEBAND_DB", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def repeatable(monkeypatch):
+    """Experiments without a seed draw the same arms in every run, so that no test fails by luck.
+
+    Forked workers keep the system's randomness, or they would all draw alike.
+    """
+    from liveband.serving import handle
+
+    stream, own = random.Random(0), os.getpid()
+
+    def urandom(size):
+        return stream.randbytes(size) if os.getpid() == own else os.urandom(size)
+
+    monkeypatch.setattr(handle, "os", SimpleNamespace(urandom=urandom, getpid=os.getpid))
 
 
 @pytest.fixture(scope="session")

@@ -239,15 +239,21 @@ class Page:
     @cached_property
     def _telling(self) -> tuple[Any, ...]:
         """First rewards that equal the default score like silence, and can stay behind."""
-        default = self._settings.default_reward
-        return self._rewards(_telling, 2, default=math.inf if default is None else default)
+        default = math.inf if (given := self._settings.default_reward) is None else given
+        if not self._settings.binary:
+            return self._rewards(_telling(False), 2, default=default)
+        ((joined,),) = self._fetch(_telling(True), **self._timing, default=default)
+        codes, values = np.divmod(_integers(joined or ""), 2)
+        return *np.divmod(codes, 4), values.astype(float)
 
     def _rewards(self, statement: Statement, width: int, **values: Any) -> tuple[Any, ...]:
         """Each reward's decision, its kind (0 timely, 1 late, 2 a revision) and other columns."""
-        window = self._settings.window
-        found = self._fetch(statement, window=window, timely=self.earliest + window, **values)
-        codes, *columns = _as_columns(found, width)
+        codes, *columns = _as_columns(self._fetch(statement, **self._timing, **values), width)
         return *np.divmod(codes.astype(np.int64), 4), *columns
+
+    @property
+    def _timing(self) -> dict[str, float]:
+        return {"window": self._settings.window, "timely": self.earliest + self._settings.window}
 
     @cached_property
     def _earned(self) -> tuple[Floats, Floats]:
@@ -338,7 +344,7 @@ def _page(timed: bool) -> Statement:
     return Statement(lambda dialect: sa.select(dialect.joined(id), dialect.joined(code), *facts))
 
 
-def _coded(*columns: Any) -> sa.Select[*Row]:
+def _code() -> sa.ColumnElement[int]:
     own = rewards.c
     made = sa.select(decisions.c.time).where(mine(decisions), decisions.c.id == own.decision)
     kind = sa.case(
@@ -346,16 +352,21 @@ def _coded(*columns: Any) -> sa.Select[*Row]:
         (own.at <= real("timely"), constant(0)),
         else_=sa.cast(own.at > made.scalar_subquery() + real("window"), sa.Integer),
     )
-    return _earned(own.decision * constant(4) + kind, *columns)
+    return own.decision * constant(4) + kind
 
 
-_every_reward = Statement(lambda _: _coded(rewards.c.value, rewards.c.at))
+_every_reward = Statement(lambda _: _earned(_code(), rewards.c.value, rewards.c.at))
 
 
-@Statement
-def _telling(_: Dialect) -> sa.ClauseElement:
-    own = rewards.c
-    return _coded(own.value).where((own.value != real("default")) | (own.revision > constant(0)))
+@cache
+def _telling(binary: bool) -> Statement:
+    def build(dialect: Dialect) -> sa.ClauseElement:
+        own = rewards.c
+        code_and_value = _code() * constant(2) + sa.cast(own.value, sa.Integer)
+        rows = _earned(dialect.joined(code_and_value)) if binary else _earned(_code(), own.value)
+        return rows.where((own.value != real("default")) | (own.revision > constant(0)))
+
+    return Statement(build)
 
 
 @cache
@@ -425,9 +436,9 @@ def _changes(dialect: Dialect) -> sa.ClauseElement:
     allocation = lookup.allocation_of(made)
     columns = *rewards.c["id", "revision", "value", "at"], *made.c["id", "arm", "time"], allocation
     received = sa.func.coalesce(rewards.c.received, constant(0))
-    rows = (
-        sa.select(*columns, received).select_from(joined).where(mine(rewards), span(rewards.c.id))
-    )
+    # The addition keeps the planner on the rewards' own ids.
+    wanted = mine(rewards), span(rewards.c.id), rewards.c.decision + constant(0) <= integer("mark")
+    rows = sa.select(*columns, received).select_from(joined).where(*wanted)
     return rows.order_by(rewards.c.id).limit(integer("count"))
 
 
@@ -445,17 +456,15 @@ def changes(
 
     `written` holds stretches that need no reading, by first id, with the columns of `_changes`.
     """
+    # Rewards of later decisions are left for a later read, which has them with their decisions.
+    asked = {"experiment": experiment, "upto": upto.reward, "mark": upto.decision, "count": size}
     while after < upto.reward:
         rows = written.get(after + 1) if written else None
-        if rows is None or rows[0, -1] > upto.reward:
-            asked = {"experiment": experiment, "after": after, "upto": upto.reward, "count": size}
-            rows = _as_columns(session.rows(_changes, **asked), 9)
-        if not rows.size:
-            return
-        after = int(rows[0, -1])
-        if rows[4].max() > upto.decision:
-            # Ids can commit out of order. A later read has these rewards, with their decisions.
-            rows = rows[:, rows[4] <= upto.decision]
+        if rows is not None and rows[0, -1] <= upto.reward and rows[4].max() <= upto.decision:
+            after = int(rows[0, -1])
+        else:
+            rows = _as_columns(session.rows(_changes, after=after, **asked), 9)
+            after = int(rows[0, -1]) if rows.shape[1] == size else upto.reward
         if rows.size:
             yield _scored(session, experiment, settings, rows)
 

@@ -1,71 +1,121 @@
-"""When a lease ends, one process works out the next allocation for all."""
+"""Callers that come one after another see everything. In a crowd, one allocates for all."""
 
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from liveband import Experiment, Metric
-from liveband.serving import allocation_cache, leases
+from liveband.serving import allocation_cache, periodic, verdict_cache
+from liveband.serving.snapshot import Snapshot
 
 ARMS = ["a", "b"]
+
+
+@pytest.fixture(autouse=True)
+def as_if_real(clock, monkeypatch):
+    """A replay is never crowded, so the test's clock passes for the real one."""
+    for module in (allocation_cache, periodic):
+        monkeypatch.setattr(module, "time", SimpleNamespace(time=clock))
 
 
 @pytest.fixture
 def workers(db, clock):
     """Another timeout gives other connections and caches, as another process would have."""
-    workers = [Experiment("x", ARMS, db=db, clock=clock, timeout=5 + n) for n in range(4)]
-    made = workers[0].choose_many(1000)
-    workers[0].record_many(
-        [n % 10 < 4 + 2 * (d.arm == "b") for n, d in enumerate(made)], decisions=made
-    )
+    settings = {"db": db, "clock": clock, "policy": "softmax"}
+    return [Experiment("x", ARMS, timeout=5 + n, **settings) for n in range(3)]
+
+
+@pytest.fixture
+def waiting(workers):
+    """Decisions without a reward yet. Each reward that they get moves the chances."""
+    return workers[0].choose_many(600)
+
+
+def reward(waiting, count):
+    for _ in range(count):
+        (decision := waiting.pop()).record(decision.arm == "b" and len(waiting) % 7 > 0)
+
+
+def is_current(worker):
+    exact = {arm.arm: arm.probability for arm in worker.stats().arms}
+    decision = worker.choose()
+    return decision.probability == pytest.approx(exact[decision.arm], abs=1e-9)
+
+
+@pytest.fixture
+def allocations(monkeypatch):
+    """One item for each that is worked out for a visitor."""
+    issue, made = allocation_cache._issue, []
+    monkeypatch.setattr(allocation_cache, "_issue", lambda *a: made.append(1) or issue(*a))
+    return made
+
+
+@pytest.fixture
+def crowd(workers, waiting, allocations, monkeypatch):
+    """A reward arrives while the first worker is allocating."""
+    allocate = Snapshot.allocate
+    reward(waiting, 10)
+    with monkeypatch.context() as meanwhile:
+        meanwhile.setattr(Snapshot, "allocate", lambda *a: reward(waiting, 1) or allocate(*a))
+        workers[0].choose()
+    allocations.clear()
     return workers
 
 
-def end_the_lease(workers):
-    """Let each worker see it, and then send more rewards than it may miss."""
-    made = workers[0].choose_many(100)
-    workers[0].choose()
-    assert len({worker.choose().id for worker in workers}) == len(workers)
-    workers[0].record_many([each.arm == "b" for each in made], decisions=made)
+def test_callers_who_take_turns_see_each_reward(workers, waiting):
+    for turn in range(12):
+        reward(waiting, 1)
+        assert is_current(workers[turn % 3])
 
 
-@pytest.mark.parametrize("policy", ["softmax", "greedy"])  # whose chances move, and stay
-def test_one_process_allocates_and_the_others_wait_for_it(workers, monkeypatch, policy):
-    workers[0].configure(policy=policy)
-    end_the_lease(workers)
-    allocate, allocated, start = allocation_cache._allocate, [], threading.Barrier(3)
-
-    def slowly(*arguments):
-        allocated.append(time.sleep(0.05))
-        return allocate(*arguments)
-
-    def choose(worker):
-        start.wait()
-        return worker.choose()
-
-    monkeypatch.setattr(leases, "PAUSES", [0.01] * 1000)
-    monkeypatch.setattr(allocation_cache, "_allocate", slowly)
-    with ThreadPoolExecutor(3) as pool:
-        made = list(pool.map(choose, workers[1:]))
-    assert len(allocated) == 1
-    chances = workers[0].stats()
-    for decision in made:
-        assert decision.probability == pytest.approx(chances.of(decision.arm).probability, abs=0.02)
+def test_in_a_crowd_the_author_allocates_early_and_the_others_serve_on(crowd, waiting, allocations):
+    reward(waiting, 40)
+    crowd[1].choose(), crowd[2].choose()
+    assert not allocations
+    assert is_current(crowd[0]) and len(allocations) == 1
+    reward(waiting, 40)
+    crowd[1].choose(), crowd[2].choose()
+    assert len(allocations) == 1
 
 
-@pytest.mark.parametrize("policy", ["softmax", "greedy"])  # whose chances move, and stay
-def test_a_claim_that_is_not_kept_delays_one_call(workers, monkeypatch, policy):
-    workers[0].configure(policy=policy)
-    end_the_lease(workers)
-    with monkeypatch.context() as dying, pytest.raises(ZeroDivisionError):
-        dying.setattr(allocation_cache, "_allocate", lambda *_: 1 / 0)
-        workers[1].choose()
-    pauses = []
-    monkeypatch.setattr(time, "sleep", pauses.append)
-    assert workers[2].choose().id and workers[3].choose().id and workers[1].choose().id
-    assert tuple(pauses) == leases.PAUSES
+def test_a_crowded_allocation_ends_with_its_rows_if_its_author_is_gone(crowd, waiting):
+    crowd[1].choose()
+    reward(waiting, 63)
+    assert is_current(crowd[1])
+
+
+def test_a_crowded_allocation_misses_more_for_a_tenth_of_a_second_only(crowd, waiting, clock):
+    reward(waiting, 5)
+    clock.now += 0.09
+    assert not is_current(crowd[1])
+    clock.now += 0.02
+    assert is_current(crowd[1])
+
+
+def test_a_crowd_is_soon_forgotten(crowd, waiting, clock):
+    clock.now += 1.1
+    for _ in range(3):
+        reward(waiting, 1)
+        assert is_current(crowd[0])
+
+
+def test_others_go_on_while_one_process_reads_the_verdict(db, clock, monkeypatch):
+    first, second = (Experiment("x", ARMS, db=db, clock=clock, timeout=5 + n) for n in range(2))
+    measure, measured = verdict_cache.measure, []
+
+    def with_a_visitor_meanwhile(*arguments):
+        measured.append(1)
+        if len(measured) == 1:
+            second.choose()
+        return measure(*arguments)
+
+    for _ in range(2):
+        first.record_many([1] * 200, decisions=first.choose_many(200))
+        first.choose()
+    clock.now += 2
+    monkeypatch.setattr(verdict_cache, "measure", with_a_visitor_meanwhile)
+    first.record_many([1] * 200, decisions=first.choose_many(200))
+    assert len(measured) == 1
 
 
 def test_readings_of_a_metric_end_no_lease(sqlite_db, clock, monkeypatch):

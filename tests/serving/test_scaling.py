@@ -21,10 +21,12 @@ CALLS = {
 def test_a_call_takes_as_many_steps_on_a_long_ledger(tmp_path, clock, estimator):
     steps, clock.now = {}, 1_700_000_000.0
     for size in (4000, 40_000):
-        experiment = Experiment(
-            "x", ["a", "b"], db=tmp_path / f"{size}.db", estimator=estimator, clock=clock
-        )
-        experiment.record_many([1] * size, decisions=experiment.choose_many(units=range(size)))
+        settings = {"estimator": estimator, "clock": clock, "seed": 1}
+        experiment = Experiment("x", ["a", "b"], db=tmp_path / f"{size}.db", **settings)
+        # One huge batch would be cut by the machine's speed, and leave a tail of any length.
+        for start in range(0, size, 4000):
+            made = experiment.choose_many(units=range(start, start + 4000))
+            experiment.record_many([1] * 4000, decisions=made)
         for name, call in CALLS.items():
             experiment.dispose()
             counted = []
