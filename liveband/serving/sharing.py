@@ -28,6 +28,9 @@ Arguments = dict[str, Any]
 _FEW_THREADS = 7
 # A helper serves one queue at a time, and may have to wait for a database that is down.
 _MOST_HELPERS = 64
+# A thread calls flat out if so many calls in a row came within so many seconds of the last answer.
+_STREAK, _FLAT_OUT = 4, 0.0001
+_TURN = 0.002  # seconds; Python itself gives a busy thread 0.005
 
 
 class Method(Protocol):
@@ -75,11 +78,15 @@ class Queue:
 
     def call(self, target: Any, arguments: Arguments) -> Any:
         """Block this thread until it has its answer."""
-        threads = self._threads
+        threads, own = self._threads, _this_thread
+        quick = time.monotonic() - own.answered_at < _FLAT_OUT
+        own.streak = own.streak + 1 if quick else 0
+        if threads and own.streak >= _STREAK and self._database.pacing.one_at_a_time:
+            self._give_way()
         threads.append(None)
         try:
             # A helper cannot join this thread's transaction, nor wait for itself.
-            if len(threads) <= _FEW_THREADS or _helping.now or self._database.is_held_here():
+            if len(threads) <= _FEW_THREADS or _this_thread.helps or self._database.is_held_here():
                 return self._method.alone(target, arguments)
             call = _Call(arguments)
             call.answered = threading.Lock()
@@ -88,9 +95,19 @@ class Queue:
             call.answered.acquire()
         finally:
             threads.pop()
+            own.answered_at = time.monotonic()
         if call.error:
             raise call.error
         return call.result
+
+    def _give_way(self) -> None:
+        """A few threads that call flat out take long turns, as a change of hands costs a call."""
+        if len(self._threads) + len(_resting) < _FEW_THREADS and not self._database.is_held_here():
+            _resting.append(None)
+            try:
+                time.sleep(_TURN * len(_resting))
+            finally:
+                _resting.pop()
 
     def submit(self, target: Any, arguments: Arguments) -> "asyncio.Future[Any]":
         """For the running event loop. A call that is cancelled before its batch is never made."""
@@ -133,11 +150,11 @@ class Queue:
                 call = self._calls.popleft()
                 if not (call.future and call.future.cancelled()):
                     calls.append(call)
-        before, _helping.now = _helping.now, True
+        before, _this_thread.helps = _this_thread.helps, True
         try:
             _Round(self._method, target, self._database.timeout).serve(calls)
         finally:
-            _helping.now = before
+            _this_thread.helps = before
 
 
 class _Round:
@@ -208,8 +225,9 @@ def _resolve(calls: list[_Call]) -> None:
                 future.set_result(call.result)
 
 
-class _Helping(threading.local):
-    now = False
+class _Thread(threading.local):
+    helps = False
+    answered_at, streak = 0.0, 0  # its last call, and how many came flat out
 
 
 def _new_helpers() -> ThreadPoolExecutor:
@@ -220,11 +238,13 @@ def _new_helpers() -> ThreadPoolExecutor:
 def _start_afresh() -> None:
     global _helpers
     _helpers = _new_helpers()
+    _resting.clear()
     for queue in _queues:
         queue.forked()
 
 
-_helping, _helpers = _Helping(), _new_helpers()
+_this_thread, _helpers = _Thread(), _new_helpers()
+_resting: list[None] = []  # an item for each thread that has given way
 _queues: weakref.WeakSet[Queue] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)

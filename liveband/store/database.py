@@ -47,6 +47,7 @@ class Pacing(NamedTuple):
 
     rows_to_reread: int = 0  # reading so many again costs less than asking which are final
     rows_at_once: int = 2**62  # a larger batch looks out for writers that it keeps waiting
+    one_at_a_time: bool = False  # whether the threads of a process share one connection
 
 
 class Session(ABC):

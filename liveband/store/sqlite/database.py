@@ -46,7 +46,7 @@ _REMEDIES = {
 
 
 class Sqlite(Database):
-    pacing = Pacing(rows_at_once=20_000)
+    pacing = Pacing(rows_at_once=20_000, one_at_a_time=True)
     _connection: Connection | None = None  # `__del__` runs even if a signal cut `__init__` short
 
     def __init__(self, path: str | None, timeout: float, *, sync: bool) -> None:
