@@ -206,6 +206,8 @@ def _lease(
         "reward_mark": heads.reward,
         "decision_limit": heads.decision + left.decisions - 1,
         "reward_limit": heads.reward + left.rewards - 1,
+        # Each call fills these in a copy, which is quicker if it need not grow.
+        **dict.fromkeys(("arm", "time", "token", "context", "call")),
     }
     edges = list(accumulate(chances))
     return Lease(terms, stored, chances, edges, guard, left.until, left.decisions, left.rewards)

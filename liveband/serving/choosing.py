@@ -29,6 +29,7 @@ from liveband.store.lookup import Logged
 
 # The arm, the id (None if unlogged) and the probability (None if imported without one).
 Choice = tuple[Arm, str | None, float | None]
+_NO_UNIT: dict[str, Any] = {}
 
 
 class Request(NamedTuple):
@@ -79,8 +80,7 @@ class _SortedOut(NamedTuple):
 def choose(
     handle: Handle, unit: str | None, context: str | None = None, screened: bool = False
 ) -> Choice:
-    row: dict[str, Any] = {"context": context}
-    view = handle.view
+    view, own = handle.view, _NO_UNIT
     while True:
         if unit is not None:
             with handle.database.read() as session:
@@ -91,14 +91,14 @@ def choose(
                     raise Unscreened
                 if held and (kept := _kept(view, held)):
                     return repeat(session, view, [kept])[0]
-            row["unit"], row["unit_type"] = unit, unit_types.CODES.get(type(unit))
-            row["turn"] = _next_turn(held)
-            row["context"] = held[0].context if held else context
+            kind, turn = unit_types.CODES.get(type(unit)), _next_turn(held)
+            own = {"unit": unit, "unit_type": kind, "turn": turn}
+            context = held[0].context if held else context
         elif view.screens and not screened:
             raise Unscreened
         now = handle.clock()
         if lease := allocation_cache.current(handle, view, now):
-            row |= lease.guard
+            row = lease.guard | own
         else:
             seen, (view, lease) = view, allocation_cache.renew(handle)
             if view.stamp != seen.stamp:
@@ -106,18 +106,18 @@ def choose(
             if lease is None:
                 return _unlogged(view)
             # It was fresh during this call. Checking again could starve us under load.
-            row |= lease.guard | allocation_cache.UNLIMITED
+            row = lease.guard | own | allocation_cache.UNLIMITED
         if lease.chooser:
-            drawn = own_chances.draw(lease.chooser, row["context"], handle.uniform())
-            arm, chance, row["chances"] = drawn
+            arm, chance, row["chances"] = own_chances.draw(lease.chooser, context, handle.uniform())
         else:
             arm = bisect_right(lease.cumulative, handle.uniform() * lease.cumulative[-1])
             chance = lease.chances[arm]
-        row["arm"], row["time"], row["token"] = arm, float(now), ids.new_token()
-        statement = writer.decision(unit is not None, bool(row["context"]), bool(lease.chooser))
+        row["arm"], row["time"], row["context"] = arm, float(now), context
+        row["token"] = token = ids.new_token()
+        statement = writer.decision(unit is not None, bool(context), lease.chooser is not None)
         if logged := handle.database.commit(statement, row):
             lease.decisions_left -= 1
-            return view.names[arm], ids.write(logged, row["token"]), chance
+            return view.names[arm], ids.write(logged, token), chance
         lease.end()
 
 

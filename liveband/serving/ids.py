@@ -16,7 +16,7 @@ from liveband.inputs import checks
 
 _BYTES = 14
 _FEW = 16  # so many are read sooner one by one
-FORM = re.compile(r"\s*d([0-7][0-9a-f]{15})([0-9a-f]{12})\s*", re.IGNORECASE | re.ASCII)
+FORM = re.compile(r"\s*[dD]([0-7][0-9a-fA-F]{27})\s*", re.ASCII)
 
 
 def new_token() -> int:
@@ -32,7 +32,7 @@ def write(row: int, token: int) -> str:
     >>> read(write(7, 12345))
     (7, 12345)
     """
-    return f"d{token:016x}{row ^ token >> 15:012x}"
+    return "d" + (token << 48 | row ^ token >> 15).to_bytes(_BYTES).hex()
 
 
 def write_many(rows: Sequence[int], tokens: Sequence[int]) -> list[str]:
@@ -74,5 +74,5 @@ def read(id: object) -> tuple[int, int]:
         raise UnknownDecision(
             f"{checks.brief(id)} is not a decision id. Pass the whole id that choose() returned"
         )
-    token = int(match[1], 16)
-    return int(match[2], 16) ^ token >> 15, token
+    token = (number := int(match[1], 16)) >> 48
+    return number - (token << 48) ^ token >> 15, token

@@ -70,16 +70,17 @@ def record_timely(
     amount = values.reward(value, settings.binary)
     if _needs_a_plan(view, amount, unit is not None, at):
         return False
-    row = _timely_row(view, now)
-    row["value"], row["at"], row["key"] = amount, now if at is None else at, key
+    row = _timely_row(view, now, amount, at, key)
     if unit is None:
         row["decision"], row["token"] = ids.read(decision)
     else:
         row["unit"] = unit
     adds = key is not None or (settings.averaged and not replace)
-    if logged := handle.database.commit(writer.timely_reward(unit is not None, adds), row):
-        allocation_cache.note_rewards(handle, view, 1)
-    return bool(logged)
+    statement = writer.timely_reward(unit is not None, adds, key is not None)
+    if not handle.database.commit(statement, row):
+        return False
+    allocation_cache.note_rewards(handle, view, 1)
+    return True
 
 
 def record_all_timely(handle: Handle, rewards: Rewards) -> bool:
@@ -90,7 +91,7 @@ def record_all_timely(handle: Handle, rewards: Rewards) -> bool:
         if columns := _timely_columns(view, rewards, now):
             keyed = rewards.keys and None not in rewards.keys
             adds = bool(keyed) or (view.config.settings.averaged and not rewards.replace)
-            shared = _timely_row(view, now) | {"at": now, "key": None, "count": len(rewards.values)}
+            shared = _timely_row(view, now) | {"count": len(rewards.values)}
             statement = writer.timely_rewards(tuple(columns), adds)
             if logged := handle.database.commit_all(statement, shared, columns):
                 allocation_cache.note_rewards(handle, view, len(logged))
@@ -126,9 +127,18 @@ def _needs_a_plan(view: View, amount: float, for_unit: bool, at: float | None) -
     return bool(view.config.settings.ratio or (lineup.linked and (for_unit or amount < 0)))
 
 
-def _timely_row(view: View, now: float) -> dict[str, Any]:
-    window = view.config.settings.window
-    return {"experiment": view.id, "stamp": view.stamp, "received": now, "window": window}
+def _timely_row(
+    view: View, now: float, value: float = 0.0, at: float | None = None, key: str | None = None
+) -> dict[str, Any]:
+    return {
+        "experiment": view.id,
+        "stamp": view.stamp,
+        "window": view.config.settings.window,
+        "received": now,
+        "value": value,
+        "at": now if at is None else at,
+        "key": key,
+    }
 
 
 def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:

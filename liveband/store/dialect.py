@@ -16,9 +16,16 @@ class Dialect(Protocol):
         """An INSERT that has `on_conflict_do_update`."""
 
     def append_if(
-        self, table: sa.Table, values: Mapping[str, Any], *conditions: Condition
+        self,
+        table: sa.Table,
+        values: Mapping[str, Any],
+        *conditions: Condition,
+        tell_id: bool = True,
     ) -> sa.ClauseElement:
-        """Insert a row with the next id, if the conditions hold and its keys are free."""
+        """Insert a row with the next id, if the conditions hold and its keys are free.
+
+        Without `tell_id`, `Database.commit` may answer with just True.
+        """
 
     def listed_rows(self, types: Mapping[str, Any]) -> sa.FromClause:
         """The `columns` of `Database.commit_all` as the table "listed", with each row's `place`."""

@@ -69,12 +69,14 @@ _GIVEN |= {name: decisions.c[name].type for name in ("token", "unit")}
 
 
 @cache
-def timely_reward(for_unit: bool, adds: bool) -> Statement:
+def timely_reward(for_unit: bool, adds: bool, has_key: bool) -> Statement:
     """Only within its decision's window. Unless it `adds`, only as that decision's first reward."""
 
     def build(dialect: Dialect) -> sa.ClauseElement:
         values, conditions = _timely((), for_unit, adds)
-        return dialect.append_if(rewards, values, _unchanged(), *conditions)
+        if not has_key:
+            del values["key"]
+        return dialect.append_if(rewards, values, _unchanged(), *conditions, tell_id=False)
 
     return Statement(build)
 

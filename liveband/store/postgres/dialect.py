@@ -69,7 +69,11 @@ class PostgresDialect(Dialect):
         return postgresql.insert(table)
 
     def append_if(
-        self, table: sa.Table, values: Mapping[str, Any], *conditions: Condition
+        self,
+        table: sa.Table,
+        values: Mapping[str, Any],
+        *conditions: Condition,
+        tell_id: bool = True,
     ) -> sa.ClauseElement:
         row = sa.select(integer("experiment"), ids.next_value(), *values.values())
         row = row.select_from(locks.announcement()).where(*conditions)

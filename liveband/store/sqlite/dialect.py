@@ -27,11 +27,15 @@ class SqliteDialect(Dialect):
         return sqlite.insert(table)
 
     def append_if(
-        self, table: sa.Table, values: Mapping[str, Any], *conditions: Condition
+        self,
+        table: sa.Table,
+        values: Mapping[str, Any],
+        *conditions: Condition,
+        tell_id: bool = True,
     ) -> sa.ClauseElement:
         # Faster than INSERT ... SELECT, which SQLite stages in a table. A NULL id is ignored.
         id = sa.select(head(table) + constant(1)).where(*conditions).scalar_subquery()
-        noted = sa.Function[int](_NOTE_ID, integer("call"), id)
+        noted = sa.Function[int](_NOTE_ID, integer("call"), id) if tell_id else id
         row = table.insert().values(experiment=integer("experiment"), id=noted, **values)
         return row.inline().prefix_with("OR IGNORE")
 
@@ -98,13 +102,16 @@ class SqliteSession(Session):
         self._noted: dict[int, int] = {}
         raw.create_function(_NOTE_ID, 2, self._noted.setdefault)
         self.raw, self._calls = raw, itertools.count()
+        self._idle: list[sqlite3.Cursor] = []
 
     def append(self, statement: Statement, values: dict[str, Any]) -> int | None:
-        # A signal's handler may append a row of its own meanwhile.
+        # A signal's handler may append a row meanwhile, with a number and a cursor of its own.
         values["call"] = call = next(self._calls)
         sql, bind = statement.compiled(DIALECT)
-        inserted = self.raw.execute(sql, bind(values)).rowcount
-        id = self._noted.pop(call, None)
+        cursor = self._idle.pop() if self._idle else self.raw.cursor()
+        inserted = cursor.execute(sql, bind(values)).rowcount
+        self._idle.append(cursor)
+        id = self._noted.pop(call, True)
         return id if inserted else None
 
     def revision(self) -> str | None:
