@@ -79,5 +79,5 @@ class MissingExtra(LivebandError, ImportError):
     def naming(cls, extra: str, feature: str) -> "MissingExtra":
         return cls(
             f"{feature} needs the extra liveband[{extra}]. "
-            f'In the liveband checkout, run: pip install ".[{extra}]"'
+            f'To add it, run: pip install "liveband[{extra}]"'
         )

@@ -26,8 +26,8 @@ _MARGINS = ("equivalence_margin", "futility_margin", "noninferiority_margin")
 class Trial:
     """Clinical rules for an experiment. `Trial(follow_up="14d")` is enough to start.
 
-    Without `looks` the trial has no size and never stops by itself. docs/trials.md explains
-    each field.
+    Without `looks` the trial has no size and never stops by itself. Each field is explained in
+    docs/trial-reference.md.
 
     >>> Trial("14d", looks={"first": 200, "every": 150, "last": 600}).looks
     (200, 350, 500, 600)

@@ -1,4 +1,4 @@
-"""The largest jobs that the simulator accepts. docs/simulation.md lists them."""
+"""The largest jobs that the simulator accepts. docs/simulation-reference.md lists them."""
 
 from liveband.errors import InvalidInput
 
