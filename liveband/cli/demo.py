@@ -77,7 +77,9 @@ def _shop(seed: int, db: str | None) -> None:
         Heading(f"Inside {quoted(checkout.name)}:"),
         *(f"- {sentence}" for sentence in (verdict.reason, *problems)),
         Heading("To see it all in your browser:"),
-        "" if find_spec("flask") and find_spec("waitress") else '  pip install "liveband[dashboard]"',
+        ""
+        if find_spec("flask") and find_spec("waitress")
+        else '  pip install "liveband[dashboard]"',
         f"  {_program()} dashboard --db {shlex.quote(checkout.database if '://' in db else db)}",
     )
 
