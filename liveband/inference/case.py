@@ -19,12 +19,14 @@ from liveband.inference.sequential.blocks import Blocks
 from liveband.inference.sequential.cap import Bounds
 from liveband.inference.sequential.omitted import Shift
 from liveband.inference.sequential.pairs import MOST_ARMS_FOR_ALL_PAIRS, Pairs, PairSums
-from liveband.inference.sequential.tracker import Contrasts, Tracker
+from liveband.inference.sequential.tracker import Contrasts, Tracker, Trend
 
-# In standard errors: cause for doubt; evidence; and what chance hardly ever gives.
-_DOUBTFUL, _EVIDENT, _CLEAR = 1.3, 2.0, 3.0
-# A hint only delays, so chance may give one this often, over all rivals together.
-_HINT = 0.21
+# In standard errors: evidence, and what chance hardly ever gives.
+_EVIDENT, _CLEAR = 2.0, 3.0
+# How often chance may make a steady lead seem to fade, over all rivals together. A mere hint brings
+# a rival's traffic back, which settles the matter. It also holds a winner back at the end of
+# `min_duration`, when a novelty is hardest to tell from chance. By twice that time it takes evidence.
+_HINT, _EVIDENCE = 0.21, 0.025
 # A rival's traffic tapers off as the proof passes what is needed by this share. Stopping it at once
 # would leave the proof on the edge, and the verdict would come and go.
 _TAPER = 0.04
@@ -244,21 +246,12 @@ class Case:
     @cached_property
     def fading(self) -> Bools:
         """The rivals over which the lead is falling, and may by now be gone."""
-        if not self.tracker.dated:
-            return np.zeros_like(self.rivals)
-        slope, present = self.tracker.trend(self.leader)
-        # While more traffic can settle it, a hint is reason enough to wait.
-        hint = -ndtri(_HINT / max(self.tracker.running.sum() - 1, 1))
-        falling = slope < -(hint if self.more_to_come else _CLEAR)
-        return self.rivals & falling & (present < _EVIDENT)
+        return self._in_doubt(self._trend, self._to_hold if self.more_to_come else _CLEAR)
 
     @cached_property
     def patchy(self) -> Bools:
         """The rivals that do better when they are compared least, and may be as good overall."""
-        if not self.tracker.dated:
-            return np.zeros_like(self.rivals)
-        change, lead = self.tracker.evenly(self.leader)
-        return self.rivals & (change < -_DOUBTFUL) & (lead < _EVIDENT) & self.more_to_come
+        return self._in_doubt(self._evenly, self._to_hold) & self.more_to_come
 
     @cached_property
     def time_left(self) -> Floats:
@@ -281,11 +274,40 @@ class Case:
             proof /= np.where(elapsed < 1, np.sqrt(1 + (_WATCHED**2 - 1) * elapsed), 1.0)
         need = ((1 + _TAPER - proof) / _TAPER).clip(0.0, 1.0)
         if self.beaten.any():
-            need[self.erased_by(self.late) | self.fading | self.patchy] = 1.0
+            hint = self._errors_for(_HINT)
+            doubted = self._in_doubt(self._trend, hint) | self._in_doubt(self._evenly, hint)
+            need[self.erased_by(self.late) | doubted] = 1.0
         need[~self.beaten] = 1.0
         # Whether a lead lasts shows best at the end of `min_duration`, and by then one is waiting.
         need *= 1 + np.minimum(elapsed, 1.0) ** 2
         return need
+
+    @cached_property
+    def _trend(self) -> Trend | None:
+        return self.tracker.trend(self.leader) if self.tracker.dated else None
+
+    @cached_property
+    def _evenly(self) -> Trend | None:
+        return self.tracker.evenly(self.leader) if self.tracker.dated else None
+
+    def _in_doubt(self, view: Trend | None, errors: Floats | float) -> Bools:
+        """The rivals over which the lead falls by so many errors, in another view of it, and what
+        is left is not evident, or less so than the fall."""
+        if view is None:
+            return np.zeros_like(self.rivals)
+        fall = -view.change
+        return self.rivals & (fall > errors) & (view.lead < np.maximum(fall, _EVIDENT))
+
+    @cached_property
+    def _to_hold(self) -> Floats:
+        """By how many standard errors a lead must fall to be held back."""
+        if not self.min_duration:
+            return self._errors_for(_EVIDENCE)
+        over = self.tracker.time_together(self.leader) / self.min_duration - 1
+        return self._errors_for(_HINT * (_EVIDENCE / _HINT) ** over.clip(0.0, 1.0))
+
+    def _errors_for(self, chance: Floats | float) -> Floats:
+        return np.asarray(-ndtri(chance / max(self.tracker.running.sum() - 1, 1)))
 
     @cached_property
     def _period(self) -> PairSums | None:
