@@ -231,6 +231,7 @@ TAKING_PART = {
     "logins bring in another device: equal": Shop(
         (0.2, 0.2), other_device=True, **TWO_VISITS, **LOGINS
     ),
+    "one arm causes logins: a lift": Shop((0.2, 0.28), **LOGINS),
     "ends with a winner: equal, but one is slower": Shop(
         (0.05, 0.05), delay=(HOUR, DAY), **ending("winner")
     ),

@@ -4,22 +4,22 @@ import math
 
 import numpy as np
 
-from liveband.analysis.logins import Moved
 from liveband.evidence.arrays import Arm, Floats
 from liveband.inference.sequential.cap import FIRST_REWARDS
 from liveband.results import Difference
 from liveband.serving.snapshot import Snapshot
+from liveband.serving.uneven_links import Moved
 from liveband.serving.verdict_cache import Measured
 
 
 def differences(
-    measured: Measured, snapshot: Snapshot, names: tuple[Arm, ...], moved: Moved | None = None
+    measured: Measured, snapshot: Snapshot, names: tuple[Arm, ...], *by_links: Moved | None
 ) -> tuple[Difference, ...]:
     tracker = measured.case.tracker
     found, width = tracker.against(np.zeros(1, np.int64)), tracker.bounds.width
     ends = (found.difference + np.array([-found.radius, found.radius])).clip(-width, width)
     table = np.array([found.difference, *ends, *tracker.lifts()])[:, 0].T + 0.0
-    if moved is not None:
+    for moved in filter(None, by_links):
         _stretch(table, moved.amounts - moved.amounts[0])
     # Until a numeric reward shows how large they are, an interval would mean nothing.
     known = (found.overlap[0] > 0) & (measured.rewards_to_cap < FIRST_REWARDS)

@@ -11,7 +11,6 @@ from liveband.config.settings import DAY
 from liveband.display.text import moment, quoted
 from liveband.inference.case import Case
 from liveband.inference.sequential import attrition
-from liveband.inference.sequential.ratio import ratio_test
 from liveband.inputs import durations
 from liveband.results import Problem
 from liveband.serving import detected_changes, guarding, verdict_cache
@@ -87,7 +86,7 @@ def faults(snapshot: Snapshot, measured: Measured) -> dict[str, str]:
 
 
 def of_decisions(measured: Measured) -> dict[str, str]:
-    ratio = ratio_test(measured.sums.observed, measured.sums.expected)
+    ratio = measured.ratio
     return {"ratio": wording.ratio(ratio, measured.case.settings)} if ratio.suspect else {}
 
 

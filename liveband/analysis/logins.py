@@ -11,27 +11,21 @@ are then not logged. A result must also hold if each of them would have had one.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
 
-from liveband.config.settings import Settings
-from liveband.display.text import percent, quoted
-from liveband.evidence import scoring
-from liveband.evidence.arrays import Floats, Ints
 from liveband.evidence.scoring import Entry
-from liveband.inference.sequential.omitted import Shift
 from liveband.serving import stand_ins, standing
 from liveband.serving.handle import Handle
 from liveband.serving.links import all_ids
+from liveband.serving.uneven_links import Moved, timely
 from liveband.serving.verdict_cache import Measured
 from liveband.store import links, lookup
 from liveband.store.database import Session
 from liveband.store.lookup import Logged
 
 # A verdict is asked for again and again, so chance alone must hardly ever bring up a note.
-_UNEVEN, _EVIDENT = 1e-4, 5.0  # a p-value, and a number of standard errors
+_EVIDENT = 5.0  # standard errors
 _STRETCHED = (
     "Logins have moved rewards from one arm to another, and the intervals are wider to allow for "
     "it. To avoid that, record each reward by the decision that its device got before the login."
@@ -43,17 +37,6 @@ _CUT_OFF = (
 )
 
 
-class Moved(NamedTuple):
-    """How each arm's mean would change if no link had taken rewards from its decisions."""
-
-    amounts: Floats
-    errors: Floats
-
-    def against(self, arm: Ints) -> Shift:
-        none = np.zeros((1, len(self.amounts)))
-        return Shift(none, none).plus(self.amounts[None], self.errors[None], arm)
-
-
 def moved(handle: Handle, measured: Measured) -> Moved | None:
     """Where silence is left out, a superseded decision is a missing outcome, and counts as one."""
     settings, tracker = measured.case.settings, measured.case.tracker
@@ -62,7 +45,7 @@ def moved(handle: Handle, measured: Measured) -> Moved | None:
         return None
     with handle.database.read() as session:
         changed = [
-            (turn, [_timely(own, turn, settings) for own in (now, unlinked)])
+            (turn, [timely(own, turn.time, settings) for own in (now, unlinked)])
             for turn, now, unlinked in _returned(session, handle.id, binary=settings.binary)
         ]
         changed += _cut_off(handle, session, measured)
@@ -87,7 +70,7 @@ def _returned(
     now = lookup.entries(session, ledger, list(decisions))
     unlinked = {id: list(own) for id, own in now.items()}
     # A reward goes to the device that logged in last before it.
-    for unit, person, time in reversed(joined):
+    for unit, person, time, _ in reversed(joined):
         if unit not in held or time is None:
             continue
         returned = unlinked.setdefault(held[unit][-1].id, [])
@@ -114,7 +97,7 @@ def _cut_off(
         turn for own in lookup.of_units(session, handle.id, list(left)).values() for turn in own
     ]
     entries = lookup.entries(session, handle.id, [turn.id for turn in turns])
-    worth = [_timely(entries.get(turn.id, []), turn, settings) for turn in turns]
+    worth = [timely(entries.get(turn.id, []), turn.time, settings) for turn in turns]
     silence = settings.default_reward or 0.0
     earned = [value for value in worth if value != silence]
     most = bounds.high if silence < bounds.high else bounds.low
@@ -133,41 +116,12 @@ def _left_by_links(handle: Handle, session: Session) -> dict[str, float]:
         held = lookup.of_units(session, outer.id, [id for link in joined for id in link[:2]])
         on = {id for id, own in held.items() if stand_ins.in_force(outer.lineup, own).arm in wanted}
         ids = all_ids(session, outer.id, [link.person for link in joined])
-        for unit, person, time in joined:
+        for unit, person, time, _ in joined:
             when = time if time is not None and unit in on and person not in on else math.inf
             left |= {id: min(when, left.get(id, math.inf)) for id in ids[person]}
     return left
 
 
-def _timely(entries: list[Entry], decision: Logged, settings: Settings) -> float:
-    deadline = decision.time + settings.window
-    value = scoring.score(entries, deadline, binary=settings.binary).timely if entries else None
-    return (settings.default_reward or 0.0) if value is None else value
-
-
-def notes(handle: Handle, measured: Measured, found: Moved | None) -> list[str]:
+def notes(handle: Handle, found: Moved | None) -> list[str]:
     evident = found is not None and np.ptp(found.amounts) > _EVIDENT * found.errors.max()
-    stretched = [_CUT_OFF if handle.view.nested else _STRETCHED] * bool(evident)
-    return stretched + (_uneven(handle, measured) if handle.lineup.linked else [])
-
-
-def _uneven(handle: Handle, measured: Measured) -> list[str]:
-    """A login also brings in a person's other devices, which no ledger can allow for."""
-    with handle.database.read() as session:
-        counted = links.people_by_arm(session, handle.id)
-    served = measured.sums.observed.sum(axis=0)
-    arms = np.flatnonzero(served)
-    linked = np.array([counted.get(arm, 0) for arm in arms.tolist()])
-    shares, overall = linked / served[arms], linked.sum() / max(served.sum(), 1)
-    if len(arms) < 2 or not 0 < overall < 1:
-        return []
-    spread = served[arms] @ (shares - overall) ** 2 / (overall * (1 - overall))
-    if chdtrc(len(arms) - 1, spread) > _UNEVEN:
-        return []
-    names = measured.case.settings.arms
-    most, least = (quoted(names[arms[place]]) for place in (shares.argmax(), shares.argmin()))
-    return [
-        f"Ids were linked for {percent(shares.max(), 0)} of {most} but {percent(shares.min(), 0)} "
-        f"of {least}. If a link lets you see rewards that you would else miss, as on another "
-        f"device, that flatters {most}."
-    ]
+    return [_CUT_OFF if handle.view.nested else _STRETCHED] * bool(evident)

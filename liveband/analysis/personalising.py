@@ -118,7 +118,7 @@ class _Question:
         pairs = WithFavourite(len(snapshot.config.settings.arms), self._floor)
         summed = verdict_cache.add_up(handle, snapshot, by=Grouping("/favourites", (), pairs))
         measured = verdict_cache.weigh_up(summed, snapshot, self.alpha)
-        return measured._replace(case=PersonalCase.of(measured.case, plain.case))
+        return replace(measured, case=PersonalCase.of(measured.case, plain.case))
 
     @property
     def _floor(self) -> float:
@@ -137,10 +137,13 @@ class _Question:
     @cached_property
     def _ruling(self) -> Ruling:
         case, health = self._case, self.heard.health
-        if health.moved is not None:
-            # Links may have favoured personalising as much as they did any arm over another.
-            most = (np.full(case.lead.shape, np.abs(part).max()) for part in health.moved)
-            health = health._replace(moved=Shift(case.tracker.sign * next(most), next(most)))
+
+        def at_worst(shift: Shift | None) -> Shift | None:
+            """Links may have favoured personalising as much as they did any arm over another."""
+            most = (np.full(case.lead.shape, np.abs(part).max()) for part in shift or ())
+            return shift and Shift(case.tracker.sign * next(most), next(most))
+
+        health = health._replace(moved=at_worst(health.moved), unlinked=at_worst(health.unlinked))
         standings = self._standings if case.won[0] else ()
         return gates.rule(case, None, health, lambda _: None, standings)
 
@@ -215,6 +218,8 @@ class _Question:
         if gate == Gate.CAPPED_REWARDS:
             cut = f"The cap of {case.tracker.bounds.high:.6g} hides rewards that could matter."
             return Advice("fix", f"{cut} {wording.raise_cap(self.heard.measured.case)}.")
+        if gate == Gate.UNEVEN_LINKS:
+            return verdict.about_links(self.heard, f"{claim},")
         if case.won[0] and gate in _DOUBTS:
             return verdict.wait(self.heard, f"{claim}, as measured, but {_DOUBTS[gate]}.")
         if self.heard.faults and gate != Gate.NOT_PROVEN:

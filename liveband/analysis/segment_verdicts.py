@@ -44,7 +44,11 @@ def _within(whole: Hearing, measured: Measured, margin: float | None) -> Hearing
             case.losses = losses
         elif case.losses.grade[0] > Grade.UNPROVEN.value:
             faults = faults | {"missing_outcomes": wording.missing(case)}
-    ruling = gates.rule(case, margin, whole.health, lambda _: None, whole.guardrails.standings)
+    health = whole.health._replace(
+        moved=whole.moved and whole.moved.against(case.leader),
+        unlinked=whole.uneven and whole.uneven.without.against(case.leader),
+    )
+    ruling = gates.rule(case, margin, health, lambda _: None, whole.guardrails.standings)
     return whole._replace(
         present=None, measured=measured, faults=faults, ruling=ruling, overtaker=None
     )

@@ -14,14 +14,19 @@ from liveband.evidence.arrays import Arm
 from liveband.inference import gates
 from liveband.inference.case import keeps_needs
 from liveband.inference.gates import Gate, Ruling
-from liveband.inference.sequential.ratio import ratio_test
 from liveband.inputs import checks, durations, limits
 from liveband.results import Verdict, WorseSegment
 from liveband.serving import guarding, ratios, verdict_cache
 from liveband.serving.context_findings import on_everyone, was_personalised
 from liveband.serving.handle import Handle
 from liveband.serving.snapshot import Snapshot
+from liveband.serving.uneven_links import Moved, UnevenLinks, uneven_links
 from liveband.serving.verdict_cache import Measured
+
+_BY_DEVICE = (
+    "Go on choosing and recording by the id that each device had before the login, or start "
+    "again with accounts as units."
+)
 
 
 class Hearing(NamedTuple):
@@ -33,7 +38,8 @@ class Hearing(NamedTuple):
     faults: dict[str, str]
     ruling: Ruling
     overtaker: int | None  # the arm that seems ahead of the leader since a change
-    moved: logins.Moved | None
+    moved: Moved | None
+    uneven: UnevenLinks | None
     health: gates.Health
 
     @property
@@ -77,11 +83,13 @@ def written(handle: Handle, heard: Hearing, alpha: float, margin: float | None) 
     remarks = [
         *heard.faults.values(),
         *heard.guardrails.notes(),
-        *logins.notes(handle, measured, heard.moved),
+        *logins.notes(handle, heard.moved),
+        *([heard.uneven.note] if heard.uneven else []),
     ]
     notes = [*advice.notes, *(text for text in dict.fromkeys(remarks) if text not in advice.reason)]
     if proven:
         notes.append(wording.risk(alpha))
+    unlinked = heard.uneven and heard.uneven.without
     capped = not (settings.binary or settings.ratio) and case.has_cap
     return Verdict(
         name=handle.name,
@@ -93,7 +101,7 @@ def written(handle: Handle, heard: Hearing, alpha: float, margin: float | None) 
         reason=advice.reason,
         notes=[*notes, *wording.what_was_measured(measured, snapshot)],
         control=names[0],
-        differences=differences(measured, snapshot, names, heard.moved),
+        differences=differences(measured, snapshot, names, heard.moved, unlinked),
         guardrails=heard.guardrails.rows(names),
         alpha=alpha,
         margin=margin,
@@ -132,14 +140,15 @@ def names_of(handle: Handle, snapshot: Snapshot) -> tuple[Arm, ...]:
 
 def hear(handle: Handle, alpha: float, margin: float | None) -> Hearing:
     whole = handle.for_metric(None)
-    snapshot = ratios.snapshot(handle)
-    steering = snapshot if whole is handle else whole.snapshot()
     judged = guarding.judge(handle, alpha)
+    guarded = next((each for each in judged if each.metric == handle.metric), None)
+    snapshot = guarded.snapshot if guarded else ratios.snapshot(handle)
+    steering = snapshot if whole is handle else whole.snapshot()
     paused = guarding.enforce(handle, judged)
     seen = (snapshot, steering, *(each.snapshot for each in judged))
     if paused or len({each.config.settings.arms for each in seen}) > 1:
         return hear(handle, alpha, margin)
-    measured = verdict_cache.measure(handle, snapshot, alpha)
+    measured = guarded.measured if guarded else verdict_cache.measure(handle, snapshot, alpha)
     case, active = measured.case, snapshot.config.active
     guardrails = Guardrails(handle, judged, alpha)
     if handle.metric:
@@ -148,11 +157,13 @@ def hear(handle: Handle, alpha: float, margin: float | None) -> Hearing:
         faults = health.faults(snapshot, measured)
     if keeps_needs(steering.config.settings):
         own = measured if whole is handle else verdict_cache.measure(whole, steering, alpha)
-        steering.needs = guarding.needs_given(judged, verdict_cache.needs_of(own), steering)
+        steering.needs = guarding.needs_given(judged, verdict_cache.needs_of(whole, own), steering)
     moved = logins.moved(handle, measured)
+    uneven = uneven_links(handle, case, measured.sums.measured_from)
     state = gates.Health(
         moved=moved and moved.against(case.leader),
-        wrong_counts=ratio_test(measured.sums.observed, measured.sums.expected).failed,
+        unlinked=uneven and uneven.without.against(case.leader),
+        wrong_counts=measured.ratio.failed,
         suspect_counts="ratio" in faults,
         rewards_stopped="rewards_stopped" in faults,
         missing_outcomes=bool(snapshot.parts) and "missing_outcomes" in faults,
@@ -172,6 +183,7 @@ def hear(handle: Handle, alpha: float, margin: float | None) -> Hearing:
         gates.rule(case, margin, state, lambda _: gaps, guardrails.standings),
         overtaker,
         moved,
+        uneven,
         state,
     )
 
@@ -226,6 +238,8 @@ def _advise(heard: Hearing, margin: float | None) -> Advice:
         case Gate.MOVED_REWARDS:
             doubt = "rewards that logins moved or cut off could explain that"
             return wait(heard, f"{claim} as measured, but {doubt}.")
+        case Gate.UNEVEN_LINKS:
+            return about_links(heard, claim)
         case Gate.LOST_REPORTS:
             return wait(heard, f"{claim} as measured, but lost reports could explain that.")
         case Gate.OUTDATED if not won[0]:
@@ -258,6 +272,13 @@ def _advise(heard: Hearing, margin: float | None) -> Advice:
             "ahead since a recent change.",
         )
     return outlook.outlook(measured, snapshot, heard.present, heard.steering, margin)
+
+
+def about_links(heard: Hearing, claim: str) -> Advice:
+    assert heard.uneven is not None
+    shares = heard.uneven.shares.removeprefix("Ids")
+    doubt = f"{claim} only with rewards that came through logins, and ids{shares}."
+    return wait(heard, doubt) if heard.uneven.may_clear else Advice("fix", f"{doubt} {_BY_DEVICE}")
 
 
 def wait(heard: Hearing, reason: str) -> Advice:

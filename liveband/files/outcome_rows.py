@@ -124,9 +124,9 @@ class OutcomeRows:
             rows["until"] = until
         if self.adds_up:
             rows |= self._identities(batch, rows)
-        if not settings.trial:
-            del rows["name"]  # only a trial's errors name the unit
-        elif length(lost):
+        if not (settings.trial or self._lineup.linked):
+            del rows["name"]  # only a trial's errors name the unit, and links note their use
+        elif settings.trial and length(lost):
             raise UnknownDecision(
                 f"{self._table.path}, line {lost['line'][0]}: {lost['id'][0]!r} had not been "
                 "randomised in this trial. Correct the id or the time, or delete the row"

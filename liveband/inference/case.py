@@ -25,7 +25,8 @@ from liveband.inference.sequential.tracker import Contrasts, Tracker, Trend
 _EVIDENT, _CLEAR = 2.0, 3.0
 # How often chance may make a steady lead seem to fade, over all rivals together. A mere hint brings
 # a rival's traffic back, which settles the matter. It also holds a winner back at the end of
-# `min_duration`, when a novelty is hardest to tell from chance. By twice that time it takes evidence.
+# `min_duration`, when a novelty is hardest to tell from chance. By twice that time it takes
+# evidence.
 _HINT, _EVIDENCE = 0.21, 0.025
 # A rival's traffic tapers off as the proof passes what is needed by this share. Stopping it at once
 # would leave the proof on the edge, and the verdict would come and go.

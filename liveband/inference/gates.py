@@ -32,18 +32,19 @@ class Gate(IntEnum):
     CAPPED_REWARDS = 5  # likewise
     NOT_PROVEN = 6
     MOVED_REWARDS = 7  # those that links took from one decision to another could explain it
-    LOST_REPORTS = 8  # they are not proven to be uneven, but could explain the result
-    OUTDATED = 9  # the rewards since a change contradict the result
+    UNEVEN_LINKS = 8  # so could those that only a link brought in
+    LOST_REPORTS = 9  # they are not proven to be uneven, but could explain the result
+    OUTDATED = 10  # the rewards since a change contradict the result
     # From here on the result is proven, and only acting on a winner must wait.
-    REWARDS_STOPPED = 10
-    SUSPECT_COUNTS = 11
-    UNEVEN_SILENCE = 12  # it may be a true outcome, or lost reports
-    GUARDRAIL_FAULT = 13  # the winner has breached one, or one cannot be checked
-    TOO_BRIEF = 14
-    FADING = 15
-    PATCHY = 16  # the lead may hold only at some times
-    GUARDRAIL_OPEN = 17
-    PASSED = 18
+    REWARDS_STOPPED = 11
+    SUSPECT_COUNTS = 12
+    UNEVEN_SILENCE = 13  # it may be a true outcome, or lost reports
+    GUARDRAIL_FAULT = 14  # the winner has breached one, or one cannot be checked
+    TOO_BRIEF = 15
+    FADING = 16
+    PATCHY = 17  # the lead may hold only at some times
+    GUARDRAIL_OPEN = 18
+    PASSED = 19
 
 
 # Waiting does not open these.
@@ -86,6 +87,7 @@ class Health(NamedTuple):
     rewards_stopped: bool = False
     missing_outcomes: bool = False  # in a ratio's parts; a case knows its own
     moved: Shift | None = None  # by links
+    unlinked: Shift | None = None  # by leaving out the rewards that came through uneven links
 
 
 def rule(
@@ -130,6 +132,7 @@ def rule(
         Gate.CAPPED_REWARDS: undone_by(case.capped) & case.has_cap,
         Gate.NOT_PROVEN: ~claimed,
         Gate.MOVED_REWARDS: health.moved is not None and undone_by(health.moved),
+        Gate.UNEVEN_LINKS: health.unlinked is not None and undone_by(health.unlinked),
         Gate.LOST_REPORTS: losses == Grade.UNPROVEN.value,
         Gate.REWARDS_STOPPED: health.rewards_stopped,
         Gate.SUSPECT_COUNTS: health.suspect_counts,

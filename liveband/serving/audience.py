@@ -4,10 +4,11 @@ Nothing here looks at the arm that a unit has drawn or would draw, so it favours
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from liveband.config.audience import arms_of
-from liveband.errors import InvalidInput
+from liveband.errors import InvalidInput, StoreUnavailable
 from liveband.serving import choosing, exposure, headcount
 from liveband.serving.choosing import Choice, Choices, Request
 from liveband.serving.handle import Handle, View
@@ -37,8 +38,7 @@ def _serve(handle: Handle, request: Request) -> _Served:
     view = handle.current()
     outside = _off_their_arms(handle, view, request)
     if request.units and view.config.lineup.linked:
-        with handle.database.read() as session:
-            request = request._replace(units=links.people(session, view.id, request.units))
+        request = request._replace(units=_people(handle, request.units))
     outside |= _unexposed(handle, view, request, outside)
     if view.config.settings.within:
         outside -= _pinned(handle, view, request, outside)
@@ -48,6 +48,20 @@ def _serve(handle: Handle, request: Request) -> _Served:
         drawn, control = iter(choices), (view.names[_control(view)], None, 1.0)
         choices = [control if row in outside else next(drawn) for row in range(request.size)]
     return _Served(choices, outside, new)
+
+
+def _people(handle: Handle, units: Sequence[str]) -> list[str]:
+    """The id that stands for each unit that is being served. The links note that they were used."""
+    with handle.database.read() as session:
+        people = links.people(session, handle.id, units)
+        others = [unit for unit, person in zip(units, people, strict=True) if unit != person]
+        times = dict.fromkeys(others, float(handle.clock()))
+        news = times and links.first_uses(session, handle.id, times)
+    if news:
+        # A returning visitor gets their arm even from a database that takes no writes.
+        with suppress(StoreUnavailable), handle.database.write() as session:
+            links.note_uses(session, handle.id, news)
+    return people
 
 
 def _control(view: View) -> int:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +53,7 @@ class Part(NamedTuple):
     size: float  # of its largest usual value
 
 
+@dataclass(kw_only=True)
 class RatioCatchUp(CatchUp):
     """Its own ledger is the first part's. Each reward is joined with the other part's score."""
 

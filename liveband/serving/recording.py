@@ -20,7 +20,7 @@ from liveband.serving import (
 )
 from liveband.serving.attribution import Targets
 from liveband.serving.handle import Handle, View
-from liveband.store import lookup, schema, writer
+from liveband.store import links, lookup, schema, writer
 from liveband.store.database import Raced, Session
 
 _COLUMNS = ("decision", "revision", "value", "at", "key", "corrects")
@@ -48,6 +48,7 @@ class RewardBatch:
     statuses: list[Status]
     columns: list[Sequence[Any]]  # those of `_COLUMNS`, for the rewards to append
     targets: Targets | None = None  # their decisions, if each reward is its decision's first
+    link_uses: dict[str, float] | None = None  # see `links.first_uses`
 
     @property
     def rows(self) -> list[tuple[Any, ...]]:
@@ -171,6 +172,10 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
             at if end in (None, at) else max(at, t)
             for at, end, t in zip(ats, ends, made, strict=True)
         ]
+    uses = None
+    if lineup.linked and rewards.units:
+        earliest = dict(sorted(zip(rewards.units, ats, strict=True), reverse=True))
+        uses = links.first_uses(session, view.id, earliest)
     # First take each for its decision's first reward, which nearly all of a batch are.
     statuses: list[Status] = [
         "recorded" if at <= time + window else "late" for at, time in zip(ats, made, strict=True)
@@ -178,7 +183,7 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
     columns: list[Sequence[Any]] = [decisions, [0] * count, numbers, ats, keys, [None] * count]
     distinct = set(decisions)
     if not entries and len(distinct) == count and 0 not in distinct and not overridden:
-        return RewardBatch(statuses, columns, found)
+        return RewardBatch(statuses, columns, found, uses)
     lost = [index for index, decision in enumerate(decisions) if not decision]
     outside = standing.left_out(handle, session, rewards.units, lost) if rewards.units else set()
     rows: list[Any] = list(zip(*columns, strict=True))
@@ -221,7 +226,8 @@ def plan(handle: Handle, session: Session, rewards: Rewards) -> RewardBatch:
             rows[index] = (decision, len(earlier), *entry[:3], 1 if entry.corrects else None)
             earlier.append(entry)
     appended = filter(None, map(rows.__getitem__, order))
-    return RewardBatch(statuses, list(zip(*appended, strict=True)) or [()] * len(_COLUMNS))
+    columns = list(zip(*appended, strict=True)) or [()] * len(_COLUMNS)
+    return RewardBatch(statuses, columns, link_uses=uses)
 
 
 def _refuse_ratio(view: View) -> None:
@@ -246,6 +252,7 @@ def write(handle: Handle, session: Session, planned: RewardBatch) -> None:
     columns = dict(zip(_COLUMNS, planned.columns, strict=True))
     received = {"received": float(handle.clock())}
     ids = writer.many(session, schema.rewards, handle.id, received, columns)
+    links.note_uses(session, handle.id, planned.link_uses or {})
     if (found := planned.targets) and not handle.settings.policy.state_size:
         own = (0, columns["value"], columns["at"], found.decisions, found.arms, found.times, 0)
         handle.summary_cache(handle.view).offer("rewards", ids, *own, received["received"])

@@ -4,8 +4,8 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple
-from functools import partial
+from dataclasses import astuple, dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from liveband.inference.case import LOOK_AGAIN, NEEDS_ALPHA, Case, keeps_needs, 
 from liveband.inference.sequential import quotients
 from liveband.inference.sequential.cap import BINARY, FIRST_REWARDS, Bounds, from_first_rewards
 from liveband.inference.sequential.pairs import MOST_ARMS_FOR_ALL_PAIRS, Pairs
+from liveband.inference.sequential.ratio import Ratio, ratio_test
 from liveband.policies.base import Needs
 from liveband.policies.posterior import mean_and_error
 from liveband.serving import kept, nesting, settling
@@ -23,6 +24,7 @@ from liveband.serving.handle import Handle, View
 from liveband.serving.periodic import Found, Periodic
 from liveband.serving.ratios import Part, RatioCatchUp
 from liveband.serving.snapshot import Snapshot
+from liveband.serving.uneven_links import uneven_links
 from liveband.serving.verdict_sums import CatchUp, Cut, VerdictSums
 from liveband.store import catalog, reader
 from liveband.store.database import Marks
@@ -38,11 +40,16 @@ ROWS_PER_CALL = 50_000
 _CANDIDATES = 2
 
 
-class Measured(NamedTuple):
+@dataclass(frozen=True)
+class Measured:
     case: Case
     sums: VerdictSums
     rewards_to_cap: int  # how many more it takes to fix the cap
     finished: bool
+
+    @cached_property
+    def ratio(self) -> Ratio:
+        return ratio_test(self.sums.observed, self.sums.expected)
 
 
 class Summed(NamedTuple):
@@ -151,15 +158,16 @@ def _of_ratio(handle: Handle, snapshot: Snapshot, budget: float) -> tuple[RatioC
         cuts |= {cut for cut in _cuts(own, seen) if cut.arm < 0}
         rewards_to_cap = max(rewards_to_cap, lacking)
     of, per = parts
-    catch_up = RatioCatchUp(handle.database, of.ledger, of.settings, settled_to, cuts, budget)
-    catch_up.parts = of, per
-    return catch_up, rewards_to_cap
+    source = handle.database, of.ledger, of.settings
+    return RatioCatchUp(*source, settled_to, cuts, budget, parts=(of, per)), rewards_to_cap
 
 
 def exact_needs(handle: Handle, snapshot: Snapshot) -> Needs | None:
     """None if the policy does not ask, or the arms are too many to keep the sums current."""
     settings = snapshot.config.settings
-    return needs_of(measure(handle, snapshot, NEEDS_ALPHA)) if keeps_needs(settings) else None
+    if not keeps_needs(settings):
+        return None
+    return needs_of(handle, measure(handle, snapshot, NEEDS_ALPHA))
 
 
 def recent_needs(
@@ -180,7 +188,7 @@ def recent_needs(
             return Found(None, snapshot.marks, 0, now, now)
         rows = float(LOOK_AGAIN.after(snapshot.count + snapshot.rewarded))
         until = now + LOOK_AGAIN.seconds_after(now - snapshot.first_time)
-        return Found(np.ravel(needs_of(measured)), snapshot.marks, rows, now, until)
+        return Found(np.ravel(needs_of(handle, measured)), snapshot.marks, rows, now, until)
 
     return _as_needs(_NEEDS.recent(handle, marks, work))
 
@@ -190,8 +198,14 @@ def known_needs(handle: Handle, view: View) -> Needs | None:
     return _as_needs(_NEEDS.known(handle, view))
 
 
-def needs_of(measured: Measured) -> Needs:
-    need = measured.case.needs()
+def needs_of(handle: Handle, measured: Measured) -> Needs:
+    case, need = measured.case, measured.case.needs()
+    # This reads every link, which no visitor should wait for in a large experiment.
+    if case.beaten.any() and measured.sums.count <= 4 * ROWS_PER_CALL:
+        uneven = uneven_links(handle, case, measured.sums.measured_from)
+        if uneven and uneven.may_clear:
+            doubted = case.erased_by(uneven.without.against(case.leader))
+            need = np.maximum(need, doubted)
     return Needs(need, measured.sums.unsettled[None], np.zeros_like(need))
 
 

@@ -1,33 +1,37 @@
 """Ids that are one person. Each points straight at the id whose decisions stand for them all."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from liveband.store.database import Session
 from liveband.store.schema import decisions, links
-from liveband.store.statement import Statement, constant, integer, mine, real, string
+from liveband.store.statement import Row, Statement, constant, integer, mine, real, string
 
 
 class Link(NamedTuple):
     unit: str
     person: str
     superseded: float | None  # when the unit's own decision gave way, if it had one
+    used: float | None = None  # when a choice or a reward first went through it
 
 
 _of_units = Statement(lambda sql: sql.rows_with(links, "unit", Link._fields))
 _of_people = Statement(lambda sql: sql.rows_with(links, "person", Link._fields))
 _ROW = {"unit": string("old"), "person": string("new"), "superseded": real("time")}
-_add = Statement(lambda _: links.insert().values(experiment=integer("experiment"), **_ROW))
+_add = Statement(
+    lambda _: links.insert().values(experiment=integer("experiment"), used=real("first"), **_ROW)
+)
 _THIS = mine(links) & (links.c.unit == string("old"))
 _repoint = Statement(lambda _: links.update().where(_THIS).values(person=string("new")))
+_use = Statement(lambda _: links.update().where(_THIS).values(used=real("time")))
 
 
 def people(session: Session, experiment: int, units: Sequence[str]) -> list[str]:
     """The id that stands for each unit, which is the unit itself unless it is linked."""
     rows = session.rows(_of_units, experiment=experiment, wanted=session.listed(units))
-    found = {unit: person for unit, person, _ in rows}
+    found = {unit: person for unit, person, *_ in rows}
     return [found.get(unit, unit) for unit in units]
 
 
@@ -43,7 +47,20 @@ def add(session: Session, experiment: int, link: Link) -> None:
     """The ids that pointed at the link's unit follow it. Needs the experiment's lock."""
     for follower in to_people(session, experiment, [link.unit]).get(link.unit, ()):
         session.run(_repoint, experiment=experiment, old=follower.unit, new=link.person)
-    session.run(_add, experiment=experiment, old=link.unit, new=link.person, time=link.superseded)
+    times = {"time": link.superseded, "first": link.used}
+    session.run(_add, experiment=experiment, old=link.unit, new=link.person, **times)
+
+
+def first_uses(session: Session, experiment: int, times: Mapping[str, float]) -> dict[str, float]:
+    """Of the times at which some ids are used, those that are a link's earliest so far."""
+    rows = session.rows(_of_units, experiment=experiment, wanted=session.listed(list(times)))
+    return {unit: times[unit] for unit, *_, used in rows if used is None or times[unit] < used}
+
+
+def note_uses(session: Session, experiment: int, times: Mapping[str, float]) -> None:
+    """In one order, so that two writers cannot wait for each other."""
+    for unit in sorted(times):
+        session.run(_use, experiment=experiment, old=unit, time=times[unit])
 
 
 def superseding(session: Session, experiment: int) -> list[Link]:
@@ -53,11 +70,11 @@ def superseding(session: Session, experiment: int) -> list[Link]:
     return [Link(*row) for row in rows]
 
 
-def people_by_arm(session: Session, experiment: int) -> dict[int, int]:
-    """How many of those who first drew each arm have another id."""
-    people = sa.select(links.c.person).where(mine(links)).distinct().subquery()
+def first_decisions(session: Session, experiment: int) -> list[Row]:
+    """Of each person who has another id: its id, time and arm, and when a link was first used."""
+    used = sa.func.min(links.c.used).label("used")
+    people = sa.select(links.c.person, used).where(mine(links)).group_by(links.c.person).subquery()
     own = mine(decisions) & (decisions.c.unit == people.c.person)
     joined, found = session.dialect.looked_up(people, decisions, own)
-    counted = sa.select(found.c.arm, sa.func.count()).select_from(joined)
-    first = counted.where(found.c.turn == constant(0)).group_by(found.c.arm)
-    return dict(session.rows(first, experiment=experiment))
+    rows = sa.select(*found.c["id", "time", "arm"], people.c.used).select_from(joined)
+    return session.rows(rows.where(found.c.turn == constant(0)), experiment=experiment)

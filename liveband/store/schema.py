@@ -147,6 +147,7 @@ links = sa.Table(
     sa.Column("unit", sa.Text, primary_key=True),
     sa.Column("person", sa.Text, nullable=False),  # the id whose decisions stand for the unit
     sa.Column("superseded", sa.Double),  # when the unit's own decision gave way, if it had one
+    sa.Column("used", sa.Double),  # when a choice or a reward first went through this link
     sqlite_with_rowid=False,
 )
 sa.Index("liveband_links_person", links.c.experiment, links.c.person)

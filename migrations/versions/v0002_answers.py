@@ -50,6 +50,7 @@ def _add_links() -> None:
         sa.Column("unit", sa.Text, primary_key=True),
         sa.Column("person", sa.Text, nullable=False),
         sa.Column("superseded", sa.Double),
+        sa.Column("used", sa.Double),
         sqlite_with_rowid=False,
     )
     op.create_index("liveband_links_person", "liveband_links", ["experiment", "person"])

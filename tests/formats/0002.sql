@@ -403,12 +403,13 @@ CREATE TABLE liveband_links (
 	unit TEXT NOT NULL,
 	person TEXT NOT NULL,
 	superseded DOUBLE,
+	used DOUBLE,
 	PRIMARY KEY (experiment, unit)
 )
  WITHOUT ROWID
 
 ;
-INSERT INTO "liveband_links" VALUES(1,'cookie','ann',1800000000.0);
+INSERT INTO "liveband_links" VALUES(1,'cookie','ann',1800000000.0,1800000000.0);
 CREATE TABLE liveband_log (
 	experiment INTEGER NOT NULL,
 	id BIGINT NOT NULL,

@@ -54,6 +54,7 @@ def fill(db, folder):
     shop.choose("cookie")
     shop.choose(42)
     shop.link("cookie", "ann")
+    shop.choose("cookie")
     operations.forget("shop", "bob", db=db)
     slow = shop.choose()
     now[0] += DAY

@@ -145,7 +145,7 @@ def test_links_are_copied_verified_and_deleted(sqlite_db, postgres_db):
     operations.copy(postgres_db, db=sqlite_db)
     assert shop_on(postgres_db).choose("ann") == first and operations.verify(postgres_db).ok
     with closing(sqlite3.connect(sqlite_db, isolation_level=None)) as raw:
-        raw.execute("INSERT INTO liveband_links VALUES (1, 'cookie', 'bob', NULL)")
+        raw.execute("INSERT INTO liveband_links VALUES (1, 'cookie', 'bob', NULL, NULL)")
         assert "links" in operations.verify(sqlite_db).faults[0].message
         operations.delete("shop", db=sqlite_db)
         assert not raw.execute("SELECT * FROM liveband_links").fetchall()

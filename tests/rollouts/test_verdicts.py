@@ -7,6 +7,7 @@ import pytest
 from shop import DAY, SHOPS, Trade
 
 from liveband import Experiment
+from liveband.files import outcomes
 
 
 def test_an_arm_that_causes_logins_neither_wins_nor_loses_by_them():
@@ -14,7 +15,53 @@ def test_an_arm_that_causes_logins_neither_wins_nor_loses_by_them():
     *_, verdict = Trade(shop, seed=0).days(3)
     low, high = verdict.differences[0].interval
     assert low < 0 < high and verdict.decisions > 2000
-    assert any(note.startswith("Ids were linked for") for note in verdict.notes)
+
+
+@pytest.mark.parametrize("how", ["by unit", "by decision", "from a file"])
+def test_purchases_that_only_a_login_shows_make_no_winner(db, clock, tmp_path, how):
+    """Both arms sell to 40% of their visitors, who buy on another device."""
+    shop, buyers = _with_logins(db, clock, {"a": 0.4, "b": 0.4})
+    accounts = [f"account-{unit}" for unit, linked in buyers if linked]
+    if how == "by unit":
+        shop.record_many([1] * len(accounts), units=accounts)
+    elif how == "by decision":
+        shop.record_many([1] * len(accounts), decisions=shop.choose_many(units=accounts))
+    else:
+        (path := tmp_path / "orders.csv").write_text("\n".join(["unit", *accounts]))
+        outcomes(shop, path, reward=1)
+    shop.close_enrolment()
+    clock.advance(2 * DAY)
+    if how == "from a file":
+        outcomes(shop, path, reward=1, through=clock.now)
+    verdict = shop.verdict()
+    (row,) = verdict.differences
+    assert (verdict.action, verdict.winner) == ("fix", None) and row.difference > 0.15
+    assert "ids were linked for" in verdict.reason and "accounts as units" in verdict.reason
+    assert row.interval[0] < 0
+
+
+@pytest.mark.parametrize("by_account", [False, True])
+def test_an_arm_that_causes_logins_and_sells_more_ships(sqlite_db, clock, by_account):
+    """Where only buyers log in, it takes rewards by the first id to show that."""
+    shop, buyers = _with_logins(sqlite_db, clock, {"a": 0.2, "b": 0.6}, at_checkout=not by_account)
+    units = [f"account-{unit}" if linked and by_account else unit for unit, linked in buyers]
+    shop.record_many([1] * len(units), units=units)
+    shop.close_enrolment()
+    clock.advance(2 * DAY)
+    assert (shop.verdict().action, shop.verdict().winner) == ("ship", "b")
+
+
+def _with_logins(db, clock, rates, *, at_checkout=False):
+    """The shop, and each buyer with whether they logged in."""
+    shop = Experiment("shop", ["a", "b"], db=db, clock=clock, seed=1, policy="fixed", window="1d")
+    rng, buyers = np.random.default_rng(1), []
+    for unit, decision in enumerate(shop.choose_many(units=range(400))):
+        buys = rng.random() < rates[decision.arm]
+        if linked := buys if at_checkout else rng.random() < {"a": 0.2, "b": 0.8}[decision.arm]:
+            shop.link(unit, f"account-{unit}")
+        buyers += [(str(unit), linked)] * buys
+    clock.advance(60)
+    return shop, buyers
 
 
 def test_rewards_that_links_move_between_arms_make_no_winner():

@@ -28,9 +28,12 @@ def _parse(cell: str) -> list[Link]:
         raise ValueError(f"this is not what export wrote ({error}). Export again") from None
 
 
-def _link(unit: object, person: object, superseded: object) -> Link:
-    time = None if superseded is None else checks.number("a time", superseded, 0, limits.TIME)
-    return Link(values.label("unit", unit), values.label("unit", person), time)
+def _link(unit: object, person: object, superseded: object, used: object = None) -> Link:
+    times = (
+        None if time is None else checks.number("a time", time, 0, limits.TIME)
+        for time in (superseded, used)
+    )
+    return Link(values.label("unit", unit), values.label("unit", person), *times)
 
 
 def restore(service: Ledger, found: list[Link]) -> None:
