@@ -51,8 +51,7 @@ class Fixed(Policy):
             checks.known_keys(self.weights, dict.fromkeys(map(str, arms)), "the weights of fixed")
         if self.weights is not None and len(self.weights) != len(arms):
             raise InvalidInput(
-                f"{self} has {len(self.weights)} weights for {len(arms)} arms; give one for each. "
-                'To add an arm, set the policy to "fixed", add the arm, then set the new weights'
+                f"{self} has {len(self.weights)} weights for {len(arms)} arms; give one for each"
             )
 
     def in_order(self, arms: Sequence[Arm]) -> Sequence[float]:
