@@ -15,7 +15,7 @@ from liveband.store.database import Marks
 # Keeps each refresh short, and the stored summary close to the ledger's end.
 MOST_ROWS = 1000
 # For so many seconds a crowded allocation may miss so many times its rows, and at least so many.
-_MOMENT, _LOOSER, _FEWEST_ROWS = 0.1, 8, 64
+_MOMENT, _LOOSER, _FEWEST_ROWS = 0.25, 8, 128
 # Its author keeps it for this share of its terms.
 _AUTHORS_SHARE = 0.5
 _PACKED = struct.Struct("<qqqHHdf")  # the sign of `seconds` says whether it is crowded

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from liveband.errors import StoreUnavailable
 from liveband.evidence.arrays import Floats
 from liveband.evidence.packing import compressed, decompressed, pack, unpack
+from liveband.inference.case import LOOK_AGAIN
 from liveband.serving.handle import Handle, View
 from liveband.store import summaries
 from liveband.store.cache import Kind
@@ -46,9 +47,9 @@ class Periodic:
         if (shared := self._load(handle, view)) and self._stands(handle, shared, marks, now):
             cache[view.id] = view.stamp, shared
             return shared.figures
-        if old := shared or seen:
-            # Other threads and processes go on with the old ones meanwhile.
-            self._keep(handle, view, old._replace(marks=marks, since=now, until=now + 1))
+        # Other threads and processes go on with the old ones meanwhile, or with none.
+        old = shared or seen or Found(None, marks, LOOK_AGAIN.fewest, now, now)
+        self._keep(handle, view, old._replace(marks=marks, since=now, until=now + 1))
         return self.renew(handle, work)
 
     def renew(self, handle: Handle, work: Callable[[], Found]) -> Floats | None:
@@ -69,17 +70,17 @@ class Periodic:
 
     def _keep(self, handle: Handle, view: View, found: Found) -> None:
         handle.database.cache.of(self._kind)[view.id] = view.stamp, found
-        if found.figures is not None:
-            state = view.stamp.to_bytes(8) + compressed(pack(found[2:], found.figures))
-            save(handle, view.id, self._recipe, found.marks, state)
+        figures = [] if found.figures is None else [found.figures]
+        state = view.stamp.to_bytes(8) + compressed(pack(found[2:], *figures))
+        save(handle, view.id, self._recipe, found.marks, state)
 
     def _load(self, handle: Handle, view: View) -> Found | None:
         with handle.database.read() as session:
             stored = summaries.load(session, view.id, self._recipe, Marks(0, 0))
         with suppress(ValueError):
             if stored and stored[1].startswith(view.stamp.to_bytes(8)):
-                limits, (figures,) = unpack(decompressed(stored[1][8:]))
-                return Found(figures, stored[0], *limits)
+                limits, figures = unpack(decompressed(stored[1][8:]))
+                return Found(next(iter(figures), None), stored[0], *limits)
         return None
 
 

@@ -69,24 +69,24 @@ def test_callers_who_take_turns_see_each_reward(workers, waiting):
 
 
 def test_in_a_crowd_the_author_allocates_early_and_the_others_serve_on(crowd, waiting, allocations):
-    reward(waiting, 40)
+    reward(waiting, 70)
     crowd[1].choose(), crowd[2].choose()
     assert not allocations
     assert is_current(crowd[0]) and len(allocations) == 1
-    reward(waiting, 40)
+    reward(waiting, 70)
     crowd[1].choose(), crowd[2].choose()
     assert len(allocations) == 1
 
 
 def test_a_crowded_allocation_ends_with_its_rows_if_its_author_is_gone(crowd, waiting):
     crowd[1].choose()
-    reward(waiting, 63)
+    reward(waiting, 127)
     assert is_current(crowd[1])
 
 
-def test_a_crowded_allocation_misses_more_for_a_tenth_of_a_second_only(crowd, waiting, clock):
+def test_a_crowded_allocation_misses_more_for_a_quarter_of_a_second_only(crowd, waiting, clock):
     reward(waiting, 5)
-    clock.now += 0.09
+    clock.now += 0.24
     assert not is_current(crowd[1])
     clock.now += 0.02
     assert is_current(crowd[1])
