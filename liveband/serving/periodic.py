@@ -15,7 +15,7 @@ from liveband.store.cache import Kind
 from liveband.store.database import Marks
 
 # In a burst of traffic, figures that can wait stand for so many seconds, or times their rows.
-_BURST, _LOOSER = 0.25, 16
+_BURST, _LOOSER = 1.0, 16
 
 
 class Found(NamedTuple):
