@@ -12,6 +12,9 @@ from liveband.policies.scores import row_sums, shares
 
 # An allocation may miss this share of the evidence that it rests on.
 STALENESS = 0.02
+# A policy that spreads traffic may miss more, until that is this many decisions. Missing a share s
+# adds at most about s / 2 to the regret of learning. Later it would slow the answer to a change.
+_YOUNG_STALENESS, _YOUNG_DECISIONS = 1 / 16, 50
 _FOREVER = 2.0**40
 
 
@@ -91,7 +94,11 @@ def allocate(policy: Policy, situation: Situation, *, floor: float, warmup: int)
 
 def lifetime(policy: Policy, situation: Situation, *, warmup: int) -> Ints:
     """For how many decisions the allocation may stand, shape (runs,); at least 1."""
-    decisions = np.minimum(np.maximum(policy.memory(situation) * STALENESS, 1.0), _FOREVER)
+    share: Floats | float = STALENESS
+    if policy.spreads_traffic:
+        share = np.minimum(_YOUNG_DECISIONS / (situation.step + 1), _YOUNG_STALENESS)
+        share = np.maximum(share, STALENESS)
+    decisions = np.minimum(np.maximum(policy.memory(situation) * share, 1.0), _FOREVER)
     if warmup:
         left = warmup - situation.step
         decisions = np.where(left > 0, np.minimum(left, _FOREVER), decisions)

@@ -62,6 +62,8 @@ class Policy(Named):
     default_floor: ClassVar[float] = 0.0
     # Whether the chances move with each decision, even while no reward arrives.
     counts_decisions: ClassVar[bool] = False
+    # Whether it spreads traffic over the arms that may be best, so that one reward matters little.
+    spreads_traffic: ClassVar[bool] = False
     # Whether `Situation.doubt` is needed. Simulations skip it otherwise.
     reads_doubt: ClassVar[bool] = False
     # Likewise `Situation.needs`.

@@ -21,6 +21,7 @@ class Thompson(Policy):
 
     name: ClassVar[str] = "thompson"
     default_floor: ClassVar[float] = 0.01
+    spreads_traffic: ClassVar[bool] = True
     reads_doubt: ClassVar[bool] = True
 
     def memory(self, situation: Situation) -> Floats:

@@ -232,6 +232,15 @@ def test_bad_parameters_are_refused(form):
         policies.parse(form)
 
 
+def test_only_a_young_experiment_that_spreads_traffic_keeps_an_allocation_longer(situation):
+    now = situation([[0.1, 0.2]] * 5, np.c_[[10, 160, 1_000, 1_300, 50_000]])
+    assert lifetime(Thompson(), now, warmup=0).tolist() == [1, 20, 49, 52, 2_000]
+    assert lifetime(Greedy(), now, warmup=0).tolist() == [1, 6, 40, 52, 2_000]
+    # A change has left an old experiment with as few rewards as a young one.
+    restarted = situation([0.1, 0.2], 160, decisions=np.full((1, 2), 50_000.0))
+    assert lifetime(Thompson(), restarted, warmup=0) == 6
+
+
 def test_warmup_comes_first_and_the_floor_last(situation):
     now = situation([[0, 1], [0, 1]], [[495, 495], [500, 500]])
     result = allocate(Greedy(), now, floor=0.1, warmup=1000)
