@@ -2,6 +2,7 @@
 
 python benchmarks/report.py page [--decisions N] [--arms K] [--keep FOLDER]
 python benchmarks/report.py list [--experiments N] [--times K] [--keep FOLDER]
+python benchmarks/report.py first [--experiments N] [--times K] [--most N] [--keep FOLDER]
 """
 
 import argparse
@@ -61,6 +62,17 @@ def many(db, count):
         test.record_many(generator.random(200) < rates, decisions=made)
 
 
+def barely_begun(db, count, most):
+    """Each has arms of its own and up to so many single decisions, most of them with a reward."""
+    generator = np.random.default_rng(1)
+    for number in range(count):
+        test = Experiment(f"test-{number}", ["old", f"new-{number}"], db=db)
+        for _ in range(generator.integers(most + 1)):
+            decision = test.choose()
+            if generator.random() < 0.7:
+                decision.record(int(generator.random() < 0.3))
+
+
 def multiplied(db, times):
     """A database with so many copies of each experiment, its stored rows included."""
     target = db.with_name("multiplied.db")
@@ -72,6 +84,7 @@ def multiplied(db, times):
         (last,) = copy.execute("SELECT max(id) FROM liveband_experiments").fetchone()
         for shift in range(last, times * last, last):
             changed = {"name": f"name || '-{shift}'"}
+            changed["config"] = f"replace(config, '\"new-', '\"new-{shift}-')"
             for table in (schema.experiments, *schema.OF_EXPERIMENTS):
                 key = "id" if table is schema.experiments else "experiment"
                 new = changed | {key: f"{key} + {shift}"}
@@ -151,20 +164,35 @@ def time_list(db, options):
         timed("a scrape", scrape(each))
 
 
+def time_first(db, options):
+    if not db.exists():
+        barely_begun(db, options.experiments, options.most)
+    print(f"{options.times * options.experiments:,} experiments, each time on a new copy")
+    timed("Python's start", command("list", "--db", db.with_name("none.db")), 1)
+    for words in (["list"], ["list", "--json"]):
+        timed(
+            " ".join(["liveband", *words]),
+            command(*words, "--db", multiplied(db, options.times)),
+            1,
+        )
+    timed("a scrape", scrape(multiplied(db, options.times)), 1)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["page", "list"], nargs="?", default="page")
+    parser.add_argument("what", choices=["page", "list", "first"], nargs="?", default="page")
     parser.add_argument("--decisions", type=int, default=5_000_000)
     parser.add_argument("--arms", type=int, default=4)
     parser.add_argument("--full", action="store_true", help="also the page with every chart")
     parser.add_argument("--experiments", type=int, default=1_000)
     parser.add_argument("--times", type=int, default=10, help="copies for a longer list")
+    parser.add_argument("--most", type=int, default=10, help="decisions in one that has just begun")
     parser.add_argument("--keep", type=Path, help="a folder for the database, to use again")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        measure = time_page if options.what == "page" else time_list
+        measure = {"page": time_page, "list": time_list, "first": time_first}[options.what]
         measure(folder / f"{options.what}.db", options)
 
 

@@ -29,7 +29,7 @@ _STRAYS = 5
 # Reports that typically take this many days, or windows, are outcomes such as a follow-up visit.
 _SLOW = 3
 # A load may be this much later than the longest gap so far, and any report this many seconds.
-_SLACK, _IN_FLIGHT = 1.25, 300.0
+LOAD_SLACK, _IN_FLIGHT = 1.25, 300.0
 # A curve that still rises is continued as if each doubling of age brought at most this share of
 # what the one before did.
 _SLOWEST_DECAY = 0.75
@@ -84,7 +84,9 @@ class Delay:
         curves, (gap, _, first, last) = self.curves, self.summary.loads
         if first == np.inf or _IN_FLIGHT < gap >= (last - first) / 4:
             gap = max(gap, DAY)  # too few loads to know their rhythm, so they may be nightly
-        quiet: Bools = self.now - np.maximum(last, self._last_heard) > max(_SLACK * gap, _IN_FLIGHT)
+        quiet: Bools = self.now - np.maximum(last, self._last_heard) > max(
+            LOAD_SLACK * gap, _IN_FLIGHT
+        )
         due = curves.passed(self.now[:, None] - _IN_FLIGHT - curves.times)
         # An alarm must be much rarer than a held clock.
         return (self._expected(due) > ENOUGH) & quiet
@@ -120,7 +122,7 @@ class Delay:
         if ages.max() < self.rules.window:
             return ages > np.inf
         held = self.heard_until < self.known_through
-        patience: Floats = np.maximum(self.patience, _SLACK * self.summary.loads[0] * held)
+        patience: Floats = np.maximum(self.patience, LOAD_SLACK * self.summary.loads[0] * held)
         return ages >= patience[:, None]
 
     @cached_property

@@ -7,13 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+import numpy as np
+
 import liveband
 from liveband.errors import InvalidInput, LivebandError, MissingExtra, StoreUnavailable
 from liveband.experiment import Experiment
+from liveband.operations.beginnings import Beginnings
 from liveband.operations.shelf import Shelf
 from liveband.operations.upgrading import existing
+from liveband.policies import posterior
 from liveband.results import ArmStats, Guardrail
 from liveband.store import urls
+from liveband.store.reader import with_none
 
 try:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -65,6 +70,25 @@ def _figures(experiment: Experiment) -> _Figures:
     guardrails = experiment.verdict().guardrails if settings.guardrails else ()
     metrics = {name: experiment.stats(metric=name).arms for name in settings.metrics}
     return _Figures(experiment.name, experiment.stats().arms, metrics, guardrails)
+
+
+def _first_figures(names: list[str], some: Beginnings) -> Iterator[_Figures]:
+    """The same for experiments that have hardly begun, as far as a scrape shows them."""
+    counts = np.array([some.decisions, some.rewards.weight, some.pending], int)
+    estimates = np.where(some.evidence.weight > 0, some.evidence.mean, np.nan)
+    best = posterior.chance_of_best(some.situation)
+    columns = (*counts, some.rewards.total, best, some.chances)
+    figures = zip(
+        *(each.ravel().tolist() for each in columns), with_none(estimates.ravel()), strict=True
+    )
+    for name, arms in zip(names, some.arms, strict=True):
+        rows = (
+            ArmStats(arm, "active", made, rewards, total, pending, mean, mean, None, top, chance)
+            for arm, (made, rewards, pending, total, top, chance, mean) in zip(
+                arms, figures, strict=False
+            )
+        )
+        yield _Figures(name, tuple(rows), {}, ())
 
 
 # An experiment's name, and its figures or what went wrong; None if there is nothing to show.
@@ -145,7 +169,7 @@ class LivebandCollector(Collector):
     def _of_database(self) -> Iterator[_Outcome]:
         """Only experiments whose stored figures no longer stand are opened."""
         existing(self._db, _TIMEOUT)
-        shelf = Shelf(self._db, _RECIPE, _Figures, _figures, timeout=_TIMEOUT)
+        shelf = Shelf(self._db, _RECIPE, _Figures, _figures, _first_figures, timeout=_TIMEOUT)
         items = shelf.items(trials=self.shows_trials)
         due = [item for item in items if item.due]
         for item in chain([item for item in items if not item.due], shelf.renew(due)):

@@ -67,8 +67,6 @@ def headline(row: Listing, now: float) -> Headline:
         return Headline(Urgency.WINNER_WAITING, f"{named(row.winner)} is winning, but {wait}.")
     if row.verdict == "personalise":
         return Headline(Urgency.WINNER_WAITING, f"Personalising is winning: watch it{until}.")
-    if row.verdict == "personalise":
-        return Headline(Urgency.WINNER_WAITING, f"Personalising is winning so far: wait{until}.")
     if not row.decisions:
         return Headline(Urgency.WAIT, "Nobody has taken part yet.")
     if row.status != "open":

@@ -1,7 +1,7 @@
 """Where one experiment stands: a row of the list, and the top of its page."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -9,11 +9,13 @@ import numpy as np
 
 from liveband.config.settings import DAY
 from liveband.display.text import quoted
-from liveband.evidence.arrays import Arm
+from liveband.evidence.arrays import Arm, Floats
+from liveband.evidence.delay import ENOUGH
 from liveband.experiment import Experiment, ledger_of
+from liveband.operations.beginnings import Beginnings
 from liveband.results import Action, Difference, Problem, Stats, Verdict
 from liveband.serving.course import Course
-from liveband.serving.snapshot import Snapshot
+from liveband.store.reader import with_none
 from liveband.trials.results import TrialVerdict
 
 TREND_POINTS = 10
@@ -97,12 +99,15 @@ def listing(
     ledger = ledger_of(experiment)
     snapshot, names = ledger.snapshot(), ledger.view.names
     lineup, summary = snapshot.config.lineup, snapshot.summary
-    shown, trend = featured(verdict), np.empty(0)
+    # A lift or a forecast from a handful of decisions would only mislead.
+    telling = snapshot.count > ENOUGH or verdict.status != "continue"
+    shown, trend = featured(verdict) if telling else None, np.empty(0)
     if course and shown and shown.lift is not None and leads_to(course, verdict, shown):
         trend = course.lifts[:, 0, names.index(shown.arm)]
     rolled_out = None if lineup.rollout is None else names[lineup.rollout]
     lasting = [each.start for each in lineup.rollouts if each.end is None]
     live = course is not None and course.live
+    times = np.concatenate([summary.earliest, summary.latest])
     of_metrics = tuple(f"{quoted(name)}: " for name in snapshot.config.settings.metrics)
     kinds = {p: "metric" if p.message.startswith(of_metrics) else p.kind for p in faults(problems)}
     causes = [kind for kind in kinds.values() if kind not in ("guardrail", "metric")]
@@ -122,7 +127,7 @@ def listing(
         reason=None if verdict.action == "wait" else verdict.reason,
         worse_where=verdict.worse_in.where if verdict.worse_in else None,
         since=verdict.since,
-        ready_at=verdict.ready_at if (verdict.ready_at or 0) > snapshot.now else None,
+        ready_at=verdict.ready_at if telling and (verdict.ready_at or 0) > snapshot.now else None,
         compared=shown.arm if shown else None,
         lift=shown.lift if shown else None,
         lift_interval=shown.lift_interval if shown else None,
@@ -133,13 +138,37 @@ def listing(
         last_decision=float(summary.latest.max()) if snapshot.count else None,
         last_reward=float(summary.last_event[0]) if np.isfinite(summary.last_event[0]) else None,
         live=live,
-        idle_after=_idle_after(snapshot) if live and snapshot.count else None,
+        idle_after=float(_idle_after(times, snapshot.config.settings.window))
+        if live and snapshot.count
+        else None,
         rolled_out=rolled_out,
         rolled_out_at=max(lasting, default=None),
         rolled_out_worse=rolled_out is not None and _proven_worse(verdict, rolled_out),
         trial=isinstance(verdict, TrialVerdict),
         non_inferior=isinstance(verdict, TrialVerdict) and verdict.non_inferior,
     )
+
+
+def first_listings(names: list[str], some: Beginnings) -> Iterator[Listing]:
+    """As `current_listing`, for experiments that have hardly begun."""
+    settings = some.settings
+    alike: dict[str, Any] = dict.fromkeys(_FIELDS) | {
+        **{"status": "open", "action": "wait", "verdict": "continue", "live": True},
+        **{"policy": str(settings.policy), "estimator": str(settings.estimator)},
+        **{"goal": settings.goal, "trend": (), "problems": ()},
+        **dict.fromkeys(("rolled_out_worse", "trial", "non_inferior"), False),
+    }
+    blank = list(alike.values())
+    counts = (
+        each.sum(axis=1).astype(int).tolist() for each in (some.decisions, some.rewards.weight)
+    )
+    latest, idle = np.fmax.reduce(some.times, axis=1), _idle_after(some.times, settings.window)
+    times = map(with_none, (latest, some.last_reward, idle))
+    for name, arms, *figures in zip(names, some.arms, *counts, *times, strict=True):
+        row = Listing(*blank)
+        row.name, row.arms = name, arms
+        row.decisions, row.rewards, row.last_decision, row.last_reward, row.idle_after = figures
+        yield row
 
 
 def faults(problems: Sequence[Problem]) -> list[Problem]:
@@ -187,10 +216,12 @@ def _proven_worse(verdict: Verdict, arm: Arm) -> bool:
     return arm in ranges and ranges[arm][1] < 0
 
 
-def _idle_after(snapshot: Snapshot) -> float:
-    """A single batch is no traffic that could stop, until its outcomes are in."""
-    times = np.concatenate([snapshot.summary.earliest, snapshot.summary.latest])
-    last = times.max()
-    earlier = times[times < last - _ONE_BATCH]
-    usual = _OVERDUE * (last - earlier.max()) if len(earlier) else snapshot.config.settings.window
-    return float(last + max(usual, _LONG_WEEKEND))
+def _idle_after(times: Floats, window: float) -> Floats:
+    """From some decisions' times, on the last axis, among them the latest; NaN stands for none.
+
+    A single batch is no traffic that could stop, until its outcomes are in.
+    """
+    last = np.fmax.reduce(times, axis=-1, keepdims=True)
+    earlier = times.max(axis=-1, where=times < last - _ONE_BATCH, initial=-np.inf, keepdims=True)
+    usual = np.where(earlier > -np.inf, _OVERDUE * (last - earlier), window)
+    return np.asarray(last + np.maximum(usual, _LONG_WEEKEND))[..., 0]

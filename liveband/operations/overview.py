@@ -11,14 +11,14 @@ from liveband.display.text import elapsed
 from liveband.evidence.arrays import Arm
 from liveband.experiment import Experiment, ledger_of
 from liveband.operations.headlines import Headline, Urgency, headline, health
-from liveband.operations.listing import Listing, current_listing
+from liveband.operations.listing import Listing, current_listing, first_listings
 from liveband.operations.shelf import Item, Shelf
 from liveband.serving import ids
 from liveband.serving.handle import Clock
 from liveband.store import lookup, reader, urls
 
 # Raise this when a `Listing` or a verdict changes its meaning: stored ones are then made again.
-_RECIPE = "listing/3"
+_RECIPE = "listing/4"
 # A row takes about 30 ms, so more experiments than these could keep a reader waiting for
 # minutes. They get so many seconds.
 _ALWAYS_CURRENT, _PATIENCE = 1_000, 0.5
@@ -56,7 +56,7 @@ class PastDecision:
 
 
 def listings(db: urls.Source = None, clock: Clock = time.time) -> Shelf[Listing]:
-    return Shelf(db, _RECIPE, Listing, current_listing, clock=clock)
+    return Shelf(db, _RECIPE, Listing, current_listing, first_listings, clock=clock)
 
 
 def overview(

@@ -20,6 +20,7 @@ from liveband.config.lineup import is_archived, is_trial, parents_of
 from liveband.config.unregistered import Unregistered
 from liveband.errors import LivebandError, StoreUnavailable, UnknownExperiment
 from liveband.experiment import Experiment, ledger_of
+from liveband.operations.beginnings import Beginnings, beginnings
 from liveband.serving.handle import Clock
 from liveband.serving.ledger import Ledger
 from liveband.store import catalog, connect, digests, ledgers, summaries, urls
@@ -53,7 +54,8 @@ class Item(Generic[T]):
 
 
 class Shelf(Generic[T]):
-    """`make` gives an experiment's result: a dataclass with a `name`.
+    """`make` gives an experiment's result: a dataclass with a `name`. `make_many` gives the same
+    for experiments that have hardly begun, from their names. Those results are not stored.
 
     If it has a `ready_at`, that is a forecast, and the result runs out then at the latest.
     """
@@ -64,12 +66,14 @@ class Shelf(Generic[T]):
         recipe: str,
         kind: type[T],
         make: Callable[[Experiment], T],
+        make_many: Callable[[list[str], Beginnings], Iterable[T]],
         *,
         clock: Clock = time.time,
         timeout: float = connect.TIMEOUT,
     ) -> None:
         # Another release may judge or word the same ledger differently.
         self._recipe, self._make, self._clock = f"{recipe}/{__version__}", make, clock
+        self._make_many = make_many
         self._options: dict[str, Any] = {"db": db, "clock": clock, "timeout": timeout}
         self._database = connect.open_database(db, timeout=timeout)
         self._decode = msgspec.json.Decoder(kind).decode
@@ -100,6 +104,12 @@ class Shelf(Generic[T]):
             timely = kept.made <= now and (kept.until is None or now < kept.until)
             unmoved = basis[: len(kept.basis)] == kept.basis and kept.outer.items() <= stamps
             item.due = not (timely and unmoved)
+        due = [item for item in items if item.due]
+        for some in beginnings(self._database, [item.found for item in due], now):
+            own = [due[place] for place in some.places]
+            values = self._make_many([item.name for item in own], some)
+            for item, value in zip(own, values, strict=True):
+                item.value, item.made, item.due = value, now, False
         return sorted(items, key=lambda item: item.name)
 
     def renew(self, items: Iterable[Item[T]]) -> Iterator[Item[T]]:

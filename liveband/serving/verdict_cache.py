@@ -163,9 +163,9 @@ def _of_ratio(handle: Handle, snapshot: Snapshot, budget: float) -> tuple[RatioC
 
 
 def exact_needs(handle: Handle, snapshot: Snapshot) -> Needs | None:
-    """None if the policy does not ask, or the arms are too many to keep the sums current."""
+    """None if the policy does not ask, or the arms are too many or the rows too few to look."""
     settings = snapshot.config.settings
-    if not keeps_needs(settings):
+    if not keeps_needs(settings) or snapshot.count + snapshot.rewarded < LOOK_AGAIN.fewest:
         return None
     return needs_of(handle, measure(handle, snapshot, NEEDS_ALPHA))
 

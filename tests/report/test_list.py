@@ -18,6 +18,8 @@ from liveband.report.dashboard import create_app
 from liveband.serving.handle import Handle
 
 HOUR, DAY = 3_600, 86_400
+# Such an experiment is opened and its row is stored, however few decisions it has.
+OPENED = {"default_reward": None}
 QUICK = {"policy": "fixed", "window": "1h"}
 
 
@@ -151,7 +153,7 @@ def test_silence_is_the_headline_unless_it_is_usual(run, sqlite_db, clock):
 
 def test_experiments_without_decisions_keep_their_own_names_and_settings(db, clock):
     arms = {"x": ("a", "b"), "y": ("a", "b"), "z": ("a",)}
-    made = {name: Experiment(name, own, db=db, clock=clock) for name, own in arms.items()}
+    made = {name: Experiment(name, own, db=db, clock=clock, **OPENED) for name, own in arms.items()}
     for _ in range(2):
         found = {name: row.listing for name, row in said(db, clock).items()}
         assert found == {name: current_listing(each) for name, each in made.items()}
@@ -206,10 +208,10 @@ def test_a_list_that_is_too_long_to_check_says_which_rows_are_old(sqlite_db, mon
     def printed(*options):
         return CliRunner().invoke(main, ["list", "--db", sqlite_db, *options])
 
-    shop = Experiment("shop", ["a", "b"], db=sqlite_db)
+    shop = Experiment("shop", ["a", "b"], db=sqlite_db, **OPENED)
     printed()
     shop.choose_many(7)
-    Experiment("new", ["a", "b"], db=sqlite_db)
+    Experiment("new", ["a", "b"], db=sqlite_db, **OPENED)
     monkeypatch.setattr("liveband.operations.overview._ALWAYS_CURRENT", 1)
     monkeypatch.setattr("liveband.operations.overview._PATIENCE", 0)
     hurried = printed()
@@ -248,7 +250,8 @@ def test_the_dashboard_searches_filters_and_turns_pages(run, sqlite_db, clock, m
 def test_a_long_dashboard_marks_old_rows_and_catches_up_by_itself(sqlite_db, monkeypatch):
     monkeypatch.setattr("liveband.report.live_list._ALWAYS_CURRENT", 0)
     monkeypatch.setattr("liveband.report.live_list._PATIENCE", 0)
-    shop, client = Experiment("shop", ["a", "b"], db=sqlite_db), create_app(sqlite_db).test_client()
+    shop = Experiment("shop", ["a", "b"], db=sqlite_db, **OPENED)
+    client = create_app(sqlite_db).test_client()
 
     def eventually(words):
         deadline = time.monotonic() + 30

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from liveband.evidence.arrays import Floats
+from liveband.evidence.delay import ENOUGH
 
 # Gamma priors with the mean 1, for the factor by which an arm's traffic is off: by about 18%, 6%
 # or 2%. Larger faults soon show under the widest.
@@ -28,7 +29,7 @@ def ratio_test(observed: Floats, expected: Floats) -> Ratio:
     summed chances e so far, ∏ rⁿ·exp(−(r − 1)·e) over the arms is a supermartingale for any factors
     r. Its average over Gamma priors has a closed form, and gives the odds against the chances.
     """
-    if not len(observed):
+    if observed.sum() <= ENOUGH:  # an alarm on so few would nearly always be false
         return Ratio(False, False, (0, 0.0, 0.0))
     n, e, k = observed.cumsum(axis=0), expected.cumsum(axis=0), _SHAPES
     terms = gammaln(k + n) - gammaln(k) + k * np.log(k) - (k + n) * np.log(k + e) + e
