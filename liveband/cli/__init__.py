@@ -4,6 +4,7 @@ import codecs
 import gc
 import importlib
 import io
+import os
 import re
 import sys
 from typing import Any
@@ -114,6 +115,8 @@ def run() -> None:
     """The program, as opposed to the command that other programs may embed."""
     # Imports and loads make many objects and little garbage.
     gc.set_threshold(200_000)
+    # PyArrow's own allocator keeps some 50 MB that a Parquet file has finished with.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # An ASCII locale is one that nobody set, as under cron. Others may still lack a sign.

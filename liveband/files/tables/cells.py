@@ -134,8 +134,10 @@ class Numbers:
         joined = "".join(cells)
         if "_" not in joined and ("." not in joined or (self._has_point and not self._whole)):
             with suppress(ValueError):
-                numbers = np.fromiter(map(float, cells), float, len(cells))
-                if np.isfinite(numbers).all():
+                blanks = cells.count("")
+                filled = [cell or "nan" for cell in cells] if blanks else cells
+                numbers = np.fromiter(map(float, filled), float, len(cells))
+                if np.isfinite(numbers).sum() == len(cells) - blanks:
                     return numbers
         return np.fromiter(convert(batch, self.name, self._number, math.nan), float)
 

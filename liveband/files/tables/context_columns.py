@@ -29,6 +29,8 @@ from liveband.inputs.fields import FEATURE, MORE_CONTEXT
 Named = str | Iterable[str] | Mapping[str, str]
 # What a unit is known by, and its group, are known beforehand. Any other column is not.
 _KNOWN_BEFOREHAND = ("unit", "round", "stratum")
+# Distinct cells that are kept from one batch to the next, over all keys: some 25 MB.
+_REMEMBERED = 150_000
 _WORDS = {"text": "text", "boolean": "yes or no", "number": "numbers"}
 
 
@@ -45,6 +47,7 @@ class ContextColumns:
         self._exported: set[str] = set()
         self._stored: Sequence[Mapping[str, Value]] = ()
         self._numbers: dict[str, Numbers] = {}
+        self._known: dict[str, dict[str, bytes]] = {}  # see `_members`
         for key, header in _pairs(table, named):
             header, kind = feature_text.split_kind(header)
             self._add(key or header, table.place_of(header, "context="), kind)
@@ -124,12 +127,15 @@ class ContextColumns:
     def _members(self, batch: Batch, key: str, kind: str) -> Iterator[bytes]:
         """Each cell as a member of a JSON object, with its comma. Equal cells are read once."""
         name, label = FEATURE + key, contexts.to_json(key) + b":"
-        cells = batch.column(name)
+        cells, known = batch.column(name), self._known.setdefault(key, {})
+        if len(known) > _REMEMBERED // len(self._declared):
+            known.clear()
         firsts = dict(zip(reversed(cells), reversed(range(len(cells))), strict=True))
-        distinct = batch.at(sorted(firsts.values()))
-        values = self._values(distinct, key, kind)
-        members = [b"" if own is None else label + contexts.to_json(own) + b"," for own in values]
-        return map(dict(zip(distinct.column(name), members, strict=True)).__getitem__, cells)
+        if rows := sorted(row for cell, row in firsts.items() if cell not in known):
+            new = batch.at(rows)
+            for cell, value in zip(new.column(name), self._values(new, key, kind), strict=True):
+                known[cell] = b"" if value is None else label + contexts.to_json(value) + b","
+        return map(known.__getitem__, cells)
 
     def _values(self, batch: Batch, key: str, kind: str) -> list[Any]:
         name = FEATURE + key

@@ -38,11 +38,12 @@ class Parquet:
 
     def read(self, size: int, after: int = -1) -> Iterator[Rows]:
         try:
-            with pq.ParquetFile(self.path) as file:
+            # By default it reads far ahead, in threads that each keep memory of their own.
+            with pq.ParquetFile(self.path, pre_buffer=False, buffer_size=2**16) as file:
                 if after < 0:
                     yield Rows([0], [file.schema_arrow.names], 0.0)
                 done = 0
-                for batch in file.iter_batches(size):
+                for batch in file.iter_batches(size, use_threads=False):
                     cells = list(map(list, zip(*map(_texts, batch.columns), strict=True)))
                     lines = range(done + 1, (done := done + len(cells)) + 1)
                     if cells:
@@ -58,13 +59,14 @@ def _texts(column: Any) -> list[str]:
         return [
             "" if cell is None else json.dumps(cell, default=str) for cell in column.to_pylist()
         ]
-    if pa.types.is_floating(column.type):  # NaN is how a data frame leaves a number blank
-        column = pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True)
-    # Equal cells then share one text.
-    distinct = column.cast(pa.string()).fill_null("").dictionary_encode()
-    return list(
-        map(distinct.dictionary.to_pylist().__getitem__, distinct.indices.to_numpy().tolist())
-    )
+    # Equal cells share one text. PyArrow's own `fill_null` and `to_numpy` would load pandas, which
+    # takes 50 MB.
+    distinct = column.cast(pa.string()).dictionary_encode(null_encoding="encode")
+    # NaN is how a data frame leaves a number blank.
+    blanks = (None, "nan") if pa.types.is_floating(column.type) else (None,)
+    texts = ["" if text in blanks else text for text in distinct.dictionary.to_pylist()]
+    places = np.frombuffer(distinct.indices.buffers()[1], np.int32, len(column)).tolist()
+    return list(map(texts.__getitem__, places))
 
 
 def write(
