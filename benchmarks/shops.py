@@ -1,6 +1,8 @@
 """Whole shops with a known truth, each served through a real Experiment with default settings.
 
 It counts how often an arm ships that is not the best, with a verdict asked for every day.
+With --holds, it goes on after an arm ships, and counts how often a winner is held back as fading or
+as worse at some times.
 """
 
 import argparse
@@ -27,6 +29,18 @@ def run(name, seed, days, policy):
     return ending, day, covers(shop, verdict)
 
 
+def holds(name, seed, days):
+    """For each day: 1 if the winner is held back, 0 if it ships, and else NaN."""
+    return [
+        1
+        if "seems" in each.reason and each.winner is not None
+        else 0
+        if each.action == "ship"
+        else np.nan
+        for each in Trade(SHOPS[name], seed).days(days)
+    ]
+
+
 def covers(shop, verdict):
     """Whether the last intervals hold the true differences, where those stay the same."""
     if shop.common is not Shop.common or shop.extra is not Shop.extra:
@@ -43,7 +57,22 @@ def main():
     parser.add_argument("--days", type=int, default=21)
     parser.add_argument("--policy", help="instead of the default")
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--holds", action="store_true", help="only whole names will do")
     options = parser.parse_args()
+    if options.holds:
+        for name in options.only:
+            found = np.array([holds(name, seed, options.days) for seed in range(options.runs)])
+            counts = np.nansum(found, axis=0), (~np.isnan(found)).sum(axis=0)
+            print(
+                name,
+                *(
+                    f"day {day}: {held:.0f} of {all}"
+                    for day, (held, all) in enumerate(zip(*counts, strict=True), 1)
+                    if all
+                ),
+                sep="\n",
+            )
+        return
     print("| shop | wrong arm ships | best ships | by day 14 | first, median day | covers | else |")
     with ProcessPoolExecutor(options.workers) as pool:
         for name in [*SHOPS, MIXTURES]:

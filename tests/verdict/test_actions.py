@@ -185,3 +185,19 @@ def test_a_winner_is_found_among_more_arms_than_have_sums_for_every_pair(start, 
     serve(experiment, rates, 30_000, batches=30)
     verdict = experiment.verdict()
     assert (verdict.winner, verdict.action, experiment.best()) == ("arm 17", "ship", "arm 17")
+
+
+@pytest.mark.parametrize(("min_duration", "action"), [("7d", "wait"), ("3d", "ship"), (0, "ship")])
+def test_a_mere_hint_of_fading_holds_a_winner_only_at_first(start, clock, min_duration, action):
+    """The lead is just proven, and falls about as much as chance has it do in one test in six."""
+    experiment = start(policy="fixed", min_duration=min_duration)
+    for rate in np.linspace(0.256, 0.226, 8):
+        made = experiment.choose_many(800)
+        rewards = np.zeros(len(made))
+        for arm, share in (("a", 0.2), ("b", rate)):
+            own = np.flatnonzero([decision.arm == arm for decision in made])
+            rewards[own] = np.diff(np.floor(share * np.arange(len(own) + 1) + 0.5))
+        experiment.record_many(rewards, decisions=made)
+        clock.advance(DAY)
+    verdict = experiment.verdict()
+    assert (verdict.winner, verdict.action) == ("b", action)
