@@ -54,6 +54,31 @@ def average(entries: Sequence[Entry], deadline: float) -> Score:
     return Score(value, sum(timely) / len(timely) if timely else None, first)
 
 
+def scores_from(
+    first: int, entries: Sequence[Entry], deadline: float, *, binary: bool, averaged: bool
+) -> list[Score]:
+    """The score after the entry at the place `first`, and after each later one.
+
+    >>> readings = [Entry(10, 1), Entry(20, 2), Entry(60, 99)]
+    >>> [each[:2] for each in scores_from(1, readings, 50, binary=False, averaged=True)]
+    [(15.0, 15.0), (30.0, 15.0)]
+    """
+    ends = range(first + 1, len(entries) + 1)
+    if not averaged:
+        return [score(entries[:end], deadline, binary=binary) for end in ends]
+    if any(entry.corrects for entry in entries):
+        return [average(entries[:end], deadline) for end in ends]
+    # One busy visitor can have thousands of readings, so keep running sums.
+    scores, total, in_time, timely, earliest = [], 0.0, 0.0, 0, entries[0].at
+    for count, (value, at, *_) in enumerate(entries, 1):
+        total, earliest = total + value, min(earliest, at)
+        if at <= deadline:
+            in_time, timely = in_time + value, timely + 1
+        if count > first:
+            scores.append(Score(total / count, in_time / timely if timely else None, earliest))
+    return scores
+
+
 def admit(
     entries: Sequence[Entry],
     new: Entry,

@@ -84,13 +84,15 @@ class _CatchUp:
         sums = copy.copy(old)
         sums.summaries, sums.pending = [each.copy() for each in old.summaries], old.pending.copy()
         self._move_edge(sums)
+        placed = [np.zeros((2, 1), np.int64)]  # no decision has the id 0
         for page in self._pages(old.marks.decision, upto):
             segment = self.split.place(page.contexts)
+            placed.append(np.array([page.id, segment]))
             _count(sums.pending, segment, page.arm, page.time > self.edge, 1)
             for place in np.unique(segment).tolist():
                 ids, arms, times = (x[segment == place] for x in (page.id, page.arm, page.time))
                 sums.summaries[place].add_decisions(ids.astype(float), arms[:, None], times)
-        self._add_rewards(sums, upto)
+        self._add_rewards(sums, upto, np.hstack(placed))
         sums.marks = upto
         return sums
 
@@ -105,13 +107,18 @@ class _CatchUp:
                 if (silent := ~page.reported).any():
                     _count(sums.pending, self.split.place(page.contexts), page.arm, silent, sign)
 
-    def _add_rewards(self, sums: _Summaries, upto: Marks) -> None:
+    def _add_rewards(self, sums: _Summaries, upto: Marks, placed: Ints) -> None:
+        """`placed` has the ids of the decisions that were just read, and their segments."""
         database = self.handle.database
         with database.read() as session:
             source = session, self.experiment, self.settings
             for new in reader.changes(*source, upto, after=sums.marks.reward):
                 self.rows_read += len(new.id)
-                segment = self.split.place(lookup.contexts(session, self.experiment, new.decision))
+                wanted = new.decision.astype(np.int64)
+                found, segment = placed[:, placed[0].searchsorted(wanted, "right") - 1]
+                if (older := found != wanted).any():
+                    known = lookup.contexts(session, self.experiment, new.decision[older])
+                    segment[older] = self.split.place(known)
                 answered = new.time > self.edge
                 answered[new.revised] = False
                 _count(sums.pending, segment, new.arm.astype(np.int64), answered, -1)

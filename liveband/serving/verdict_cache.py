@@ -235,7 +235,10 @@ def _bounds(
     first: Floats = np.empty(0)
     usual: Counter[float] = Counter()
     source = handle.database, handle.id, settings, snapshot.marks
-    for page in reader.pages(*source, between=(-math.inf, settled_to), size=_FIRST_PAGE):
+    # Every look reads these again, so a page has not many more than it should take.
+    share = (snapshot.delay.curves.conversions.sum() + 1) / (snapshot.count + 1)
+    size = min(int(1.5 * FIRST_REWARDS / share) + 1, _FIRST_PAGE)
+    for page in reader.pages(*source, between=(-math.inf, settled_to), size=size):
         rewards = page.timely[page.allocated & ~np.isnan(page.timely)]
         telling = ~np.isin(rewards, [0.0, settings.default_reward or 0.0])
         wanted = len(first) + telling.cumsum() - telling < FIRST_REWARDS

@@ -135,7 +135,12 @@ class Page:
         """Empty where a decision has none. `evidence.contexts.columns` makes columns of them."""
         if not self.with_context:
             return [{}] * len(self.id)
-        return contexts.parsed(self.stored("context")[0])
+        ((ids, joined),) = self._fetch(_contexts)
+        found, parsed = _integers(ids or ""), contexts.parsed([joined])
+        if np.array_equal(found, self.id):
+            return parsed
+        by_id = dict(zip(found.tolist(), parsed, strict=False))
+        return [by_id.get(id, {}) for id in self.id.tolist()]
 
     @property
     def has_context(self) -> Bools:
@@ -328,6 +333,13 @@ def _first_keys(_: Dialect) -> sa.ClauseElement:
 
 
 @Statement
+def _contexts(dialect: Dialect) -> sa.ClauseElement:
+    own = decisions.c
+    known = _decided(dialect.joined(own.id), dialect.joined(own.context))
+    return known.where(own.context.is_not(None))
+
+
+@Statement
 def _unpinned(dialect: Dialect) -> sa.ClauseElement:
     own = decisions.c
     return _decided(dialect.joined(own.id)).where(own.unit.is_not(None), own.pinned.is_(None))
@@ -479,9 +491,18 @@ def _scored(session: Session, experiment: int, settings: Settings, rows: Floats)
     if len(revised):
         ids, counts = (column[revised].astype(np.int64).tolist() for column in (decision, revision))
         entries = lookup.entries(session, experiment, ids)
-        so_far = [entries[id][: count + 1] for id, count in zip(ids, counts, strict=True)]
-        times = time[revised].tolist()
-        before = _scores([own[:-1] for own in so_far], times, settings)
-        for column, new in zip(after, _scores(so_far, times, settings), strict=True):
+        # A decision's revisions come in order, so its first here says from where to score.
+        kind = {"binary": settings.binary, "averaged": settings.averaged}
+        known: dict[int, tuple[int, list[scoring.Score]]] = {}
+        lasts, pairs = dict(zip(ids, counts, strict=True)), []
+        for own, count, made in zip(ids, counts, time[revised].tolist(), strict=True):
+            if own not in known:
+                so_far, deadline = entries[own][: lasts[own] + 1], made + settings.window
+                known[own] = count, scoring.scores_from(count - 1, so_far, deadline, **kind)
+            first, scores = known[own]
+            pairs.append(scores[count - first] + scores[count - first + 1])
+        table = np.array(pairs, dtype=float).T
+        before = Earned(*table[:3])
+        for column, new in zip(after, table[3:], strict=True):
             column[revised] = new
     return Changes(id, decision, arm, time, allocation, after, revised, before, at, received)
