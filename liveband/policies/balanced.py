@@ -5,10 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from liveband.estimators.auto.doubt import hedged
 from liveband.evidence.arrays import Floats, Ints
 from liveband.inputs import checks
 from liveband.policies.base import Situation, register
-from liveband.policies.posterior import mean_and_error
+from liveband.policies.posterior import chance_of_best, mean_and_error
 from liveband.policies.scores import row_sums
 from liveband.policies.thompson import Thompson
 
@@ -45,50 +46,46 @@ class Balanced(Thompson):
         checks.number("patience", self.patience, 1, 1e6)
 
     def probabilities(self, situation: Situation) -> Floats:
-        chances = super().probabilities(situation)
+        moments = mean_and_error(situation)
+        chances = hedged(chance_of_best(situation, moments), situation.doubt)
         # A difference's variance goes with the sum of 1 / share over its two arms. That is twice
         # the number of arms under an equal split, and the favourite's part is about 1.
         share = 1 / (2 * chances.shape[1] * self.patience - 1)
-        least = np.minimum(
-            share * _urgency(situation, chances.argmax(axis=1)), 1 / chances.shape[1]
-        )
+        urgency = _urgency(situation, *moments, chances.argmax(axis=1))
+        short = np.minimum(share * urgency, 1 / chances.shape[1]) - chances
         # What is added comes out of the other arms' surplus, so none falls below its own least.
-        added, surplus = np.maximum(least - chances, 0.0), np.maximum(chances - least, 0.0)
+        added = np.maximum(short, 0.0)
+        surplus = added - short
         taken = surplus * (row_sums(added) / np.maximum(row_sums(surplus), 1e-300))
         balanced: Floats = chances + added - taken
         return balanced
 
 
-def _urgency(situation: Situation, favourite: Ints) -> Floats:
+def _urgency(situation: Situation, mean: Floats, error: Floats, favourite: Ints) -> Floats:
     """For each arm: 1 or so for the closest rival, and 0 once it is beaten."""
-    need, uncounted, guarding = situation.needs or (
-        np.ones_like(situation.mean),
-        situation.decisions,
-        0.0,
-    )
-    mean, error = mean_and_error(situation)
+    need, uncounted, guarding = situation.needs or (1.0, situation.decisions, 0.0)
     top = np.arange(len(mean))[:, None], favourite[:, None]
-    gap = np.maximum(mean[top] - mean, 0.0)
-    spread = error * error * (situation.weight + 1)
-    spread = np.maximum(spread, spread[top])
+    gap, noise = np.maximum(mean[top] - mean, 0.0), error * error
+    spread = noise * (situation.weight + 1)
+    # The squared gap, in variances of a reward.
+    width = gap * gap / np.maximum(spread, spread[top])
+    evidence_of_one = width / (1 + width)
 
     def lacking(decisions: Floats) -> Floats:
         """From 1, while these decisions may be too few to prove the gap, down to 0."""
-        errors = gap * np.sqrt(decisions / (spread + gap * gap))
-        return np.asarray((_SURELY_ENOUGH - errors).clip(0.0, 1.0))
+        return np.asarray((_SURELY_ENOUGH - np.sqrt(decisions * evidence_of_one)).clip(0.0, 1.0))
 
     # Proof takes traffic in proportion to 1 / gap², and the verdict waits for the closest rival.
     # So the others get just enough to be beaten at the same time.
     need = need * lacking(uncounted)
-    rivals = need > 0
-    rivals[top] = False
-    apart = gap + np.sqrt(error * error + error[top] ** 2) / 2
-    closest = np.where(rivals, apart, np.inf).min(axis=1)
-    hurried = (1 / np.maximum(gap / closest[:, None], 1.0)) ** 2
-    thrifty = 1 / np.maximum(gap * gap / (_WIDE_GAP**2 * spread), 1.0)
+    apart = np.where(need > 0, gap + np.sqrt(noise + noise[top]) / 2, np.inf)
+    apart[top] = np.inf
+    pace = 1 / np.maximum(gap / apart.min(axis=1, keepdims=True), 1.0) ** 2
     steady = situation.memory + situation.waiting.sum(axis=1) > _REMEMBERED * situation.step
-    thrifty[steady] = 1.0
-    pace = np.minimum(hurried, np.maximum(thrifty, lacking(situation.decisions)))
+    if not steady.all():
+        thrifty = 1 / np.maximum(width / _WIDE_GAP**2, 1.0)
+        thrifty[steady] = 1.0
+        pace = np.minimum(pace, np.maximum(thrifty, lacking(situation.decisions)))
     # A wide gap is proven on few rewards, and the verdict's bound asks more of those.
-    urgency = need * pace * (1 + np.minimum(gap / np.sqrt(spread), 1.0))
+    urgency = need * pace * (1 + np.minimum(np.sqrt(width), 1.0))
     return np.asarray(np.maximum(urgency, _GUARDING * guarding))

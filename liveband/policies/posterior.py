@@ -17,11 +17,14 @@ _RAREST = 1000.0  # an arm's unseen large rewards are taken to come at least onc
 _UNTRIED = 0.25  # the weight of an arm without rewards: its error is twice a reward's deviation
 
 
-def chance_of_best(situation: Situation) -> Floats:
-    """The posterior chance that each arm has the highest mean. Rows sum to 1."""
+def chance_of_best(situation: Situation, moments: tuple[Floats, Floats] | None = None) -> Floats:
+    """The posterior chance that each arm has the highest mean. Rows sum to 1.
+
+    A caller that has `mean_and_error` already may pass it as `moments`.
+    """
     if situation.binary:
         return quadrature.largest_beta(*_successes_and_trials(situation), rough=True)
-    return quadrature.largest_normal(*mean_and_error(situation), rough=True)
+    return quadrature.largest_normal(*(moments or mean_and_error(situation)), rough=True)
 
 
 def mean_and_error(situation: Situation) -> tuple[Floats, Floats]:

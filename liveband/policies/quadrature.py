@@ -21,7 +21,7 @@ from liveband.evidence.arrays import Floats
 _REACH = 5.0  # deviations from an arm's centre to its ends
 # Posteriors of so few rewards and arms are resolved, without underflow, by one fixed grid.
 _FEW_REWARDS, _FEW_ARMS, _FIXED_NODES = 50, 12, 40
-_CELLS = 1 << 17  # of (arms, runs, nodes) at a time, to stay in the processor's cache
+_CELLS = 1 << 16  # of (arms, runs, nodes) at a time, to stay in the processor's cache
 
 
 def largest_beta(successes: Floats, trials: Floats, *, rough: bool = False) -> Floats:
@@ -50,12 +50,16 @@ def largest_normal(mean: Floats, error: Floats, *, rough: bool = False) -> Float
     unit = error.max(axis=1, keepdims=True)
     error = np.maximum(error / unit, 1e-8)
     # An arm far below the start has no chance; moving it closer keeps the squares finite.
-    mean = np.clip((mean - low) / unit, -40 * error, _REACH * error)
+    mean = np.maximum((mean - low) / unit, -40 * error)
+    np.minimum(mean, _REACH * error, out=mean)
+    if rough:  # measured from the start like this, no term is large where there is any density
+        mean, error = mean.astype(np.float32), error.astype(np.float32)
     place, log_spacing = _grid(0.0, (mean + _REACH * error).max(axis=1, keepdims=True), error)
-    slope = mean / (error * error)
+    precision = 1 / (error * error)
+    slope = mean * precision
     constant = -0.5 * mean * slope - np.log(error * math.sqrt(2 * math.pi))
     return _from_log_density(
-        (slope, -0.5 / (error * error), constant), (place, place * place, log_spacing), rough
+        (slope, -0.5 * precision, constant), (place, place * place, log_spacing), rough
     )
 
 
@@ -64,8 +68,8 @@ def _grid(low: Floats | float, high: Floats, error: Floats) -> tuple[Floats, Flo
     near = 2 * _REACH * error.min(axis=1, keepdims=True)
     span = np.log1p((high - low) / near)
     # The maximum of many arms is narrower than any one of them.
-    wanted = (18 + 6 * span.max()) * max(1.0, math.log(error.shape[1], 12))
-    exponent = span * _rule(8 * math.ceil(wanted / 8))[0]
+    wanted = (18 + 6 * float(span.max())) * max(1.0, math.log(error.shape[1], 12))
+    exponent = span * _rule(8 * math.ceil(wanted / 8), error.dtype.type)[0]
     nodes = np.exp(exponent)
     nodes *= near
     nodes += low - near
@@ -76,27 +80,28 @@ def _grid(low: Floats | float, high: Floats, error: Floats) -> tuple[Floats, Flo
 def _from_log_density(
     factors: tuple[Floats, Floats, Floats], terms: tuple[Floats, Floats, Floats], rough: bool
 ) -> Floats:
-    """The log density is f₀·t₀ + f₁·t₁ + f₂ + t₂: factors vary by arm, and terms by node."""
-    (runs, arms), nodes = factors[0].shape, terms[0].shape[1]
-    by_arm, by_node = np.ones((runs, arms, 4)), np.empty((4, runs, nodes))
-    by_arm[:, :, 0], by_arm[:, :, 1], by_arm[:, :, 2] = factors
+    """The log density is f₀·t₀ + f₁·t₁ + f₂ + t₂: factors vary by arm, and terms by node.
+
+    It can be a small difference of large terms, so it keeps their precision.
+    """
+    (runs, arms), nodes, given = factors[0].shape, terms[0].shape[1], terms[0].dtype
+    by_arm, by_node = np.empty((runs, 4, arms), given), np.empty((4, runs, nodes), given)
+    by_arm[:, 0], by_arm[:, 1], by_arm[:, 2], by_arm[:, 3] = *factors, 1.0
     by_node[0], by_node[1], by_node[3], by_node[2] = *terms, 1.0
-    by_node = by_node.swapaxes(0, 1)
+    by_arm, by_node = by_arm.swapaxes(1, 2), by_node.swapaxes(0, 1)
     kind = np.float32 if rough else np.float64
     _, weights, above = _rule(nodes, kind)
     chances = np.empty((arms, runs)).T
-    step = min(max(_CELLS // (arms * nodes), 1), runs)
-    # The log density is a small difference of large terms, so it always needs double precision.
-    logs, room = np.empty((arms, step, nodes)), np.empty((2, arms, step, nodes), kind)
+    step = max(_CELLS // (arms * nodes), 1)
     least_log, least_below = (-60.0, 1e-7) if rough else (-200.0, 1e-12)
     for start in range(0, runs, step):
         part = slice(start, start + step)
-        log_density, (density, below) = logs[:, : runs - start], room[:, :, : runs - start]
-        np.matmul(by_arm[part], by_node[part], out=log_density.swapaxes(0, 1))
-        density[:] = log_density
+        density = np.empty((arms, min(step, runs - start), nodes), given)
+        np.matmul(by_arm[part], by_node[part], out=density.swapaxes(0, 1))
+        density = density.astype(kind, copy=False)
         # exp is slow where it underflows.
         np.exp(density.clip(least_log, -least_log, out=density), out=density)
-        np.matmul(density, above, out=below)
+        below = density @ above
         np.subtract(1.0, below.clip(0.0, 1 - least_below, out=below), out=below)
         chances[part] = _integrate(density, below, weights)
     return _normalised(chances)
@@ -122,7 +127,8 @@ def _rule(count: int, kind: type = np.float64) -> tuple[Floats, Floats, Floats]:
     nodes, weights = legendre.leggauss(count)
     series = (legendre.legvander(nodes, count - 1) * weights[:, None] * (np.arange(count) + 0.5)).T
     above = -legendre.legval(nodes, legendre.legint(series, lbnd=1))
-    return (nodes + 1) / 2, (weights / 2).astype(kind), np.ascontiguousarray(above / 2, kind)
+    nodes, weights, above = (np.array(x / 2, kind, order="C") for x in (nodes + 1, weights, above))
+    return nodes, weights, above
 
 
 @functools.cache

@@ -30,5 +30,4 @@ class Thompson(Policy):
         return watchful(situation.memory, situation.doubt)
 
     def probabilities(self, situation: Situation) -> Floats:
-        chances = chance_of_best(situation)
-        return chances if situation.doubt is None else hedged(chances, situation.doubt)
+        return hedged(chance_of_best(situation), situation.doubt)

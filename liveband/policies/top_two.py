@@ -32,14 +32,14 @@ class TopTwo(Policy):
         checks.number("beta", self.beta, 0.5, 1)
 
     def probabilities(self, situation: Situation) -> Floats:
-        best = chance_of_best(situation)
+        mean, error = mean_and_error(situation)
+        best = chance_of_best(situation, (mean, error))
         if best.shape[1] == 1:
             return best
         leader = np.arange(best.shape[1]) == best.argmax(axis=1, keepdims=True)
         rest = np.where(leader, 0.0, best)
         rivals_best = row_sums(rest)
         # Tiny chances are below the quadrature's precision; a duel with the leader ranks them.
-        mean, error = mean_and_error(situation)
         lead = (mean[leader][:, None] - mean) / np.hypot(error[leader][:, None], error)
         duels = softmax(np.where(leader, -np.inf, log_ndtr(-lead)))
         rival = np.where(rivals_best > 1e-3, rest / np.maximum(rivals_best, 1e-3), duels)

@@ -42,11 +42,12 @@ def overtaking(moves: Moves, counts: Floats, ages: Floats, default: float) -> Fl
         spread = noise * moves.weight + (moves.mean[leader] - default) ** 2 * moves.unsettled
         ratios *= 2 * gap * moves.weight / (spread + _TINY)
     # Single precision is ample for odds, and its exp is several times faster.
-    np.exp(ratios.clip(-30.0, 30.0, out=ratios), out=ratios, dtype=np.float32)
+    ratios = ratios.clip(-30.0, 30.0, out=ratios).astype(np.float32)
+    np.exp(ratios, out=ratios)
 
     widths = ages.copy()
     widths[:-1] -= ages[1:]
-    odds = np.einsum("bar,br->ar", ratios, widths)
+    odds = np.einsum("bar,br->ar", ratios, widths.astype(np.float32)).astype(np.float64)
     odds *= _HAZARD / max(arms - 1, 1) / (ages[0] + _SETTLING)
     odds *= odds / _PIVOT
     doubt: Floats = np.maximum(odds / (1 + odds) - _NEGLIGIBLE / arms, 0.0)
@@ -61,11 +62,13 @@ def watchful(memory: Floats, doubt: Floats) -> Floats:
     return shorter
 
 
-def hedged(chances: Floats, doubt: Floats) -> Floats:
+def hedged(chances: Floats, doubt: Floats | None) -> Floats:
     """Thompson's chances, made bolder and then raised to each arm's doubt. Rows sum to 1.
 
     Thompson sampling explores more than it needs to. With doubt to catch a mistake, it need not.
     """
+    if doubt is None:
+        return chances
     bold = chances**_SHARPNESS
     bold = np.maximum(bold, doubt * np.add.reduce(bold, axis=1, keepdims=True))
     shares: Floats = bold / np.add.reduce(bold, axis=1, keepdims=True)

@@ -86,10 +86,10 @@ def weigh(pairs: Pairs, chances: Floats, decisions: Floats, columns: Floats) -> 
     `chances` is (allocations, arms, runs), `decisions` (allocations, runs), and `columns`
     (columns, allocations, arms, runs). An arm with the chance 0 is compared with no other.
     """
-    sides = chances[:, pairs.sides]
+    sides = chances.take(pairs.sides, axis=1)
     shared = np.minimum(sides[:, 0], sides[:, 1])
     weights = shared[:, None] / (sides + 1e-300)
-    own, plain = columns[:, :, pairs.sides], columns.sum(axis=1)[:, None]
+    own, plain = columns.take(pairs.sides, axis=2), columns.sum(axis=1)[:, None]
     return weighted(shared, decisions, own, (weights, weights * weights), plain)
 
 

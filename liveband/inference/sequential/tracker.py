@@ -382,10 +382,10 @@ class Tracker:
 
     def _restart_where_overtaken(self, steps: Floats) -> bool:
         """End each run's period at its first change of places. Without any, move the peaks on."""
-        running = self._sums[:3, None] + steps[:3].cumsum(axis=1)
+        running = self._sums[:3, None] + _so_far(np.add, steps[:3])
         lead, variance = np.array([running[_LEAD], -running[_LEAD]]), running[_VARIANCE]
-        peak = np.maximum(np.maximum.accumulate(lead, axis=1), self._peaks[0, :, None])
-        at_peak = np.maximum.accumulate(variance * (lead >= peak), axis=1)
+        peak = np.maximum(_so_far(np.maximum, lead), self._peaks[0, :, None])
+        at_peak = _so_far(np.maximum, variance * (lead >= peak))
         at_peak = np.maximum(at_peak, self._peaks[1, :, None])
 
         # Bernstein's bound, made stricter by the number of such stretches that the period holds.
@@ -415,6 +415,11 @@ class Tracker:
         self._sums[..., runs] = self._peaks[..., runs] = self.decisions[runs] = 0
         self.period[:, runs] = [[np.inf], [-np.inf]]
         self.deposed[runs] = deposed
+
+
+def _so_far(how: np.ufunc, values: Floats) -> Floats:
+    """Accumulate over the blocks. NumPy is slow to do that for a single one."""
+    return values if values.shape[1] == 1 else np.asarray(how.accumulate(values, axis=1))
 
 
 def _growth(lead: Floats, variance: Floats, level: float, size: Floats | None = None) -> Floats:

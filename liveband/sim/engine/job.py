@@ -26,7 +26,7 @@ _DEFAULT_RUNS = 1_000
 # The contextual policy takes seconds for each run.
 _DEFAULT_RUNS_WITH_CONTEXTS = 20
 # A chunk is large enough to hide Python's overhead, and small enough for the processor's cache.
-_CHUNK_RUNS, _CHUNK_CELLS, _CHUNK_PENDING = 2_000, 100_000, 1_000_000
+_CHUNK_RUNS, _CHUNK_CELLS, _CHUNK_PENDING = 2_000, 200_000, 1_000_000
 # With delay, each pair of arms has the verdict's sums for every block of the history.
 _CHUNK_PAIRS = 2_500
 # Long runs go in smaller chunks, so that every core gets some.
@@ -179,7 +179,7 @@ class Job:
         size = min(size, max(_CHUNK_STEPS // world.horizon, _FEWEST_RUNS))
         if self.refereed:
             size = min(
-                size, (_CHUNK_PAIRS if self.one_by_one else 4 * _CHUNK_CELLS) // world.arms**2
+                size, (_CHUNK_PAIRS if self.one_by_one else 2 * _CHUNK_CELLS) // world.arms**2
             )
         if self.one_by_one:
             median = 0.0 if world.delay is None else world.delay.max() * world.per_second

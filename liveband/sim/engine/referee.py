@@ -51,7 +51,8 @@ class Referee:
             case.tracker.paused = guards.paused.T
         if steers:
             counted = pulls.T if case.totals is None else case.settled_decisions
-            self.needs = Needs(case.needs(), pulls.T - counted, np.zeros_like(counted))
+            need = np.asfortranarray(case.needs())  # like the arrays that it will meet
+            self.needs = Needs(need, pulls.T - counted, np.zeros_like(counted))
             if guards:
                 self.needs.need[guards.paused] = 0.0
                 self.needs = guardrails.needs(self.needs, guards.still_open, job.running)
