@@ -28,6 +28,7 @@ class Curves:
             step, end, size = step[:1], end[:1], size[:1]
         else:
             runs = np.ones(len(step))
+        size = np.maximum(size, 1)  # an empty draw has no sums
         _spread(self._changes, step, end, np.concatenate([runs[None], sums / size]))
         _spread(self._traffic, -(-step // self.stride), -(-end // self.stride), count.T / size)
 

@@ -1,7 +1,7 @@
 """The run loop: the live estimator and policy, vectorised across the runs of one chunk.
 
 Each run has its own clock. An allocation stands for as many decisions as serving would cache
-it, and those decisions are drawn together.
+it, and those decisions are drawn together, or in a few stretches if the true means move meanwhile.
 """
 
 import dataclasses
@@ -83,17 +83,21 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
             size = np.minimum(size, referee.longest(step))
         if guards:
             size = np.minimum(size, guards.longest(step))
-        size = _aligned(job, step, size, lockstep=feed.lockstep)
+        if feed.lockstep:
+            size = _in_step(job, step, size)
 
-        span = truth.advance(step, size)
-        count, gained = feed.draw(chances, span, step, size)
-        curves.add(step, size, gained, count)
+        end = step + size
+        while (size := _while_level(job, step, end)).any():
+            span = truth.advance(step, size)
+            count, gained = feed.draw(chances, span, step, size)
+            curves.add(step, size, gained, count)
+            if guards:
+                guards.add(chances, count, step, size)
+            step = step + size
+            sums += gained
+            pulls += count.T
         if guards:
-            guards.add(chances, count, step, size)
-            guards.look(step + size)
-        step = step + size
-        sums += gained
-        pulls += count.T
+            guards.look(step)
 
         known = feed.known(step)
         situation = _situation(job, known, pulls)
@@ -197,12 +201,15 @@ def _standing(job: Job, situation: Situation, step: Ints) -> Ints:
     return np.where(step < warmup, size, np.maximum(size, blind))
 
 
-def _aligned(job: Job, step: Ints, size: Ints, *, lockstep: bool) -> Ints:
-    """Shorten draws to end where the means have moved, and where a batch ends."""
+def _while_level(job: Job, step: Ints, end: Ints) -> Ints:
+    """The decisions before `end` or before the means have moved. A run that is there has 0."""
     if job.ends is not None and len(job.ends) > 1:
-        size = np.minimum(size, job.ends[job.ends.searchsorted(step, "right")] - step)
-    if not lockstep:
-        return size
+        end = np.minimum(end, job.ends[job.ends[:-1].searchsorted(step, "right")])
+    return end - step
+
+
+def _in_step(job: Job, step: Ints, size: Ints) -> Ints:
+    """One size for all runs, shortened to end where a batch ends."""
     shortest = size.min()
     whole_batches = (step[0] + shortest) // job.batch * job.batch - step[0]
     return np.full(len(size), whole_batches if whole_batches > 0 else shortest)

@@ -54,7 +54,7 @@ class PromptFeed:
 
     def draw(self, chances: Floats, span: Span, step: Ints, size: Ints) -> Drawn:
         job, settings = self._job, self._job.settings
-        if self._patches and size.max() == 1:
+        if self._patches and (size == 1).all():
             return self._draw_one(chances, span, size)
         added = rewards.draw_sums(job.world, self._rng, chances, span.mean, size, job.origin)
         drawn = rewards.as_sums(added)

@@ -49,7 +49,7 @@ def draw_few(
     most = int(size.max())
     arm = allocation.draw(chances, rng.random((most, len(size))).T)
     cell, arm = cells(arm).T.ravel(), arm.T.ravel()
-    if most > 1 and size.min() < most:
+    if size.min() < most:
         wanted = (np.arange(most)[:, None] < size).ravel()
         arm, cell = arm[wanted], cell[wanted]
     return cell, draw_each(world, rng, arm, mean.T.take(cell))

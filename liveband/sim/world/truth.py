@@ -59,7 +59,7 @@ class Truth:
         return max(horizon // _DRAWS_IN_A_WALK, 1) if self._world.walk else horizon
 
     def advance(self, step: Ints, size: Ints) -> Span:
-        """Move on through the next `size` steps of each run."""
+        """Move on through the next `size` steps of each run. For 0 it gives the latest step."""
         if not self._changes:
             return self._span
         span = self._next_span(step, size)
@@ -72,9 +72,9 @@ class Truth:
 
     def _next_span(self, step: Ints, size: Ints) -> Span:
         if self._moves:
-            start = self._rows * (self._world.horizon + 1) + step
-            sums = self._running.take(start + size, axis=0) - self._running.take(start, axis=0)
-            span = Span(*(sums.transpose(1, 2, 0).copy() / size).swapaxes(1, 2))
+            end, steps = self._rows * (self._world.horizon + 1) + step + size, np.maximum(size, 1)
+            sums = self._running.take(end, axis=0) - self._running.take(end - steps, axis=0)
+            span = Span(*(sums.transpose(1, 2, 0).copy() / steps).swapaxes(1, 2))
             self._level = span.mean
             if not self._wanders:
                 return span._replace(mean=self._world.possible(span.mean))
