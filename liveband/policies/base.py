@@ -1,7 +1,9 @@
 """What every policy provides."""
 
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeVar
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
 
 from liveband.estimators import Estimator
 from liveband.evidence.arrays import Arm, Bools, Floats, Ints
@@ -40,6 +42,14 @@ class Situation:
     silence: float = 0.0  # the default reward, signed like the totals of `Feedback`
     doubt: Floats | None = None  # (runs, arms), the odds that an arm has overtaken unnoticed
     needs: Needs | None = None  # for a policy that reads the verdict, if it has any sums yet
+
+    def of_runs(self, runs: Bools) -> "Situation":
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        by_run: dict[str, Any] = {
+            k: v[runs] for k, v in parts.items() if isinstance(v, np.ndarray) and k != "offered"
+        }
+        needs = self.needs and Needs(*(values[runs] for values in self.needs))
+        return replace(self, **by_run, needs=needs)
 
 
 @dataclass(slots=True)

@@ -78,3 +78,11 @@ def test_a_guardrail_needs_its_truth():
         simulate(World([0.1, 0.2], 100), metrics=SLOW)
     with pytest.raises(InvalidInput, match="noise or order"):
         simulate(World([0.1, 0.2], 100, metrics={"latency": {"means": [0, 1]}}), metrics=SLOW)
+
+
+def test_the_floor_covers_only_the_arms_that_are_not_paused():
+    shop = world([200, 400, 200], rates=(0.1, 0.1, 0.6), horizon=20_000)
+    runs = simulate(shop, metrics=SLOW, policy="greedy", floor=0.6, runs=20, seed=1, workers=1)
+    assert runs.paused[:, 1].all()
+    # Half of the floor. Shares that were only scaled up after the pause would give it a quarter.
+    assert runs.allocation[-100:, 0].mean() == pytest.approx(0.3, abs=0.01)

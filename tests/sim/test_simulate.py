@@ -66,6 +66,26 @@ def test_curves_turn_exactly_at_a_switch():
     assert result.regret == pytest.approx([2000, 2000])
 
 
+def test_moving_means_bring_no_extra_allocations():
+    def allocations(**motion):
+        told = []
+        world = World([0.3, 0.5], 20_000, **motion)
+        simulate(world, runs=2, seed=1, progress=lambda *_: told.append(1), **PLAIN)
+        return len(told)
+
+    assert allocations(season={"amplitude": [0.2, -0.2], "period": 2_000}) == allocations()
+
+
+@pytest.mark.parametrize("more", [{}, {"noise": 0.3, "walk": 1e-4}])
+def test_runs_on_their_own_clocks_each_meet_every_step_once(more):
+    world = World([0.5, 0.5], 1_500, season={"amplitude": [0.4, -0.4], "period": 600}, **more)
+    result = simulate(world, policy="thompson", runs=4, seed=1)
+    assert (result.pulls.sum(axis=1) == 1_500).all()
+    forgone = np.ptp(world.means[0], axis=1).sum()
+    assert result.regret_of_arms.sum(axis=1) == pytest.approx(forgone, rel=0.01)
+    assert result.mean_reward.sum() == pytest.approx(result.reward.mean())
+
+
 def test_a_table_of_rewards_is_replayed_exactly():
     table = np.random.default_rng(2).exponential(size=(3, 5000, 2))
     result = simulate(World(table, noise=0), policy="fixed:weights=0/1")

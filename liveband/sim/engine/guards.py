@@ -11,14 +11,10 @@ from liveband.evidence.delay import NEGLIGIBLE
 from liveband.inference import guardrails
 from liveband.inference.case import LOOK_AGAIN, Case
 from liveband.inference.guardrails import MOST_DECISIONS, Standing
-from liveband.policies import Situation
 from liveband.sim.engine import rewards
 from liveband.sim.engine.books import PromptBook
 from liveband.sim.engine.job import Job
 from liveband.sim.world.truth import Truth
-
-# A paused arm looks this surely the worst to the policy, which then serves the others.
-_CERTAIN = 1e9
 
 
 class _Metric:
@@ -120,19 +116,6 @@ class Guards:
     def lifts(self, step: Ints) -> Floats:
         """Shape (runs, metrics, arms)."""
         return np.stack([metric.case(step).tracker.lifts()[0] for metric in self._metrics], axis=1)
-
-    def without_paused(self, situation: Situation) -> Situation:
-        if not self.paused.any():
-            return situation
-        lowest = situation.mean.min(axis=1, keepdims=True)
-        worst = 0.0 if situation.binary else lowest - abs(lowest) - np.sqrt(situation.variance)
-        return dataclasses.replace(
-            situation,
-            mean=np.where(self.paused, worst, situation.mean),
-            weight=np.where(self.paused, _CERTAIN, situation.weight),
-            decisions=np.where(self.paused, _CERTAIN, situation.decisions),
-            doubt=None if situation.doubt is None else situation.doubt * ~self.paused,
-        )
 
     def keep(self, rows: Bools) -> None:
         for metric in self._metrics:

@@ -100,14 +100,6 @@ class Job:
         """The places of the running arms."""
         return np.flatnonzero(self.running)
 
-    def for_all_arms(self, values: Floats) -> Floats:
-        """From (runs, offered) to (runs, arms), with 0 for an arm that is not running."""
-        if len(self.offered) == self.world.arms:
-            return values
-        widened = np.zeros((len(values), self.world.arms))
-        widened[:, self.offered] = values
-        return widened
-
     @property
     def metrics(self) -> list[str]:
         """Those that the world describes, in the experiment's order."""

@@ -4,10 +4,8 @@ Each run has its own clock. An allocation stands for as many decisions as servin
 it, and those decisions are drawn together, or in a few stretches if the true means move meanwhile.
 """
 
-import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +13,9 @@ from liveband.estimators import Auto
 from liveband.evidence.arrays import Bools, Floats, Ints
 from liveband.inference.case import Case
 from liveband.inference.gates import Gate, Ruling
-from liveband.policies import Situation, allocation, posterior
-from liveband.policies.base import Needs
+from liveband.policies import Situation, allocation
 from liveband.policies.scores import highest
+from liveband.sim.engine import offers
 from liveband.sim.engine.context_feed import ContextFeed
 from liveband.sim.engine.curves import Curves
 from liveband.sim.engine.delayed_feed import DelayedFeed
@@ -66,15 +64,8 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
     situation = _situation(job, feed.known(step), pulls)
 
     while len(live):
-        on_offer = allocation.narrowed(situation, job.offered)
-        chances = allocation.allocate(
-            settings.policy, on_offer, floor=settings.floor_in_force, warmup=settings.warmup
-        )
-        chances = job.for_all_arms(chances)
-        if guards and guards.paused.any():
-            chances = (chances + 1e-300) * (job.running & ~guards.paused)
-            chances /= chances.sum(axis=1, keepdims=True)
-        size = _standing(job, on_offer, step)
+        chances, size = offers.allocate(job, situation, guards.paused if guards else None)
+        size = _standing(job, step, size)
         if isinstance(feed, ContextFeed):
             size = feed.standing(size)
         size = np.minimum(size, world.horizon - step)
@@ -101,8 +92,6 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
 
         known = feed.known(step)
         situation = _situation(job, known, pulls)
-        if guards:
-            situation = guards.without_paused(situation)
         going = step < world.horizon
         # A draw's few visitors do not show which single arm is the best.
         best = highest(-truth.regret_of_arms(step)).astype(float) if world.contexts else span.best
@@ -120,11 +109,12 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
             ends.reward[rows], ends.optimal[rows] = reward + job.origin * steps, optimal / steps
             ends.regret[rows] = np.maximum(regret, 0.0)
             ends.regret_of_arms[rows] = truth.regret_of_arms(step)[~going]
-            belief = _belief(job, _of_runs(situation, ~going))
+            paused = guards.paused[~going] if guards else None
+            belief = offers.belief(job, situation.of_runs(~going), paused)
             ends.certainty[rows] = (belief * best[~going]).sum(axis=1)
             if job.bucketed and not isinstance(settings.estimator, Auto):
                 recent = under_auto(feed.history(), np.flatnonzero(~going))
-                belief = _belief(job, situation_of(job, recent, pulls.T[~going]))
+                belief = offers.belief(job, situation_of(job, recent, pulls.T[~going]), paused)
             ends.best[rows] = np.where(
                 ends.winner[rows] < 0, belief.argmax(axis=1), ends.winner[rows]
             )
@@ -134,7 +124,7 @@ def run_chunk(chunk: Chunk, tell: Callable[[float], None] | None = None) -> tupl
                     guards.harmful[~going],
                 )
                 ends.metric_lift[rows] = guards.lifts(step)[~going]
-            live, step, situation = live[going], step[going], _of_runs(situation, going)
+            live, step, situation = live[going], step[going], situation.of_runs(going)
             sums, pulls = sums.compress(going, axis=1), pulls.compress(going, axis=1)
             for part in (truth, feed, referee, guards):
                 if part:
@@ -166,11 +156,6 @@ def _note_verdicts(
     )
 
 
-def _belief(job: Job, situation: Situation) -> Floats:
-    """Each arm's chance of being the best of the running ones."""
-    return job.for_all_arms(posterior.chance_of_best(allocation.narrowed(situation, job.offered)))
-
-
 def _situation(job: Job, known: Known, pulls: Floats) -> Situation:
     settings = job.settings
     return allocation.situation(
@@ -187,10 +172,9 @@ def _situation(job: Job, known: Known, pulls: Floats) -> Situation:
     )
 
 
-def _standing(job: Job, situation: Situation, step: Ints) -> Ints:
-    """For how many decisions the allocation stands."""
+def _standing(job: Job, step: Ints, size: Ints) -> Ints:
+    """For how many decisions the allocation stands, given its lifetime by the caching rule."""
     policy, warmup, world = job.settings.policy, job.settings.warmup, job.world
-    size = allocation.lifetime(policy, situation, warmup=warmup)
     if policy.counts_decisions or (job.batch == 1 and world.delay is None):
         return size
     # Nothing is learnt within a batch, and little within a fiftieth of a short delay.
@@ -218,12 +202,3 @@ def _in_step(job: Job, step: Ints, size: Ints) -> Ints:
 def _alone_best(best: Floats, arm: Ints) -> Bools:
     result: Bools = 2 * best[np.arange(len(arm)), arm] > best.sum(axis=1)
     return result
-
-
-def _of_runs(situation: Situation, rows: Bools) -> Situation:
-    parts = {field.name: getattr(situation, field.name) for field in dataclasses.fields(situation)}
-    by_run: dict[str, Any] = {
-        k: v[rows] for k, v in parts.items() if isinstance(v, np.ndarray) and k != "offered"
-    }
-    needs = situation.needs and Needs(*(values[rows] for values in situation.needs))
-    return dataclasses.replace(situation, **by_run, needs=needs)
