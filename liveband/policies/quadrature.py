@@ -22,6 +22,7 @@ _REACH = 5.0  # deviations from an arm's centre to its ends
 # Posteriors of so few rewards and arms are resolved, without underflow, by one fixed grid.
 _FEW_REWARDS, _FEW_ARMS, _FIXED_NODES = 50, 12, 40
 _CELLS = 1 << 16  # of (arms, runs, nodes) at a time, to stay in the processor's cache
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def largest_beta(successes: Floats, trials: Floats, *, rough: bool = False) -> Floats:
@@ -69,7 +70,7 @@ def _grid(low: Floats | float, high: Floats, error: Floats) -> tuple[Floats, Flo
     span = np.log1p((high - low) / near)
     # The maximum of many arms is narrower than any one of them.
     wanted = (18 + 6 * float(span.max())) * max(1.0, math.log(error.shape[1], 12))
-    exponent = span * _rule(8 * math.ceil(wanted / 8), error.dtype.type)[0]
+    exponent = span * _rule(8 * math.ceil(wanted / 8), error.dtype)[0]
     nodes = np.exp(exponent)
     nodes *= near
     nodes += low - near
@@ -89,7 +90,7 @@ def _from_log_density(
     by_arm[:, 0], by_arm[:, 1], by_arm[:, 2], by_arm[:, 3] = *factors, 1.0
     by_node[0], by_node[1], by_node[3], by_node[2] = *terms, 1.0
     by_arm, by_node = by_arm.swapaxes(1, 2), by_node.swapaxes(0, 1)
-    kind = np.float32 if rough else np.float64
+    kind = _SINGLE if rough else _DOUBLE
     _, weights, above = _rule(nodes, kind)
     chances = np.empty((arms, runs)).T
     step = max(_CELLS // (arms * nodes), 1)
@@ -122,13 +123,13 @@ def _normalised(chances: Floats) -> Floats:
 
 
 @functools.cache
-def _rule(count: int, kind: type = np.float64) -> tuple[Floats, Floats, Floats]:
+def _rule(count: int, kind: np.dtype = _DOUBLE) -> tuple[Floats, Floats, Floats]:
     """Gauss-Legendre nodes on [0, 1], their weights, and the matrix that integrates up to 1."""
     nodes, weights = legendre.leggauss(count)
     series = (legendre.legvander(nodes, count - 1) * weights[:, None] * (np.arange(count) + 0.5)).T
     above = -legendre.legval(nodes, legendre.legint(series, lbnd=1))
-    nodes, weights, above = (np.array(x / 2, kind, order="C") for x in (nodes + 1, weights, above))
-    return nodes, weights, above
+    halved = [np.ascontiguousarray(part / 2, kind) for part in (nodes + 1, weights, above)]
+    return halved[0], halved[1], halved[2]
 
 
 @functools.cache
