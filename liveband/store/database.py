@@ -243,7 +243,7 @@ class Database(ABC):
         if revision is None and not create:
             return False
         if revision != schema.REVISION:
-            self._migrate(migrate.upgrader(self.label))
+            self._migrate((migrate.upgrader if revision else migrate.creator)(self.label))
         return True
 
     def transact(self, work: Callable[[Session], T], lock: int | None = None) -> T:

@@ -30,6 +30,23 @@ def refuse_newer(revision: str | None, label: str) -> None:
         )
 
 
+def creator(label: str) -> Callable[[sa.Connection], None]:
+    """Like `upgrader`, for a database that had no tables. It is ten times as quick."""
+    number = sa.Column("version_num", sa.String(32), nullable=False)
+    key = sa.PrimaryKeyConstraint(number.name, name=f"{schema.VERSION_TABLE}_pkc")
+    version = sa.Table(schema.VERSION_TABLE, sa.MetaData(), number, key)  # as Alembic makes it
+
+    def create(connection: sa.Connection) -> None:
+        if not sa.inspect(connection).has_table(version.name):
+            schema.metadata.create_all(connection, checkfirst=False)
+            version.create(connection)
+            connection.execute(version.insert().values(version_num=schema.REVISION))
+        elif connection.scalar(sa.select(number)) != schema.REVISION:
+            upgrader(label)(connection)  # another version of liveband got the lock first
+
+    return create
+
+
 def upgrader(label: str) -> Callable[[sa.Connection], None]:
     """Importing Alembic is slow, so call this first. Then take a lock, upgrade, and commit."""
     from alembic.migration import MigrationContext

@@ -1,4 +1,4 @@
-"""The tables as they are today. The migrations build them, and a test compares the two.
+"""The tables as they are today. The migrations build the same, and a test compares the two.
 
 Times are Unix seconds. An arm is its place in the experiment's list of arms. Rows are keyed by
 (experiment, id), so each experiment's rows lie together and need no second index.

@@ -29,9 +29,11 @@ def described(db):
     return tables, {name: [mark in (text or "") for mark in marks] for name, text in sql(db, ours)}
 
 
-def test_the_migrations_build_todays_schema(db, request):
+def test_the_migrations_build_todays_schema(db, request, monkeypatch):
     assert ScriptDirectory(str(migrate.folder())).get_heads() == [schema.REVISION]
-    upgrade(db)
+    with monkeypatch.context() as from_the_first_format:
+        from_the_first_format.setattr(migrate, "creator", migrate.upgrader)
+        upgrade(db)
     engine = sa.create_engine(urls.parse(db), poolclass=sa.NullPool)
     with engine.connect() as connection:
         options = {"version_table": schema.VERSION_TABLE, "compare_server_default": True}
@@ -39,7 +41,7 @@ def test_the_migrations_build_todays_schema(db, request):
         assert compare_metadata(context, schema.metadata) == []
     # Alembic overlooks keys, partial indexes and the order of columns.
     other = request.getfixturevalue("postgres_server").new_database() if "://" in db else "other.db"
-    schema.metadata.create_all(sa.create_engine(urls.parse(other), poolclass=sa.NullPool))
+    upgrade(other)
     assert described(db) == described(other)
 
 

@@ -108,8 +108,9 @@ class SqliteSession(Session):
         # A signal's handler may append a row meanwhile, with a number and a cursor of its own.
         values["call"] = call = next(self._calls)
         sql, bind = statement.compiled(DIALECT)
-        cursor = self._idle.pop() if self._idle else self.raw.cursor()
-        inserted = cursor.execute(sql, bind(values)).rowcount
+        # One that fails gets no name: a traceback that held it would keep the file open.
+        cursor = (self._idle.pop() if self._idle else self.raw).execute(sql, bind(values))
+        inserted = cursor.rowcount
         self._idle.append(cursor)
         id = self._noted.pop(call, True)
         return id if inserted else None
