@@ -218,7 +218,11 @@ for module in ("report.dashboard", "integrations.openfeature", "integrations.pro
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert re.findall(r'"\.\[(\w+)', done.stdout) == ["dashboard", "openfeature", "prometheus"]
+    assert re.findall(r'"liveband\[(\w+)', done.stdout) == [
+        "dashboard",
+        "openfeature",
+        "prometheus",
+    ]
 
 
 def test_a_simulations_page_says_what_was_assumed():

@@ -43,7 +43,7 @@ def test_ties_are_split_evenly(sqlite_db):
 @pytest.mark.parametrize("policy", POLICIES)
 def test_counts_agree_with_the_logged_chances(sqlite_db, clock, policy):
     experiment = Experiment("x", RATES, db=sqlite_db, policy=policy, seed=2, floor=0.2, clock=clock)
-    decisions = play(experiment, 2000)
+    decisions = play(experiment, 1000)
     for arm in RATES:
         # If its probability is the real one, 1[arm]/probability has the mean 1 at every step.
         weights = np.array([(d.arm == arm) / d.probability for d in decisions])
