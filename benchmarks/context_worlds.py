@@ -118,9 +118,61 @@ def newcomers(rng):
     return columns, keenness * favouring(2 * new, 3, 0.08, 0.125)
 
 
+def markets(rng):
+    columns, keenness, country = crowd(rng, 70_000, countries=30, useless=2)
+    return columns, keenness * favouring(country % 3, 3, [0.06, 0.07, 0.065], 0.11)
+
+
+def lunch_break(rng):
+    columns, keenness, _ = crowd(rng, 60_000, useless=3)
+    inside = (columns["browser"] == "chrome") & (abs(columns["hour"] - 13) < 2.5)
+    return columns, keenness * np.where(inside[:, None], [0.07, 0.2, 0.09], [0.11, 0.08, 0.09])
+
+
+def eight_offers(rng):
+    columns, keenness, _ = crowd(rng, 60_000, useless=6)
+    taste = rng.normal(0, 0.25, (3, 8))
+    traits = [columns["member"], columns["browser"] == "safari", np.log(columns["income"] / 36_000)]
+    return columns, keenness * 0.08 * np.exp(np.transpose(traits) @ taste).clip(max=4)
+
+
+def haystack(rng):
+    columns, keenness, _ = crowd(rng, 40_000, useless=30)
+    return columns, keenness * (0.1 + 0.04 * np.tanh(columns["extra_7"])[:, None] * [1, -1, 0.2])
+
+
+def baskets(rng):
+    columns, keenness, _ = crowd(rng, 60_000, useless=2)
+    best = 2 * (columns["hour"] > 17)
+    return columns, keenness * favouring(best, 3, 3.0, 4.6), {"order": 45, "tail": 1.4}
+
+
+def fading_star(rng):
+    columns, keenness, _ = crowd(rng, 60_000)
+    star = np.linspace(0.17, 0.05, 60_000) * np.where(columns["member"], 1, 0.6)
+    return columns, keenness * np.column_stack([np.full(60_000, 0.09), star, np.full(60_000, 0.07)])
+
+
+def new_browser(rng):
+    columns, keenness, _ = crowd(rng, 50_000)
+    new = rng.random(50_000) < np.linspace(-0.3, 0.4, 50_000)
+    columns["browser"] = np.where(new, "ladybug", columns["browser"])
+    return columns, keenness * np.where(new[:, None], [0.06, 0.13], [0.11, 0.085])
+
+
+def four_alike(rng):
+    columns, keenness, _ = crowd(rng, 30_000, useless=10)
+    return columns, keenness * np.array([0.15, 0.12, 0.18, 0.16])
+
+
 def _named(*worlds):
     return {world.__name__.replace("_", "-"): world for world in worlds}
 
 
-TUNED = _named(countries, niche, ten_arms, useless, revenue, late_change, daily_cycle, nothing)
-ASIDE = _named(regions, night_members, ten_slopes, hidden_pair, big_spenders, slow_turn, newcomers)
+TUNED = _named(
+    *(countries, niche, ten_arms, useless, revenue, late_change, daily_cycle, nothing),
+    *(regions, night_members, ten_slopes, hidden_pair, big_spenders, slow_turn, newcomers),
+)
+ASIDE = _named(
+    markets, lunch_break, eight_offers, haystack, baskets, fading_star, new_browser, four_alike
+)

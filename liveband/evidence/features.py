@@ -22,6 +22,7 @@ from liveband.evidence.arrays import Floats, Ints
 Column = NDArray[Any]
 Columns = Mapping[str, Column]
 Value = str | bool
+Levels = NDArray[np.uint8]  # many rows' levels, kept small
 
 MISSING, OTHER = "(missing)", "(other)"
 BANDS, VALUES = 16, 64
@@ -130,10 +131,10 @@ class Feature:
 
     def with_numbers(self, numbers: Floats, otherwise: Ints | int) -> Ints:
         """The level of each number, and `otherwise` where it is NaN."""
-        bands = np.full(len(numbers), 0 if self.starts else self.size - 2, np.int16)
-        for start in self.starts[1:]:  # several times faster than a binary search
-            bands += numbers >= start
-        return np.where(np.isnan(numbers), otherwise, bands.astype(np.int64))
+        # Counting the starts that a number reaches is several times faster than a binary search.
+        reached = numbers >= np.array(self.starts[1:])[:, None]
+        bands = reached.view(np.uint8).sum(axis=0, dtype=np.uint8).astype(np.int64)
+        return np.where(np.isnan(numbers), otherwise, bands if self.starts else self.size - 2)
 
     def waves(self, count: int) -> Floats:
         """Cosines of each band's rank, shape (levels, count), and 0 off the bands.

@@ -19,6 +19,9 @@ from liveband.evidence.packing import pack, unpack
 from liveband.inputs import limits
 
 NEWEST, DRAWN = 30_000, 90_000
+# A fit reads all of so many of the latest decisions. Of older ones with a nearly certain arm, it
+# reads ever fewer, but at least so many for each time that a rival would be drawn.
+RECENT, _FOR_EACH_RIVAL = 8000, 5
 # With fewer values than this, even those of an ordinary key may not have repeated yet.
 _PLENTY = 100
 # Multiples of this, modulo 1, are spread evenly and follow no rhythm that traffic could have.
@@ -33,7 +36,10 @@ class Sample:
         self.ids: Ints = np.zeros(0, np.int64)
         self.arms: Ints = np.zeros(0, np.int64)
         self.scores: Floats = np.zeros(0)  # NaN until a reward is reported
-        self._claims: Floats = np.zeros(0)  # the highest stay
+        self.times: Floats = np.zeros(0)
+        self.delays: Floats = np.zeros(0)  # until the reward was first earned
+        self._places: Ints = np.zeros(0, np.int64)  # among all decisions, from 1
+        self.chances: Floats = np.zeros(0)  # of the arm that was drawn, or NaN
         # By key: its numbers, and the places of its other values in a list that starts with None.
         self._numbers: dict[str, Floats] = {}
         self._codes: dict[str, NDArray[np.int32]] = {}
@@ -42,27 +48,39 @@ class Sample:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def add(self, ids: Ints, arms: Ints, probabilities: Floats, contexts: Columns) -> None:
+    def add(
+        self,
+        ids: Ints,
+        arms: Ints,
+        probabilities: Floats,
+        contexts: Columns,
+        times: Floats | None = None,
+    ) -> None:
         """The next decisions, by ascending id. A probability is the drawn arm's, or NaN."""
         places = self.count + np.arange(1, len(ids) + 1)
-        claims = places / (places * _GOLDEN % 1 * np.nan_to_num(probabilities, nan=1.0) + 1e-300)
         self._add_contexts(contexts, len(ids))
         self.count += len(ids)
         self.ids, self.arms = np.append(self.ids, ids), np.append(self.arms, arms)
         self.scores = np.append(self.scores, np.full(len(ids), np.nan))
-        self._claims = np.append(self._claims, claims)
+        self.times = np.append(self.times, np.zeros(len(ids)) if times is None else times)
+        self.delays = np.append(self.delays, np.zeros(len(ids)))
+        self._places = np.append(self._places, places)
+        self.chances = np.append(self.chances, probabilities)
         if (surplus := len(self) - NEWEST - DRAWN) > 0:
             kept = np.ones(len(self), dtype=bool)
-            kept[self._claims[:-NEWEST].argpartition(surplus)[:surplus]] = False
+            claims = self._places / (self._luck() * np.nan_to_num(self.chances, nan=1.0) + 1e-300)
+            kept[claims[:-NEWEST].argpartition(surplus)[:surplus]] = False
             self._keep(kept)
         self._drop_rare_keys()
 
-    def score(self, ids: Ints, scores: Floats) -> None:
+    def score(self, ids: Ints, scores: Floats, delays: Floats | None = None) -> None:
         """What some decisions have earned in all, now. The last of an id's scores stands."""
         if len(self):
             rows = self.ids.searchsorted(ids).clip(max=len(self) - 1)
             kept = self.ids[rows] == ids
             self.scores[rows[kept]] = scores[kept]
+            if delays is not None:
+                self.delays[rows[kept]] = delays[kept]
 
     def forget(self, ids: Ints) -> None:
         """Erase these decisions' contexts, and any key or value that no other decision has."""
@@ -73,6 +91,20 @@ class Sample:
         self._codes = {key: own for key, own in codes.items() if own.any()}
         self._values = {key: self._values[key] for key in self._codes}
         self._keep(np.ones(len(self), dtype=bool))
+
+    def telling(self) -> Bools:
+        """All but most of the older decisions whose arm was nearly certain.
+
+        Those say little about any gap between arms. Yet they are so many that a model would bend
+        its gaps to fit them, and they would take most of its time.
+        """
+        rivals, age = 1 - self.chances, self.count + 1 - self._places
+        return ~(self._luck() > np.maximum(_FOR_EACH_RIVAL * rivals, RECENT / age))
+
+    def only(self, rows: Bools) -> "Sample":
+        twin = self.copy()
+        twin._keep(rows)
+        return twin
 
     def features(self, values: int) -> Iterator[tuple[Feature, Ints]]:
         """Each key that tells rows apart, with at most so many values; and each row's level."""
@@ -112,7 +144,8 @@ class Sample:
     def copy(self) -> "Sample":
         twin = Sample()
         vars(twin).update(vars(self))
-        twin.scores = self.scores.copy()  # the other arrays are replaced, and never changed
+        # The other arrays are replaced, and never changed.
+        twin.scores, twin.delays = self.scores.copy(), self.delays.copy()
         twin._numbers, twin._codes = dict(self._numbers), dict(self._codes)
         twin._values = {key: dict(values) for key, values in self._values.items()}
         return twin
@@ -121,7 +154,8 @@ class Sample:
         values = {key: list(self._values[key]) for key in self._codes}
         return pack(
             [self.count, list(self._numbers), values],
-            *(self.ids, self.arms.astype(np.int16), self.scores, self._claims),
+            *(self.ids, self.arms.astype(np.int16), self.scores, self.times, self.delays),
+            *(self._places, self.chances),
             *self._numbers.values(),
             *self._codes.values(),
         )
@@ -130,7 +164,8 @@ class Sample:
     def from_bytes(cls, stored: bytes) -> "Sample":
         """Raises ValueError if the bytes are cut short."""
         sample, ((count, numeric, values), arrays) = cls(), unpack(stored)
-        sample.ids, arms, sample.scores, sample._claims, *columns = arrays
+        sample.ids, arms, sample.scores, sample.times, sample.delays, *columns = arrays
+        sample._places, sample.chances, *columns = columns
         sample.count, sample.arms = count, arms.astype(np.int64)
         sample._numbers = dict(zip(numeric, columns[: len(numeric)], strict=True))
         sample._codes = dict(zip(values, columns[len(numeric) :], strict=True))
@@ -148,6 +183,10 @@ class Sample:
             values=values,
         )
 
+    def _luck(self) -> Floats:
+        turns = self._places * _GOLDEN
+        return np.asarray(turns - np.floor(turns))
+
     def _keys(self) -> list[str]:
         return sorted(self._numbers.keys() | self._codes.keys())
 
@@ -160,13 +199,18 @@ class Sample:
             if key in self._codes or others is not None:
                 places = self._values.setdefault(key, {None: 0})
                 listed = [None] * rows if others is None else others.tolist()
-                codes = np.array([places.setdefault(v, len(places)) for v in listed], np.int32)
+                for value in dict.fromkeys(listed):
+                    places.setdefault(value, len(places))
+                codes = np.fromiter(map(places.__getitem__, listed), np.int32, rows)
                 earlier = self._codes[key] if key in self._codes else np.zeros(len(self), np.int32)
                 self._codes[key] = np.append(earlier, codes)
 
-    def _keep(self, rows: Bools) -> None:
+    def _keep(self, kept: Bools) -> None:
+        rows = np.flatnonzero(kept)
         self.ids, self.arms = self.ids[rows], self.arms[rows]
-        self.scores, self._claims = self.scores[rows], self._claims[rows]
+        self.scores = self.scores[rows]
+        self._places, self.chances = self._places[rows], self.chances[rows]
+        self.times, self.delays = self.times[rows], self.delays[rows]
         self._numbers = {key: numbers[rows] for key, numbers in self._numbers.items()}
         for key, codes in self._codes.items():
             used = np.bincount(codes[rows], minlength=len(self._values[key])) > 0

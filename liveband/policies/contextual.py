@@ -17,13 +17,13 @@ from liveband.policies.base import register
 from liveband.policies.thompson import Thompson
 
 # An arm that is z standard errors behind the favourite gets exp(−GREED·z²) of its chance. That is
-# a little greedier than Thompson sampling, which explores more than pays.
-GREED = 1.7
-# An unlucky start must not bury an arm, so the variance of its mean counts this many times more.
-# That fades once it has about so many rewards.
+# greedier than Thompson sampling, but the errors are cautious ones.
+GREED = 6.0
+# Features that the model has yet to find may favour an arm that seems poor. So the variance of its
+# mean counts this many times more, which fades once it has about so many rewards.
 EARLY, EARLY_ROWS = 4.0, 200.0
 # A model stands until the history has grown by this share, or by so many times its square root.
-GROWTH, _ROOTS = 0.045, 5.0
+GROWTH, _ROOTS = 0.03, 6.0
 _CHUNK = 1024
 # Matrices are kept ready for so many favourites.
 _FAVOURITES = 16
@@ -101,8 +101,8 @@ def _against(model: Model, favourite: int) -> tuple[Floats, Floats]:
     gaps, covariance = model.gaps(favourite)
     early = model.doubt * EARLY / (1 + 1 / (model.doubt * EARLY_ROWS))
     covariance[:, 0, 0] += early + early[favourite]  # the first column is always 1
-    # Hopeful priors widen the errors, and spread the favourites, which explores by itself.
-    greed = GREED * (1 + model.hope)
+    # Hopeful priors spread the favourites over the visitors, which explores by itself.
+    greed = GREED * (1 + 1.5 * model.hope) ** 2
     return gaps.T.copy(), np.hstack(list(covariance / -greed))
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from liveband.estimators import SampleAverage
+from liveband.estimators.context import fitting
 from liveband.estimators.context.findings import Findings
 from liveband.estimators.context.model import Model
 from liveband.estimators.context.weak_spots import WeakSpot, WeakSpots
@@ -111,8 +112,9 @@ def _found(handle: Handle, snapshot: Snapshot) -> _Found | None:
     fit, active = context_model.fitted(sample, snapshot), np.array(snapshot.config.active)
     found = None
     if fit:
-        weak_spots = WeakSpots(fit.rows, np.sign(fit.unit))
-        found = _Found(Model.of(fit), Findings.of(fit, active), weak_spots)
+        whole = fitting.in_full(fit)
+        weak_spots = WeakSpots(whole.rows, np.sign(whole.unit))
+        found = _Found(Model.of(fit), Findings.of(whole, active), weak_spots)
     if view.config is snapshot.config:
         cache[view.id] = ledger, snapshot.now, found
     return found

@@ -19,7 +19,7 @@ from liveband.estimators.context.regression import Regression
 from liveband.evidence.sample import Sample
 from liveband.policies import contextual
 from liveband.policies.contextual import Chooser
-from liveband.serving import context_sample
+from liveband.serving import context_sample, detected_changes
 from liveband.serving.context_sample import ANY_MARKS
 from liveband.serving.handle import Handle, View
 from liveband.serving.snapshot import Snapshot
@@ -28,7 +28,7 @@ from liveband.store.cache import Kind
 from liveband.store.database import Marks, Session
 
 # Raise the number when a model's layout or meaning changes.
-MODEL_RECIPE, _CLAIM_RECIPE = "context model/1", "context claim"
+MODEL_RECIPE, _CLAIM_RECIPE = "context model/2", "context claim"
 # A fit that has lived this many times its life is anybody's to replace.
 _OVERDUE = 1.5
 # While another process is fitting, look for its result after this share of a fit's life.
@@ -148,6 +148,8 @@ def _refit(handle: Handle, old: _Fit | None, budget: float) -> _Fit:
         regression = fitted(sample, snapshot)
         model = Model.of(regression) if regression else None
         decisions = contextual.lifetime(model, len(sample))
+        if regression and (at := regression.moved_at) is not None:
+            detected_changes.keep_personal(handle, snapshot, sample.ids[at], sample.times.item(at))
     rewards = decisions
     if snapshot.reports_only_conversions:
         # Each of the few rewards is a larger part of the evidence.

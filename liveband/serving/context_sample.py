@@ -16,7 +16,7 @@ from liveband.store.cache import Kind
 from liveband.store.database import Database, Marks, Session
 
 # Raise the number when a sample's layout or meaning changes: stored ones are then rebuilt.
-SAMPLE_RECIPE = "context sample/1"
+SAMPLE_RECIPE = "context sample/2"
 # Reading this many rows costs about as much as loading a stored sample.
 _ROWS_PER_LOAD = 2_000
 # It is stored again once the rows read since amount to this share of it.
@@ -41,13 +41,15 @@ class Sampled(NamedTuple):
         for page in reader.pages(database, ledger, settings, upto, after=decision):
             if read >= budget:
                 return Sampled(sample, Marks(decision, reward), self.unsaved + read)
-            sample.add(page.id, page.arm, page.probability, columns(page.contexts))
+            sample.add(page.id, page.arm, page.probability, columns(page.contexts), page.time)
             decision, read = int(page.id[-1]), read + len(page.id)
         with database.read() as session:
             for new in reader.changes(session, ledger, settings, upto, after=reward):
                 if read >= budget:
                     return Sampled(sample, Marks(upto.decision, reward), self.unsaved + read)
-                sample.score(new.decision.astype(np.int64), new.after.whole)
+                sample.score(
+                    new.decision.astype(np.int64), new.after.whole, new.after.at - new.time
+                )
                 reward, read = int(new.id[-1]), read + len(new.id)
         return Sampled(sample, upto, self.unsaved + read)
 

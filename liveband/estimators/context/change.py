@@ -1,75 +1,116 @@
 """Find the point at which the gaps between the arms changed, for all visitors or for some."""
 
+from typing import NamedTuple
+
 import numpy as np
+from scipy.special import expit
 
 from liveband.estimators.context import relevance
 from liveband.estimators.context.regression import Regression
 from liveband.estimators.context.relevance import Scores, log_sum
-from liveband.estimators.context.rows import PERIODS
+from liveband.estimators.context.rows import PERIODS, Rows
+from liveband.estimators.context.terms import Term
 from liveband.evidence.arrays import Bools, Floats, Ints
+from liveband.evidence.features import Feature
 
 # The odds, before any evidence, that the gaps have changed at one of the points that are tried.
-ODDS = 0.02
+ODDS = 0.06
 # When the favoured arms suddenly earn less, the others are too rarely served to show whether they
-# fell too. So a fall in a steady level raises the odds that far.
-ODDS_AFTER_FALL = 40.0
+# fell too. So a fall in a steady level, which has the first of these odds beforehand, raises the
+# odds of a change as far as the second.
+_FALL_ODDS, _AFTER_FALL = 0.015, 20.0
+# Once the policy has adapted, the level is back up, and only a few tries show the change. But the
+# logged chances show that it started afresh, which gives the points just before these odds.
+_AFTER_RESTART = 0.1
+# A fresh start takes the share of open draws from under the first to over the second, in 3 blocks.
+_CALM, _EXPLORING = 0.15, 0.35
 # The level is steady if, on both sides, it varies less than this many times what noise explains.
 _STEADY = 2.0
-# No change is sought within so many rows of either end.
-_FEWEST = 100
-# The points are this share of their age apart, and at most this share of the whole history.
-_SPACING, _WIDEST = 0.25, 1 / 24
+# A feature that seems not to matter has these log odds, against 0 for a doubtful one, to change.
+_UNUSED = -1.0
+_QUARTERS = 4
+# From these log odds a change is reported to people.
+_SURE = 4.0
 
 
-def since_change(fit: Regression) -> Bools | None:
-    """The rows that follow the likeliest change, if there probably was one."""
-    rows, ages = fit.rows, [_FEWEST / len(fit.rows)]
-    while ages[-1] < 1:
-        ages.append(ages[-1] + min(_SPACING * ages[-1], _WIDEST))
-    if len(ages := [age for age in ages if age < 1 - ages[0]]) < 3:
+class Change(NamedTuple):
+    since: Ints  # the rows that follow it
+    key: int | None  # the feature that shows it best, if any does
+    sure: bool  # whether the gaps themselves are seen to have moved, and not just the level
+
+
+def since_change(fit: Regression) -> Change | None:
+    """The likeliest change, if there probably was one.
+
+    Every feature is tried, even if the fit has no use for it: a swap cancels out on the whole.
+    """
+    rows, ages = fit.rows, fit.rows.cuts
+    if len(ages) < 3:
         return None
-    starts = _starts(fit, np.array([1.0, *ages[::-1]]))
-    weight = (rows.weight / fit.noise[rows.arm]).astype(np.float32)
-    columns, residual = fit.design[PERIODS:], fit.residual.astype(np.float32)
-    pulled, ends = weight * residual, np.append(starts, len(rows))[1:].reshape(starts.shape)
-    counts, pulls = np.zeros((2, *starts.shape, len(columns)))
-    for cell in zip(*np.nonzero(ends > starts), strict=True):
-        span = slice(starts[cell], ends[cell])
-        counts[cell], pulls[cell] = (
-            columns[:, span] ** 2 @ weight[span],
-            columns[:, span] @ pulled[span],
-        )
-
-    grid = relevance.variances(fit.noise.min())[[0, 3, 4, 6]]
+    sums, beforehand = _sums(fit)
+    counts, pulls = np.concatenate(sums, axis=3) / fit.noise[:, None, None]
+    grid = relevance.variances(fit.noise.min())[[0, 3, 4, 5]]
     scores = _contrast(counts, pulls).tempered(fit.skew)
     flat = Scores(*(part.reshape(rows.arms, -1) for part in scores))
-    free = np.tile(fit.priors.free[PERIODS:], len(ages))
-    logs = relevance.log_likelihood(flat, free, grid, grid[::2]).reshape(
-        2, len(grid), len(ages), -1
-    )
-    logs = log_sum(np.add.reduceat(logs, fit.priors.starts[1:] - PERIODS, axis=3))
-    # Terms that already favour some arm are the likeliest to change. The first is the intercept.
-    beforehand = 1 / (1 + np.exp(-fit.relevance.log_odds[1:].clip(-3, 3)))
-    beforehand[0] = 1.0
+    logs = relevance.log_likelihood(flat, 1.0, grid, grid[::2])
+    starts = np.cumsum([0, *(each.shape[-1] for each in sums[:-1])])
+    logs = log_sum(np.add.reduceat(logs.reshape(2, len(grid), len(ages), -1), starts, axis=3))
     gaps = log_sum(logs[1:]) - logs[0] + np.log(beforehand / beforehand.sum() / (len(grid) - 1))
 
-    unexplained = fit.residual + fit.mean[0, :PERIODS].take(rows.period)
-    running = np.append(0.0, (weight * unexplained).cumsum())
-    level = (running[ends] - running[starts]).sum(axis=0)
+    of_periods = rows.by_block(rows.weight * fit.mean[0, :PERIODS].take(rows.period))[..., 0]
+    level = (pulls[:, :, 0] + of_periods / fit.noise[:, None]).sum(axis=0)
     fall = _fall(counts[:, :, 0].sum(axis=0), level, grid[1], fit.skew)
-    odds = np.log(ODDS / len(ages)) + np.maximum(fall, 0.0)
-    log_odds = log_sum(gaps.T) + np.minimum(odds, np.log(ODDS_AFTER_FALL))
-    if log_odds.max() < 0:
+    odds = np.maximum(np.log(ODDS), np.log(_FALL_ODDS) + fall) - np.log(len(ages))
+    odds = np.where(_restarted(rows), np.maximum(odds, np.log(_AFTER_RESTART)), odds)
+    evidence = log_sum(gaps.T)
+    if log_sum(evidence + np.minimum(odds, np.log(_AFTER_FALL))) < 0:
         return None
-    likeliest = np.where(log_odds >= 0, log_sum(gaps.T) + odds, -np.inf).argmax()
-    after: Bools = rows.age <= ages[::-1][likeliest]
-    return after
+    likeliest = (evidence + odds).argmax()
+    sure = log_sum(evidence) + np.log(ODDS / len(ages)) > _SURE
+    key = int(gaps[likeliest, : len(rows.levels) + 1].argmax()) - 1
+    since = np.flatnonzero(rows.age <= ages[likeliest])
+    return Change(since, key if key >= 0 else None, bool(sure))
 
 
-def _starts(fit: Regression, ages: Floats) -> Ints:
-    """Each arm's first row in each block, shape (arms, blocks)."""
+def _sums(fit: Regression) -> tuple[list[Floats], Floats]:
+    """For everyone, each feature, and each split that matters: sums, and its chance to change.
+
+    The sums are of the weights and the weighted residuals, shape (2, arms, blocks, cells).
+    """
     rows = fit.rows
-    return np.array([span.start + (-rows.age[span]).searchsorted(-ages) for span in rows.by_arm])
+    of_keys, splits, of_splits = np.full(len(rows.levels), _UNUSED), [], []
+    for term, odds in zip(fit.terms, fit.log_odds, strict=True):
+        np.maximum.at(of_keys, np.array(term.keys, np.int64), odds)
+        if term.is_split and odds > 0:
+            splits.append(_either_side(fit, term))
+            of_splits.append(odds)
+    by_level = list(map(np.array, zip(rows.counts_by_block, fit.pulls_by_block, strict=True)))
+    by_cell = (own @ _cells(each) for own, each in zip(by_level, rows.layout.features, strict=True))
+    everyone = by_level[0].sum(axis=3, keepdims=True)
+    return [everyone, *by_cell, *splits], expit([np.inf, *of_keys, *of_splits])
+
+
+def _restarted(rows: Rows) -> Bools:
+    """For each point, whether the policy was sure of itself before it, and soon after was not."""
+    counts = rows.by_block(np.ones(len(rows)), rows.open).sum(axis=0)
+    share = counts[:, 1] / np.maximum(counts.sum(axis=1), 1.0)
+    ahead = np.lib.stride_tricks.sliding_window_view(np.append(share[1:], [0.0, 0.0]), 3)
+    return np.asarray((share[:-1] < _CALM) & (ahead.max(axis=1) > _EXPLORING))
+
+
+def _cells(feature: Feature) -> Floats:
+    """Shape (levels, cells): a number's quarters, and each other level by itself."""
+    levels, bands = np.arange(feature.size), len(feature.starts)
+    cell = np.where(levels < bands, levels * _QUARTERS // max(bands, 1), levels + _QUARTERS)
+    return np.asarray(1.0 * (cell[:, None] == np.unique(cell[np.flatnonzero(feature.counts)])))
+
+
+def _either_side(fit: Regression, split: Term) -> Floats:
+    rows, column = fit.rows, np.empty(len(fit.rows))
+    split.write(rows.levels, column[None])
+    return np.array(
+        [rows.by_block(each, column > 0) for each in (rows.weight, fit.weighted_residual)]
+    )
 
 
 def _contrast(counts: Floats, pulls: Floats) -> Scores:

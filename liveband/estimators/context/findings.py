@@ -54,13 +54,15 @@ class Findings:
     @classmethod
     def of(cls, fit: Regression, offered: Ints | None = None) -> "Findings":
         """`offered` holds the places of the arms that may be recommended; by default all."""
-        every_arm = np.arange(fit.rows.arms)
+        fit, every_arm = fit.unshrunk(), np.arange(fit.rows.arms)
         means, errors = _Visitors(fit, every_arm).overall()
         visitors = _Visitors(_proven(fit), every_arm if offered is None else offered)
         named = _influences(visitors)
         groups = _groups(visitors, [key for key, _ in named])
         influences = [influence for _, influence in named]
-        return cls(influences, groups, means.tolist(), errors.tolist(), len(fit.rows), fit.changed)
+        return cls(
+            influences, groups, means.tolist(), errors.tolist(), fit.rows.decisions, fit.changed
+        )
 
 
 class _Visitors:
@@ -95,14 +97,17 @@ class _Visitors:
         return mean, float(ndtr(mean / variance**0.5)) if variance > 0 else 0.0
 
     def overall(self) -> tuple[Floats, Floats]:
-        fit, weights = self.fit, (self.columns * self.scale).mean(axis=0)
-        unit = np.eye(self.model.arms)
-        means, variances = np.array([self.model.combined(np.outer(u, weights)) for u in unit]).T
-        # The model gives the gaps between arms. What was earned gives their level.
-        newest, served = fit.rows.newest(), self.model.mean[fit.rows.arm[self.rows]]
-        expected = np.vecdot(served, self.columns * self.scale).mean()
-        level = np.average(fit.rows.reward[newest], weights=fit.rows.weight[newest])
-        return level + np.sign(fit.unit) * (means - expected), np.sqrt(variances)
+        """The model gives each arm's gap to what was served. What that earned gives their level."""
+        fit, rows, unit = self.fit, self.fit.rows, np.eye(self.model.arms)
+        columns = self.columns * self.scale * rows.weight[self.rows, None]
+        columns /= rows.weight[self.rows].sum()
+        served = unit[rows.arm[self.rows]].T @ columns
+        gaps = [self.model.combined(np.outer(arm, columns.sum(axis=0)) - served) for arm in unit]
+        means, variances = np.array(gaps).T
+        newest = rows.newest()
+        level = np.average(rows.reward[newest], weights=rows.weight[newest])
+        noise = fit.unit**2 * fit.noise.mean() / rows.weight[newest].sum()
+        return level + np.sign(fit.unit) * means, np.sqrt(variances + noise)
 
 
 def _affecting(fit: Regression) -> dict[int, float]:

@@ -12,6 +12,9 @@ from liveband.evidence.arrays import Floats, Ints
 from liveband.evidence.features import Layout
 from liveband.evidence.packing import pack, unpack
 
+# Gaps that have moved once may move again. Only this share of the tries since then eases the doubt.
+_FRESH = 0.5
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -24,18 +27,20 @@ class Model:
     shared: Floats
     doubt: Floats  # (arms,), the variance of an arm's mean over all visitors
     remembered: int  # the decisions that it rests on
-    hope: float  # see `Relevance`
+    hope: float  # see `Regression.hope`
 
     @classmethod
     def of(cls, fit: Regression) -> "Model":
         keys = sorted({key for term in fit.terms for key in term.keys})
         features = fit.rows.layout.features
-        mean, own, shared = fit.posterior
+        mean, own, shared = fit.cautious()
         factors = {key: np.ones((features[key].size, mean.shape[1] - PERIODS)) for key in keys}
         for term, start in zip(fit.terms, fit.priors.starts[2:] - PERIODS, strict=True):
             for key, table in zip(term.keys, term.tables, strict=True):
                 factors[key][:, start : start + term.width] = table
-        counts = np.bincount(fit.rows.arm, fit.rows.weight, fit.rows.arms)
+        rows = fit.rows
+        fresh = rows.weight * (rows.age < _FRESH) if fit.changed else rows.weight
+        counts = np.bincount(rows.arm, fresh, rows.arms)
         return cls(
             Layout(tuple(features[key] for key in keys)),
             np.vstack([np.ones((1, mean.shape[1] - PERIODS)), *factors.values()]),
@@ -43,8 +48,8 @@ class Model:
             own[:, PERIODS:, PERIODS:],
             shared[:, PERIODS:],
             fit.noise / (counts + 1),
-            len(fit.rows),
-            fit.relevance.hope,
+            fit.rows.decisions,
+            fit.hope,
         )
 
     @property

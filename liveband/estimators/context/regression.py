@@ -1,84 +1,46 @@
 """Bayesian linear regression in which an arm's coefficients are shared ones plus its own."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from liveband.estimators.context import relevance
-from liveband.estimators.context.relevance import Priors, Relevance, Scores
+from liveband.estimators.context.posterior import Posterior, left_out, solve
+from liveband.estimators.context.relevance import SIZES, Priors, Relevance, Scores
 from liveband.estimators.context.rows import PERIODS, Rows
 from liveband.estimators.context.terms import Term
-from liveband.evidence.arrays import Floats, Ints
+from liveband.evidence.arrays import Floats
 
-# The prior variance of an arm's overall difference from the others. The rewards' variance is 1.
-ARM_VARIANCE = 0.5
+# The prior variance of an arm's overall difference from the others, until that has been judged.
+# The rewards' variance is 1.
+_ARM_VARIANCE = 0.5
+# An arm that falls behind early, by luck, is then too rarely served for its audience to be found.
+# So for about the first `_YOUNG` rows, the arms differ on the whole only with these odds. Later,
+# their prior deviation is at least this share of the noise's.
+_YOUNG, _ARM_ODDS, _LEAST_APART = 2500.0, 0.4, 0.06
 # Without noise the equations would have no stable solution in single precision.
 _LEAST_NOISE = 1e-4
-_LEAST_PRECISION = 1e-3
 # An arm's own noise is believed as if so many more of its rewards had the pooled noise.
 _BORROWED = 10.0
 # No visitor's noise is taken to be less than this share of the average.
 _QUIETEST = 0.4
-
-
-class Posterior(NamedTuple):
-    """Arm a's coefficients are mean[a] + N(0, own[a]) + shared[a] @ z, with one standard z."""
-
-    mean: Floats  # (arms, columns)
-    own: Floats  # (arms, columns, columns)
-    shared: Floats  # (arms, columns, columns)
-
-
-def solve(gram: Floats, pull: Floats, own: Floats, shared: Floats) -> tuple[Posterior, Floats]:
-    """From each arm's XᵀX and Xᵀy over the noise, and the prior variances of both parts.
-
-    Given the shared part the arms are independent, so each is solved by itself. The shared
-    part's mean is returned too.
-    """
-    unit, deviation, common = np.eye(len(shared)), np.sqrt(own), np.sqrt(shared)
-    scale = deviation[:, :, None] * deviation[:, None, :]
-    covariance = np.linalg.inv(gram * scale + unit) * scale
-    follows = unit - covariance @ gram  # how an arm's coefficients follow the shared ones
-    precision = (gram @ follows).sum(axis=0) * common * common[:, None] + unit
-    root = common[:, None] * np.linalg.inv(np.linalg.cholesky(precision)).T
-    loading = follows @ root
-    standard = np.einsum("ac,acz->z", pull, loading)
-    mean = (covariance @ pull[:, :, None])[:, :, 0] + loading @ standard
-    return Posterior(mean, covariance, loading), root @ standard
-
-
-def left_out(
-    gram: Floats, pull: Floats, own: Floats, covariance: Floats, common: Floats, term: Ints
-) -> tuple[Scores, Floats]:
-    """What the rows say of each term, were it not in the model; and each column's `Term.free`.
-
-    The other terms' effects on each arm are integrated out, as in Tipping and Faul (2003), "Fast
-    marginal likelihood maximisation for sparse Bayesian models". Holding them fixed would let a
-    term confirm itself, once an arm is served mostly to one kind of visitor. `own`, `covariance`
-    and `common` come from a solution for the first columns; any later ones had no part in it.
-    """
-    width, same = len(common), term == term[:, None]
-    explained = gram[:, :, :width] @ covariance
-    rest = pull - gram[:, :, :width] @ common
-    rest -= (explained @ rest[:, :width, None])[:, :, 0]
-    precision = (gram - explained @ gram[:, :width]) * same
-    held = np.zeros_like(precision)
-    held[:, :, :width] = precision[:, :, :width] * own[:, None]
-    restored = np.linalg.inv(np.eye(len(term)) - held)
-    precision = restored @ precision
-    # Columns of one term that say the same must not each count in full.
-    pooled = precision.sum(axis=0)
-    size = np.maximum(pooled.diagonal(), _LEAST_PRECISION)
-    free = 1 / np.maximum((pooled**2 / size / size[:, None]).sum(axis=1), 1.0)
-    alone = np.maximum(precision.diagonal(axis1=1, axis2=2), 0.0) / free
-    pull = (restored @ rest[:, :, None])[:, :, 0]
-    # Column by column, so that a shared effect looks the same from every arm's audience.
-    pull[:, :width] += alone[:, :width] * common
-    return Scores(alone, pull), free
+# Where one term is proven to favour some arm, others are likelier to. Each such term adds so many
+# times their odds, and so many more to those of its own features.
+_ELSEWHERE, _KINDRED = 1.0, 2.0
+PROVEN = 3.0  # log odds
+# Each also gives doubtful terms this share more of the benefit of the doubt: see `relevance.judge`.
+_HOPE = 0.4
+# The usual sizes of effects count as so many proven terms, beside the sizes of those that are.
+_USUAL_SIZES = 3.0
+# Arms that differ by well over `_FAR` on the whole count as so many proven terms, with large sizes.
+_FAR, _FAR_APART = 0.25, 8.0
+_LARGE_SIZES = np.array([0.0, 0.0, 0.1, 0.35, 0.4, 0.15])
 
 
 class Regression:
@@ -92,38 +54,75 @@ class Regression:
         self.rows, self.reward = rows, reward / self.unit
         self.divisor = np.ones(len(rows))  # see `even_out`
         self.changed = False  # whether older rows were set aside
+        self.moved_at: int | None = None  # the place in the sample of the latest sure change
+        self.earned: Floats | None = None  # by place in the sample, if the rewards were steadied
         self.terms: list[Term] = []
-        self._design: NDArray[Any] = np.empty((PERIODS + 2 + room, len(rows)), np.float32)
+        # The periods are not written out, and its first row is the intercept.
+        self._design: NDArray[Any] = np.empty((2 + room, len(rows)), np.float32)
+        self._design[0] = 1
         self._weight = rows.weight.astype(np.float32)
-        self._gram: Floats = np.zeros((rows.arms, 0, 0))
-        self._counts = np.bincount(rows.arm, rows.weight, rows.arms)
+        self._sizes = np.bincount(rows.arm * PERIODS + rows.period, minlength=rows.arms * PERIODS)
+        self._gram: Floats = self._by_period(rows.weight[None]) * np.eye(PERIODS)
+        self._pull = self._by_period(rows.weight[None] * self.reward)[:, 0]
+        self._proven = np.zeros(0)  # for the first terms, from 0 to 1
         self.noise = np.ones(rows.arms)
-        self.mean = np.zeros((rows.arms, 0))
-        self._design[:PERIODS], self._design[PERIODS] = (
-            rows.period == np.arange(PERIODS)[:, None],
-            1,
-        )
-        self._pull: Floats = np.zeros((rows.arms, 0))
-        self._extend(PERIODS + 1)
+        self.mean = np.zeros((rows.arms, PERIODS))
+        self._extend(1)
         intercept = np.arange(PERIODS + 1) == PERIODS
-        self._solve(np.tile(ARM_VARIANCE * intercept, (rows.arms, 1)), intercept.astype(float))
+        self._solve(np.tile(_ARM_VARIANCE * intercept, (rows.arms, 1)), intercept.astype(float))
+        # Arms that are far apart on the whole are likely to be so for particular visitors too.
+        doubt = self.posterior.own[:, PERIODS, PERIODS].mean()
+        apart = max(self.mean[:, PERIODS].var(ddof=rows.arms > 1) - 2 * doubt, 0.0)
+        self._far_apart = _FAR_APART * apart**2 / (apart**2 + _FAR**4)
+        self._learn_sizes(np.zeros(len(SIZES)))
         self.find_residuals()
+        # The least prior variance of an arm's overall difference.
+        self._of_arms = self._least_apart / (1 + (_YOUNG / rows.served.sum()) ** 4)
 
     @property
     def design(self) -> Floats:
-        """Shape (columns, rows)."""
-        return self._design[: self.mean.shape[1]]
+        """The columns after the periods, shape (columns, rows)."""
+        return self._design[: self.mean.shape[1] - PERIODS]
 
     @property
     def room(self) -> int:
-        return len(self._design) - len(self.design)
+        return len(self._design) - len(self.design) - 1  # one is kept for `even_out`
 
     @property
     def log_odds(self) -> Floats:
         """For each term, that it has effects on single arms."""
         return self.relevance.log_odds[2:]
 
-    def include(self, terms: list[Term]) -> None:
+    @property
+    def hope(self) -> float:
+        """From 0 to 1: how far doubtful terms get the benefit of the doubt."""
+        return float(1 - (1 - _HOPE) ** (self._proven.sum() + self._far_apart))
+
+    def cautious(self) -> Posterior:
+        """The posterior, as unsure as it would be if the doubtful terms were large."""
+        own = np.maximum(self.relevance.hoped * (self._own > 0), self._own)
+        own[:, PERIODS] = np.maximum(self._own[:, PERIODS], self._least_apart)
+        wide, _ = solve(*self._over(self.noise), own, self.relevance.shared)
+        return wide._replace(mean=self.mean)
+
+    @property
+    def log_odds_of_arms(self) -> float:
+        """That the arms differ on the whole, from even odds."""
+        return float(self.relevance.log_odds[1] - np.log(_ARM_ODDS))
+
+    def effects_on(self, rows: Rows) -> Floats:
+        """What the features add to the reward of other rows, on the arms that those were served."""
+        effects = np.zeros(len(rows))
+        for term, start in zip(self.terms, self.priors.starts[2:].tolist(), strict=True):
+            if term.keys:
+                term.write(rows.levels, columns := np.empty((term.width, len(rows))))
+                for mean, span in zip(self.mean, rows.by_arm, strict=True):
+                    effects[span] += mean[start : start + term.width] @ columns[:, span]
+        return effects * self.unit
+
+    def include(self, terms: Sequence[Term]) -> None:
+        if not terms:
+            return
         self.terms += terms
         end = len(self.design)
         for term in terms:
@@ -133,17 +132,28 @@ class Regression:
     def update(self) -> None:
         """Judge each term by what the others leave, and then solve for all together."""
         periods = Term((), (), np.full(PERIODS, 1 - 1 / PERIODS), 0.0, 0.2)
-        intercept = Term((), (), np.ones(1), 0.0, 0.0)
-        self.priors = Priors.of([periods, intercept, *self.terms])
+        intercept = Term((), (), np.ones(1), _ARM_ODDS, 0.0)
+        self.priors = self.priors_of([periods, intercept, *self.terms])
         gram, pull = self._over(self._solved_noise)
         solution = self._own, self.posterior.own, self._common
         scores, free = left_out(gram, pull, *solution, self.priors.term)
         rescaled = (part * (self._solved_noise / self.noise)[:, None] for part in scores)
         judged = self.judge(Scores(*rescaled), self.priors._replace(free=free))
         judged.own[:, self.priors.odds[self.priors.term] == 0] = 0
-        judged.own[:, PERIODS], judged.shared[PERIODS] = ARM_VARIANCE, 1
+        judged.shared[PERIODS] = 1
+        judged.own[:, PERIODS] = np.maximum(judged.own[:, PERIODS], self._of_arms)
         self.relevance = judged
+        self._proven = expit(2 * (self.log_odds - PROVEN))
+        self._learn_sizes(judged.sizes[:, 2:] @ self._proven)
         self._solve(judged.own, judged.shared)
+
+    def unshrunk(self) -> "Regression":
+        """Solved again without drawing the arms together, which is only for serving."""
+        other = copy.copy(self)
+        other._of_arms = _ARM_VARIANCE
+        other.update()
+        other.update()
+        return other
 
     def without(self, keys: Collection[int]) -> "Regression":
         """Solved again, as if these features could only move all arms together."""
@@ -157,22 +167,49 @@ class Regression:
         other.update()
         return other
 
+    def priors_of(self, terms: list[Term]) -> Priors:
+        """Their odds are raised by the other terms that are proven."""
+        priors, known = Priors.of(terms), zip(self.terms, self._proven.tolist(), strict=False)
+        raised = 1 + _ELSEWHERE * self._far_apart * np.array([bool(term.keys) for term in terms])
+        for other, sure in (each for each in known if each[1] > 0.01):
+            keys = set(other.keys)
+            kindred = np.array([not keys.isdisjoint(term.keys) for term in terms])
+            apart = np.array([term is not other and bool(term.keys) for term in terms])
+            raised += sure * apart * (_ELSEWHERE + _KINDRED * kindred)
+        return priors._replace(odds=priors.odds * raised, niche_odds=priors.niche_odds * raised)
+
     def judge(self, scores: Scores, priors: Priors) -> Relevance:
-        return relevance.judge(
-            scores.tempered(self.skew), priors, self.noise.min(), self._counts.sum()
-        )
+        tempered = scores.tempered(self.skew)
+        return relevance.judge(tempered, priors, self.noise.min(), self._effect_sizes, self.hope)
+
+    @cached_property
+    def pulls_by_block(self) -> list[Floats]:
+        return self.rows.totals(self.weighted_residual)
+
+    @cached_property
+    def pulls(self) -> list[Floats]:
+        """For each feature, the sums of the weighted residuals by arm and level."""
+        return [each.sum(axis=1) for each in self.pulls_by_block]
 
     def find_residuals(self) -> None:
-        rows, mean = self.rows, self.mean.astype(np.float32)
+        rows, mean = self.rows, self.mean[:, PERIODS:].astype(np.float32)
         fitted = [mean[arm] @ self.design[:, span] for arm, span in enumerate(rows.by_arm)]
-        self.residual = self.reward - np.concatenate(fitted)
-        squares = self._squares(self.residual)
+        self.residual = self.reward - self.mean[:, :PERIODS].ravel().repeat(self._sizes)
+        self.residual -= np.concatenate(fitted)
+        # An arm's overall difference is shrunk, and what is left of it is no feature's doing.
+        for span, served in zip(rows.by_arm, rows.served.tolist(), strict=True):
+            self.residual[span] -= rows.weight[span] @ self.residual[span] / served
+        self.weighted_residual = rows.weight * self.residual
+        for outdated in ("pulls", "pulls_by_block"):
+            vars(self).pop(outdated, None)
+        squares = self.weighted_residual * self.residual
         # Few rows can be fitted too well, so the rewards' own variance counts as some more.
         pooled = max((squares.sum() + _BORROWED) / (len(rows) + _BORROWED), _LEAST_NOISE)
         # An arm may look steady only because its rare large rewards have not come yet.
-        own = np.bincount(rows.arm, squares, rows.arms) + _BORROWED * pooled
-        self.noise = np.maximum(own / (np.bincount(rows.arm, None, rows.arms) + _BORROWED), pooled)
-        self.skew = float(squares @ (self.residual * rows.weight) / (len(rows) * pooled))
+        own = np.array([squares[span].sum() for span in rows.by_arm]) + _BORROWED * pooled
+        counts = self._sizes.reshape(rows.arms, -1).sum(axis=1)
+        self.noise = np.maximum(own / (counts + _BORROWED), pooled)
+        self.skew = float(squares @ self.weighted_residual / (len(rows) * pooled))
 
     def even_out(self) -> None:
         """Rescale rewards so that each visitor's noise is alike.
@@ -182,18 +219,29 @@ class Regression:
         link would then have is taken out, and a column of its own corrects that guess. Otherwise
         an arm that is served to keen visitors would be credited with the bend.
         """
-        usual = (self._counts @ self.mean / self._counts.sum()).astype(np.float32) @ self.design
-        level, squares = usual - usual.mean(dtype=float), self._squares(self.residual)
+        typical = self.rows.served @ self.mean / self.rows.served.sum()
+        usual = typical[:PERIODS].take(self.rows.period)
+        usual += typical[PERIODS:].astype(np.float32) @ self.design
+        level, squares = usual - usual.mean(), self.weighted_residual * self.residual
         # A slope that is not clearly there is shrunk to nothing.
         slope = level @ squares / (level @ level + _BORROWED) / (squares.mean() + _LEAST_NOISE)
         self.divisor = np.sqrt(np.maximum(1 + slope * level, _QUIETEST))
         bend = level * level - np.mean(level * level)
         guessed = usual + slope * bend / 2
         self.reward = usual + (self.reward - guessed) / self.divisor
-        self._pull = self._by_arm(self.design, self.reward)
+        by_period = self._by_period(self.rows.weight[None] * self.reward)[:, 0]
+        self._pull = np.hstack([by_period, self._by_arm(self.design, self.reward)])
         self.terms.append(Term((), (), np.ones(1), 0.0, 1.0))
         self._design[len(self.design)] = bend / (bend.std() + _LEAST_NOISE)
         self._extend(len(self.design) + 1)
+
+    @property
+    def _least_apart(self) -> float:
+        return float(_LEAST_APART**2 * self.noise.min())
+
+    def _learn_sizes(self, of_proven_terms: Floats) -> None:
+        seen = _USUAL_SIZES * SIZES + self._far_apart * _LARGE_SIZES + of_proven_terms
+        self._effect_sizes = seen / seen.sum()
 
     def _solve(self, own: Floats, shared: Floats) -> None:
         self._own, self._solved_noise = own, self.noise
@@ -203,22 +251,27 @@ class Regression:
     def _over(self, noise: Floats) -> tuple[Floats, Floats]:
         return self._gram / noise[:, None, None], self._pull / noise[:, None]
 
-    def _squares(self, residual: Floats) -> Floats:
-        return self.rows.weight * residual * residual
+    def _by_period(self, columns: Floats) -> Floats:
+        """Their sums, shape (arms, columns, periods)."""
+        sums, filled = np.zeros((len(columns), len(self._sizes))), self._sizes > 0
+        starts = self._sizes.cumsum() - self._sizes
+        sums[:, filled] = np.add.reduceat(columns, starts[filled], axis=1)
+        return sums.reshape(len(columns), -1, PERIODS).swapaxes(0, 1)
 
     def _by_arm(self, columns: Floats, values: Floats) -> Floats:
         weighted = self._weight * values.astype(np.float32)
         return np.array([columns[:, span] @ weighted[span] for span in self.rows.by_arm], float)
 
-    def _extend(self, width: int) -> None:
-        """Take in the columns that have been written, up to this width."""
-        arms, old = self.mean.shape
+    def _extend(self, written: int) -> None:
+        """Take in the columns of the design, up to so many."""
+        (arms, old), width = self.mean.shape, PERIODS + written
         self.mean = np.hstack([self.mean, np.zeros((arms, width - old))])
-        gram = np.zeros((arms, width, width))
+        gram, new = np.zeros((arms, width, width)), self.design[old - PERIODS :]
+        weighted = new * self._weight
         gram[:, :old, :old] = self._gram
+        gram[:, old:, :PERIODS] = self._by_period(weighted)
         for arm, span in self.rows.chunks:
-            columns = self.design[:, span]
-            gram[arm, old:] += (columns[old:] * self._weight[span]) @ columns.T
+            gram[arm, old:, PERIODS:] += weighted[:, span] @ self.design[:, span].T
         gram[:, :old, old:] = gram[:, old:, :old].swapaxes(1, 2)
         self._gram = gram
-        self._pull = np.hstack([self._pull, self._by_arm(self.design[old:], self.reward)])
+        self._pull = np.hstack([self._pull, self._by_arm(new, self.reward)])

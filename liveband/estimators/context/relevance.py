@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from liveband.estimators.context.terms import Term
 from liveband.evidence.arrays import Floats, Ints
@@ -18,14 +17,10 @@ from liveband.evidence.arrays import Floats, Ints
 # The smallest size is this share of the noise's deviation; the largest, of the rewards'.
 SMALLEST, LARGEST = 0.025, 0.8
 # How likely each size is, if there is an effect at all; and for a niche.
-SIZES = np.array([0.02, 0.15, 0.28, 0.25, 0.22, 0.08])
+SIZES = np.array([0.05, 0.33, 0.33, 0.17, 0.08, 0.04])
 NICHE_SIZES = np.array([0.0, 0.0, 0.3, 0.4, 0.25, 0.05])
-# A doubtful term's variance can be the one that shrinks as its mixture does, or the mixture's mean,
-# which is far larger. The second learns sooner, but splits the traffic by features that may not
-# matter, and each part must then find its best arm alone. So it is used for about the first YOUNG
-# rows, while little is known anyway, and later for a share HOPE more with each proven term.
-YOUNG, HOPE = 2000.0, 0.4
-_PROVEN = 3.0  # log odds
+# A value that is special for one arm has this share of that chance to be so for another.
+_SPILL = 0.5
 _LEAST_ODDS = 1e-300
 
 
@@ -67,8 +62,9 @@ class Relevance(NamedTuple):
     own: Floats  # (arms, columns), prior variances
     shared: Floats  # (columns,)
     log_odds: Floats  # (terms,), that it has effects on single arms
-    shared_chance: Floats  # (terms,)
-    hope: float  # from 0 to 1, how far doubtful terms get the benefit of the doubt
+    shared_log_odds: Floats  # (terms,), that it moves all arms together
+    hoped: Floats  # (arms, columns), the larger variances that `judge` describes
+    sizes: Floats  # (sizes, terms), the chance of each for the effects on single arms
 
 
 def variances(noise: float) -> Floats:
@@ -77,7 +73,7 @@ def variances(noise: float) -> Floats:
     return np.append(0.0, smallest * (LARGEST**2 / smallest) ** np.linspace(0, 1, len(SIZES)))
 
 
-def log_likelihood(scores: Scores, free: Floats, own: Floats, shared: Floats) -> Floats:
+def log_likelihood(scores: Scores, free: Floats | float, own: Floats, shared: Floats) -> Floats:
     """Against no effect, at each variance of either part; shape (shared, own, columns)."""
     precision, pull = scores
     left = 1 / (1 + own[:, None, None] * precision)
@@ -88,27 +84,38 @@ def log_likelihood(scores: Scores, free: Floats, own: Floats, shared: Floats) ->
     return np.asarray((by_arm + together) / 2)
 
 
-def judge(scores: Scores, priors: Priors, noise: float, rows: float) -> Relevance:
+def judge(scores: Scores, priors: Priors, noise: float, sizes: Floats, hope: float) -> Relevance:
+    """`sizes` is how likely each size is for the effects on single arms.
+
+    A doubtful term's variance can be the one that shrinks as its mixture does, or the mixture's
+    mean, which is far larger. The second learns sooner, but splits the traffic by features that
+    may not matter. `hope` goes from the first at 0 to the second at 1.
+    """
     grid, precision = variances(noise), scores.precision
     logs = np.add.reduceat(log_likelihood(scores, priors.free, grid, grid), priors.starts, axis=2)
     logs[1:] += np.log(SIZES[:, None] * priors.shared_odds + _LEAST_ODDS)[:, None]
-    logs[:, 1:] += np.log(SIZES[:, None] * priors.odds + _LEAST_ODDS)
+    logs[:, 1:] += np.log(sizes[:, None] * priors.odds + _LEAST_ODDS)
     by_own, by_shared = log_sum(logs), log_sum(logs.swapaxes(0, 1))
     whole = log_sum(by_own)
     own_chances, term_odds = np.exp(by_own - whole), log_sum(by_own[1:]) - by_own[0]
     shared = (grid @ np.exp(by_shared - whole))[priors.term]
     own = _equivalent(own_chances[:, None, priors.term], grid, precision)
-    proven = expit(2 * (term_odds - _PROVEN)).sum()
-    hope = 1 - (1 - HOPE) ** proven * rows**2 / (rows**2 + YOUNG**2)
-    own += hope * ((grid @ own_chances)[priors.term] - own)
+    hoped = (grid @ own_chances)[priors.term]
+    own += hope * (hoped - own)
 
     logs = niches(scores, own, shared, grid) + np.log(priors.niche_odds + _LEAST_ODDS)[priors.term]
     of_niche = log_sum(logs)
     chances = np.exp(np.concatenate([0 * logs[:1], logs]) - np.logaddexp(of_niche, 0.0))
-    own = own + _equivalent(chances, np.append(0.0, grid[1:][NICHE_SIZES > 0]), precision)
+    chances[1:] = np.maximum(chances[1:], _SPILL * chances[1:].mean(axis=1, keepdims=True))
+    chances[0] = np.maximum(1 - chances[1:].sum(axis=0), 0.0)
+    niche_grid = np.append(0.0, grid[1:][NICHE_SIZES > 0])
+    own = own + _equivalent(chances, niche_grid, precision)
+    hoped = hoped + np.tensordot(niche_grid, chances, 1)
     any_niche = np.logaddexp.reduceat(log_sum(of_niche), priors.starts)
     log_odds = np.logaddexp(term_odds, any_niche)
-    return Relevance(own, shared, log_odds, 1 - np.exp(by_shared[0] - whole), float(hope))
+    return Relevance(
+        own, shared, log_odds, log_sum(by_shared[1:]) - by_shared[0], hoped, own_chances[1:]
+    )
 
 
 def niches(scores: Scores, own: Floats | float, shared: Floats | float, grid: Floats) -> Floats:

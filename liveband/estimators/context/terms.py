@@ -5,17 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from liveband.evidence.arrays import Floats, Ints
-from liveband.evidence.features import Layout
+from liveband.evidence.arrays import Floats
+from liveband.evidence.features import Layout, Levels
 
 # The odds that a term favours some arm, summed over all terms of its kind. These constants, and
 # those of `relevance`, were chosen by regret on the worlds of benchmarks/context.py.
-VALUES, SLOPES, CURVES, STEPS, PAIRS = 2.5, 3.0, 0.8, 0.3, 3.0
-# Likewise, that a single value, or a single cell of a pair, strongly favours one arm.
-LONE_VALUES, NICHES = 0.5, 1.0
+VALUES, SLOPES, CURVES, RANGES, PAIRS = 2.5, 2.0, 1.0, 1.0, 3.0
+# Likewise, that a single value strongly favours one arm.
+LONE_VALUES = 0.5
 # The odds that a feature's term moves all arms together.
 SHARED = 0.5
-_WAVES = 6
+_WAVES = 5
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Term:
     odds: float  # that the arms' own effects are not zero
     shared_odds: float
     niche_odds: float = 0.0  # that one column has a large effect on one arm, for each of both
+    is_split: bool = False  # whether it is one set of visitors against the rest
 
     @cached_property
     def width(self) -> int:
@@ -39,12 +40,13 @@ class Term:
     def same_columns(self, other: "Term") -> bool:
         return self.keys == other.keys and all(map(np.array_equal, self.tables, other.tables))
 
-    def write(self, levels: list[Ints], out: Floats) -> None:
+    def write(self, levels: Levels, out: Floats) -> None:
         """Fill `out`, of shape (columns, rows)."""
-        first, *others = (table.T.astype(out.dtype) for table in self.tables)
-        first.take(levels[self.keys[0]], axis=1, out=out, mode="clip")  # which needs no buffer
-        for key, table in zip(self.keys[1:], others, strict=True):
-            out *= table.take(levels[key], axis=1)
+        out[:] = 1
+        for key, table in zip(self.keys, self.tables, strict=True):
+            places = levels[key].astype(np.intp)
+            for column, values in zip(out, table.T.astype(out.dtype), strict=True):
+                column *= values.take(places)
 
 
 def of_one_feature(layout: Layout, arms: int) -> list[Term]:
@@ -56,12 +58,15 @@ def of_one_feature(layout: Layout, arms: int) -> list[Term]:
         # A few distinct numbers may be codes, such as weekdays, in no meaningful order.
         first = 0 if feature.exact else bands
         if len(flags := np.flatnonzero(shares[first:]) + first):
-            table, niche = np.eye(feature.size)[:, flags], LONE_VALUES / (values * arms)
+            table, niche = (
+                np.eye(feature.size)[:, flags] - shares[flags],
+                LONE_VALUES / (values * arms),
+            )
             broad.append(Term((key,), (table,), 1 - shares[flags], VALUES / keys, SHARED, niche))
         if bands > 2:
             waves = feature.waves(_WAVES)
             # Each further bend is expected to be smaller.
-            waves[:, 1:] *= 2 / np.arange(2, waves.shape[1] + 1)
+            waves[:, 1:] *= (2 / np.arange(2, waves.shape[1] + 1)) ** 1.5
             for table, expected in ((waves[:, :1], SLOPES), (waves[:, 1:], CURVES)):
                 broad.append(
                     Term((key,), (table,), np.ones(table.shape[1]), expected / keys, SHARED)
@@ -69,11 +74,7 @@ def of_one_feature(layout: Layout, arms: int) -> list[Term]:
     return broad
 
 
-def thresholds(layout: Layout, key: int) -> list[Term]:
-    """For each band of a number but the first: whether the number reaches it."""
-    feature = layout.features[key]
-    levels, bands = np.arange(feature.size), len(feature.starts)
-    above = (levels >= np.arange(1, bands)[:, None]) & (levels < bands)
-    centred = above - (above @ feature.shares)[:, None]
-    odds = STEPS / ((len(layout.features) + 1) * max(bands, 1))
-    return [Term((key,), (step[:, None],), np.ones(1), odds, odds) for step in centred]
+def pair_odds(layout: Layout) -> float:
+    """That two given features favour some arm together."""
+    keys = len(layout.features) + 1
+    return PAIRS / (keys * (keys - 1) / 2)

@@ -47,8 +47,8 @@ class _Tally(NamedTuple):
 class WeakSpots:
     def __init__(self, rows: Rows, sign: float) -> None:
         features, newest, reward = rows.layout.features, rows.newest(), sign * rows.reward
-        weights = rows.totals(rows.weight, range(len(features)))
-        totals = rows.totals(rows.weight * reward, range(len(features)))
+        weights = rows.counts
+        totals = [each.sum(axis=1) for each in rows.totals(rows.weight * reward)]
         self._tallies = []
         for key, feature in enumerate(features):
             shares = np.bincount(rows.levels[key][newest], minlength=feature.size) / len(newest)

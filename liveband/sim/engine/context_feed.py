@@ -50,11 +50,11 @@ class ContextFeed(DelayedFeed):
         arm = allocation.draw(own, self._rng.random(len(steps)))
         served = np.arange(len(steps)), arm
         probabilities = np.broadcast_to(own, (len(steps), own.shape[1]))[served]
-        self._sample.add(steps, arm, probabilities, contexts)
+        self._sample.add(steps, arm, probabilities, contexts, steps / self._job.world.per_second)
         drawn, each = self.serve(chances, span, arm[None]), self._truth.of_steps(steps)
         # The span's averages hold only for arms that are drawn without regard to the visitor.
         drawn.gained[1:, 0] = each.best[served].sum(), each.gap[served].sum()
         return drawn
 
-    def reported(self, steps: Floats, rewards: Floats) -> None:
-        self._sample.score(steps.astype(np.int64), rewards)
+    def reported(self, steps: Floats, rewards: Floats, delays: Floats) -> None:
+        self._sample.score(steps.astype(np.int64), rewards, delays)

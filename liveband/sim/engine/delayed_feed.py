@@ -97,7 +97,7 @@ class DelayedFeed:
         if self._book:
             self._book.add_decisions(int(steps[0]), chances, arm)
 
-    def reported(self, steps: Floats, rewards: Floats) -> None:
+    def reported(self, steps: Floats, rewards: Floats, delays: Floats) -> None:
         """Hear of rewards as they arrive."""
 
     def case(self, step: Ints) -> Case:
@@ -125,7 +125,7 @@ class DelayedFeed:
         later = self._from_end(reports[_ORDINAL], run, step, arm)
         bucket, at = summary.bucket_of(step), reports[_ARRIVAL] / pace
         summary.add_scores(Scores(bucket, arm, step / pace, later, reports[_REWARD], at, run))
-        self.reported(step, reports[_REWARD])
+        self.reported(step, reports[_REWARD], at - step / pace)
         if self._book:
             timely = at <= step / pace + job.settings.window
             self._book.add_reports(run, step, arm, reports[_REWARD], timely, reports[_CHANCES:])
