@@ -2,7 +2,7 @@
 
 import codecs
 import gc
-import importlib
+import importlib.util
 import io
 import os
 import re
@@ -64,6 +64,8 @@ JOBS = {
     "Operate": {"db": ("operate", "Upgrade, back up, verify or copy the database")},
 }
 _MODULES = {name: module for job in JOBS.values() for name, (module, _) in job.items()}
+# Scripts call these often, and they seldom need SciPy's special functions.
+_QUICK = {"choose", "record", "assignment", "link", "list"}
 
 
 def _hidden(message: str) -> str:
@@ -111,6 +113,21 @@ def main() -> None:
     """
 
 
+def _put_off_special_functions() -> None:
+    """Load `scipy.special` on first use, which saves about a quarter of the start.
+
+    The library does not do this, since a service would then pause in the middle of a call.
+    """
+    if "scipy.special" in sys.modules:
+        return
+    spec = importlib.util.find_spec("scipy.special")
+    assert spec and spec.loader
+    spec.loader = importlib.util.LazyLoader(spec.loader)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = vars(sys.modules["scipy"])["special"] = module
+    spec.loader.exec_module(module)
+
+
 def run() -> None:
     """The program, as opposed to the command that other programs may embed."""
     # Imports and loads make many objects and little garbage.
@@ -122,4 +139,6 @@ def run() -> None:
             # An ASCII locale is one that nobody set, as under cron. Others may still lack a sign.
             unset = codecs.lookup(stream.encoding).name == "ascii"
             stream.reconfigure(encoding="utf-8" if unset else None, errors="backslashreplace")
+    if _QUICK.intersection(sys.argv[1:2]):
+        _put_off_special_functions()
     main(prog_name="liveband")

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy import special
 
 from liveband.config.settings import Settings
 from liveband.evidence.arrays import Bools, Floats, Ints
@@ -308,7 +308,7 @@ class Case:
         return self._errors_for(_HINT * (_EVIDENCE / _HINT) ** over.clip(0.0, 1.0))
 
     def _errors_for(self, chance: Floats | float) -> Floats:
-        return np.asarray(-ndtri(chance / max(self.tracker.running.sum() - 1, 1)))
+        return np.asarray(-special.ndtri(chance / max(self.tracker.running.sum() - 1, 1)))
 
     @cached_property
     def _period(self) -> PairSums | None:

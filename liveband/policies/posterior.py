@@ -5,7 +5,7 @@ one, whose variance borrows from the other arms. Results have the shape (runs, a
 """
 
 import numpy as np
-from scipy.special import betainc, betaincinv, stdtrit
+from scipy import special
 
 from liveband.evidence.arrays import Floats
 from liveband.policies import quadrature
@@ -61,18 +61,18 @@ def interval(situation: Situation, level: float = 0.95) -> tuple[Floats, Floats]
     weight = np.maximum(situation.weight, _UNTRIED)
     size = np.abs(situation.mean).max(axis=1, keepdims=True)
     variance = np.where(pooled > (1e-12 * size) ** 2 + 1e-279, variance, size * size / weight)
-    half = stdtrit(np.maximum(weight - 1, 1.0), 1 - tail) * np.sqrt(variance / weight)
+    half = special.stdtrit(np.maximum(weight - 1, 1.0), 1 - tail) * np.sqrt(variance / weight)
     return situation.mean - half, situation.mean + half
 
 
 def beta_quantile(a: Floats, b: Floats, chance: float) -> Floats:
     """SciPy's inverse can be far off when a shape is exactly 1,000, so each result is checked."""
-    found = np.asarray(betaincinv(a, b, chance), dtype=float)
-    if (wrong := np.abs(betainc(a, b, found) - chance) > 1e-6).any():
+    found = np.asarray(special.betaincinv(a, b, chance), dtype=float)
+    if (wrong := np.abs(special.betainc(a, b, found) - chance) > 1e-6).any():
         a, b = a[wrong], b[wrong]
         below = np.zeros(len(a))
         for step in 0.5 ** np.arange(1, 64):  # bisection, to the last digit
-            below += step * (betainc(a, b, below + step) < chance)
+            below += step * (special.betainc(a, b, below + step) < chance)
         found[wrong] = below
     return found
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy import special
 
 from liveband.evidence.arrays import Floats
 from liveband.inputs import checks
@@ -41,7 +41,7 @@ class TopTwo(Policy):
         rivals_best = row_sums(rest)
         # Tiny chances are below the quadrature's precision; a duel with the leader ranks them.
         lead = (mean[leader][:, None] - mean) / np.hypot(error[leader][:, None], error)
-        duels = softmax(np.where(leader, -np.inf, log_ndtr(-lead)))
+        duels = softmax(np.where(leader, -np.inf, special.log_ndtr(-lead)))
         rival = np.where(rivals_best > 1e-3, rest / np.maximum(rivals_best, 1e-3), duels)
         odds = rest / (1 - rest)
         challenger = (1 - rivals_best) * rival + best * (row_sums(odds) - odds)

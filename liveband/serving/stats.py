@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy import special
 
 from liveband.config.unregistered import Unregistered
 from liveband.estimators import SampleAverage
@@ -130,7 +130,7 @@ def ratio_of(handle: Handle, of: Stats, per: Stats, case: Case) -> Stats:
     """Its interval has the width that the settled decisions give it."""
     settings = case.settings
     assert case.totals is not None
-    radii = ndtri(0.975) * quotients.errors(case.totals) * case.tracker.bounds.width
+    radii = special.ndtri(0.975) * quotients.errors(case.totals) * case.tracker.bounds.width
     rows = []
     for top, bottom, radius in zip(of, per, radii.tolist(), strict=False):
         ratio = top.mean / bottom.mean if top.mean is not None and bottom.mean else None

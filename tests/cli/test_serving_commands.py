@@ -118,3 +118,18 @@ def test_watch_follows_the_experiment_until_interrupted(sqlite_db):
         watcher.send_signal(signal.SIGINT)
         watcher.communicate()
     assert watcher.returncode == 0
+
+
+def test_quick_commands_load_special_functions_only_if_they_need_them(tmp_path):
+    db = str(tmp_path / "x.db")
+    for name, policy in (("plain", "balanced"), ("duel", "top-two")):
+        with Experiment(name, ["a", "b"], db=db, policy=policy, seed=1) as shop:
+            shop.record_many([0, 1] * 150, decisions=shop.choose_many(300))
+
+    def loads(name):
+        command = [sys.executable, "-X", "importtime", "-m", "liveband", "choose", name, "--db", db]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        return "scipy.special._ufuncs" in done.stderr
+
+    assert loads("duel")
+    assert not loads("plain")

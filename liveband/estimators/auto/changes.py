@@ -11,7 +11,7 @@ Scores are z², or twice the logarithm of some odds, which has the same scale.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, ndtr
+from scipy import special
 
 from liveband.estimators.auto.cells import MOST, TINY, over_arms, over_buckets, since
 from liveband.estimators.auto.comparison import LEAST_SPREAD, Comparison
@@ -86,7 +86,8 @@ def find(moves: Moves, fit: Comparison, steps: Floats, *, patient: bool) -> Chan
         moved[arm, runs] = np.sign(signed[runs, arm]) * sure
 
     # The chance that it moved alone is squared, since a cycle raises a slight suspicion every day.
-    chances, doubt = ndtr(behind) * expit(odds[began, None] / 2) ** 2, np.zeros((arms, count))
+    chances = special.ndtr(behind) * special.expit(odds[began, None] / 2) ** 2
+    doubt = np.zeros((arms, count))
     np.maximum.at(doubt.T, events.cell[2], chances / (1 - chances + chances / _MOST_DOUBT))
     return Changes(chosen, moved, doubt * (chosen == 0))
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
+from scipy import special
 
 from liveband.evidence.arrays import Floats
 from liveband.evidence.delay import ENOUGH
@@ -32,7 +32,9 @@ def ratio_test(observed: Floats, expected: Floats) -> Ratio:
     if observed.sum() <= ENOUGH:  # an alarm on so few would nearly always be false
         return Ratio(False, False, (0, 0.0, 0.0))
     n, e, k = observed.cumsum(axis=0), expected.cumsum(axis=0), _SHAPES
-    terms = gammaln(k + n) - gammaln(k) + k * np.log(k) - (k + n) * np.log(k + e) + e
+    terms = (
+        special.gammaln(k + n) - special.gammaln(k) + k * np.log(k) - (k + n) * np.log(k + e) + e
+    )
     # Each arm has its own prior, so that one faulty arm among many stands out.
     log_odds = (np.logaddexp.reduce(terms) - np.log(len(k))).sum(axis=1)
     worst = log_odds.argmax()
