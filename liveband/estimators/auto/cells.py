@@ -42,6 +42,14 @@ class Cells(NamedTuple):
         factor = kept[first:].astype(float)
         return self._with([None if x is None else x[first:] * factor for x in self[:4]])
 
+    def tails(self) -> "Cells":
+        """The sums from each bucket to the newest."""
+        return self._with([None if x is None else since(x) for x in self[:4]])
+
+    def picked(self, places: Ints) -> "Cells":
+        """The cells at these places of the flattened arrays, in the shape of `places`."""
+        return self._with([None if x is None else x.take(places) for x in self[:4]])
+
     def _with(self, planes: list[Floats | None]) -> "Cells":
         weight, total, squares, unsettled = planes
         assert weight is not None and total is not None

@@ -55,14 +55,14 @@ def _believed(cells: Cells, history: History, trust: Floats | None = None) -> Ev
 
     If these cells follow a change, `trust` is that of the history before: see `Comparison`.
     """
-    moves = Moves.of(cells)
+    moves = Moves.of(cells.tails())
     counts, ages = moves.weight[0], over_arms(moves.weight)
     evidence = Evidence(moves.mean.T, counts.T, moves.variance.T, ages[0])
     enough = _MOVED if trust is None else _MOVED * (1 - trust / 2)
     level_moved = np.maximum.reduce(moves.shared()) > enough
     arm_moved, bucket, evidence.doubt = _by_plain_means(moves, ages, level_moved, history)
-    runs = np.flatnonzero(level_moved | arm_moved)
-    if not (len(runs) or bucket.any()):
+    (runs,) = (level_moved | arm_moved).nonzero()
+    if not (len(runs) or np.count_nonzero(bucket)):
         return evidence
 
     patient, moved = history.doubt_steers and trust is None, np.zeros(counts.shape)
@@ -105,7 +105,8 @@ def _by_plain_means(
         return np.maximum.reduce(moves.scores()) > _MOVED, moves.handover(ages), doubts
 
     arms, count = moves.mean.shape
-    if len(level_held := np.flatnonzero(~level_moved)) > _FEW_RUNS * count:
+    (level_held,) = (~level_moved).nonzero()
+    if len(level_held) > _FEW_RUNS * count:
         arm_moved, bucket, doubts = of(moves, ages)
         return arm_moved, bucket * ~level_moved, doubts
     arm_moved, bucket = np.zeros(count, dtype=bool), np.zeros(count, dtype=np.int64)
@@ -160,8 +161,9 @@ def _put(evidence: Evidence, rows: Ints, part: Evidence, chosen: Ints) -> None:
         evidence.present_weight = evidence.weight.copy(order="K")
     if part.present_weight is None:
         part.present_weight = part.weight
+    count, takes_all = len(evidence.memory), len(chosen) == len(part.memory)
     for name, values in part.by_run().items():
-        if getattr(evidence, name) is None:
-            shape = (len(evidence.memory), *values.shape[1:])
-            setattr(evidence, name, np.zeros(shape, values.dtype, order="F"))
-        getattr(evidence, name)[rows] = values[chosen]
+        if (whole := getattr(evidence, name)) is None:
+            whole = np.zeros((count, *values.shape[1:]), values.dtype, order="F")
+            setattr(evidence, name, whole)
+        whole[slice(None) if len(rows) == count else rows] = values if takes_all else values[chosen]

@@ -35,15 +35,18 @@ def steps(level: Cells) -> Floats:
     """
     buckets, _, count = level.weight.shape
     found, runs = np.zeros((buckets, count)), np.arange(count)
+    tails = level.tails()
     while True:
-        moves = Moves.of(level)
+        moves = Moves.of(tails)
         scores = (moves.excess * moves.excess / moves.noise)[:, 0]
-        stepped = np.flatnonzero(np.maximum.reduce(scores) > _STEP)
+        (stepped,) = (np.maximum.reduce(scores) > _STEP).nonzero()
         if not len(stepped):
             return found
         bucket, runs = scores.argmax(axis=0)[stepped], runs[stepped]
         found[bucket - len(scores), runs] = scores[bucket, stepped]
-        level = level.of_runs(stepped).only(np.arange(len(scores))[:, None, None] >= bucket)
+        # Without the buckets before the step, the sums since any of them are those since the step.
+        later = np.maximum(np.arange(bucket.min(), len(scores))[:, None, None], bucket)
+        tails = tails.picked(later * scores.shape[1] + stepped)
 
 
 def present(cells: Cells, moves: Moves, fit: Comparison, steps: Floats) -> Present:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from liveband.estimators.auto.cells import MOST, TINY, Cells, over_arms, since
+from liveband.estimators.auto.cells import MOST, TINY, Cells, over_arms
 from liveband.evidence.arrays import Floats, Ints
 
 _AT_ONE_PLACE = 4.0  # the z² that suffices where the boundary is known beforehand
@@ -26,36 +26,37 @@ class Moves(NamedTuple):
     information: Floats  # `excess` over this is the mean after less the mean before
 
     @classmethod
-    def of(cls, cells: Cells) -> "Moves":
-        """A third of the noise is taken from the rewards on each side, as in Bernstein's bound.
+    def of(cls, tails: Cells) -> "Moves":
+        """From the sums since each bucket began: see `Cells.tails`.
 
-        So a few conversions, or one large order, cannot pass for a move as they would under a
-        normal law.
+        A third of the noise is taken from the rewards on each side, as in Bernstein's bound. So a
+        few conversions, or one large order, cannot pass for a move as they would under a normal
+        law.
         """
-        weight, excess = since(cells.weight), since(cells.total)
-        squares = excess if cells.squares is None else since(cells.squares)
+        weight, total, squares, unsettled, default = tails
         inverse = 1 / (weight[0] + TINY)
-        mean, mean_square = excess[0] * inverse, squares[0] * inverse
+        mean = total[0] * inverse
+        mean_square = mean if squares is None else squares[0] * inverse
         variance = np.maximum(mean_square - mean * mean, 0.0)
-        excess -= mean * weight
+        excess = weight * -mean
+        excess += total
         before = weight * -inverse
         before += 1
         # How far the squared deviations after the boundary exceed their expectation.
-        if cells.squares is None:
+        if squares is None:
             noise = excess * (2 / 3 - 4 / 3 * mean)
         else:
-            noise = squares
-            noise -= mean_square * weight
+            noise = weight * -mean_square
+            noise += squares
             noise -= 2 * mean * excess
             noise *= 2 / 3
         noise *= before - 0.5
         information = before * weight
         usual = information * variance
         noise += usual
-        unsettled = None
-        if cells.unsettled is not None:
+        if unsettled is not None:
             np.maximum(noise, 2 / 3 * usual, out=noise)  # holds by itself for whole weights
-            unsettled, lift = since(cells.unsettled), np.abs(mean - cells.default)
+            lift = np.abs(mean - default)
             earlier = np.maximum(unsettled[0] - unsettled, 0.0)
             unsure = before * before * unsettled + (1 - before) ** 2 * earlier
             # The first conversions of a young cell are rare events, however high the final rate.
