@@ -7,7 +7,7 @@ reward is whole again; if not, leaving them out moves no arm ahead of another.
 """
 
 import numpy as np
-from scipy.special import expit
+from scipy import special
 
 from liveband.estimators.context import search
 from liveband.estimators.context.relevance import log_sum
@@ -53,4 +53,4 @@ def _dependence(rows: Rows, *, steady: bool = False) -> float:
     if fit is None or fit.moved_at is not None:
         return 1.0
     log_odds = np.append(fit.log_odds - np.log(_OF_TERMS), fit.log_odds_of_arms)
-    return float(expit(log_sum(log_odds) + np.log(_ODDS / 2)))
+    return float(special.expit(log_sum(log_odds) + np.log(_ODDS / 2)))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy import special
 
 from liveband.estimators.context import relevance
 from liveband.estimators.context.regression import Regression
@@ -87,7 +87,7 @@ def _sums(fit: Regression) -> tuple[list[Floats], Floats]:
     by_level = list(map(np.array, zip(rows.counts_by_block, fit.pulls_by_block, strict=True)))
     by_cell = (own @ _cells(each) for own, each in zip(by_level, rows.layout.features, strict=True))
     everyone = by_level[0].sum(axis=3, keepdims=True)
-    return [everyone, *by_cell, *splits], expit([np.inf, *of_keys, *of_splits])
+    return [everyone, *by_cell, *splits], special.expit([np.inf, *of_keys, *of_splits])
 
 
 def _restarted(rows: Rows) -> Bools:

@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, ndtr
+from scipy import special
 
 from liveband.estimators.context import grouping
 from liveband.estimators.context.model import Model
@@ -94,7 +94,7 @@ class _Visitors:
         unit = np.eye(self.model.arms)
         weights = (unit[arms] - unit[others]).T @ (self.columns * self.scale * among[:, None])
         mean, variance = self.model.combined(weights / among.sum())
-        return mean, float(ndtr(mean / variance**0.5)) if variance > 0 else 0.0
+        return mean, float(special.ndtr(mean / variance**0.5)) if variance > 0 else 0.0
 
     def overall(self) -> tuple[Floats, Floats]:
         """The model gives each arm's gap to what was served. What that earned gives their level."""
@@ -116,7 +116,7 @@ def _affecting(fit: Regression) -> dict[int, float]:
     for term, own in zip(fit.terms, fit.log_odds, strict=True):
         for key in term.keys if term.odds else ():
             log_odds[key] = np.logaddexp(log_odds.get(key, -np.inf), own)
-    return {key: float(expit(odds - np.log(SCEPTICISM))) for key, odds in log_odds.items()}
+    return {key: float(special.expit(odds - np.log(SCEPTICISM))) for key, odds in log_odds.items()}
 
 
 def _proven(fit: Regression) -> Regression:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
+from scipy import special
 
 from liveband.estimators.context import relevance
 from liveband.estimators.context.posterior import Posterior, left_out, solve
@@ -143,7 +143,7 @@ class Regression:
         judged.shared[PERIODS] = 1
         judged.own[:, PERIODS] = np.maximum(judged.own[:, PERIODS], self._of_arms)
         self.relevance = judged
-        self._proven = expit(2 * (self.log_odds - PROVEN))
+        self._proven = special.expit(2 * (self.log_odds - PROVEN))
         self._learn_sizes(judged.sizes[:, 2:] @ self._proven)
         self._solve(judged.own, judged.shared)
 

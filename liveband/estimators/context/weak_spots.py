@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy import special
 
 from liveband.estimators.context.rows import Rows
 from liveband.evidence.arrays import Bools, Floats
@@ -71,7 +71,7 @@ class WeakSpots:
         rest = weight.sum() - weight
         drop = ((total.sum() - total) / rest - mean) / np.sqrt(noise * weight.sum() / rest)
         looked_at = sum(np.count_nonzero(each.shares >= _SIZEABLE) for each in self._tallies)
-        weak = (tally.shares >= _SIZEABLE) & (drop > -ndtri(_RISK / looked_at))
+        weak = (tally.shares >= _SIZEABLE) & (drop > -special.ndtri(_RISK / looked_at))
         for rival in rivals if weak.any() else ():
             usual, tried = tally.mean(rival, ~weak)
             at_stake = weak & (usual - mean > np.sqrt(noise + self._variance[rival] / tried))
@@ -87,4 +87,4 @@ class WeakSpots:
         """Whether the arm clearly does worse on some levels than on others."""
         (own, tries), (usual, tried) = tally.mean(arm, here), tally.mean(arm, elsewhere)
         error = np.sqrt(self._variance[arm] * (1 / tries + 1 / tried))
-        return bool(usual - own > -ndtri(_RISK) * error)
+        return bool(usual - own > -special.ndtri(_RISK) * error)
