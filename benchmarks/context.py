@@ -93,7 +93,8 @@ def vowpal_wabbit(columns, means, more, seed):
         chances = learner.predict(lines)
         edges = np.cumsum(chances)
         arms.append(arm := int(edges.searchsorted(luck * edges[-1], "right")))
-        lines[arm + 1] = f"0:{-gains[arm]}:{chances[arm]} {offers[arm]}"
+        # With a cost of −reward an untried arm would look the worst, and it would often stay stuck.
+        lines[arm + 1] = f"0:{1 - gains[arm]}:{chances[arm]} {offers[arm]}"
         learner.learn(lines)
     learner.finish()
     return regret(means, arms)

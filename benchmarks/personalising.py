@@ -159,7 +159,7 @@ WORLDS = {
     "equal arms": ([[0.1, 0.1, 0.1], [0.3, 0.3, 0.3]], 0.1, 8_000),
     "one arm is best for all": ([[0.1, 0.16, 0.1], [0.3, 0.4, 0.3]], 0.1, 8_000),
     "each device has its arm": ([[0.1, 0.3], [0.3, 0.1]], 0.1, 16_000),
-    "the same, at the default floor": ([[0.1, 0.3], [0.3, 0.1]], 0.01, 16_000),
+    "the same, at the default floor": ([[0.1, 0.3], [0.3, 0.1]], 0.01, 64_000),
     "the worse arm has the keener audience": ([[0.05, 0.35], [0.7, 0.5]], 0.1, 16_000),
 }
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import accumulate
 from typing import ClassVar
 
 import numpy as np
@@ -25,8 +26,9 @@ EARLY, EARLY_ROWS = 4.0, 200.0
 # A model stands until the history has grown by this share, or by so many times its square root.
 GROWTH, _ROOTS = 0.03, 6.0
 _CHUNK = 1024
-# Matrices are kept ready for so many favourites.
-_FAVOURITES = 16
+# Matrices are kept ready for so many favourites, and chances for so many kinds of visitor.
+_FAVOURITES, _MOST_SEEN = 16, 2048
+_Row = tuple[float, ...]
 
 
 @register
@@ -60,11 +62,23 @@ class Chooser:
         self._places, self._earned_share = list(offered), 1 - floor
         self._least = floor / len(offered)
         self._against = lru_cache(_FAVOURITES)(partial(_against, model))
+        self._readers = [(feature.key, feature.level) for feature in model.layout.features]
+        self._seen: dict[tuple[int, ...], tuple[_Row, _Row]] = {}
 
-    def one(self, context: Mapping[str, object]) -> list[float]:
-        """A row of `many`, mostly in plain Python: just after a commit, each NumPy call is slow."""
+    def one(self, context: Mapping[str, object]) -> tuple[_Row, _Row]:
+        """A row of `many`, and its running sums."""
+        levels = tuple([level(context.get(key)) for key, level in self._readers])
+        if (found := self._seen.get(levels)) is None:
+            if len(self._seen) >= _MOST_SEEN:
+                self._seen.clear()
+            chances = self._one(levels)
+            found = self._seen[levels] = tuple(chances), tuple(accumulate(chances))
+        return found
+
+    def _one(self, levels: tuple[int, ...]) -> list[float]:
+        """Mostly in plain Python: just after a commit, each NumPy call is slow."""
         model = self._model
-        columns = model.columns_of(context)
+        columns = model.columns_of(levels)
         means = model.mean.dot(columns).tolist()
         favourite = max(self._places, key=means.__getitem__)
         spread = columns.dot(self._against(favourite)[1]).reshape(len(means), -1)

@@ -3,7 +3,6 @@
 import struct
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -18,8 +17,7 @@ from liveband.serving import ids
 
 def draw(chooser: Chooser, context: str | None, uniform: float) -> tuple[int, float, bytes]:
     """The arm, its chance, and every arm's chance as it is stored."""
-    chances = chooser.one(msgspec.json.decode(context) if context else {})
-    edges = list(accumulate(chances))
+    chances, edges = chooser.one(msgspec.json.decode(context) if context else {})
     arm = bisect_right(edges, uniform * edges[-1])
     return arm, chances[arm], struct.pack(f"<{len(chances)}d", *chances)
 

@@ -29,6 +29,9 @@ _STEADY = 2.0
 # A feature that seems not to matter has these log odds, against 0 for a doubtful one, to change.
 _UNUSED = -1.0
 _QUARTERS = 4
+# Where the features explain nearly everything, what is left is misfit, and that moves with the
+# arms' audiences. So the noise is taken to be at least this share of the rewards' variance.
+_LEAST_NOISE = 0.4
 # From these log odds a change is reported to people.
 _SURE = 4.0
 
@@ -48,8 +51,9 @@ def since_change(fit: Regression) -> Change | None:
     if len(ages) < 3:
         return None
     sums, beforehand = _sums(fit)
-    counts, pulls = np.concatenate(sums, axis=3) / fit.noise[:, None, None]
-    grid = relevance.variances(fit.noise.min())[[0, 3, 4, 5]]
+    noise = np.maximum(fit.noise, _LEAST_NOISE)
+    counts, pulls = np.concatenate(sums, axis=3) / noise[:, None, None]
+    grid = relevance.variances(noise.min())[[0, 3, 4, 5]]
     scores = _contrast(counts, pulls).tempered(fit.skew)
     flat = Scores(*(part.reshape(rows.arms, -1) for part in scores))
     logs = relevance.log_likelihood(flat, 1.0, grid, grid[::2])
@@ -58,7 +62,7 @@ def since_change(fit: Regression) -> Change | None:
     gaps = log_sum(logs[1:]) - logs[0] + np.log(beforehand / beforehand.sum() / (len(grid) - 1))
 
     of_periods = rows.by_block(rows.weight * fit.mean[0, :PERIODS].take(rows.period))[..., 0]
-    level = (pulls[:, :, 0] + of_periods / fit.noise[:, None]).sum(axis=0)
+    level = (pulls[:, :, 0] + of_periods / noise[:, None]).sum(axis=0)
     fall = _fall(counts[:, :, 0].sum(axis=0), level, grid[1], fit.skew)
     odds = np.maximum(np.log(ODDS), np.log(_FALL_ODDS) + fall) - np.log(len(ages))
     odds = np.where(_restarted(rows), np.maximum(odds, np.log(_AFTER_RESTART)), odds)

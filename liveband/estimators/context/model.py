@@ -1,8 +1,8 @@
 """A fitted model: how far each arm is ahead for any visitor, and how sure that is."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from operator import add
 
 import numpy as np
 
@@ -70,15 +70,10 @@ class Model:
         places = np.add(levels, self._firsts, dtype=np.int64, casting="unsafe")
         return np.multiply.reduce(self.factors.take(places, axis=0), axis=-2)  # type: ignore[no-any-return]
 
-    def columns_of(self, context: Mapping[str, object]) -> Floats:
-        """One visitor's columns."""
-        rows = [first + level(context.get(key)) for key, level, first in self._readers]
+    def columns_of(self, levels: tuple[int, ...]) -> Floats:
+        """The same for one visitor, in less time."""
+        rows = list(map(add, levels, self._firsts.tolist()))
         return np.multiply.reduce(self.factors.take(rows, axis=0))  # type: ignore[no-any-return]
-
-    @cached_property
-    def _readers(self) -> list[tuple[str, Callable[[object], int], int]]:
-        pairs = zip(self.layout.features, self._firsts.tolist(), strict=True)
-        return [(feature.key, feature.level, first) for feature, first in pairs]
 
     def gaps(self, arm: int) -> tuple[Floats, Floats]:
         """Each arm's coefficients less this arm's: their mean, and their covariance."""

@@ -32,14 +32,16 @@ _BORROWED = 10.0
 _QUIETEST = 0.4
 # Where one term is proven to favour some arm, others are likelier to. Each such term adds so many
 # times their odds, and so many more to those of its own features.
-_ELSEWHERE, _KINDRED = 1.0, 2.0
+_ELSEWHERE, _KINDRED = 0.7, 2.0
+# That raises a split's odds no higher than the first, and any other term's than the second.
+_HIGHEST = 0.4, 2.0
 PROVEN = 3.0  # log odds
 # Each also gives doubtful terms this share more of the benefit of the doubt: see `relevance.judge`.
-_HOPE = 0.4
+_HOPE = 0.25
 # The usual sizes of effects count as so many proven terms, beside the sizes of those that are.
 _USUAL_SIZES = 3.0
 # Arms that differ by well over `_FAR` on the whole count as so many proven terms, with large sizes.
-_FAR, _FAR_APART = 0.25, 8.0
+_FAR, _FAR_APART = 0.25, 12.0
 _LARGE_SIZES = np.array([0.0, 0.0, 0.1, 0.35, 0.4, 0.15])
 
 
@@ -176,6 +178,8 @@ class Regression:
             kindred = np.array([not keys.isdisjoint(term.keys) for term in terms])
             apart = np.array([term is not other and bool(term.keys) for term in terms])
             raised += sure * apart * (_ELSEWHERE + _KINDRED * kindred)
+        most = np.where([term.is_split for term in terms], *_HIGHEST)
+        raised = np.minimum(raised, np.maximum(most / (priors.odds + 1e-300), 1.0))
         return priors._replace(odds=priors.odds * raised, niche_odds=priors.niche_odds * raised)
 
     def judge(self, scores: Scores, priors: Priors) -> Relevance:

@@ -63,6 +63,7 @@ class Relevance(NamedTuple):
     shared: Floats  # (columns,)
     log_odds: Floats  # (terms,), that it has effects on single arms
     shared_log_odds: Floats  # (terms,), that it moves all arms together
+    merit: Floats  # (terms,), log(1 + the odds that it has any effect)
     hoped: Floats  # (arms, columns), the larger variances that `judge` describes
     sizes: Floats  # (sizes, terms), the chance of each for the effects on single arms
 
@@ -113,9 +114,9 @@ def judge(scores: Scores, priors: Priors, noise: float, sizes: Floats, hope: flo
     hoped = hoped + np.tensordot(niche_grid, chances, 1)
     any_niche = np.logaddexp.reduceat(log_sum(of_niche), priors.starts)
     log_odds = np.logaddexp(term_odds, any_niche)
-    return Relevance(
-        own, shared, log_odds, log_sum(by_shared[1:]) - by_shared[0], hoped, own_chances[1:]
-    )
+    shared_log_odds = log_sum(by_shared[1:]) - by_shared[0]
+    merit = np.logaddexp(whole, by_own[0] + any_niche)
+    return Relevance(own, shared, log_odds, shared_log_odds, merit, hoped, own_chances[1:])
 
 
 def niches(scores: Scores, own: Floats | float, shared: Floats | float, grid: Floats) -> Floats:

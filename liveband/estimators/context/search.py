@@ -8,8 +8,10 @@ traffic by features that may not matter, and each part would have to find its be
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from liveband.estimators.context import change, terms
 from liveband.estimators.context.regression import Regression
@@ -73,7 +75,7 @@ class _Search:
     def __init__(self, fit: Regression) -> None:
         self._fit, self._rows = fit, fit.rows
         self.broad = terms.of_one_feature(fit.rows.layout, fit.rows.arms)
-        self._promise = np.zeros(len(fit.rows.levels))  # of each feature
+        self._promise: NDArray[Any] = np.zeros(len(fit.rows.levels))  # of each feature
 
     def grow(self, known: Sequence[Term]) -> None:
         fit = self._fit
@@ -99,28 +101,28 @@ class _Search:
 
     def _first(self) -> list[Term]:
         """What features do alone, unless the two strongest do more as a pair than either does."""
-        splits = Splits(self._fit, shared=False)
+        splits = Splits(self._fit)
         chosen, judged = self._best_of_each(self._singles(splits))
-        own = np.zeros(len(self._promise))
-        np.add.at(own, [each.term.keys[0] for each in chosen], np.logaddexp(judged[0], 0.0))
-        self._promise = own
+        of_key = np.array([each.term.keys[0] for each in chosen], np.int64)
+        own = self._promise = np.bincount(of_key, np.logaddexp(judged[0], 0.0), len(self._promise))
         keys = np.argsort(-own, kind="stable")[:2].tolist()
         if len(keys) == 2 and own[keys[1]] > 1:
+            alone = np.bincount(of_key, judged[2], len(own))[keys].max()
             (split,) = next(splits.of_each(keys[:1])).term.tables
             pair = splits.of_two(keys[0], (split[:, 0] > 0).astype(float), keys[1])
-            if self._judged([pair]).log_odds[0] > own[keys[0]]:
+            if self._judged([pair]).merit[0] > alone:
                 # If they do more than that, the next search will find it.
-                judged[:, [each.term.keys[0] in keys for each in chosen]] = -np.inf
+                judged[:, np.isin(of_key, keys)] = -np.inf
                 return [pair.term, *self._worthy(chosen, judged, self._fit.room - 1)]
         return self._worthy(chosen, judged, self._fit.room)
 
     def _further(self) -> tuple[list[Term], bool]:
         """More terms, pairs included; and whether another search should follow them."""
-        splits = Splits(self._fit, shared=True)
+        splits = Splits(self._fit)
         pairs = splits.of_any_two(self._scan, _OWN - _ROUGHNESS)
         chosen, judged = self._best_of_each([*self._singles(splits), *pairs])
         found = self._worthy(chosen, judged, self._fit.room)
-        return found, bool(found) and judged.max() > _TELLING
+        return found, bool(found) and judged[:2].max() > _TELLING
 
     @cached_property
     def _scan(self) -> Scan:
@@ -157,26 +159,25 @@ class _Search:
         return [*broad, *splits.of_each(keys)]
 
     def _best_of_each(self, found: list[Candidate]) -> tuple[list[Candidate], Floats]:
-        """The new ones, with their own and shared log odds.
+        """The new ones, with their log odds of own and of shared effects, and their merit.
 
         A range and a curve of one number say much the same. Beside each other both would look
         needless, so only the likelier is kept, and the other must show clearly to join it later.
         """
         found = [each for each in found if not any(map(each.term.same_columns, self._fit.terms))]
         if not found:
-            return [], np.zeros((2, 0))
+            return [], np.zeros((3, 0))
         judged = self._judged(found)
         used = {(term.keys, term.is_split) for term in self._fit.terms}
-        odds = np.array([judged.log_odds, judged.shared_log_odds])
-        merit = np.logaddexp(odds, 0.0).sum(axis=0).tolist()
+        odds = np.array([judged.log_odds, judged.shared_log_odds, judged.merit])
         lead: dict[tuple[int, ...], float] = {}  # of the broad terms
-        for each, own in zip(found, merit, strict=True):
+        for each, own in zip(found, judged.merit.tolist(), strict=True):
             keys = each.term.keys
             lead[keys] = lead.get(keys, 0.0) + (-own if each.term.is_split else own)
         kept = [
             term.is_split == (lead[term.keys] < 0)
             and (own > _TELLING or (term.keys, not term.is_split) not in used)
-            for (term, *_), own in zip(found, odds.max(axis=0), strict=True)
+            for (term, *_), own in zip(found, odds[:2].max(axis=0), strict=True)
         ]
         return [each for each, keep in zip(found, kept, strict=True) if keep], odds[:, kept]
 

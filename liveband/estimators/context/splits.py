@@ -52,10 +52,10 @@ class Candidate(NamedTuple):
 
 
 class Splits:
-    """Searches the residuals of a fit. `shared` says whether an effect on all arms counts too."""
+    """Searches the residuals of a fit."""
 
-    def __init__(self, fit: Regression, *, shared: bool) -> None:
-        self._fit, self._rows, self._shared = fit, fit.rows, shared
+    def __init__(self, fit: Regression) -> None:
+        self._fit, self._rows = fit, fit.rows
         self._total = fit.rows.served[:, None]
 
     def of_each(self, keys: list[int]) -> Iterator[Candidate]:
@@ -129,9 +129,7 @@ class Splits:
         own = pull - precision * (all_pull / (all_precision + 1 / variance))
         logs = evidence(precision * rest, own)
         found = np.maximum((logs * rest).sum(axis=0), logs.max(axis=0) - float(np.log(len(logs))))
-        if self._shared:
-            found += np.maximum(evidence(all_precision, all_pull), 0.0)
-        return np.asarray(found)
+        return np.asarray(found + np.maximum(evidence(all_precision, all_pull), 0.0))
 
     def _candidate(
         self,
