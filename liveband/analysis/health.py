@@ -104,7 +104,7 @@ def _never_started(snapshot: Snapshot) -> str | None:
     settings = snapshot.config.settings
     if snapshot.rewarded:
         return None
-    patience = FIRST_NIGHT if settings.auto_window else settings.window
+    patience = min(FIRST_NIGHT, settings.window) if settings.auto_window else settings.window
     old = snapshot.summary.latest <= snapshot.known_through - patience
     old &= snapshot.summary.earliest >= snapshot.config.lineup.added.get(
         settings.metric or "", -np.inf

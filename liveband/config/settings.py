@@ -115,7 +115,8 @@ class Settings:
             rewards="binary" if metric.kind == "binary" else "number",
             goal=metric.goal,
             window=WEEK if window == "auto" else window,
-            auto_window=window == "auto",
+            # The reward's window says how long buyers take, which no reading has to wait for.
+            auto_window=window == "auto" or (metric.kind == "mean" and not metric.window),
             reports=metric.reports,
             min_duration=self.min_duration_in_force,
             default_reward=None if metric.kind == "mean" else metric.default_reward,
@@ -129,7 +130,8 @@ class Settings:
         fade = self.estimator.fade if self.estimator.fades else None
         textbook = not self.estimator.needs_buckets
         window = self.window, self.auto_window
-        rules = Rules(self.binary, *window, self.reports, self.default_reward, fade, textbook)
+        reporting = self.reports, self.default_reward
+        rules = Rules(self.binary, *window, *reporting, fade, textbook, self.averaged)
         return Summary(rules, len(self.arms), self.policy.state_size, runs)
 
     def to_dict(self) -> dict[str, Any]:

@@ -157,7 +157,9 @@ class Delay:
             return window
         curves, ages = self.curves, self.heard_until[:, None] - self.curves.times
         reports, moved = curves.rate(curves.reports), curves.rate(abs(curves.table[MOVED]))
-        usual = curves.quantile(np.concatenate([reports, moved], axis=2), 1 - NEGLIGIBLE)
+        # A mean is known from its first reading on, however long its visitor keeps coming back.
+        awaited = reports if rules.averaged else np.concatenate([reports, moved], axis=2)
+        usual = curves.quantile(awaited, 1 - NEGLIGIBLE)
         all_in = self._reports_are_in(ages, usual)
         # If none is missing, even the youngest decision has settled.
         complete = all_in & ~curves.silent.any(axis=(1, 2))
@@ -236,6 +238,7 @@ class Delay:
         """Each decision gets one report, and those older than `usual` have had theirs."""
         curves, reports = self.curves, self.rules.reports
         revised = curves.table[FURTHER_SQUARES].any(axis=(1, 2)) | (self.summary.raised > 0)
+        revised &= not self.rules.averaged
         # Reports that are all the default may be placeholders for conversions to come.
         revised |= ~curves.conversions.any(axis=(1, 2))
         final = (reports == "all") | ((reports == "auto") & ~revised)

@@ -32,6 +32,7 @@ class Rules(NamedTuple):
     default: float | None
     fade: Callable[[Floats | float, Floats | float], Floats | float] | None  # `Estimator.fade`
     textbook: bool  # whether the estimator takes each reported reward as it stands
+    averaged: bool = False  # whether further rewards are readings of a mean, which add nothing
 
 
 class Scores(NamedTuple):

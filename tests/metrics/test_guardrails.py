@@ -274,3 +274,15 @@ def test_visitors_who_keep_returning_hold_a_winner_up_only_if_they_fare_worse(la
         cohorts.append(shop.visit(1500, latency=shop.latency(1, 1), spend=spend)[:2])
     verdict = shop.experiment.verdict()
     assert (verdict.winner, verdict.action) == ("new", action), verdict.reason
+
+
+@pytest.mark.parametrize("window", ["auto", "7d"])
+def test_returning_visitors_do_not_keep_a_slow_arm_from_being_paused(window):
+    shop, seen = Shop(SLOW, window=window), 0
+    for _ in range(12):
+        units = [*range(seen, seen := seen + 50), *shop.rng.integers(seen, size=100).tolist()]
+        slow = np.array([each.arm == "new" for each in shop.experiment.choose_many(units=units)])
+        readings = shop.rng.normal(200 + 200 * slow, 40)
+        shop.experiment.record_many(readings, units=units, metric="latency")
+        shop.now += HOUR
+    assert shop.experiment.arm_statuses["new"] == "paused"
