@@ -11,8 +11,9 @@ import numpy as np
 
 from liveband.estimators.auto import giants
 from liveband.estimators.context import amounts, maturity, search
+from liveband.estimators.context.expectations import PROVEN
 from liveband.estimators.context.maturity import Maturity
-from liveband.estimators.context.regression import PROVEN, Regression
+from liveband.estimators.context.regression import Regression
 from liveband.estimators.context.rows import Rows
 from liveband.evidence import features
 from liveband.evidence.arrays import Floats, History, Sums

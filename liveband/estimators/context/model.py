@@ -27,7 +27,7 @@ class Model:
     shared: Floats
     doubt: Floats  # (arms,), the variance of an arm's mean over all visitors
     remembered: int  # the decisions that it rests on
-    hope: float  # see `Regression.hope`
+    hope: float  # see `Expectations`
 
     @classmethod
     def of(cls, fit: Regression) -> "Model":
@@ -49,7 +49,7 @@ class Model:
             shared[:, PERIODS:],
             fit.noise / (counts + 1),
             fit.rows.decisions,
-            fit.hope,
+            fit.expected.hope,
         )
 
     @property

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from liveband.estimators.context import relevance
+from liveband.estimators.context.expectations import Expectations
 from liveband.estimators.context.posterior import Posterior, left_out, solve
-from liveband.estimators.context.relevance import SIZES, Priors, Relevance, Scores
+from liveband.estimators.context.relevance import Priors, Relevance, Scores
 from liveband.estimators.context.rows import PERIODS, Rows
 from liveband.estimators.context.terms import Term
 from liveband.evidence.arrays import Floats
@@ -30,19 +30,6 @@ _LEAST_NOISE = 1e-4
 _BORROWED = 10.0
 # No visitor's noise is taken to be less than this share of the average.
 _QUIETEST = 0.4
-# Where one term is proven to favour some arm, others are likelier to. Each such term adds so many
-# times their odds, and so many more to those of its own features.
-_ELSEWHERE, _KINDRED = 0.7, 2.0
-# That raises a split's odds no higher than the first, and any other term's than the second.
-_HIGHEST = 0.4, 2.0
-PROVEN = 3.0  # log odds
-# Each also gives doubtful terms this share more of the benefit of the doubt: see `relevance.judge`.
-_HOPE = 0.25
-# The usual sizes of effects count as so many proven terms, beside the sizes of those that are.
-_USUAL_SIZES = 3.0
-# Arms that differ by well over `_FAR` on the whole count as so many proven terms, with large sizes.
-_FAR, _FAR_APART = 0.25, 12.0
-_LARGE_SIZES = np.array([0.0, 0.0, 0.1, 0.35, 0.4, 0.15])
 
 
 class Regression:
@@ -66,17 +53,14 @@ class Regression:
         self._sizes = np.bincount(rows.arm * PERIODS + rows.period, minlength=rows.arms * PERIODS)
         self._gram: Floats = self._by_period(rows.weight[None]) * np.eye(PERIODS)
         self._pull = self._by_period(rows.weight[None] * self.reward)[:, 0]
-        self._proven = np.zeros(0)  # for the first terms, from 0 to 1
         self.noise = np.ones(rows.arms)
         self.mean = np.zeros((rows.arms, PERIODS))
         self._extend(1)
         intercept = np.arange(PERIODS + 1) == PERIODS
         self._solve(np.tile(_ARM_VARIANCE * intercept, (rows.arms, 1)), intercept.astype(float))
-        # Arms that are far apart on the whole are likely to be so for particular visitors too.
         doubt = self.posterior.own[:, PERIODS, PERIODS].mean()
         apart = max(self.mean[:, PERIODS].var(ddof=rows.arms > 1) - 2 * doubt, 0.0)
-        self._far_apart = _FAR_APART * apart**2 / (apart**2 + _FAR**4)
-        self._learn_sizes(np.zeros(len(SIZES)))
+        self.expected = Expectations.of(apart, rows.served.sum())
         self.find_residuals()
         # The least prior variance of an arm's overall difference.
         self._of_arms = self._least_apart / (1 + (_YOUNG / rows.served.sum()) ** 4)
@@ -94,11 +78,6 @@ class Regression:
     def log_odds(self) -> Floats:
         """For each term, that it has effects on single arms."""
         return self.relevance.log_odds[2:]
-
-    @property
-    def hope(self) -> float:
-        """From 0 to 1: how far doubtful terms get the benefit of the doubt."""
-        return float(1 - (1 - _HOPE) ** (self._proven.sum() + self._far_apart))
 
     def cautious(self) -> Posterior:
         """The posterior, as unsure as it would be if the doubtful terms were large."""
@@ -123,19 +102,20 @@ class Regression:
         return effects * self.unit
 
     def include(self, terms: Sequence[Term]) -> None:
-        if not terms:
-            return
-        self.terms += terms
-        end = len(self.design)
+        """As many of them as there is room for."""
+        end = start = len(self.design)
         for term in terms:
-            term.write(self.rows.levels, self._design[end : (end := end + term.width)])
-        self._extend(end)
+            if end - start + term.width <= self.room:
+                self.terms.append(term)
+                term.write(self.rows.levels, self._design[end : (end := end + term.width)])
+        if end > start:
+            self._extend(end)
 
     def update(self) -> None:
         """Judge each term by what the others leave, and then solve for all together."""
         periods = Term((), (), np.full(PERIODS, 1 - 1 / PERIODS), 0.0, 0.2)
         intercept = Term((), (), np.ones(1), _ARM_ODDS, 0.0)
-        self.priors = self.priors_of([periods, intercept, *self.terms])
+        self.priors = self.expected.priors([periods, intercept, *self.terms])
         gram, pull = self._over(self._solved_noise)
         solution = self._own, self.posterior.own, self._common
         scores, free = left_out(gram, pull, *solution, self.priors.term)
@@ -145,8 +125,7 @@ class Regression:
         judged.shared[PERIODS] = 1
         judged.own[:, PERIODS] = np.maximum(judged.own[:, PERIODS], self._of_arms)
         self.relevance = judged
-        self._proven = special.expit(2 * (self.log_odds - PROVEN))
-        self._learn_sizes(judged.sizes[:, 2:] @ self._proven)
+        self.expected = self.expected.after(self.terms, judged)
         self._solve(judged.own, judged.shared)
 
     def unshrunk(self) -> "Regression":
@@ -169,22 +148,11 @@ class Regression:
         other.update()
         return other
 
-    def priors_of(self, terms: list[Term]) -> Priors:
-        """Their odds are raised by the other terms that are proven."""
-        priors, known = Priors.of(terms), zip(self.terms, self._proven.tolist(), strict=False)
-        raised = 1 + _ELSEWHERE * self._far_apart * np.array([bool(term.keys) for term in terms])
-        for other, sure in (each for each in known if each[1] > 0.01):
-            keys = set(other.keys)
-            kindred = np.array([not keys.isdisjoint(term.keys) for term in terms])
-            apart = np.array([term is not other and bool(term.keys) for term in terms])
-            raised += sure * apart * (_ELSEWHERE + _KINDRED * kindred)
-        most = np.where([term.is_split for term in terms], *_HIGHEST)
-        raised = np.minimum(raised, np.maximum(most / (priors.odds + 1e-300), 1.0))
-        return priors._replace(odds=priors.odds * raised, niche_odds=priors.niche_odds * raised)
-
     def judge(self, scores: Scores, priors: Priors) -> Relevance:
         tempered = scores.tempered(self.skew)
-        return relevance.judge(tempered, priors, self.noise.min(), self._effect_sizes, self.hope)
+        return relevance.judge(
+            tempered, priors, self.noise.min(), self.expected.sizes, self.expected.hope
+        )
 
     @cached_property
     def pulls_by_block(self) -> list[Floats]:
@@ -242,10 +210,6 @@ class Regression:
     @property
     def _least_apart(self) -> float:
         return float(_LEAST_APART**2 * self.noise.min())
-
-    def _learn_sizes(self, of_proven_terms: Floats) -> None:
-        seen = _USUAL_SIZES * SIZES + self._far_apart * _LARGE_SIZES + of_proven_terms
-        self._effect_sizes = seen / seen.sum()
 
     def _solve(self, own: Floats, shared: Floats) -> None:
         self._own, self._solved_noise = own, self.noise

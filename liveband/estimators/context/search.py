@@ -185,7 +185,7 @@ class _Search:
         fit, noise = self._fit, self._fit.noise[:, None]
         spread = np.maximum(np.hstack([each.spread for each in found]), 0.0)
         scores = Scores(spread / noise, np.hstack([each.pull for each in found]) / noise)
-        return fit.judge(scores, fit.priors_of([each.term for each in found]))
+        return fit.judge(scores, fit.expected.priors([each.term for each in found]))
 
     @staticmethod
     def _worthy(found: list[Candidate], odds: Floats, room: int) -> list[Term]:
