@@ -56,9 +56,8 @@ class Chooser:
     def __init__(self, model: Model, offered: Sequence[int], *, floor: float) -> None:
         """`offered` holds ascending places among the model's arms."""
         self.keys = [feature.key for feature in model.layout.features]  # those that it reads
-        self._model, is_offered = model, np.isin(np.arange(model.arms), offered)
-        self._offered = is_offered.astype(float)
-        self._penalty = np.where(is_offered, 0.0, np.inf)
+        self._model, self._offered = model, np.zeros(model.arms)
+        self._offered[list(offered)] = 1
         self._places, self._earned_share = list(offered), 1 - floor
         self._least = floor / len(offered)
         self._against = lru_cache(_FAVOURITES)(partial(_against, model))
@@ -95,7 +94,7 @@ class Chooser:
         levels = model.layout.levels(contexts, rows).T
         for start in range(0, rows, _CHUNK):
             columns = model.columns(levels[start : start + _CHUNK])
-            favourites = (columns @ model.mean.T - self._penalty).argmax(axis=1)
+            favourites = np.where(self._offered, columns @ model.mean.T, -np.inf).argmax(axis=1)
             for favourite in np.unique(favourites).tolist():
                 alike = np.flatnonzero(favourites == favourite)
                 chances[start + alike] = self._chances(columns[alike], favourite)
@@ -117,7 +116,7 @@ def _against(model: Model, favourite: int) -> tuple[Floats, Floats]:
     covariance[:, 0, 0] += early + early[favourite]  # the first column is always 1
     # Hopeful priors spread the favourites over the visitors, which explores by itself.
     greed = GREED * (1 + 1.5 * model.hope) ** 2
-    return gaps.T.copy(), np.hstack(list(covariance / -greed))
+    return gaps.T.copy(), (covariance / -greed).swapaxes(0, 1).reshape(len(gaps.T), -1)
 
 
 def lifetime(model: Model | None, kept: int) -> int:

@@ -30,9 +30,9 @@ from liveband.store.database import Marks, Session
 # Raise the number when a model's layout or meaning changes.
 MODEL_RECIPE, _CLAIM_RECIPE = "context model/2", "context claim"
 # A fit that has lived this many times its life is anybody's to replace.
-_OVERDUE = 1.5
+_OVERDUE = 2.5
 # While another process is fitting, look for its result after this share of a fit's life.
-_PATIENCE = 0.1
+_PATIENCE = 0.4
 # A process that has claimed the next fit, and stored none within this time, has probably died.
 _CLAIM_SECONDS = 10.0
 # A visitor waits for no more rows than these. The next calls read on, so many decisions apart.
@@ -103,7 +103,7 @@ def standing(handle: Handle, view: View, heads: Marks) -> Standing | None:
         fit, spent = _refit(handle, fit, _ROWS_PER_CALL), 0.0
     if fit is None or (chooser := fit.chooser(view)) is None:
         return None
-    left = max(1 - spent, _PATIENCE)
+    left = 1 - spent if spent < 1 else _PATIENCE
     decisions, rewards = (max(round(left * rows), 1) for rows in fit.terms[2:4])
     return Standing(chooser, decisions, rewards)
 
