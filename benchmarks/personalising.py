@@ -6,18 +6,15 @@ python benchmarks/personalising.py hillstrom --path FILE
 
 import argparse
 import multiprocessing
-import sqlite3
 import tempfile
 import time
 from collections import Counter
-from contextlib import closing
 
 import numpy as np
 
 from liveband import Experiment, files, operations
 from liveband.experiment import ledger_of
 from liveband.inference.offpolicy.personalised import Personalised
-from liveband.serving import context_model
 
 FORK = multiprocessing.get_context("fork")
 ARMS, POLICIES = list(range(5)), ("thompson", "contextual")
@@ -107,23 +104,6 @@ def compare(plain, personal):
     print(f"  speed against thompson: {by_cpu:.2f} by CPU, {by_clock:.2f} by the clock", flush=True)
 
 
-def repeat_ledger(db, times):
-    """In SQL, which is many times quicker than serving them. Each decision has one reward."""
-    copied = {
-        "decisions": ("id", "experiment, token, time, arm, allocation, context, chances"),
-        "rewards": ("id, decision", "experiment, revision, value, at, received"),
-    }
-    with closing(sqlite3.connect(db)) as connection:
-        (count,) = connection.execute("SELECT count(*) FROM liveband_decisions").fetchone()
-        for shift in range(count, count * times, count):
-            for table, (ids, rest) in copied.items():
-                moved = ", ".join(f"{name} + {shift}" for name in ids.split(", "))
-                rows = f"SELECT {moved}, {rest} FROM liveband_{table} WHERE id <= {count}"
-                rows += " AND experiment = 1"
-                connection.execute(f"INSERT INTO liveband_{table} ({ids}, {rest}) {rows}")
-            connection.commit()
-
-
 def scale(size=10_000_000, runs=15):
     """A new process opens the experiment and chooses, and then serves on."""
 
@@ -137,11 +117,9 @@ def scale(size=10_000_000, runs=15):
         places = {count: f"{folder}/{count}" for count in (10_000, size)}
         for count, db in places.items():
             experiment = Experiment("bench", ARMS, policy="contextual", db=db)
-            fill(experiment, min(count, 50_000), rng)
-            repeat_ledger(db, count // 50_000)
             started = time.process_time()
-            context_model.prepare(ledger_of(experiment))
-            print(f"Learning from {count:,} took {time.process_time() - started:.0f} s", flush=True)
+            fill(experiment, count, rng)
+            print(f"Serving {count:,} took {time.process_time() - started:.0f} s", flush=True)
         opening = {count: [] for count in places}
         for count, db in [*places.items()] * runs:
             (worker := FORK.Process(target=first_call, args=(db, results))).start()
