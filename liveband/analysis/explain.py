@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from liveband.analysis.explanation import Explanation, Feature, Group
 from liveband.errors import InvalidInput
-from liveband.serving.context_findings import findings, ignored_keys
+from liveband.serving.context_findings import findings, ignored_keys, served_otherwise
 from liveband.serving.handle import Handle
 
 
@@ -28,6 +28,9 @@ def explain(handle: Handle) -> Explanation:
     )
     if (found := findings(handle, snapshot)) is None:
         return nothing
+    if nothing.served and handle.metric is None and not found.features:
+        share = served_otherwise(handle, snapshot, found.groups[0].arm)
+        nothing = replace(nothing, served_otherwise=share)
     groups = tuple(
         Group(
             conditions, share, view.names[arm], None if rival == arm else view.names[rival], *lead

@@ -58,6 +58,8 @@ class Explanation(Described):
     decisions: int = 0  # those that it rests on
     changed: bool = False  # whether older ones were set aside, because the gaps between arms moved
     served: bool  # whether the policy acts on it
+    # With no feature named: the share of visitors whom it gives another arm all the same.
+    served_otherwise: float = 0.0
     reward_kind: str = "binary"
     goal: str = "max"
     metric: str | None = None  # None for the reward
@@ -143,7 +145,12 @@ class Explanation(Described):
             return remarks
         since = ", made since the gaps between the arms last moved" * self.changed
         remarks.append(f"This is a model's view of {counted(self.decisions, 'decision')}{since}.")
-        if self.metric is None and self.served:
+        if self.served_otherwise:
+            remarks.append(
+                f"The policy prefers another arm for {percent(self.served_otherwise, 0)} of "
+                "visitors, on evidence that is still too weak to name a feature."
+            )
+        elif self.metric is None and self.served:
             remarks.append("Visitors mostly get their best arm. For proof, ask for the verdict.")
         elif self.metric is None and self.features:
             remarks.append('To give each group its best arm, use configure(policy="contextual").')

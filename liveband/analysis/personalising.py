@@ -26,7 +26,7 @@ from liveband.inference.sequential.omitted import Shift
 from liveband.inputs import durations
 from liveband.results import Difference, Verdict
 from liveband.serving import verdict_cache
-from liveband.serving.context_findings import findings, weak_spot
+from liveband.serving.context_findings import findings, served_otherwise, weak_spot
 from liveband.serving.handle import Handle
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_cache import Grouping, Measured
@@ -90,6 +90,10 @@ class _Question:
         """From a verdict to ship, which nothing contradicts. Some visitors may be untested."""
         snapshot, winner = self.heard.snapshot, cast("int", self.heard.winner)
         claim = f"{quoted(plain.winner)} beats every other active arm"
+        steers = self.handle.metric is None and snapshot.config.lineup.status == "open"
+        if steers and (share := served_otherwise(self.handle, snapshot, winner)):
+            doubt = f"But another arm may be better for {percent(share, 0)} of visitors"
+            return replace(plain, action="wait", reason=f"{claim} overall. {doubt}, so wait.")
         if snapshot.parts or (spot := weak_spot(self.handle, snapshot, winner)) is None:
             reason = f"{claim}, and no feature changes that so far: roll it out."
             return replace(plain, reason=reason)

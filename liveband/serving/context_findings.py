@@ -7,10 +7,11 @@ import numpy as np
 
 from liveband.estimators import SampleAverage
 from liveband.estimators.context import fitting
-from liveband.estimators.context.findings import Findings
+from liveband.estimators.context.findings import Findings, favoured
 from liveband.estimators.context.model import Model
 from liveband.estimators.context.weak_spots import WeakSpot, WeakSpots
 from liveband.evidence.arrays import Evidence, Floats
+from liveband.evidence.census import Contexts, Split
 from liveband.evidence.contexts import columns
 from liveband.policies.contextual import Chooser
 from liveband.serving import context_model, context_sample
@@ -27,12 +28,15 @@ _RECENT = 1_000
 # The model must guess how an arm does with visitors whom it rarely serves. Its allowance for an
 # arm's audience is taken to have a standard error of this share of itself.
 _GUESSED = 0.2
+# Luck alone leaves an arm the favourite for some rare kinds of visitor, up to about this share.
+_STRAY = 0.05
 
 
 class _Found(NamedTuple):
     model: Model
     findings: Findings
     weak_spots: WeakSpots
+    favoured: Floats  # by the model that is served
 
 
 _KEPT = Kind[int, tuple[tuple[int, Marks], float, _Found | None]]()  # by ledger, with its time
@@ -48,6 +52,14 @@ def weak_spot(handle: Handle, snapshot: Snapshot, winner: int) -> WeakSpot | Non
     """A segment in which `winner` does poorly, and an active rival might not."""
     found = _found(handle, snapshot)
     return found.weak_spots.of(winner, snapshot.config.active) if found else None
+
+
+def served_otherwise(handle: Handle, snapshot: Snapshot, arm: int) -> float:
+    """The share of visitors for whom the policy prefers another arm, or 0 if that is slight."""
+    if not snapshot.config.settings.policy.reads_context or not (found := _found(handle, snapshot)):
+        return 0.0
+    share = 1 - float(found.favoured[arm])
+    return share if share > _STRAY else 0.0
 
 
 def ignored_keys(handle: Handle, snapshot: Snapshot) -> tuple[str, ...]:
@@ -85,6 +97,21 @@ def on_everyone(handle: Handle, snapshot: Snapshot) -> Snapshot:
 
 def traffic(handle: Handle, snapshot: Snapshot) -> Floats | None:
     """Each arm's chance for the next visitor, whoever that is. None if all have the same."""
+    found = _recent_chances(handle, snapshot)
+    return np.asarray(found[1].mean(axis=0)) if found else None
+
+
+def traffic_by_segment(handle: Handle, split: Split) -> dict[int, Floats] | None:
+    """The same for the next visitor of each segment that has had one lately."""
+    if not handle.settings.policy.reads_context:
+        return None
+    if (found := _recent_chances(handle, handle.snapshot())) is None:
+        return None
+    places, chances = split.place(found[0]), found[1]
+    return {place: chances[places == place].mean(axis=0) for place in set(places.tolist())}
+
+
+def _recent_chances(handle: Handle, snapshot: Snapshot) -> tuple[Contexts, Floats] | None:
     view, settings = handle.view, snapshot.config.settings
     if not settings.policy.reads_context or snapshot.count < settings.warmup:
         return None
@@ -95,7 +122,7 @@ def traffic(handle: Handle, snapshot: Snapshot) -> Floats | None:
     pages = reader.pages(handle.database, view.id, settings, snapshot.marks, after=after)
     recent = [context for page in pages for context in page.contexts] or [{}]
     chooser = Chooser(found.model, view.offered, floor=settings.floor_in_force)
-    return np.asarray(chooser.many(columns(recent, chooser.keys), len(recent)).mean(axis=0))
+    return recent, chooser.many(columns(recent, chooser.keys), len(recent))
 
 
 def _found(handle: Handle, snapshot: Snapshot) -> _Found | None:
@@ -114,7 +141,7 @@ def _found(handle: Handle, snapshot: Snapshot) -> _Found | None:
     if fit:
         whole = fitting.in_full(fit)
         weak_spots = WeakSpots(whole.rows, np.sign(whole.unit))
-        found = _Found(Model.of(fit), Findings.of(whole, active), weak_spots)
+        found = _Found(Model.of(fit), Findings.of(whole, active), weak_spots, favoured(fit, active))
     if view.config is snapshot.config:
         cache[view.id] = ledger, snapshot.now, found
     return found

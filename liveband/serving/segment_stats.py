@@ -2,7 +2,14 @@
 
 from liveband.results import Stats
 from liveband.segment_results import Segments
-from liveband.serving import ratios, segment_summaries, segments, stats, verdict_cache
+from liveband.serving import (
+    context_findings,
+    ratios,
+    segment_summaries,
+    segments,
+    stats,
+    verdict_cache,
+)
 from liveband.serving.handle import Handle
 
 
@@ -14,8 +21,15 @@ def by_segment(handle: Handle, key: str) -> Segments[Stats]:
         return by_segment(handle, key)
     split, steering = segments.split_of(handle, snapshot, key), stats.steering(handle, snapshot)
     found = segment_summaries.snapshots(handle, snapshot, split)
+    traffic = context_findings.traffic_by_segment(handle.for_metric(None), split)
+
+    def steered(place: int) -> stats.Steering:
+        if traffic is None or steering.chances is None:
+            return steering
+        return steering._replace(chances=traffic.get(place))
+
     results = {
-        label: stats.described(handle, view, *own, steering, None)
+        label: stats.described(handle, view, *own, steered(place), None)
         for place, label in segments.in_order(split)
         if (own := found[place])
     }

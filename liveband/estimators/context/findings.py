@@ -65,6 +65,13 @@ class Findings:
         )
 
 
+def favoured(fit: Regression, offered: Ints) -> Floats:
+    """For what share of the visitors each arm seems best, by doubtful features too."""
+    visitors = _Visitors(fit, offered)
+    best = offered[(visitors.columns @ visitors.model.mean.T).argmax(axis=1)]
+    return np.bincount(best, minlength=fit.rows.arms) / len(best)
+
+
 class _Visitors:
     """A fair sample of the visitors, and the model's view of them."""
 
