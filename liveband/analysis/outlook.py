@@ -10,6 +10,7 @@ from liveband.config.settings import DAY
 from liveband.config.unregistered import Unregistered
 from liveband.display.text import moment, quoted
 from liveband.evidence.arrays import Bools, Floats
+from liveband.policies.allocation import STARVED
 from liveband.results import Action
 from liveband.serving.snapshot import Snapshot
 from liveband.serving.verdict_cache import Measured
@@ -70,7 +71,7 @@ def outlook(
         return Advice("wait", reason, ready_at=float(ready))
     chances = chances_now(steering)
     if case.more_to_come and (
-        obstacle := _obstacle(steering, case.tracker.running & (chances < 1e-6))
+        obstacle := _obstacle(steering, case.tracker.running & (chances < STARVED))
     ):
         return Advice("fix", obstacle)
     if not case.tracker.decisions[0]:

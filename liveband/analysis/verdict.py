@@ -276,8 +276,8 @@ def _advise(heard: Hearing, margin: float | None) -> Advice:
 
 def about_links(heard: Hearing, claim: str) -> Advice:
     assert heard.uneven is not None
-    shares = heard.uneven.shares.removeprefix("Ids")
-    doubt = f"{claim} only with rewards that came through logins, and ids{shares}."
+    shares = f"ids were linked for {heard.uneven.shares}"
+    doubt = f"{claim} only with rewards that came through logins, and {shares}."
     return wait(heard, doubt) if heard.uneven.may_clear else Advice("fix", f"{doubt} {_BY_DEVICE}")
 
 

@@ -3,9 +3,11 @@
 import dataclasses
 import functools
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from liveband import estimators, policies
 from liveband.config import audience, metrics
@@ -13,9 +15,11 @@ from liveband.config.metrics import Metric
 from liveband.config.protocol import Trial
 from liveband.config.unregistered import Unregistered
 from liveband.errors import InvalidInput
-from liveband.evidence.arrays import Arm
+from liveband.evidence.arrays import Arm, Bools, Evidence, Floats
 from liveband.evidence.summary import Rules, Summary
 from liveband.inputs import checks, durations, limits
+from liveband.policies import allocation
+from liveband.policies.base import Needs
 
 DAY = 86_400.0
 # A week holds every weekday, and most of the time that people take to make up their minds.
@@ -133,6 +137,32 @@ class Settings:
         reporting = self.reports, self.default_reward
         rules = Rules(self.binary, *window, *reporting, fade, textbook, self.averaged)
         return Summary(rules, len(self.arms), self.policy.state_size, runs)
+
+    def situation(
+        self,
+        evidence: Evidence,
+        decisions: Floats,
+        waiting: Floats,
+        *,
+        offered: Sequence[int] | None = None,
+        state: Floats | None = None,
+        implicit: Bools | None = None,
+        needs: Needs | None = None,
+    ) -> policies.Situation:
+        """What a policy reads under these settings. By default every arm is on offer."""
+        return allocation.situation(
+            evidence,
+            decisions=decisions,
+            waiting=waiting,
+            arms=self.arms,
+            offered=np.arange(len(self.arms)) if offered is None else np.array(offered),
+            binary=self.binary,
+            goal=self.goal,
+            state=state,
+            implicit=implicit,
+            default_reward=self.default_reward,
+            needs=needs,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, which `declare` reads back."""

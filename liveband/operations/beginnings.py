@@ -30,8 +30,6 @@ from liveband.store.database import Database
 _MOST_CONVERSIONS = 18 - (ENOUGH - buckets.SMALLEST)
 # Sums of squares lose no precision that matters up to rewards of this size.
 _LARGEST = 1e5
-# A verdict says "fix" if an arm's chance is below this.
-_STARVED = 1e-6
 
 
 class _Rows(NamedTuple):
@@ -72,16 +70,9 @@ class Beginnings:
 
     @cached_property
     def situation(self) -> policies.Situation:
-        settings = self.settings
-        return allocation.situation(
-            self.evidence,
-            decisions=self.decisions,
-            waiting=self.pending,
-            arms=settings.arms,
-            offered=np.arange(len(settings.arms)),
-            binary=settings.binary,
-            goal=settings.goal,
-            implicit=np.zeros(len(self.places), dtype=bool),
+        implicit = np.zeros(len(self.places), dtype=bool)
+        return self.settings.situation(
+            self.evidence, self.decisions, self.pending, implicit=implicit
         )
 
     @property
@@ -191,12 +182,13 @@ def _settings(stored: bytes) -> Settings | None:
         return None
     if own.default_reward != 0 or own.reports == "conversions" or len(own.arms) < 2:
         return None
-    built_in = type(policy).__module__.startswith(policies.__name__)
-    if not built_in or policy.state_size or policy.reads_context:
+    if not allocation.is_built_in(policy) or policy.state_size or policy.reads_context:
         return None
     if isinstance(policy, policies.Fixed):
         weights = np.array(policy.in_order(own.arms) or [1.0])
         least = weights.min() / weights.sum()
     else:
         least = own.floor_in_force / len(own.arms)
-    return own if least >= _STARVED and own.estimator in (Auto(), SampleAverage()) else None
+    return (
+        own if least >= allocation.STARVED and own.estimator in (Auto(), SampleAverage()) else None
+    )

@@ -15,6 +15,8 @@ STALENESS = 0.02
 # A policy that spreads traffic may miss more, until that is this many decisions. Missing a share s
 # adds at most about s / 2 to the regret of learning. Later it would slow the answer to a change.
 _YOUNG_STALENESS, _YOUNG_DECISIONS = 1 / 16, 50
+# A verdict says "fix" if an arm that it needs has a smaller chance than this.
+STARVED = 1e-6
 _FOREVER = 2.0**40
 
 
@@ -83,13 +85,17 @@ def allocate(policy: Policy, situation: Situation, *, floor: float, warmup: int)
     if shape[1] == 1 or (warmup and situation.step.max() < warmup):
         return np.full(shape, equal)
     chances = policy.probabilities(situation)
-    if not type(policy).__module__.startswith(__package__):
+    if not is_built_in(policy):
         chances = _checked(policy, chances, shape)
     if floor:
         chances = chances * (1 - floor) + floor * equal
     if warmup and situation.step.min() < warmup:
         chances = np.where(situation.step[:, None] < warmup, equal, chances)
     return chances
+
+
+def is_built_in(policy: Policy) -> bool:
+    return type(policy).__module__.startswith(__package__)
 
 
 def lifetime(policy: Policy, situation: Situation, *, warmup: int) -> Ints:

@@ -61,12 +61,11 @@ class Chooser:
         self._places, self._earned_share = list(offered), 1 - floor
         self._least = floor / len(offered)
         self._against = lru_cache(_FAVOURITES)(partial(_against, model))
-        self._readers = [(feature.key, feature.level) for feature in model.layout.features]
         self._seen: dict[tuple[int, ...], tuple[_Row, _Row]] = {}
 
     def one(self, context: Mapping[str, object]) -> tuple[_Row, _Row]:
         """A row of `many`, and its running sums."""
-        levels = tuple([level(context.get(key)) for key, level in self._readers])
+        levels = tuple(self._model.layout.place(context))
         if (found := self._seen.get(levels)) is None:
             if len(self._seen) >= _MOST_SEEN:
                 self._seen.clear()

@@ -163,7 +163,7 @@ def _on_model(handle: Handle) -> tuple[View, Lease] | None:
         return None
     left = min(model.decisions, MOST_ROWS), min(model.rewards, MOST_ROWS)
     terms = Terms(view.audience, *heads.marks, *left, handle.clock(), 1.0)
-    lease = _lease(view, None, b"", terms, heads.marks, Allowance(*left, terms.time + 1))
+    lease = _lease(view, None, b"", terms, heads.marks, terms.allowance(terms.time, authored=False))
     lease.chooser, handle.database.cache.of(_LEASES)[view.audience] = model.chooser, lease
     return view, lease
 

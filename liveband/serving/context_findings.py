@@ -101,11 +101,11 @@ def traffic(handle: Handle, snapshot: Snapshot) -> Floats | None:
     return np.asarray(found[1].mean(axis=0)) if found else None
 
 
-def traffic_by_segment(handle: Handle, split: Split) -> dict[int, Floats] | None:
+def traffic_by_segment(
+    handle: Handle, snapshot: Snapshot, split: Split
+) -> dict[int, Floats] | None:
     """The same for the next visitor of each segment that has had one lately."""
-    if not handle.settings.policy.reads_context:
-        return None
-    if (found := _recent_chances(handle, handle.snapshot())) is None:
+    if (found := _recent_chances(handle, snapshot)) is None:
         return None
     places, chances = split.place(found[0]), found[1]
     return {place: chances[places == place].mean(axis=0) for place in set(places.tolist())}

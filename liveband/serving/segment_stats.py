@@ -19,9 +19,11 @@ def by_segment(handle: Handle, key: str) -> Segments[Stats]:
     snapshot, view = handle.snapshot(), handle.view
     if view.config is not snapshot.config:  # another thread saw a change meanwhile
         return by_segment(handle, key)
-    split, steering = segments.split_of(handle, snapshot, key), stats.steering(handle, snapshot)
+    split = segments.split_of(handle, snapshot, key)
+    whole, seen = stats.of_the_reward(handle, snapshot)
+    steering = stats.steering(whole, seen)
     found = segment_summaries.snapshots(handle, snapshot, split)
-    traffic = context_findings.traffic_by_segment(handle.for_metric(None), split)
+    traffic = context_findings.traffic_by_segment(whole, seen, split)
 
     def steered(place: int) -> stats.Steering:
         if traffic is None or steering.chances is None:

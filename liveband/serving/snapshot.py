@@ -71,19 +71,14 @@ class Snapshot:
 
     def situation(self, offered: Sequence[int], extra: Floats | None = None) -> Situation:
         """`extra` counts each arm's decisions that are about to be added."""
-        settings = self.config.settings
         decisions = self.decisions if extra is None else self.decisions + extra
-        return allocation.situation(
+        return self.config.settings.situation(
             self.evidence,
-            decisions=decisions,
-            waiting=np.maximum(decisions - self.history.sums.weight.sum(axis=1), 0.0),
-            arms=settings.arms,
-            offered=np.array(offered),
-            binary=settings.binary,
-            goal=settings.goal,
+            decisions,
+            np.maximum(decisions - self.history.sums.weight.sum(axis=1), 0.0),
+            offered=offered,
             state=self.state,
             implicit=self.delay.only_conversions,
-            default_reward=settings.default_reward,
             needs=self.needs,
         )
 

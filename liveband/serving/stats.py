@@ -69,9 +69,14 @@ class Steering(NamedTuple):
 
 def steering(handle: Handle, snapshot: Snapshot) -> Steering:
     """It goes by the reward, whichever metric the snapshot is of."""
-    whole = handle.for_metric(None)
-    seen = snapshot if whole is handle else whole.snapshot()
+    whole, seen = of_the_reward(handle, snapshot)
     return Steering(str(seen.config.settings.policy), _next_chances(whole, seen))
+
+
+def of_the_reward(handle: Handle, snapshot: Snapshot) -> tuple[Handle, Snapshot]:
+    """These themselves, unless they are a metric's."""
+    whole = handle.for_metric(None)
+    return whole, snapshot if whole is handle else whole.snapshot()
 
 
 def described(

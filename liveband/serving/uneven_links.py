@@ -40,14 +40,14 @@ class Moved(NamedTuple):
 
 class UnevenLinks(NamedTuple):
     without: Moved  # the rewards that came through links
-    shares: str  # in words
+    shares: str  # such as "80% of 'b' but 10% of 'a'"
     may_clear: bool  # whether more traffic could show that the lead does not rest on them
 
     @property
     def note(self) -> str:
         return (
-            f"{self.shares}. A link can bring in rewards from another device that would else be "
-            "missed, and the intervals are wider to allow for it."
+            f"Ids were linked for {self.shares}. A link can bring in rewards from another device "
+            "that would else be missed, and the intervals are wider to allow for it."
         )
 
 
@@ -89,7 +89,7 @@ def uneven_links(handle: Handle, case: Case, measured_from: float) -> UnevenLink
     most, least = sorted((leader, rival), key=lambda arm: -shares[arm])
     return UnevenLinks(
         Moved(amounts, np.zeros_like(amounts)),
-        f"Ids were linked for {percent(shares[most], 0)} of {quoted(settings.arms[most])} but "
+        f"{percent(shares[most], 0)} of {quoted(settings.arms[most])} but "
         f"{percent(shares[least], 0)} of {quoted(settings.arms[least])}",
         may_clear=not short[:, doubted].any(),
     )

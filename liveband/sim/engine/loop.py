@@ -157,18 +157,8 @@ def _note_verdicts(
 
 
 def _situation(job: Job, known: Known, pulls: Floats) -> Situation:
-    settings = job.settings
-    return allocation.situation(
-        known.evidence,
-        decisions=pulls.T,
-        waiting=known.waiting,
-        arms=settings.arms,
-        offered=np.arange(len(pulls)),
-        binary=settings.binary,
-        goal=settings.goal,
-        state=known.state,
-        implicit=known.implicit,
-        default_reward=settings.default_reward,
+    return job.settings.situation(
+        known.evidence, pulls.T, known.waiting, state=known.state, implicit=known.implicit
     )
 
 

@@ -102,13 +102,4 @@ def under_auto(history: History, runs: Ints) -> Evidence:
 
 def situation_of(job: Job, evidence: Evidence, decisions: Floats) -> Situation:
     """For comparing all arms' posteriors, which take no notice of waiting decisions."""
-    settings = job.settings
-    return allocation.situation(
-        evidence,
-        decisions=decisions,
-        waiting=np.zeros_like(evidence.weight),
-        arms=settings.arms,
-        offered=np.arange(len(settings.arms)),
-        binary=settings.binary,
-        goal=settings.goal,
-    )
+    return job.settings.situation(evidence, decisions, np.zeros_like(evidence.weight))
